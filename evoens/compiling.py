@@ -1,0 +1,37 @@
+"""How evoens compiles: the two decorators that every `kernels.py` uses."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from numba import njit
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile an entry point on first use, cached on disk, and run it without the GIL.
+
+    Call it with one set of argument types only: processes that cache different signatures of
+    one function at the same moment can overwrite each other's files.
+    """
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return cast(Function, njit(cache=True, **options)(function))
+    except RuntimeError:  # No cache folder is writable.
+        return cast(Function, njit(**options)(function))
+
+
+def subroutine(*, reorder_sums: bool = False) -> Callable[[Function], Function]:
+    """Compile a function that only kernels call; it is cached as part of them.
+
+    `reorder_sums` lets sums be vectorised and fused. NaN and infinity keep their meaning.
+    """
+    return cast(
+        Callable[[Function], Function],
+        njit(
+            error_model="numpy",
+            no_cpython_wrapper=True,
+            no_cfunc_wrapper=True,
+            fastmath={"reassoc", "contract"} if reorder_sums else False,
+        ),
+    )

@@ -1,0 +1,43 @@
+"""Typed-tree genetic programming. Operators are plain functions of whole populations."""
+
+from evoens.gp.adaptation import SelfAdjusting
+from evoens.gp.archive import Archive, non_dominated
+from evoens.gp.checking import check_operator
+from evoens.gp.engine import Evolution, Generation, Recipe
+from evoens.gp.forest import Forest, Tree
+from evoens.gp.grammar import Constant, Grammar
+from evoens.gp.selection import Tournament, proportional, vega
+from evoens.gp.text import parse, to_text
+from evoens.gp.variation import (
+    PointMutation,
+    SubtreeMutation,
+    one_point_crossover,
+    per_tree,
+    ramped_half_and_half,
+    subtree_crossover,
+)
+
+__all__ = [
+    "Archive",
+    "Constant",
+    "Evolution",
+    "Forest",
+    "Generation",
+    "Grammar",
+    "PointMutation",
+    "Recipe",
+    "SelfAdjusting",
+    "SubtreeMutation",
+    "Tournament",
+    "Tree",
+    "check_operator",
+    "non_dominated",
+    "one_point_crossover",
+    "parse",
+    "per_tree",
+    "proportional",
+    "ramped_half_and_half",
+    "subtree_crossover",
+    "to_text",
+    "vega",
+]

@@ -1,0 +1,38 @@
+"""The trees that no other has beaten on every criterion."""
+
+import numpy as np
+
+from evoens.gp.forest import Forest, Tree
+
+
+def non_dominated(fitness: np.ndarray) -> np.ndarray:
+    """Positions of the undominated rows, best first by the first criterion; of equals, the first."""
+    remaining, front = np.lexsort(-fitness.T[::-1]), []
+    while len(remaining):
+        front.append(remaining[0])
+        remaining = remaining[(fitness[remaining] > fitness[front[-1]]).any(axis=1)]
+    return np.array(front, np.intp)
+
+
+class Archive:
+    """The non-dominated `trees` seen so far and their `fitness`, best first by criterion 0."""
+
+    def __init__(self, trees: Forest, fitness: np.ndarray) -> None:
+        front = non_dominated(fitness)
+        self.trees, self.fitness = trees.take(front), fitness[front]
+
+    @property
+    def best(self) -> Tree:
+        """The best tree by the first criterion."""
+        return self.trees[0]
+
+    def add(self, trees: Forest, fitness: np.ndarray) -> bool:
+        """Offer trees; True if any got in."""
+        new = (fitness[:, None] > self.fitness).any(axis=2).all(axis=1)
+        if not new.any():
+            return False
+        fitness = np.concatenate([self.fitness, fitness[new]])
+        front = non_dominated(fitness)
+        self.trees = Forest.join([self.trees, trees.take(new)]).take(front)
+        self.fitness = fitness[front]
+        return True

@@ -1,0 +1,157 @@
+"""The one generation loop."""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from evoens.gp.adaptation import SelfAdjusting
+from evoens.gp.archive import Archive
+from evoens.gp.checking import apply, operator_name
+from evoens.gp.forest import Forest
+from evoens.gp.selection import Select, Tournament, vega
+from evoens.gp.variation import SubtreeMutation, subtree_crossover
+from evoens.parameters import flag, generator, number, refuse, whole
+
+Crossover = Callable[[Forest, Forest, Generator], Forest]
+Mutate = Callable[[Forest, Generator], Forest]
+
+
+class Recipe(NamedTuple):
+    """One way to make a child."""
+
+    select: Select
+    crossover: Crossover
+    mutate: Mutate
+
+    def __str__(self) -> str:
+        return ", ".join(map(operator_name, self))
+
+
+class Generation(NamedTuple):
+    """One generation: fitness by criterion, and the probability that each recipe had."""
+
+    number: int
+    best: np.ndarray
+    mean: np.ndarray
+    mean_size: float
+    probabilities: np.ndarray
+
+
+class Evolution:
+    """Evolves `population` towards higher fitness on one or more criteria.
+
+    `select`, `crossover` and `mutate` are each an operator or a list of them. Every combination
+    is a recipe, and each child draws one: uniformly, or as `self_adjusting` learns. The `elitism`
+    best trees by each criterion pass to the next generation unchanged.
+    """
+
+    archive: Archive
+    fitness: np.ndarray
+
+    def __init__(
+        self,
+        population: Forest,
+        select: Select | Sequence[Select] = Tournament(),  # noqa: B008
+        crossover: Crossover | Sequence[Crossover] = subtree_crossover,
+        mutate: Mutate | Sequence[Mutate] = SubtreeMutation(rate=0.2),  # noqa: B008
+        *,
+        crossover_rate: float = 0.8,
+        elitism: int = 1,
+        self_adjusting: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        if not isinstance(population, Forest) or not len(population):
+            refuse("population", population, "a Forest of one or more trees")
+        kinds = _listed("select", select), _listed("crossover", crossover), _listed("mutate", mutate)
+        self.recipes = [Recipe(*operators) for operators in product(*kinds)]
+        self.population = population
+        self.history: list[Generation] = []
+        self.stagnation = 0
+        """Generations since the archive last changed."""
+        self._crossover_rate = number("crossover_rate", crossover_rate, 0, 1)
+        self._elitism = whole("elitism", elitism, 0)
+        self._self_adjusting = flag("self_adjusting", self_adjusting)
+        self._shares = SelfAdjusting(len(self.recipes))
+        self._rng = generator(random_state)
+        self._asked: Forest | None = population
+        self._counts = np.zeros(len(self.recipes), np.int64)
+
+    def ask(self) -> Forest:
+        """The trees whose fitness `tell` expects next."""
+        if self._asked is None:
+            self._asked = self._breed()
+        return self._asked
+
+    def tell(self, fitness: Any) -> Generation:
+        """Take the fitness (trees,) or (trees, criteria) of the asked trees. NaN is the worst."""
+        trees = self.ask()
+        fitness = np.fmax(np.asarray(fitness, np.float64), -np.inf)
+        fitness = fitness[:, None] if fitness.ndim == 1 else fitness
+        expected = self.fitness.shape if self.history else (len(trees), *fitness.shape[1:2])
+        if fitness.shape != expected or not fitness.size:
+            raise ValueError(f"Expected fitness of shape {expected}, got {fitness.shape}.")
+        with np.errstate(invalid="ignore"):
+            mean = fitness.sum(axis=0) / len(trees)
+        size = trees.arrays[2][-1] / len(trees)
+        probabilities = self._shares.probabilities
+        record = Generation(len(self.history), fitness.max(axis=0), mean, size, probabilities)
+        if not self.history:
+            self.archive = Archive(trees, fitness)
+        else:
+            self.stagnation = 0 if self.archive.add(trees, fitness) else self.stagnation + 1
+            if self._self_adjusting:
+                made_by = np.repeat(np.arange(len(self.recipes)), self._counts)
+                self._shares.update(made_by, fitness[: len(made_by)])
+        self.population, self.fitness, self._asked = trees, fitness, None
+        self.history.append(record)
+        return record
+
+    def run(
+        self,
+        evaluate: Callable[[Forest], Any],
+        generations: int,
+        patience: int | None = None,
+        callback: Callable[[Generation], Any] | None = None,
+    ) -> "Evolution":
+        """Ask, evaluate and tell `generations` times, the first population included.
+
+        It ends early after `patience` generations without progress, or when `callback` returns
+        a true value.
+        """
+        limit = np.inf if patience is None else whole("patience", patience, 1)
+        for _ in range(whole("generations", generations, 1)):
+            record = self.tell(evaluate(self.ask()))
+            if (callback is not None and callback(record)) or self.stagnation >= limit:
+                break
+        return self
+
+    def _breed(self) -> Forest:
+        """Children, in the order of their recipes, and then the elite."""
+        rng, parents = self._rng, self.population
+        elite = np.unique(np.argsort(-self.fitness, axis=0, kind="stable")[: self._elitism])
+        elite = elite[: len(parents) - 1]
+        self._counts = rng.multinomial(len(parents) - len(elite), self._shares.probabilities)
+        broods = []
+        for (select, crossover, mutate), count in zip(self.recipes, self._counts):
+            if not count:
+                continue
+            crossed = rng.binomial(count, self._crossover_rate)
+            chosen = vega(select, self.fitness, count + crossed, rng)
+            if chosen.shape != (count + crossed,) or chosen.dtype.kind not in "iu":
+                raise ValueError(f"The selection {operator_name(select)} must return n positions.")
+            brood = parents.take(chosen[crossed:count])
+            if crossed:
+                couples = parents.take(chosen[:crossed]), parents.take(chosen[count:])
+                brood = Forest.join([apply(crossover, *couples, rng), brood])
+            broods.append(apply(mutate, brood, rng))
+        return Forest.join([*broods, parents.take(elite)])
+
+
+def _listed(name: str, operators: Any) -> list[Any]:
+    listed = list(operators) if isinstance(operators, list | tuple) else [operators]
+    if not listed or not all(map(callable, listed)):
+        refuse(name, operators, "an operator or a list of operators")
+    return listed

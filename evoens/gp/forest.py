@@ -1,0 +1,146 @@
+"""A population as flat arrays, and one tree as nested tuples."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from evoens.gp import kernels
+from evoens.gp.grammar import Grammar
+
+Result = TypeVar("Result")
+
+
+class Tree(NamedTuple):
+    """A symbol's name, its children, and its number if it is a constant."""
+
+    name: str
+    children: tuple["Tree", ...] = ()
+    value: float | None = None
+
+    def postfix(self) -> list["Tree"]:
+        """Every subtree, children before their parent."""
+        nodes, pending = [], [self]
+        while pending:
+            nodes.append(pending.pop())
+            pending.extend(nodes[-1].children)
+        return nodes[::-1]
+
+    def fold(self, combine: Callable[["Tree", list[Result]], Result]) -> Result:
+        """Evaluate from the leaves up: `combine` gets a node and its children's results."""
+        results: list[Result] = []
+        for node in self.postfix():
+            first = len(results) - len(node.children)
+            results[first:] = [combine(node, results[first:])]
+        return results[0]
+
+
+class Forest:
+    """Trees of one grammar. Every forest is well typed and within limits, and never changes.
+
+    That is what lets the kernels skip bounds checks: trees from anywhere else are checked here.
+    """
+
+    def __init__(self, grammar: Grammar, trees: Iterable[Tree]) -> None:
+        symbols, values, offsets = [], [], [0]
+        for tree in trees:
+            if not isinstance(tree, Tree):
+                raise ValueError(f"Expected a Tree, got {tree!r}.")
+            for node in tree.postfix():
+                symbols.append(_symbol(grammar, node))
+                values.append(node.value or 0.0)
+            offsets.append(len(symbols))
+        self.grammar = grammar
+        self._arrays = (
+            np.array(symbols, np.int32),
+            np.array(values, np.float64),
+            np.array(offsets, np.int64),
+        )
+        self._check()
+
+    @classmethod
+    def _trusted(cls, grammar: Grammar, arrays: kernels.Trees) -> "Forest":
+        """Wrap the output of a kernel."""
+        forest = cls.__new__(cls)
+        forest.grammar, forest._arrays = grammar, arrays
+        return forest
+
+    @classmethod
+    def join(cls, forests: Sequence["Forest"]) -> "Forest":
+        """The trees of several forests, in order."""
+        grammar = forests[0].grammar
+        if any(forest.grammar is not grammar for forest in forests):
+            raise ValueError("Forests of different grammars cannot be joined.")
+        symbols, values, offsets = zip(*(forest._arrays for forest in forests))
+        shifted = [offsets[0]]
+        end = len(symbols[0])
+        for more in offsets[1:]:
+            shifted.append(more[1:] + end)
+            end += more[-1]
+        arrays = np.concatenate(symbols), np.concatenate(values), np.concatenate(shifted)
+        return cls._trusted(grammar, arrays)
+
+    @property
+    def arrays(self) -> kernels.Trees:
+        """Read-only postfix symbols, node values, and each tree's offset: for fast fitness code."""
+        symbols, values, offsets = (array.view() for array in self._arrays)
+        symbols.flags.writeable = values.flags.writeable = offsets.flags.writeable = False
+        return symbols, values, offsets
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The number of nodes in each tree."""
+        return self._arrays[2][1:] - self._arrays[2][:-1]
+
+    def take(self, positions: Any) -> "Forest":
+        """The trees at the given positions, in the given slice, or under the given mask."""
+        chosen = np.array(np.arange(len(self), dtype=np.int64)[positions], ndmin=1).ravel()
+        return self._trusted(self.grammar, kernels.take(self._arrays, chosen))
+
+    def __len__(self) -> int:
+        return len(self._arrays[2]) - 1
+
+    def __getitem__(self, position: int) -> Tree:
+        symbols, values, offsets = self._arrays
+        position = range(len(self))[position]
+        nodes, grammar = slice(offsets[position], offsets[position + 1]), self.grammar
+        stack: list[Tree] = []
+        for symbol, value in zip(symbols[nodes].tolist(), values[nodes].tolist()):
+            name, first = grammar.names[symbol], len(stack) - grammar.arity[symbol]
+            own = value if name in grammar.constants else None
+            stack[first:] = [Tree(name, tuple(stack[first:]), own)]
+        return stack[0]
+
+    def __iter__(self) -> Iterator[Tree]:
+        return (self[position] for position in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<Forest of {len(self)} trees>"
+
+    def _check(self) -> None:
+        grammar, (symbols, values, _) = self.grammar, self._arrays
+        fault, node, slot = kernels.find_fault(grammar.tables, self._arrays)
+        if fault == kernels.SOUND:
+            return
+        name, (low, high, _) = grammar.names[symbols[node]], grammar.ranges[:, symbols[node]]
+        raise ValueError(
+            {
+                kernels.TOO_LARGE: f"A tree has more than max_size={grammar.max_size} nodes.",
+                kernels.TOO_DEEP: f"A tree is deeper than max_depth={grammar.max_depth}.",
+                kernels.MISPLACED: f"{name!r} cannot be {grammar.slot_names[slot]}.",
+                kernels.OUT_OF_RANGE: f"{name!r} must be in [{low}, {high}]; got {values[node]}.",
+            }[fault]
+        )
+
+
+def _symbol(grammar: Grammar, node: Tree) -> int:
+    if node.name not in grammar.codes:
+        raise ValueError(f"{node.name!r} is not a symbol of the grammar.")
+    code = grammar.codes[node.name]
+    if len(node.children) != grammar.arity[code]:
+        raise ValueError(
+            f"{node.name!r} takes {grammar.arity[code]} children; got {len(node.children)}."
+        )
+    if (node.value is None) == (node.name in grammar.constants):
+        raise ValueError(f"{node.name!r} {'needs a' if node.value is None else 'takes no'} value.")
+    return code

@@ -1,0 +1,108 @@
+"""Which trees exist: symbols, what each slot accepts, and limits, lowered to tables."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evoens.parameters import number, whole
+
+MAX_DEPTH = 200
+MAX_SIZE = 100_000
+IMPOSSIBLE = 1 << 30
+
+Slot = Collection[str]
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A leaf with a number of its own, drawn uniformly from [low, high] and rounded."""
+
+    low: float = 0.0
+    high: float = 1.0
+    decimals: int = 3
+
+    def __post_init__(self) -> None:
+        number("high", self.high, number("low", self.low, -math.inf))
+        whole("decimals", self.decimals, 0, 15)
+
+
+class Grammar:
+    """A language of typed trees.
+
+    `symbols` maps each name to its slots: one collection of accepted names per child. A leaf has
+    no slots, or is a `Constant`. `root` lists what may stand at the top (default: anything).
+    A lone leaf has size 1 and depth 0.
+    """
+
+    def __init__(
+        self,
+        symbols: Mapping[str, Sequence[Slot] | Constant],
+        root: Slot | None = None,
+        max_size: int = 255,
+        max_depth: int = 17,
+    ) -> None:
+        self.max_size = whole("max_size", max_size, 1, MAX_SIZE)
+        self.max_depth = whole("max_depth", max_depth, 0, MAX_DEPTH)
+        self.names = tuple(symbols)
+        if not all(isinstance(name, str) for name in self.names):
+            raise ValueError(f"Symbols must be named by strings; got {self.names}.")
+        self.codes = {name: code for code, name in enumerate(self.names)}
+        self.constants = {n: spec for n, spec in symbols.items() if isinstance(spec, Constant)}
+
+        # Slot 0 is the root. The slots of symbol s are first_slot[s], first_slot[s] + 1, ...
+        slots = {"the root": self.names if root is None else root}
+        arity = []
+        for name, spec in symbols.items():
+            own = () if isinstance(spec, Constant) else spec
+            slots |= {f"child {i + 1} of {name!r}": slot for i, slot in enumerate(own)}
+            arity.append(len(own))
+        self.slot_names = tuple(slots)
+        self.arity = np.array(arity, np.int64)
+        self.first_slot = 1 + np.cumsum(self.arity) - self.arity
+        self.accepts = np.array([self._accepted(*entry) for entry in slots.items()])
+
+        # Rows: low, high, and 10^decimals, which is 0 for a symbol that carries no number.
+        self.ranges = np.zeros((3, len(self.names)))
+        for name, constant in self.constants.items():
+            self.ranges[:, self.codes[name]] = constant.low, constant.high, 10.0**constant.decimals
+
+        self.smallest, self.smallest_in_slot = self._smallest_sizes()
+
+    @property
+    def tables(self) -> tuple:
+        """The grammar as the kernels take it."""
+        return (
+            self.arity, self.first_slot, self.accepts, self.ranges, self.smallest,
+            self.smallest_in_slot, self.max_size, self.max_depth,
+        )  # fmt: skip
+
+    def _accepted(self, where: str, slot: Slot) -> np.ndarray:
+        if isinstance(slot, str):
+            raise ValueError(f"The slot for {where} must be a set of names, such as {{{slot!r}}}.")
+        row = np.zeros(len(self.names), bool)
+        for name in slot:
+            if name not in self.codes:
+                raise ValueError(f"The slot for {where} accepts {name!r}, which is not a symbol.")
+            row[self.codes[name]] = True
+        return row
+
+    def _smallest_sizes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The fewest nodes of a tree within each depth: by its top symbol, and by its slot."""
+        by_symbol = np.empty((self.max_depth + 1, len(self.names)), np.int64)
+        by_slot = np.empty((self.max_depth + 1, len(self.accepts)), np.int64)
+        below = np.full(len(self.accepts), IMPOSSIBLE)
+        for depth in range(self.max_depth + 1):
+            sums = np.cumsum(below)
+            children = sums[self.first_slot + self.arity - 1] - sums[self.first_slot - 1]
+            by_symbol[depth] = np.minimum(1 + children, IMPOSSIBLE)
+            offers = np.where(self.accepts, by_symbol[depth], IMPOSSIBLE)
+            below = by_slot[depth] = offers.min(axis=1, initial=IMPOSSIBLE)
+        for where, size in reversed(list(zip(self.slot_names, below))):
+            if size > self.max_size:
+                raise ValueError(
+                    f"No tree within max_size={self.max_size} and max_depth={self.max_depth} can "
+                    f"complete the slot for {where}."
+                )
+        return by_symbol, by_slot

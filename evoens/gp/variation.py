@@ -1,0 +1,90 @@
+"""Making and changing trees: `crossover(mothers, fathers, rng)` and `mutate(trees, rng)`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from evoens.gp import kernels
+from evoens.gp.forest import Forest, Tree
+from evoens.gp.grammar import Grammar
+from evoens.parameters import number, whole
+
+
+def ramped_half_and_half(grammar: Grammar, n: int, rng: Generator, depth: int = 6) -> Forest:
+    """`n` random trees aimed evenly at depths 1 to `depth`; half are full, half irregular."""
+    turns = np.arange(whole("n", n, 0), dtype=np.int64)
+    aims = np.minimum(1 + turns // 2 % max(depth, 1), whole("depth", depth, 0))
+    return Forest._trusted(grammar, kernels.create(grammar.tables, aims, turns % 2 == 0, _seed(rng)))
+
+
+def subtree_crossover(mothers: Forest, fathers: Forest, rng: Generator) -> Forest:
+    """Replace a random subtree of each mother by a random one of the father's that fits there."""
+    return _cross(mothers, fathers, False, rng)
+
+
+def one_point_crossover(mothers: Forest, fathers: Forest, rng: Generator) -> Forest:
+    """Cut both parents at one place, inside the region where they have the same shape."""
+    return _cross(mothers, fathers, True, rng)
+
+
+@dataclass(frozen=True)
+class PointMutation:
+    """Change single nodes: each with probability `rate`, or `changes` of them per tree on average."""
+
+    rate: float = 0.0
+    changes: float = 0.0
+
+    def __post_init__(self) -> None:
+        number("rate", self.rate, 0, 1)
+        number("changes", self.changes, 0)
+
+    def __call__(self, trees: Forest, rng: Generator) -> Forest:
+        arrays = kernels.point_mutation(
+            trees.grammar.tables, trees._arrays, float(self.rate), float(self.changes), _seed(rng)
+        )
+        return Forest._trusted(trees.grammar, arrays)
+
+
+@dataclass(frozen=True)
+class SubtreeMutation:
+    """In a share `rate` of the trees, replace a random subtree by a new one aimed at `depth`."""
+
+    rate: float = 1.0
+    depth: int = 2
+
+    def __post_init__(self) -> None:
+        number("rate", self.rate, 0, 1)
+        whole("depth", self.depth, 0)
+
+    def __call__(self, trees: Forest, rng: Generator) -> Forest:
+        arrays = kernels.subtree_mutation(
+            trees.grammar.tables, trees._arrays, float(self.rate), int(self.depth), _seed(rng)
+        )
+        return Forest._trusted(trees.grammar, arrays)
+
+
+def per_tree(operator: Callable[..., Tree]) -> Callable[..., Forest]:
+    """Lift `operator(tree, rng)` or `operator(mother, father, rng)` to whole forests."""
+
+    @wraps(operator)
+    def lifted(*arguments: Any) -> Forest:
+        *parents, rng = arguments
+        return Forest(parents[0].grammar, [operator(*trees, rng) for trees in zip(*parents)])
+
+    return lifted
+
+
+def _cross(mothers: Forest, fathers: Forest, aligned: bool, rng: Generator) -> Forest:
+    if len(mothers) != len(fathers) or mothers.grammar is not fathers.grammar:
+        raise ValueError("Crossover needs as many fathers as mothers, all of one grammar.")
+    tables = mothers.grammar.tables
+    arrays = kernels.crossover(tables, mothers._arrays, fathers._arrays, aligned, _seed(rng))
+    return Forest._trusted(mothers.grammar, arrays)
+
+
+def _seed(rng: Generator) -> np.ndarray:
+    return rng.bit_generator.random_raw(1)

@@ -1,0 +1,57 @@
+"""Checks of users' parameters. Every error names the parameter and what it accepts."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any, NoReturn
+
+import numpy as np
+
+
+def refuse(name: str, value: object, accepted: str) -> NoReturn:
+    """Raise the error for a bad parameter."""
+    raise ValueError(f"{name} must be {accepted}; got {value!r}.")
+
+
+def whole(name: str, value: Any, low: int, high: float = math.inf) -> int:
+    """`value`, which must be an integer in [low, high]."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        refuse(name, value, f"a whole number {_bounds(low, high)}")
+    return int(value)
+
+
+def number(name: str, value: Any, low: float, high: float = math.inf, ends: bool = True) -> float:
+    """`value`, which must be finite and between the bounds, which count only with `ends`."""
+    real = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not real or not (low <= value <= high if ends else low < value < high):
+        strict = f"above {low}" + (f" and below {high}" if high < math.inf else "")
+        refuse(name, value, f"a number {_bounds(low, high) if ends else strict}")
+    return float(value)
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    """`value`, which must be one of `options`."""
+    if not isinstance(value, str) or value not in options:
+        refuse(name, value, "one of " + ", ".join(map(repr, options)))
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    """`value`, which must be True or False; 0 and 1 will do."""
+    if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
+        refuse(name, value, "True or False")
+    return bool(value)
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """A generator of our own, so that NumPy's global state is never read or advanced."""
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31, size=4))
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        refuse("random_state", random_state, "None, a whole number from 0, or a NumPy generator")
+
+
+def _bounds(low: float, high: float) -> str:
+    return f"from {low}" + (f" to {high}" if high < math.inf else " up")
