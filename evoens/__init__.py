@@ -1,0 +1,21 @@
+"""Small, accurate, readable ensembles of neural networks for tables."""
+
+from evoens.estimators.blending import Blend, blend
+from evoens.estimators.gems import GEMSClassifier, GEMSRegressor
+from evoens.estimators.loading import load
+from evoens.estimators.mlp import MLPClassifier, MLPRegressor
+from evoens.estimators.predictor import Member
+from evoens.estimators.selfagp import SelfAGPClassifier, SelfAGPRegressor
+
+__all__ = [
+    "Blend",
+    "GEMSClassifier",
+    "GEMSRegressor",
+    "MLPClassifier",
+    "MLPRegressor",
+    "Member",
+    "SelfAGPClassifier",
+    "SelfAGPRegressor",
+    "blend",
+    "load",
+]

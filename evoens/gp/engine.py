@@ -1,8 +1,8 @@
 """The one generation loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -17,6 +17,8 @@ from evoens.parameters import flag, generator, number, refuse, whole
 
 Crossover = Callable[[Forest, Forest, Generator], Forest]
 Mutate = Callable[[Forest, Generator], Forest]
+Operator = TypeVar("Operator")
+Several = Sequence[Operator] | Mapping[str, Operator]
 
 
 class Recipe(NamedTuple):
@@ -25,9 +27,6 @@ class Recipe(NamedTuple):
     select: Select
     crossover: Crossover
     mutate: Mutate
-
-    def __str__(self) -> str:
-        return ", ".join(map(operator_name, self))
 
 
 class Generation(NamedTuple):
@@ -43,9 +42,10 @@ class Generation(NamedTuple):
 class Evolution:
     """Evolves `population` towards higher fitness on one or more criteria.
 
-    `select`, `crossover` and `mutate` are each an operator or a list of them. Every combination
-    is a recipe, and each child draws one: uniformly, or as `self_adjusting` learns. The `elitism`
-    best trees by each criterion pass to the next generation unchanged.
+    `select`, `crossover` and `mutate` are each an operator, a list of them, or a dict by name.
+    Every combination is a recipe, and each child draws one: uniformly, or as `self_adjusting`
+    learns. The `elitism` best trees by each criterion pass to the next generation unchanged. With
+    `breed_from_archive`, parents come from the non-dominated trees of all generations instead.
     """
 
     archive: Archive
@@ -54,19 +54,21 @@ class Evolution:
     def __init__(
         self,
         population: Forest,
-        select: Select | Sequence[Select] = Tournament(),  # noqa: B008
-        crossover: Crossover | Sequence[Crossover] = subtree_crossover,
-        mutate: Mutate | Sequence[Mutate] = SubtreeMutation(rate=0.2),  # noqa: B008
+        select: Select | Several[Select] = Tournament(),  # noqa: B008
+        crossover: Crossover | Several[Crossover] = subtree_crossover,
+        mutate: Mutate | Several[Mutate] = SubtreeMutation(rate=0.2),  # noqa: B008
         *,
         crossover_rate: float = 0.8,
         elitism: int = 1,
         self_adjusting: bool = False,
+        breed_from_archive: bool = False,
         random_state: Any = None,
     ) -> None:
         if not isinstance(population, Forest) or not len(population):
             refuse("population", population, "a Forest of one or more trees")
-        kinds = _listed("select", select), _listed("crossover", crossover), _listed("mutate", mutate)
-        self.recipes = [Recipe(*operators) for operators in product(*kinds)]
+        names, operators = zip(*map(_named, Recipe._fields, (select, crossover, mutate)))
+        self.recipes = [Recipe(*recipe) for recipe in product(*operators)]
+        self.recipe_names = [", ".join(recipe) for recipe in product(*names)]
         self.population = population
         self.history: list[Generation] = []
         self.stagnation = 0
@@ -74,6 +76,7 @@ class Evolution:
         self._crossover_rate = number("crossover_rate", crossover_rate, 0, 1)
         self._elitism = whole("elitism", elitism, 0)
         self._self_adjusting = flag("self_adjusting", self_adjusting)
+        self._breed_from_archive = flag("breed_from_archive", breed_from_archive)
         self._shares = SelfAdjusting(len(self.recipes))
         self._rng = generator(random_state)
         self._asked: Forest | None = population
@@ -130,16 +133,20 @@ class Evolution:
 
     def _breed(self) -> Forest:
         """Children, in the order of their recipes, and then the elite."""
-        rng, parents = self._rng, self.population
-        elite = np.unique(np.argsort(-self.fitness, axis=0, kind="stable")[: self._elitism])
-        elite = elite[: len(parents) - 1]
-        self._counts = rng.multinomial(len(parents) - len(elite), self._shares.probabilities)
+        rng, parents, fitness, size = self._rng, self.population, self.fitness, len(self.population)
+        if self._breed_from_archive:
+            parents, fitness, elite = self.archive.trees, self.archive.fitness, np.arange(0)
+        else:
+            elite = np.unique(np.argsort(-fitness, axis=0, kind="stable")[: self._elitism])[
+                : size - 1
+            ]
+        self._counts = rng.multinomial(size - len(elite), self._shares.probabilities)
         broods = []
         for (select, crossover, mutate), count in zip(self.recipes, self._counts):
             if not count:
                 continue
             crossed = rng.binomial(count, self._crossover_rate)
-            chosen = vega(select, self.fitness, count + crossed, rng)
+            chosen = vega(select, fitness, count + crossed, rng)
             if chosen.shape != (count + crossed,) or chosen.dtype.kind not in "iu":
                 raise ValueError(f"The selection {operator_name(select)} must return n positions.")
             brood = parents.take(chosen[crossed:count])
@@ -150,8 +157,10 @@ class Evolution:
         return Forest.join([*broods, parents.take(elite)])
 
 
-def _listed(name: str, operators: Any) -> list[Any]:
-    listed = list(operators) if isinstance(operators, list | tuple) else [operators]
-    if not listed or not all(map(callable, listed)):
-        refuse(name, operators, "an operator or a list of operators")
-    return listed
+def _named(role: str, given: Any) -> tuple[list[str], list[Any]]:
+    several = given.values() if isinstance(given, Mapping) else given
+    operators = list(several) if isinstance(given, Mapping | list | tuple) else [given]
+    if not operators or not all(map(callable, operators)):
+        refuse(role, given, "an operator, or a list or dict of operators")
+    names = map(str, given) if isinstance(given, Mapping) else map(operator_name, operators)
+    return list(names), operators

@@ -74,9 +74,15 @@ class Grammar:
     def tables(self) -> tuple:
         """The grammar as the kernels take it."""
         return (
-            self.arity, self.first_slot, self.accepts, self.ranges, self.smallest,
-            self.smallest_in_slot, self.max_size, self.max_depth,
-        )  # fmt: skip
+            self.arity,
+            self.first_slot,
+            self.accepts,
+            self.ranges,
+            self.smallest,
+            self.smallest_in_slot,
+            self.max_size,
+            self.max_depth,
+        )
 
     def _accepted(self, where: str, slot: Slot) -> np.ndarray:
         if isinstance(slot, str):

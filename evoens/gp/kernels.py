@@ -99,9 +99,16 @@ def take(trees: Trees, chosen: Array) -> Trees:
 
 @subroutine()
 def _grow(
-    tables: tuple, slot: int, size: int, depth: int, aim: int, full: bool, state: Array,
-    out: Trees, end: int,
-) -> int:  # fmt: skip
+    tables: tuple,
+    slot: int,
+    size: int,
+    depth: int,
+    aim: int,
+    full: bool,
+    state: Array,
+    out: Trees,
+    end: int,
+) -> int:
     """Append a random tree for `slot` within `size` and `depth`; returns the new end.
 
     Above the level `aim` it branches, always if `full` and otherwise half of the time; from there
@@ -160,7 +167,10 @@ def subtree_mutation(tables: tuple, trees: Trees, rate: float, aim: int, state: 
         if _uniform(state) < rate:
             cut = start + int(_uniform(state) * (stop - start))
             end = _copy(trees, start, cut + 1 - facts[cut, SIZE], out, end)
-            room, depth = max_size - (stop - start) + facts[cut, SIZE], max_depth - facts[cut, LEVEL]
+            room, depth = (
+                max_size - (stop - start) + facts[cut, SIZE],
+                max_depth - facts[cut, LEVEL],
+            )
             slot = np.int64(facts[cut, SLOT])
             end = _grow(tables, slot, room, depth, aim, np.bool_(False), state, out, end)
             start = cut + 1
@@ -169,7 +179,9 @@ def subtree_mutation(tables: tuple, trees: Trees, rate: float, aim: int, state: 
 
 
 @kernel
-def point_mutation(tables: tuple, trees: Trees, rate: float, per_tree: float, state: Array) -> Trees:
+def point_mutation(
+    tables: tuple, trees: Trees, rate: float, per_tree: float, state: Array
+) -> Trees:
     """Change each node, with probability rate + per_tree / size, to another that fits its place."""
     arity, first_slot, accepts, ranges, _, _, _, _ = tables
     symbols, values, offsets = trees[0].copy(), trees[1].copy(), trees[2]

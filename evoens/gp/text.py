@@ -8,7 +8,7 @@ import json
 import re
 
 from evoens.gp.forest import Forest, Tree
-from evoens.gp.grammar import Grammar
+from evoens.gp.grammar import MAX_DEPTH, Grammar
 
 _PLAIN = r'[^\s()":]+'
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -31,14 +31,20 @@ def to_text(grammar: Grammar, tree: Tree) -> str:
 
 def parse(grammar: Grammar, text: str) -> Tree:
     """The tree that `text` describes, checked against the grammar."""
+    constant = next(iter(grammar.constants)) if len(grammar.constants) == 1 else "number"
+    return Forest(grammar, [read(text, constant)])[0]
+
+
+def read(text: str, constant: str = "number") -> Tree:
+    """The tree that `text` describes, unchecked. A bare number is the symbol `constant`."""
     # Each open bracket is a node and its children so far; the first entry collects the root.
     open_nodes: list[tuple[Tree, list[Tree]]] = [(Tree(""), [])]
     position = 0
     while not open_nodes[0][1]:
         if opening := _OPENING.match(text, position):
-            if len(open_nodes) > grammar.max_depth + 1:
-                raise ValueError(f"The expression is deeper than max_depth={grammar.max_depth}.")
-            open_nodes.append((_node(grammar, *opening.groups()), []))
+            if len(open_nodes) > MAX_DEPTH + 1:
+                raise ValueError(f"The expression is more than {MAX_DEPTH} levels deep.")
+            open_nodes.append((_node(constant, *opening.groups()), []))
             position = opening.end()
         elif len(open_nodes) > 1 and (closing := _CLOSING.match(text, position)):
             node, children = open_nodes.pop()
@@ -48,12 +54,12 @@ def parse(grammar: Grammar, text: str) -> Tree:
             raise _malformed(text, position, "'(name' or ')'" if len(open_nodes) > 1 else "'(name'")
     if text[position:].strip():
         raise _malformed(text, position, "the end")
-    return Forest(grammar, open_nodes[0][1])[0]
+    return open_nodes[0][1][0]
 
 
-def _node(grammar: Grammar, head: str, value: str | None) -> Tree:
-    if value is None and re.fullmatch(_NUMBER, head) and len(grammar.constants) == 1:
-        return Tree(next(iter(grammar.constants)), value=float(head))
+def _node(constant: str, head: str, value: str | None) -> Tree:
+    if value is None and re.fullmatch(_NUMBER, head):
+        return Tree(constant, value=float(head))
     name = json.loads(head) if head.startswith('"') else head
     return Tree(name, value=None if value is None else float(value))
 

@@ -18,7 +18,9 @@ def ramped_half_and_half(grammar: Grammar, n: int, rng: Generator, depth: int = 
     """`n` random trees aimed evenly at depths 1 to `depth`; half are full, half irregular."""
     turns = np.arange(whole("n", n, 0), dtype=np.int64)
     aims = np.minimum(1 + turns // 2 % max(depth, 1), whole("depth", depth, 0))
-    return Forest._trusted(grammar, kernels.create(grammar.tables, aims, turns % 2 == 0, _seed(rng)))
+    return Forest._trusted(
+        grammar, kernels.create(grammar.tables, aims, turns % 2 == 0, _seed(rng))
+    )
 
 
 def subtree_crossover(mothers: Forest, fathers: Forest, rng: Generator) -> Forest:

@@ -1,0 +1,175 @@
+"""GEMS: train a pool of networks, and evolve the tree that combines them."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from evoens.estimators.base import Ensemble, Intervals
+from evoens.estimators.predictor import Member, Probabilistic
+from evoens.estimators.search_options import SearchOptions
+from evoens.estimators.summary import member_table, table
+from evoens.models.committee import Committee
+from evoens.models.mix import Mix
+from evoens.models.model import Model
+from evoens.parameters import choice, flag, number, refuse, whole
+from evoens.runs.run import Run
+from evoens.tables.folds import make_folds
+from evoens.tables.sample import Sample
+
+_MAX_ROWS = 20_000  # For each network of the pool; the chosen ones then train on more.
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GEMS(Ensemble, SearchOptions):
+    """What `GEMSRegressor` and `GEMSClassifier` share."""
+
+    n_networks: int = 24
+    pool: str = "adaptive"
+    cv: Any = "auto"
+    validation_fraction: float = 0.0
+    fitness_weights: tuple[float, float] = (0, 1)
+    refit: bool = True
+    keep_pool: bool = False
+
+    @property
+    def weights_(self) -> dict[str, float]:
+        """Each member's share of the answer, by name."""
+        return dict(zip((m.name for m in self._fitted().members), self._mix.shares.tolist()))
+
+    @property
+    def expression_(self) -> str:
+        """The evolved tree, as text."""
+        return self._mix.expression
+
+    @property
+    def pool_(self) -> list[Member]:
+        """Every member of the pool, if `keep_pool` was set."""
+        model, pool = self._fitted(), vars(self)["_pool_"]
+        if not pool:
+            raise AttributeError("pool_ needs keep_pool=True; otherwise only members_ are kept.")
+        return [Member.of(model, member) for member in pool]
+
+    def summary(self) -> str:
+        """Members, their shares and losses, and the expression."""
+        model = self._fitted()
+        return "\n".join(
+            [
+                f"{type(self).__name__}: {len(model.members)} of {vars(self)['pool_size_']} members, "
+                f"{sum(member.n_weights for member in model.members):,} weights",
+                *member_table(model, model.members, self._mix.shares),
+                f"Expression: {self.expression_}",
+                "Losses on the rows that chose the tree:",
+                *table(("", model.target.loss_name), self.losses_.items()),
+            ]
+        )
+
+    @property
+    def _mix(self) -> Mix:
+        combiner = self._fitted().combiner
+        assert isinstance(combiner, Mix)
+        return combiner
+
+    def _search(
+        self, sample: Sample, groups: np.ndarray | None, run: Run, rng: np.random.Generator
+    ) -> dict[str, Any]:
+        from evoens import gems
+        from evoens.pool.crossfit import committees
+        from evoens.pool.pools import POOLS
+        from evoens.pool.workshop import Workshop
+
+        search, n_networks = (
+            gems.Search.of(vars(self)),
+            whole("n_networks", self.n_networks, 1, 1000),
+        )
+        gems.check_metric(self.metric, sample.classify)
+        nodes = gems.read_nodes(self.nodes, sample.classify, len(sample.targets))
+        encodings, train_pool = POOLS[choice("pool", self.pool, POOLS)]
+        refit, keep_pool = flag("refit", self.refit), flag("keep_pool", self.keep_pool)
+        workshop = Workshop.prepare(
+            sample,
+            make_folds(self.cv, sample, groups, rng, most=5),
+            encodings,
+            rng,
+            _MAX_ROWS,
+            groups,
+            number("validation_fraction", self.validation_fraction, 0, 0.9),
+            self._fitness_weights(),
+        )
+        pool = train_pool(run, workshop, n_networks, rng, run.until(0.7))
+
+        names, outputs = [f"ann{i + 1}" for i in range(len(pool))], [c.outputs for c in pool]
+        y = sample.labels[workshop.judges.rows] if sample.classify else None
+        metric = gems.make_metric(
+            self.metric,
+            np.array(outputs),
+            workshop.targets,
+            workshop.judges.weights,
+            y,
+            sample.target.for_metrics,
+        )
+        mix, history = gems.evolve(gems.Language(names, nodes), metric, search, rng, run, 0.85)
+        blended = mix(outputs)
+        used, mix = mix.pruned()
+
+        kept = range(len(pool)) if keep_pool else used.tolist()
+        chosen = [(names[i], pool[i]) for i in kept]
+        finished = committees(run, workshop, chosen, len(workshop.splits), 60 * refit, 2e-3)
+        members = tuple(finished[kept.index(i)] for i in used)
+        losses = {
+            "ensemble": workshop.loss(blended),
+            "best member": min(candidate.loss for candidate in pool),
+            "mean of the pool": workshop.loss(np.mean(outputs, axis=0)),
+        }
+        return {
+            "model_": Model(sample.schema, sample.target, members, mix),
+            "history_": history,
+            "losses_": {name: sample.target.in_own_units(loss) for name, loss in losses.items()},
+            "pool_size_": len(pool),
+            "_pool_": tuple(finished) if keep_pool else (),
+            "_spread_": workshop.spread(blended),
+        }
+
+    def _fitness_weights(self) -> tuple[float, float]:
+        if np.shape(self.fitness_weights) != (2,):
+            refuse("fitness_weights", self.fitness_weights, "(training rows, held-out rows)")
+        own, held_out = self.fitness_weights
+        return number("fitness_weights", own, 0), number("fitness_weights", held_out, 0, ends=False)
+
+
+class GEMSRegressor(GEMS, Intervals):
+    """An evolved ensemble of networks for numeric targets.
+
+    A pool of different networks is cross-fitted, and genetic programming combines a few of them on
+    their out-of-fold errors. `docs/reference.md` lists the parameters.
+    """
+
+
+class GEMSClassifier(GEMS, Probabilistic):
+    """An evolved ensemble of networks for classes.
+
+    A pool of different networks is cross-fitted, and genetic programming combines a few of them on
+    their out-of-fold probabilities. `docs/reference.md` lists the parameters.
+    """
+
+    @classmethod
+    def paper(cls, n_networks: int = 20, **parameters: Any) -> Self:
+        """The settings of Johansson, Löfström, König and Niklasson (2006)."""
+        paper: dict[str, Any] = {
+            "pool": "paper",
+            "cv": 0.25,
+            "validation_fraction": 1 / 6,
+            "fitness_weights": (1, 3),
+            "refit": False,
+            "metric": "accuracy",
+            "population_size": 500,
+            "generations": 500,
+            "patience": None,
+            "size_penalty": 0.01,
+            "member_penalty": 0.0,
+            "initial_depth": 8,
+            "crossover_rate": 0.8,
+            "mutation_rate": 0.001,
+            "subtree_mutation_rate": 0.0,
+        }
+        return cls(n_networks=n_networks, **paper | parameters)

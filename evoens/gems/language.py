@@ -1,0 +1,111 @@
+"""The AVG/FACT language, with any non-linear nodes that the user adds."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from evoens import gp
+from evoens.gems import kernels
+from evoens.models.mix import BUILT_IN_NODES, Mix, Node, Step, named_nodes
+from evoens.parameters import refuse
+
+MAX_MEMBERS = 2000
+_CORE = ("avg", "*", "factor")  # In the order of the kernels' codes.
+
+
+class Language:
+    """Trees over named members. `avg` is the mean of two children, `*` scales one by [0, 1].
+
+    `nodes` maps further names to functions of their children's predictions.
+    """
+
+    def __init__(self, members: Sequence[str], nodes: Mapping[str, Node] | None = None) -> None:
+        if len(members) > MAX_MEMBERS:
+            raise ValueError(
+                f"There are {len(members):,} members, and the limit is {MAX_MEMBERS:,}. If these "
+                "are rows, transpose the array: members come first."
+            )
+        self.nodes, self.n_members = dict(nodes or {}), len(members)
+        leaves, taken = [], {*_CORE, *self.nodes}
+        for name in members:  # A member may well be called "avg".
+            while name in taken:
+                name += "'"
+            leaves.append(name)
+            taken.add(name)
+        whole = {"avg", *self.nodes, *leaves}
+        child = whole | {"*"}
+        symbols: dict[str, Any] = dict(
+            zip(_CORE, ([child, child], [{"factor"}, whole], gp.Constant()))
+        )
+        symbols |= {name: [child] * arity(function) for name, function in self.nodes.items()}
+        self._first_member = len(symbols)
+        self.grammar = gp.Grammar(symbols | dict.fromkeys(leaves, ()), child, max_size=511)
+
+    def singles(self) -> gp.Forest:
+        """Each member as a tree of its own."""
+        return gp.Forest(self.grammar, map(gp.Tree, self.grammar.names[self._first_member :]))
+
+    def weights(self, trees: gp.Forest) -> np.ndarray:
+        """(trees, members). A tree with a non-linear node, or all factors 0, gets zeros."""
+        return kernels.collapse(*trees.arrays, self._first_member, self.n_members)
+
+    def mix(self, tree: gp.Tree) -> Mix:
+        """The tree as plain data. A non-linear node's result is one more member, innermost first."""
+        steps: list[Step] = []
+
+        def collapse(runs: list[list[tuple[int, float]]]) -> np.ndarray:
+            symbols, values = zip(*(node for run in runs for node in run))
+            offsets = np.cumsum([0, *map(len, runs)], dtype=np.int64)
+            arrays = np.array(symbols, np.int32), np.array(values, np.float64), offsets
+            for array in arrays:
+                array.flags.writeable = False
+            return kernels.collapse(*arrays, self._first_member, self.n_members + len(steps))
+
+        def postfix(node: gp.Tree, runs: list[list[tuple[int, float]]]) -> list[tuple[int, float]]:
+            if node.name in self.nodes:
+                steps.append(Step(node.name, collapse(runs)))
+                return [(self._first_member + self.n_members + len(steps) - 1, 0.0)]
+            own = self.grammar.codes[node.name], node.value or 0.0
+            return [*(entry for run in runs for entry in run), own]
+
+        weights = collapse([tree.fold(postfix)])[0]
+        own = {s.node: self.nodes[s.node] for s in steps}
+        own = {name: f for name, f in own.items() if f is not BUILT_IN_NODES.get(name)}
+        return Mix(weights, gp.to_text(self.grammar, tree), tuple(steps), own)
+
+    def parse(self, expression: str) -> Mix:
+        """The mix that an expression describes."""
+        return self.mix(gp.parse(self.grammar, expression))
+
+
+def arity(function: Node) -> int:
+    """The number of children that a node takes: its arguments without defaults."""
+    if isinstance(function, np.ufunc):
+        return function.nin
+    parameters = inspect.signature(function).parameters.values()
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+
+
+def read_nodes(nodes: Any, classify: bool, n_outputs: int) -> dict[str, Node]:
+    """The user's `nodes` by name. Each is tried once, so that it fails before any training."""
+    named, rng = named_nodes(nodes), np.random.default_rng(0)
+    for name, function in named.items():
+        if not arity(function):
+            refuse("nodes", name, "functions with one argument for each child")
+        if name in _CORE or BUILT_IN_NODES.get(name, function) is not function:
+            raise ValueError(f"The node name {name!r} is taken; pass nodes as a dict to rename it.")
+        if function is BUILT_IN_NODES["vote"] and not classify:
+            raise ValueError("The node 'vote' needs classes; for numbers, pass a median function.")
+        children = rng.dirichlet(np.ones(n_outputs), (arity(function), 7))
+        try:
+            shape = np.shape(function(*children))
+        except Exception as error:
+            raise ValueError(f"The node {name!r} failed on trial arrays: {error}") from error
+        if shape != children.shape[1:]:
+            raise ValueError(
+                f"The node {name!r} must return the shape that each child has, (rows, outputs); "
+                f"for {children.shape[1:]} it returned {shape}."
+            )
+    return named

@@ -1,0 +1,141 @@
+"""The GEMS search: fitness is the loss of a tree's mix, plus what its size costs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from evoens import gp
+from evoens.gems.language import Language
+from evoens.gems.metrics import Metric
+from evoens.models.mix import Mix
+from evoens.parameters import number, whole
+from evoens.runs.run import Run
+
+
+@dataclass(frozen=True)
+class Search:
+    """The settings of one search. `docs/reference.md` describes each."""
+
+    population_size: int
+    generations: int
+    patience: int | None
+    size_penalty: float
+    member_penalty: float
+    initial_depth: int
+    crossover_rate: float
+    mutation_rate: float
+    subtree_mutation_rate: float
+
+    def __post_init__(self) -> None:
+        whole("population_size", self.population_size, 2, 100_000)
+        whole("generations", self.generations, 1)
+        whole("patience", 1 if self.patience is None else self.patience, 1)
+        whole("initial_depth", self.initial_depth, 0, 8)
+        for name in ("size_penalty", "member_penalty"):
+            number(name, getattr(self, name), 0)
+        for name in ("crossover_rate", "mutation_rate", "subtree_mutation_rate"):
+            number(name, getattr(self, name), 0, 1)
+
+    @classmethod
+    def of(cls, parameters: dict[str, Any]) -> "Search":
+        """The settings among other parameters."""
+        return cls(**{field.name: parameters[field.name] for field in fields(cls)})
+
+    def start(self, language: Language, rng: np.random.Generator) -> gp.Evolution:
+        """The engine, with its first population."""
+        point = gp.PointMutation(self.mutation_rate)
+        subtree = gp.SubtreeMutation(self.subtree_mutation_rate)
+        return gp.Evolution(
+            gp.ramped_half_and_half(
+                language.grammar, self.population_size, rng, self.initial_depth
+            ),
+            mutate=(lambda trees, rng: subtree(point(trees, rng), rng)) if subtree.rate else point,
+            crossover_rate=self.crossover_rate,
+            random_state=rng,
+        )
+
+
+class Fitness:
+    """Minus the loss, counted in rows' worth, minus the penalties.
+
+    For accuracy that is the paper's equation 4 less a constant: hits - size_penalty * nodes.
+    """
+
+    def __init__(
+        self,
+        language: Language,
+        metric: Metric,
+        search: Search,
+        expired: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._language, self._metric, self._expired = language, metric, expired
+        self._per_node = search.size_penalty
+        excess = metric.singles.min() - metric.perfect
+        self._per_member = search.member_penalty * excess / metric.row_worth
+        self._non_linear = lru_cache(maxsize=10_000)(self._evaluate_tree)
+        self.lowest_loss = float(metric.singles.min())
+        """The loss of the fittest tree in the last call."""
+
+    @np.errstate(all="ignore")  # A tree whose loss is NaN just loses.
+    def __call__(self, trees: gp.Forest) -> np.ndarray:
+        weights = self._language.weights(trees)
+        members = np.count_nonzero(weights, axis=1)
+        losses, batch = np.full(len(trees), np.inf), self._metric.batch
+        linear = np.flatnonzero(members)
+        for start in range(0, len(linear), batch):
+            if start and self._expired():
+                break
+            chosen = linear[start : start + batch]
+            losses[chosen] = self._metric.of_weights(weights[chosen])
+        for tree in np.flatnonzero(members == 0) if self._language.nodes else ():
+            if not self._expired():
+                losses[tree], members[tree] = self._non_linear(trees[tree])
+        fitness = self.of_losses(losses, trees.sizes, members)
+        self.lowest_loss = float(losses[fitness.argmax()])
+        return fitness
+
+    def of_losses(self, losses: np.ndarray, nodes: Any, members: Any) -> np.ndarray:
+        """The fitness of trees with these losses and sizes."""
+        rows = (losses - self._metric.perfect) / self._metric.row_worth
+        return np.fmax(-rows - self._per_node * nodes - self._per_member * members, -np.inf)
+
+    def _evaluate_tree(self, tree: gp.Tree) -> tuple[float, int]:
+        mix = self._language.mix(tree)
+        if not mix.weights.any() or not all(step.weights.any(axis=1).all() for step in mix.steps):
+            return np.inf, 0
+        outputs = mix(list(self._metric.members))
+        loss = self._metric.of_outputs(outputs) if np.isfinite(outputs).all() else np.inf
+        return loss, len(mix.pruned()[0])
+
+
+def evolve(
+    language: Language,
+    metric: Metric,
+    search: Search,
+    rng: np.random.Generator,
+    run: Run,
+    share_of_time: float = 1.0,
+) -> tuple[Mix, dict[str, np.ndarray]]:
+    """The fittest mix that is found until that share of the run's time has gone, and a history."""
+    expired = run.until(share_of_time)
+    fitness, losses = Fitness(language, metric, search, expired), []
+    run.begin("evolution", search.generations)
+
+    def record(_: gp.Generation) -> bool:
+        losses.append(fitness.lowest_loss)
+        return run.step(losses[-1]) or expired()
+
+    evolution = search.start(language, rng).run(
+        fitness, search.generations, search.patience, record
+    )
+    # However short the search, it does not return less than the best member alone.
+    evolution.archive.add(language.singles(), fitness.of_losses(metric.singles, 1, 1)[:, None])
+    history = {
+        "loss": np.array(losses),
+        "best_fitness": np.array([generation.best[0] for generation in evolution.history]),
+        "mean_size": np.array([generation.mean_size for generation in evolution.history]),
+    }
+    return language.mix(evolution.archive.best), history

@@ -1,0 +1,1 @@
+"""Models out of the process: files, and source text in Python or C."""

@@ -1,0 +1,88 @@
+"""Model files: one `.npz` of arrays and a JSON header. `docs/format.md` describes them."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evoens.io.values import pack, pack_parameter, unpack
+
+VERSION = 1
+
+FilePath = str | os.PathLike[str]
+
+
+def write(path: FilePath, kind: str, parameters: dict[str, Any], state: dict[str, Any]) -> None:
+    """Write beside `path` and then rename, so that `path` is always a whole file."""
+    arrays: dict[str, Any] = {}
+    header = {
+        "format": "evoens",
+        "version": VERSION,
+        "kind": kind,
+        "parameters": {name: pack_parameter(value, arrays) for name, value in parameters.items()},
+        "state": {name: pack(value, arrays) for name, value in state.items()},
+    }
+    arrays["header"] = np.frombuffer(json.dumps(header, allow_nan=False).encode(), np.uint8)
+    target = Path(path).resolve()
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            if target.exists():  # A private file stays private.
+                partial.chmod(target.stat().st_mode)
+            np.savez(file, checksum=_checksum(arrays), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: FilePath) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """What `write` was given: the kind, the parameters and the state."""
+    with open(path, "rb") as file, blaming(path):
+        if file.read(2) != b"PK":
+            raise ValueError("it is not an .npz archive")
+        file.seek(0)
+        archive = np.load(file, allow_pickle=False)
+        if sum(entry.file_size for entry in archive.zip.infolist()) > os.path.getsize(path):
+            raise ValueError("it is compressed, and model files are not")
+        header = json.loads(archive["header"].tobytes()) if "header" in archive else {}
+        if header.get("format") != "evoens":
+            raise ValueError("it has no evoens header")
+        if header["version"] > VERSION:
+            raise ValueError(
+                f"it has the newer format version {header['version']}, and this release reads up "
+                f"to {VERSION}; upgrade evoens"
+            )
+        arrays = dict(archive)
+        if arrays.pop("checksum").tobytes() != _checksum(arrays).tobytes():
+            raise ValueError("it was altered after saving: its checksum does not match")
+        parameters, state = (
+            {name: unpack(value, arrays) for name, value in header[part].items()}
+            for part in ("parameters", "state")
+        )
+        return header["kind"], parameters, state
+
+
+@contextmanager
+def blaming(path: FilePath) -> Iterator[None]:
+    """Whatever fails inside is the file's fault, and becomes one kind of error."""
+    try:
+        yield
+    except Exception as error:
+        cause = error if type(error) is ValueError else f"it is damaged or cut short ({error!r})"
+        raise ValueError(f"Cannot load {os.fspath(path)!r} as an evoens model: {cause}.") from None
+
+
+def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.str} {list(array.shape)}\n".encode())
+        digest.update(array.tobytes())
+    return np.frombuffer(digest.digest(), np.uint8)

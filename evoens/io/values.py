@@ -1,0 +1,101 @@
+"""Plain data as JSON, with its arrays set aside. The names here are part of the file format."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from evoens.models.committee import Committee
+from evoens.models.mix import Mix, Step
+from evoens.models.model import Model
+from evoens.models.nearest import Nearest
+from evoens.models.spread import Spread
+from evoens.nn.network import Network
+from evoens.tables.encoder import Encoder
+from evoens.tables.predictions import Layout
+from evoens.tables.schema import Schema
+from evoens.tables.targets import Classes, Quantities
+
+
+@dataclass(frozen=True)
+class NotSaved:
+    """Stands for a parameter that was code, such as a splitter. A new fit refuses it by name."""
+
+    what: str
+
+
+_RECORDS: dict[str, Any] = {
+    record.__name__: record
+    for record in (
+        Classes,
+        Committee,
+        Encoder,
+        Layout,
+        Mix,
+        Model,
+        Nearest,
+        Network,
+        NotSaved,
+        Quantities,
+        Schema,
+        Spread,
+        Step,
+    )
+}
+
+
+def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """JSON for `value`. Its arrays are added to `arrays`."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if isinstance(value, tuple):
+        return [pack(item, arrays) for item in value]
+    if isinstance(value, list):
+        return {"list": pack(tuple(value), arrays)}
+    if isinstance(value, dict):
+        return {"dict": pack(tuple(value.items()), arrays)}
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        return {"objects": pack(tuple(value.tolist()), arrays)}
+    if isinstance(value, np.ndarray):
+        arrays[name := f"a{len(arrays)}"] = value
+        return {"array": name}
+    if type(value) in _RECORDS.values():
+        names = [field.name for field in fields(value) if field.name != "functions"]
+        return {type(value).__name__: {name: pack(getattr(value, name), arrays) for name in names}}
+    raise TypeError(f"A {type(value).__name__} cannot be saved.")
+
+
+def pack_parameter(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """As `pack`, but a parameter that is not plain data leaves only its type's name."""
+    try:
+        pack(value, {})
+    except TypeError:
+        value = NotSaved(type(value).__name__)
+    return pack(value, arrays)
+
+
+def unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """The value that `pack` was given."""
+    if isinstance(packed, list):
+        return tuple(unpack(item, arrays) for item in packed)
+    if not isinstance(packed, dict):
+        return packed
+    [(tag, content)] = packed.items()
+    if tag in _RECORDS:
+        return _RECORDS[tag](**{name: unpack(part, arrays) for name, part in content.items()})
+    builders: dict[str, Any] = {
+        "array": arrays.__getitem__,
+        "bytes": bytes.fromhex,
+        "dict": dict,
+        "float": float,
+        "list": list,
+        "objects": lambda items: np.array(items, dtype=object),
+    }
+    return builders[tag](unpack(content, arrays))

@@ -1,0 +1,47 @@
+"""One member of an ensemble."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from evoens.nn.activations import softmax
+from evoens.nn.network import Network, count_weights, describe, forward
+from evoens.tables.encoder import Encoder
+
+
+@dataclass(frozen=True, eq=False)
+class Committee:
+    """Networks of one shape on one encoding, averaged: one for each fold, or just one.
+
+    `loss` is the member's held-out loss, where one was measured, and `note` says how it was made.
+    """
+
+    encoder: Encoder
+    networks: tuple[Network, ...]
+    softmax: bool
+    name: str = "network"
+    note: str = ""
+    loss: float = float("nan")
+
+    @property
+    def n_weights(self) -> int:
+        """Weights and biases of all its networks."""
+        return len(self.networks) * count_weights(self.networks[0].sizes)
+
+    @property
+    def description(self) -> str:
+        """Its shape in words."""
+        network = self.networks[0]
+        copies = f"{len(self.networks)} x " if len(self.networks) > 1 else ""
+        shape = f"{copies}[{network.sizes[0]} inputs > {describe(network.hidden)}]"
+        return f"{shape} {self.note}".strip()
+
+    def __call__(self, table: np.ndarray) -> np.ndarray:
+        """Outputs (outputs, rows) for a table (columns, rows)."""
+        outputs = forward(self.networks[0].hidden, self._stacked, self.encoder(table))
+        return (softmax(outputs) if self.softmax else outputs).sum(axis=0) / len(self.networks)
+
+    @cached_property
+    def _stacked(self) -> list[np.ndarray]:
+        return [np.stack(layers) for layers in zip(*(n.layers for n in self.networks))]

@@ -1,0 +1,93 @@
+"""A GEMS tree, collapsed: weights, and a step for each non-linear node."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from evoens.parameters import refuse
+
+Node = Callable[..., np.ndarray]
+"""A function of its children's predictions, each (rows, outputs), that gives one more such."""
+
+
+def vote(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    """The share of three children that vote for each class."""
+    classes = np.arange(a.shape[1])
+    return np.mean([child.argmax(axis=1)[:, None] == classes for child in (a, b, c)], axis=0)
+
+
+BUILT_IN_NODES: dict[str, Node] = {"vote": vote}
+
+
+def named_nodes(nodes: Any) -> dict[str, Node]:
+    """The user's `nodes` by name."""
+    pairs: list[Any] = [(None, None)]
+    if isinstance(nodes, Mapping):
+        pairs = list(nodes.items())
+    elif isinstance(nodes, list | tuple):
+        pairs = [
+            (n, BUILT_IN_NODES.get(n)) if isinstance(n, str) else (getattr(n, "__name__", None), n)
+            for n in nodes
+        ]
+    if not all(isinstance(n, str) and callable(f) for n, f in pairs) or len(dict(pairs)) < len(
+        pairs
+    ):
+        refuse("nodes", nodes, "a list of 'vote' and distinctly named functions, or a dict by name")
+    return dict(pairs)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A non-linear node. Each row of `weights` makes one child from the members and earlier steps."""
+
+    node: str
+    weights: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Mix:
+    """`weights` sum to one over the members and then the steps. `functions` are users' nodes."""
+
+    weights: np.ndarray
+    expression: str = ""
+    steps: tuple[Step, ...] = ()
+    functions: Mapping[str, Node] = field(default_factory=dict)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each member's weight, with a node's own divided evenly among its children."""
+        shares = self.weights.copy()
+        for step in reversed(self.steps):
+            shares = shares[:-1] + shares[-1] * step.weights.mean(axis=0)
+        return shares
+
+    def pruned(self) -> tuple[np.ndarray, "Mix"]:
+        """The positions of the members that count, and the same mix over only those."""
+        kept = np.concatenate([self.shares > 0, np.ones(len(self.steps), bool)])
+        for step in self.steps:
+            kept[: step.weights.shape[1]] |= step.weights.any(axis=0)
+        steps = [Step(s.node, s.weights[:, kept[: s.weights.shape[1]]]) for s in self.steps]
+        used = np.flatnonzero(kept[: len(kept) - len(steps)])
+        return used, replace(self, weights=self.weights[kept], steps=tuple(steps))
+
+    def __call__(
+        self, outputs: Sequence[np.ndarray], table: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Combine the members' outputs, each (outputs, rows)."""
+        values = list(outputs)
+        for step in self.steps:
+            function = self.functions.get(step.node) or BUILT_IN_NODES[step.node]
+            children = [weighted_sum(row, values).T for row in step.weights]
+            values.append(np.asarray(function(*children), np.float64).T)
+        return weighted_sum(self.weights, values)
+
+
+def weighted_sum(weights: np.ndarray, values: Sequence[np.ndarray]) -> np.ndarray:
+    """Summed one member at a time: the accuracy kernel settles ties by the same rounding."""
+    total = np.zeros(values[0].shape)
+    for weight, value in zip(weights.tolist(), values):
+        if weight:
+            total += weight * value
+    return total

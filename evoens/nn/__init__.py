@@ -1,0 +1,1 @@
+"""Dense networks and their Levenberg-Marquardt trainer. Only training needs Numba."""

@@ -1,0 +1,80 @@
+"""Bayesian regularisation: MacKay's evidence framework chooses the weight decay from the data."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from evoens.nn.network import count_weights
+from evoens.nn.solver import Solver
+
+_MIN_DECAY, _MAX_DECAY = 1e-14, 1e4
+_MAX_CHANGE = 10.0  # Early estimates come from a poor fit, and could prune the whole network.
+
+
+@dataclass
+class Evidence:
+    """Re-estimates one decay per group of weights, from
+
+    gamma_g = sum over the group of 1 - decay_i ((J'J + diag(decay))^-1)_ii,
+    noise^2 = SSE / (n - gamma),    decay_g = noise^2 gamma_g / |w_g|^2.
+
+    gamma counts the weights that the data determines. Softmax has no noise level: it is 1.
+    """
+
+    groups: np.ndarray
+    observations: float
+    softmax: bool
+    effective_parameters: float = math.nan
+    noise_variance: float = math.nan
+
+    @np.errstate(all="ignore")
+    def measure(self, solver: Solver) -> np.ndarray | None:
+        """Update gamma and the noise level; returns each weight's share of gamma."""
+        determined = solver.system.determined(np.maximum(solver.decay, _MIN_DECAY))
+        if determined is None:
+            determined = solver.system.determined(solver.decay + solver.damping)
+        if determined is None or not np.isfinite(determined).all():
+            return None
+        determined = determined.clip(0.0, 1.0)
+        self.effective_parameters = float(determined.sum())
+        if not self.softmax:
+            freedom = max(self.observations - self.effective_parameters, 1e-3)
+            self.noise_variance = 2.0 * solver.loss / freedom
+        return determined
+
+    @np.errstate(over="ignore")
+    def update(self, solver: Solver) -> float:
+        """Move the solver's decay towards the estimate; returns the typical change of its log."""
+        determined = self.measure(solver)
+        if determined is None:
+            return 0.0
+        gamma = np.bincount(self.groups, determined)
+        squares = np.bincount(self.groups, solver.weights**2)
+        noise = 1.0 if self.softmax else self.noise_variance
+        estimate = (noise * gamma / (squares + 1e-300))[self.groups]
+        old = solver.decay
+        new = estimate.clip(old / _MAX_CHANGE, old * _MAX_CHANGE).clip(_MIN_DECAY, _MAX_DECAY)
+        solver.decay = new
+        return float(determined @ np.abs(np.log(new / old))) / max(self.effective_parameters, 1.0)
+
+    def criterion(self, loss: float) -> float:
+        """Half of Akaike's criterion, with gamma as the number of parameters."""
+        misfit = loss if self.softmax else 0.5 * self.observations * math.log(loss + 1e-300)
+        return misfit + (
+            0.0 if math.isnan(self.effective_parameters) else self.effective_parameters
+        )
+
+
+def weight_groups(sizes: tuple[int, ...], input_groups: np.ndarray) -> np.ndarray:
+    """A group for each weight: the first layer's by input, then all later weights, then biases."""
+    later = int(input_groups.max(initial=0)) + 1
+    groups = np.full(count_weights(sizes), later)
+    start = 0
+    for depth, (fan_in, width) in enumerate(zip(sizes, sizes[1:])):
+        layer = groups[start : start + width * (fan_in + 1)].reshape(width, -1)
+        if depth == 0:
+            layer[:, :-1] = input_groups
+        layer[:, -1] = later + 1
+        start += layer.size
+    return groups

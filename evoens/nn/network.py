@@ -1,0 +1,91 @@
+"""A dense network as plain data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+import numpy as np
+
+from evoens.nn.activations import activate
+
+Hidden = tuple[tuple[str, ...], ...]
+"""The hidden layers of a network: for each layer, the activation of each neuron."""
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Dense layers with an activation per hidden neuron and linear outputs.
+
+    Each of `layers` is (neurons, inputs + 1), with the bias in the last column.
+    """
+
+    hidden: Hidden
+    layers: tuple[np.ndarray, ...]
+
+    @classmethod
+    def from_weights(cls, hidden: Hidden, sizes: Sequence[int], weights: np.ndarray) -> "Network":
+        """Cut a flat weight vector into layers; `sizes` runs from the inputs to the outputs."""
+        layers, start = [], 0
+        for fan_in, width in pairwise(sizes):
+            stop = start + width * (fan_in + 1)
+            layers.append(weights[start:stop].reshape(width, fan_in + 1))
+            start = stop
+        return cls(hidden, tuple(layers))
+
+    @classmethod
+    def random(
+        cls, hidden: Hidden, n_inputs: int, prior: np.ndarray, rng: np.random.Generator
+    ) -> "Network":
+        """A start for training, whose outputs are close to `prior`.
+
+        On inputs of unit variance, each neuron's sum has unit variance and a bias of its own.
+        """
+        sizes, layers = (n_inputs, *map(len, hidden)), []
+        for fan_in, width in pairwise(sizes):
+            spread = np.append(np.full(fan_in, max(fan_in, 1) ** -0.5), 0.5)
+            layers.append(spread * rng.standard_normal((width, fan_in + 1)))
+        slopes = rng.standard_normal((len(prior), sizes[-1])) * 0.1 / max(sizes[-1], 1) ** 0.5
+        return cls(hidden, (*layers, np.column_stack([slopes, prior])))
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of inputs, then the width of every layer."""
+        return (self.layers[0].shape[1] - 1, *(len(layer) for layer in self.layers))
+
+    @property
+    def weights(self) -> np.ndarray:
+        """All weights and biases as one new vector."""
+        return np.concatenate([layer.ravel() for layer in self.layers])
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        """Outputs (outputs, rows) for `inputs` (inputs, rows)."""
+        return forward(self.hidden, self.layers, inputs)
+
+
+def forward(hidden: Hidden, layers: Sequence[np.ndarray], inputs: np.ndarray) -> np.ndarray:
+    """Run one network, or several of one shape whose layers are stacked along a first axis."""
+    values = inputs
+    for depth, layer in enumerate(layers):
+        values = layer[..., :-1] @ values
+        values += layer[..., -1:]
+        if depth < len(hidden):
+            values = activate(values, hidden[depth])
+    return values
+
+
+def uniform_layers(widths: Sequence[int], activation: str) -> Hidden:
+    """Hidden layers whose neurons all have one activation."""
+    return tuple((activation,) * width for width in widths)
+
+
+def count_weights(sizes: Sequence[int]) -> int:
+    """Weights and biases of a network with these layer sizes."""
+    return sum(width * (fan_in + 1) for fan_in, width in pairwise(sizes))
+
+
+def describe(hidden: Hidden) -> str:
+    """Hidden layers in words, such as '3 tanh + 1 sine > 2 tanh'."""
+    layers = (
+        " + ".join(f"{len(list(run))} {name}" for name, run in groupby(layer)) for layer in hidden
+    )
+    return " > ".join(layers) or "linear"

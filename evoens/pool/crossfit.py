@@ -1,0 +1,104 @@
+"""Candidates: designs trained on every split, and judged on rows that they did not train on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from evoens.models.committee import Committee
+from evoens.nn.network import count_weights
+from evoens.nn.solver import Damping
+from evoens.nn.training import Settings
+from evoens.pool.design import Design
+from evoens.pool.workshop import Attempt, Workshop
+from evoens.runs.deadline import Deadline
+from evoens.runs.run import Run
+
+_REFIT_WORK = 2e10  # Rows times weights squared, for one iteration of one network.
+_REFIT_CELLS = 2e7
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """`outputs` (outputs, rows) are for the workshop's judges. `loss` is their squared error."""
+
+    design: Design
+    attempts: tuple[Attempt, ...]
+    outputs: np.ndarray
+    loss: float
+
+
+def cross_fit(
+    run: Run,
+    workshop: Workshop,
+    designs: Sequence[tuple[Design, int]],
+    deadline: Deadline,
+    finished: Callable[[Candidate], object] = lambda candidate: None,
+) -> list[Candidate | None]:
+    """A candidate for each (design, seed); None for one that diverged or ran out of time."""
+    n_splits = len(workshop.splits)
+    jobs = [(*design, split, deadline) for design in designs for split in range(n_splits)]
+    done: list[dict[int, Attempt]] = [{} for _ in designs]
+    candidates: list[Candidate | None] = [None] * len(designs)
+    for position, attempt in run.map(Workshop.attempt, workshop, jobs):
+        index, split = divmod(position, n_splits)
+        if attempt is not None and (abs(attempt.outputs) < 1e100).all():
+            done[index][split] = attempt
+        if len(done[index]) == n_splits:
+            attempts = tuple(done[index][split] for split in range(n_splits))
+            outputs = np.hstack([attempt.outputs for attempt in attempts])
+            candidate = Candidate(designs[index][0], attempts, outputs, workshop.loss(outputs))
+            candidates[index] = candidate
+            finished(candidate)
+    return candidates
+
+
+def constant(run: Run, workshop: Workshop) -> Candidate:
+    """A network without inputs: what is left when there was no time for any other."""
+    settings = Settings(workshop.sample.classify, 1e-3, max_iter=1)
+    design = Design((), settings, next(iter(workshop.encodings)), columns=())
+    [candidate] = cross_fit(run, workshop, [(design, 0)], Deadline())
+    assert candidate is not None
+    return candidate
+
+
+def committees(
+    run: Run,
+    workshop: Workshop,
+    named: Sequence[tuple[str, Candidate]],
+    count: int,
+    max_iter: int,
+    tol: float,
+) -> list[Committee]:
+    """For each candidate, the networks of its last `count` splits, ready to predict.
+
+    Each first trains on, for up to `max_iter` iterations, with the rows that it had not seen.
+    """
+    jobs, splits = [], range(len(workshop.splits))[-count:]
+    for (_, candidate), split in product(named, splits):
+        design, (network, decay, _), further = candidate.design, candidate.attempts[split], None
+        if max_iter:
+            further = replace(
+                design.settings, max_iter=max_iter, tol=tol, damping=Damping(3.0), accelerate=True
+            )
+        sizes, trained_on = network.sizes, len(workshop.splits[split].train.rows)
+        rows = min(_REFIT_WORK / count_weights(sizes) ** 2, _REFIT_CELLS / (1 + sizes[0]))
+        rows = int(max(rows, 2 * trained_on))
+        jobs.append((design, split, network, decay, further, rows, run.deadline))
+    run.begin("refit", len(jobs))
+    networks = {}
+    for position, network in run.map(Workshop.finish, workshop, jobs):
+        networks[position] = network
+        run.step()
+    return [
+        Committee(
+            workshop.encoder(candidate.design),
+            tuple(networks[index * len(splits) + turn] for turn in range(len(splits))),
+            candidate.design.settings.softmax,
+            name,
+            candidate.design.note,
+            workshop.sample.target.in_own_units(candidate.loss),
+        )
+        for index, (name, candidate) in enumerate(named)
+    ]

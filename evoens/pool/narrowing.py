@@ -1,0 +1,77 @@
+"""Wide tables. A network trains on a projection of the inputs, which then joins its first layer."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from evoens.nn.network import Network
+from evoens.tables.encodings import Encoding
+from evoens.tables.folds import Portion
+from evoens.tables.sample import Sample
+
+_MAX_CELLS = 2**22
+
+
+def projection(
+    sample: Sample,
+    encoding: Encoding,
+    portion: Portion,
+    size: int,
+    n_components: int,
+    rng: np.random.Generator,
+) -> sparse.csr_array:
+    """(size, inputs): principal components, and the inputs that best explain the targets alone."""
+    inputs, explained = _screened(sample, encoding, portion)
+    components = _components(inputs, min(n_components, inputs.shape[1] - 1), rng)
+    best = np.argsort(-explained, kind="stable")[: size - len(components)]
+    chosen = sparse.eye_array(len(inputs), format="csr")[best]
+    return sparse.vstack([sparse.csr_array(components), chosen], format="csr")
+
+
+def best_columns(
+    sample: Sample, encoding: Encoding, portion: Portion, count: int
+) -> tuple[int, ...]:
+    """The columns that have inputs; of too many, the `count` that best explain the targets."""
+    columns = encoding.encoder.columns
+    if len(np.unique(columns)) > count:
+        columns = columns[np.argsort(-_screened(sample, encoding, portion)[1], kind="stable")]
+    return tuple(sorted(list(dict.fromkeys(columns.tolist()))[:count]))
+
+
+def widened(network: Network, matrix: sparse.csr_array | None) -> Network:
+    """The network that gives on the inputs what this one gives on their projection."""
+    if matrix is None:
+        return network
+    first, *rest = network.layers
+    return replace(network, layers=(np.column_stack([first[:, :-1] @ matrix, first[:, -1]]), *rest))
+
+
+def _screened(
+    sample: Sample, encoding: Encoding, portion: Portion
+) -> tuple[np.ndarray, np.ndarray]:
+    """Centred, weighted inputs of enough rows, and the targets' variance that each explains."""
+    enough = max(200, _MAX_CELLS // len(encoding.encoder.columns))
+    some = np.random.default_rng(0).permutation(len(portion.rows))[:enough]
+    rows, root = portion.rows[some], np.sqrt(portion.weights[some] / portion.weights[some].sum())
+    inputs, targets = (
+        (part - (part @ root**2)[:, None]) * root
+        for part in (encoding.inputs(sample, rows), sample.targets[:, rows])
+    )
+    variance = np.vecdot(inputs, inputs) + 1e-12
+    explained = ((inputs @ targets.T) ** 2).sum(axis=1) / variance
+    # A covariance with the square catches an input whose effect is U-shaped.
+    squares = inputs**2 / root - variance[:, None] * root
+    explained += ((squares @ targets.T) ** 2).sum(axis=1) / (np.vecdot(squares, squares) + 1e-12)
+    return inputs, explained
+
+
+def _components(inputs: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Leading directions by subspace iteration, scaled so that no spread is above 3."""
+    if count < 1:
+        return np.empty((0, len(inputs)))
+    basis = inputs @ rng.standard_normal((inputs.shape[1], count))
+    for _ in range(2):
+        basis = inputs @ np.linalg.qr(inputs.T @ basis)[0]
+    directions, spreads, _ = np.linalg.svd(basis, full_matrices=False)
+    return directions.T * (3 / max(spreads[0], 3.0))

@@ -1,0 +1,23 @@
+"""When a job should stop."""
+
+import math
+import threading
+import time
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """Call it to learn whether to stop: `at` has passed, or the run was cancelled.
+
+    `at` is wall-clock time, because a monotonic clock means nothing on another machine.
+    """
+
+    at: float = math.inf
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    def __call__(self) -> bool:
+        return self.cancelled.is_set() or time.time() >= self.at
+
+    def __reduce__(self) -> tuple[type, tuple[float]]:
+        return Deadline, (self.at,)

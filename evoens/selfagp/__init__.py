@@ -1,0 +1,8 @@
+"""SelfAGP: evolving network architectures for low error and few connections."""
+
+from evoens.selfagp.architecture import Architecture, Blueprints
+from evoens.selfagp.decision import SCHEMES, Decision
+from evoens.selfagp.nursery import Nursery
+from evoens.selfagp.stages import Search, evolve
+
+__all__ = ["SCHEMES", "Architecture", "Blueprints", "Decision", "Nursery", "Search", "evolve"]

@@ -1,0 +1,77 @@
+"""Trees over `+` (side by side) and `<` (one after the other), and the networks they describe."""
+
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+from evoens import gp
+from evoens.nn.activations import NAMES
+from evoens.nn.network import Hidden
+
+MAX_LAYERS, MAX_WIDTH, MAX_COLUMNS = 5, 10, 64
+
+
+class Architecture(NamedTuple):
+    """The columns that a network reads, and its hidden layers."""
+
+    columns: tuple[int, ...]
+    hidden: Hidden
+
+    @classmethod
+    def of(cls, columns: Iterable[int], layers: Iterable[Sequence[str]]) -> "Architecture":
+        """Cut to the limits, and in one order, so that equal networks compare equal."""
+        hidden = [tuple(sorted(layer[:MAX_WIDTH])) for layer in layers if len(layer)]
+        return cls(tuple(sorted(set(columns))), tuple(hidden[:MAX_LAYERS]))
+
+
+class Blueprints:
+    """The language of architectures for a table with `n_columns` columns to choose from."""
+
+    def __init__(self, n_columns: int) -> None:
+        self.columns = tuple(range(n_columns))
+        self._inputs = {f"x{column}": column for column in self.columns}
+        anything = {"+", "<", *NAMES, *self._inputs}
+        functions = dict.fromkeys("+<", (anything, anything))
+        self.grammar = gp.Grammar(functions | dict.fromkeys([*NAMES, *self._inputs], ()))
+
+    def decode(self, tree: gp.Tree) -> Architecture:
+        """Both functions unite their children's inputs; a tree without any reads every column.
+
+        `+` merges layers of equal depth, and `<` puts the second child's after the first's.
+        """
+
+        def combine(node: gp.Tree, parts: list[Architecture]) -> Architecture:
+            if node.name in self._inputs:
+                return Architecture((self._inputs[node.name],), ())
+            if not parts:
+                return Architecture((), ((node.name,),))
+            left, right = parts
+            layers = left.hidden + right.hidden
+            if node.name == "+":
+                layers = tuple(
+                    a + b for a, b in zip_longest(left.hidden, right.hidden, fillvalue=())
+                )
+            return Architecture(left.columns + right.columns, layers)
+
+        columns, layers = tree.fold(combine)
+        return Architecture.of(columns or self.columns, layers)
+
+    def encode(self, architecture: Architecture) -> gp.Tree:
+        """A balanced tree that decodes to this architecture."""
+        columns, hidden = architecture
+        parts = [_joined("+", [gp.Tree(name) for name in layer]) for layer in hidden]
+        if columns and (columns != self.columns or not hidden):
+            parts.insert(0, _joined("+", [gp.Tree(f"x{column}") for column in columns]))
+        return _joined("<", parts)
+
+
+def connections(sizes: Sequence[int]) -> int:
+    """The paper's complexity (equation 3), for layer sizes from the inputs to the outputs."""
+    return sum(below * above for below, above in zip(sizes, sizes[1:]))
+
+
+def _joined(function: str, parts: list[gp.Tree]) -> gp.Tree:
+    if len(parts) == 1:
+        return parts[0]
+    half = len(parts) // 2
+    return gp.Tree(function, (_joined(function, parts[:half]), _joined(function, parts[half:])))

@@ -1,0 +1,77 @@
+"""How members reach one answer, and what that answer is on the judging rows."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from evoens.models.mix import Mix
+from evoens.models.nearest import Nearest, closest, pick
+from evoens.pool.crossfit import Candidate
+from evoens.pool.workshop import Workshop
+
+SCHEMES = ("mean", "ED1", "ED2")
+
+
+class Decision:
+    """A scheme on one workshop. Distances are between the encoded inputs of `columns`."""
+
+    def __init__(
+        self, scheme: str, workshop: Workshop, columns: Sequence[int], groups: np.ndarray | None
+    ) -> None:
+        self._scheme, self._workshop, self._groups = scheme, workshop, groups
+        self._encoding = workshop.encodings["robust"].of_columns(columns)
+        if not len(self._encoding.encoder.columns):
+            self._scheme = "mean"  # Without inputs, no row is nearer than another.
+
+    def outputs(self, members: Sequence[Candidate]) -> np.ndarray:
+        """The ensemble's outputs for the judging rows. No row is its own neighbour."""
+        stack, targets = np.array([member.outputs for member in members]), self._workshop.targets
+        if self._scheme == "mean":
+            return stack.mean(axis=0)
+        if self._scheme == "ED1":
+            return pick(stack, closest(stack, targets[:, self._neighbours]))
+        return pick(stack, closest(stack, targets)[self._neighbours])
+
+    def loss(self, members: Sequence[Candidate]) -> float:
+        """The squared error of those outputs."""
+        return self._workshop.loss(self.outputs(members))
+
+    def combiner(self, members: Sequence[Candidate]) -> Mix | Nearest:
+        """The scheme as a fitted model holds it."""
+        if self._scheme == "mean":
+            return Mix(np.full(len(members), 1 / len(members)))
+        workshop, encoder = self._workshop, self._encoding.encoder
+        points, targets = (
+            encoder(workshop.sample.table[:, workshop.judges.rows]).T,
+            workshop.targets,
+        )
+        # A nudge leaves no ties, so that every way of searching finds the same nearest row.
+        points = points + np.random.default_rng(0).normal(0, 1e-7, points.shape)
+        if self._scheme == "ED1":
+            return Nearest(encoder, points, targets=targets)
+        return Nearest(encoder, points, closest(np.array([m.outputs for m in members]), targets))
+
+    @cached_property
+    def _neighbours(self) -> np.ndarray:
+        """For each judging row, the nearest that its split trained on.
+
+        Where the split has none, the rows are halved, and each half looks in the other.
+        """
+        workshop, rows = self._workshop, self._workshop.judges.rows
+        points = self._encoding.inputs(workshop.sample, rows).T
+        neighbours, start = np.arange(len(rows)), 0
+        for split in workshop.splits:
+            own = np.arange(start, start := start + len(split.judged.rows))
+            others = np.flatnonzero(np.isin(rows, np.setdiff1d(split.train.rows, rows[own])))
+            pairs = [(own, others)]
+            if not len(others):
+                units = rows[own] if self._groups is None else self._groups[rows[own]]
+                odd = np.unique(units, return_inverse=True)[1] % 2 == 1
+                odd = odd if odd.any() else own % 2 == 1
+                pairs = [(own[odd], own[~odd]), (own[~odd], own[odd])]
+            for asking, known in pairs:
+                if len(asking) and len(known):
+                    neighbours[asking] = known[KDTree(points[known]).query(points[asking])[1]]
+        return neighbours

@@ -1,0 +1,64 @@
+"""Every architecture of a run, trained once."""
+
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from evoens import gp
+from evoens.nn.training import Settings
+from evoens.pool.crossfit import Candidate, constant, cross_fit
+from evoens.pool.design import Design
+from evoens.pool.narrowing import best_columns
+from evoens.pool.workshop import Workshop
+from evoens.runs.deadline import Deadline
+from evoens.runs.run import Run
+from evoens.selfagp.architecture import MAX_COLUMNS, Architecture, Blueprints, connections
+
+
+class Nursery:
+    """Trains architectures on demand. One that diverged or ran out of time is None.
+
+    Trees choose among `columns`: those that vary, or of a wide table the most promising.
+    """
+
+    def __init__(
+        self, run: Run, workshop: Workshop, settings: Settings, deadline: Deadline
+    ) -> None:
+        self.run, self.deadline, self._workshop, self._settings = run, deadline, workshop, settings
+        encoding, first = workshop.encodings["robust"], workshop.splits[0].train
+        self.columns = best_columns(workshop.sample, encoding, first, MAX_COLUMNS) or (0,)
+        self.in_own_units = workshop.sample.target.in_own_units
+        self.blueprints = Blueprints(len(self.columns))
+        self._trained: dict[Architecture, Candidate | None] = {}
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        """All that were trained; failing any, a network that predicts the mean."""
+        if not any(self._trained.values()):
+            self._trained[Architecture((), ())] = constant(self.run, self._workshop)
+        return [candidate for candidate in self._trained.values() if candidate]
+
+    def train(self, architectures: Sequence[Architecture]) -> list[Candidate | None]:
+        """Each architecture's candidate. Its seed comes from itself, not from its turn."""
+        new = [entry for entry in dict.fromkeys(architectures) if entry not in self._trained]
+        new.sort(key=lambda entry: -connections([len(entry.columns), *map(len, entry.hidden)]))
+        designs = [(self._design(entry), zlib.crc32(repr(entry).encode())) for entry in new]
+        self._trained.update(zip(new, cross_fit(self.run, self._workshop, designs, self.deadline)))
+        return [self._trained[architecture] for architecture in architectures]
+
+    def front(self) -> list[Candidate]:
+        """The candidates that no other beats on both size and error, smallest first."""
+        candidates = self.candidates
+        costs = np.array([(complexity(candidate), candidate.loss) for candidate in candidates])
+        return [candidates[position] for position in gp.non_dominated(-costs)]
+
+    def _design(self, architecture: Architecture) -> Design:
+        chosen = tuple(self.columns[column] for column in architecture.columns)
+        columns = None if len(chosen) == len(self.columns) else chosen
+        return Design(architecture.hidden, self._settings, "robust", columns, MAX_COLUMNS, 16)
+
+
+def complexity(candidate: Candidate) -> int:
+    """The connections that were trained."""
+    return connections(candidate.attempts[0].network.sizes)

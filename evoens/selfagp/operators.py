@@ -1,0 +1,85 @@
+"""Operators that work on a tree's architecture: ASR, and the default's creation and mutation."""
+
+from collections.abc import Callable
+
+from numpy.random import Generator
+
+from evoens import gp
+from evoens.nn.activations import NAMES
+from evoens.selfagp.architecture import MAX_LAYERS, MAX_WIDTH, Architecture, Blueprints
+
+
+def average_structure(mother: Architecture, father: Architecture, rng: Generator) -> Architecture:
+    """ASR (equations 4 to 7): the parents' mean depth and mean widths, halves rounded at random."""
+    depth = (len(mother.hidden) + len(father.hidden) + rng.integers(2)) // 2
+    layers = []
+    for level in range(depth):
+        own = [parent.hidden[level] for parent in (mother, father) if level < len(parent.hidden)]
+        neurons = [name for layer in own for name in layer]
+        width = (len(neurons) + rng.integers(len(own))) // len(own)
+        layers.append([neurons[i] for i in rng.permutation(len(neurons))[:width]])
+    hers, his = set(mother.columns), set(father.columns)
+    columns = [*(hers & his), *(column for column in sorted(hers ^ his) if rng.random() < 0.5)]
+    return Architecture.of(columns or mother.columns, layers)
+
+
+def random_architecture(n_columns: int, rng: Generator) -> Architecture:
+    """Any depth and widths. Most read every column, and a layer starts with one activation."""
+    depth = min(rng.geometric(0.45), MAX_LAYERS)
+    layers = [[_activation(rng)] * rng.integers(1, MAX_WIDTH + 1) for _ in range(depth)]
+    count = n_columns if rng.random() < 0.6 else rng.integers(n_columns) + 1
+    return Architecture.of(rng.permutation(n_columns)[:count].tolist(), layers)
+
+
+def edit(architecture: Architecture, n_columns: int, rng: Generator) -> Architecture:
+    """One change: to a column, a width, an activation or the number of layers."""
+    columns, layers = set(architecture.columns), [list(layer) for layer in architecture.hidden]
+    kind = rng.choice(["column", "width", "activation", "depth"], p=[0.3, 0.35, 0.2, 0.15])
+    level = rng.integers(max(len(layers), 1))
+    if kind == "column":
+        unused = sorted(set(range(n_columns)) - columns)
+        offered = (
+            unused if unused and (len(columns) == 1 or rng.random() < 0.5) else sorted(columns)
+        )
+        count = rng.integers(1 + len(offered) // 4) + 1
+        columns = columns ^ set(rng.permutation(offered)[:count].tolist()) or columns
+    elif not layers or (kind == "depth" and rng.random() < 0.5):
+        layers.insert(level + 1, [_activation(rng)] * (len(layers[level]) if layers else 1))
+    elif kind == "depth":
+        del layers[level]
+    elif kind == "width":
+        width = len(layers[level])
+        change = rng.choice([-1, 1]) * (rng.integers(1 + width // 2) + 1)
+        layers[level] = (rng.permutation(layers[level]).tolist() * 2)[: max(width + change, 0)]
+    else:
+        name, share = _activation(rng), rng.choice([0.5, 1.0])
+        layers[level] = [name if rng.random() < share else old for old in layers[level]]
+    return Architecture.of(columns, layers)
+
+
+def asr(blueprints: Blueprints) -> Callable[..., gp.Forest]:
+    """`average_structure` as a crossover of trees."""
+
+    @gp.per_tree
+    def asr(mother: gp.Tree, father: gp.Tree, rng: Generator) -> gp.Tree:
+        parents = blueprints.decode(mother), blueprints.decode(father)
+        return blueprints.encode(average_structure(*parents, rng))
+
+    return asr
+
+
+def edits(blueprints: Blueprints, count: int) -> Callable[..., gp.Forest]:
+    """`count` edits as a mutation of trees."""
+
+    @gp.per_tree
+    def edits(tree: gp.Tree, rng: Generator) -> gp.Tree:
+        architecture = blueprints.decode(tree)
+        for _ in range(count):
+            architecture = edit(architecture, len(blueprints.columns), rng)
+        return blueprints.encode(architecture)
+
+    return edits
+
+
+def _activation(rng: Generator) -> str:
+    return NAMES[rng.integers(len(NAMES))]

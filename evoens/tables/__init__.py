@@ -1,0 +1,1 @@
+"""The one input path: checking and encoding of X, y, row weights and folds."""

@@ -1,0 +1,54 @@
+"""A fitted encoding of columns into network inputs, as plain data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """Inputs of two kinds. `columns` gives the source of each: the ramps first, then the lookups.
+
+    A *ramp* reads a number x as (g((clip(x, low, high) - pivot) * gain) - centre) * scale, or as
+    `fill` if x is missing; g is asinh for the first `n_bent` ramps and the identity for the rest.
+    `ramps` holds those seven values, as rows.
+
+    A *lookup* reads a category code c as lookups[offset + 1 + c], and a missing one as
+    lookups[offset].
+    """
+
+    columns: np.ndarray
+    ramps: np.ndarray
+    n_bent: int
+    offsets: np.ndarray
+    lookups: np.ndarray
+
+    @property
+    def groups(self) -> np.ndarray:
+        """For each input, the rank of its column among those that are read."""
+        return np.unique(self.columns, return_inverse=True)[1]
+
+    def keeping(self, inputs: np.ndarray) -> "Encoder":
+        """The encoder of only these inputs, given as ascending positions."""
+        n_ramps = self.ramps.shape[1]
+        ramps, lookups = inputs[inputs < n_ramps], inputs[inputs >= n_ramps] - n_ramps
+        n_bent = int((ramps < self.n_bent).sum())
+        return Encoder(
+            self.columns[inputs], self.ramps[:, ramps], n_bent, self.offsets[lookups], self.lookups
+        )
+
+    def __call__(self, table: np.ndarray) -> np.ndarray:
+        """Inputs (inputs, rows) for a table (columns, rows)."""
+        cells = table[self.columns]
+        low, high, pivot, gain, centre, scale, fill = self.ramps[:, :, None]
+        x, codes = cells[: len(low)], cells[len(low) :]
+        np.minimum(np.maximum(x, low, out=x), high, out=x)
+        x -= pivot
+        x *= gain
+        np.arcsinh(x[: self.n_bent], out=x[: self.n_bent])
+        x -= centre
+        x *= scale
+        np.copyto(x, fill, where=np.isnan(x))
+        if len(codes):
+            codes[:] = self.lookups[np.fmax(codes, -1).astype(np.intp) + self.offsets[:, None] + 1]
+        return cells

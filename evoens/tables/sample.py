@@ -1,0 +1,93 @@
+"""A checked table with its targets and weights: what every fit starts from."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from evoens.tables.frames import Frame
+from evoens.tables.schema import Schema
+from evoens.tables.targets import Classes, Quantities, read_labels, read_quantities, read_weights
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """`table` is (columns, rows) as `Schema.read` gives it; `targets` is (outputs, rows)."""
+
+    schema: Schema
+    target: Classes | Quantities
+    table: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def read(
+        cls,
+        frame: Frame,
+        y: Any,
+        sample_weight: Any,
+        schema: Schema,
+        target: Classes | Quantities | type[Classes] | type[Quantities],
+    ) -> "Sample":
+        """Check and convert the user's rows. Given a type, `target` is inferred from them."""
+        n_rows = frame.shape[0]
+        classify = target is Classes or isinstance(target, Classes)
+        y = read_labels(y, n_rows) if classify else read_quantities(y, n_rows)
+        weights = read_weights(sample_weight, n_rows)
+        if isinstance(target, type):
+            target = Classes.infer(y) if classify else Quantities.infer(*_in_order(y, weights))
+        return cls(schema, target, schema.read(frame), target.encode(y), weights)
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def classify(self) -> bool:
+        """Whether the targets are classes."""
+        return isinstance(self.target, Classes)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        """Each row's class, by position; zeros for a regression."""
+        return self.targets.argmax(axis=0) if self.classify else np.zeros(len(self), np.intp)
+
+    def take(self, rows: np.ndarray) -> "Sample":
+        """The rows at the given positions."""
+        if len(rows) == len(self) and (rows == np.arange(len(self))).all():
+            return self
+        return replace(
+            self,
+            table=self.table[:, rows],
+            targets=self.targets[:, rows],
+            weights=self.weights[rows],
+        )
+
+    def merged(self) -> "Sample":
+        """Equal rows as one, with the sum of their weights, in an order set by their contents.
+
+        A fit then depends neither on the order of the rows nor on whether a row was repeated or
+        weighted, and no row is on both sides of a split.
+        """
+        key = np.zeros(len(self), np.uint64)
+        for part in (self.table, self.targets):
+            for column in part:
+                bits = np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
+                key = (key ^ bits) * np.uint64(0x9E3779B97F4A7C15)
+                key ^= key >> np.uint64(29)
+        used = np.flatnonzero(self.weights)
+        order = used[np.argsort(key[used])]
+        suspects = np.flatnonzero(key[order[1:]] == key[order[:-1]])
+        repeats = np.ones(len(suspects), bool)
+        for part in (self.table, self.targets):
+            a, b = part[:, order[suspects]], part[:, order[suspects + 1]]
+            repeats &= ((a == b) | np.isnan(a) & np.isnan(b)).all(axis=0)
+        firsts = np.delete(np.arange(len(order)), suspects[repeats] + 1)
+        weights = np.add.reduceat(self.weights[order], firsts)
+        return replace(self.take(order[firsts]), weights=weights)
+
+
+def _in_order(y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct targets and their weights, whose sums round alike in any order of the rows."""
+    distinct, index = np.unique(y, axis=0 if y.ndim == 2 else None, return_inverse=True)
+    return distinct, np.bincount(index.ravel(), weights)
