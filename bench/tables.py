@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.datasets import make_friedman1
+from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
 
-from evoens.datasets import tic_tac_toe
+from evoens.datasets import mexican_hat, tic_tac_toe
 
 _KEEL: dict[str, Any] = {"header": None, "comment": "@", "skipinitialspace": True}
 _SPACES: dict[str, Any] = {"header": None, "sep": r"\s+"}
@@ -88,3 +89,17 @@ def load(name: str) -> Table:
     if pattern.startswith("classification"):
         return Table(X, np.unique(y, return_inverse=True)[1], True)
     return Table(X, y.astype(float), False)
+
+
+def paper_task(name: str, seed: int) -> list[np.ndarray]:
+    """One of SelfAGP's tasks, split 80/20 into X, X_test, y and y_test."""
+    if name == "concrete":
+        X, y = load(name).one_hot, load(name).y
+    else:
+        X, y = mexican_hat(1000, "2d", seed) if name == "2-d hat" else mexican_hat(3000, "3d", seed)
+    return train_test_split(X, y, test_size=0.2, random_state=seed)
+
+
+def friedman_1(n_rows: int, n_columns: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """A table of any size: five columns matter, and the noise has a spread of 1."""
+    return make_friedman1(n_rows, n_columns, noise=1.0, random_state=seed)

@@ -7,6 +7,8 @@ from numba import njit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
 
 def kernel(function: Function) -> Function:
     """Compile an entry point on first use, cached on disk, and run it without the GIL.
@@ -14,11 +16,10 @@ def kernel(function: Function) -> Function:
     Call it with one set of argument types only: processes that cache different signatures of
     one function at the same moment can overwrite each other's files.
     """
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
-        return cast(Function, njit(cache=True, **options)(function))
+        return cast(Function, njit(cache=True, nogil=True, **_OPTIONS)(function))
     except RuntimeError:  # No cache folder is writable.
-        return cast(Function, njit(**options)(function))
+        return cast(Function, njit(nogil=True, **_OPTIONS)(function))
 
 
 def subroutine(*, reorder_sums: bool = False) -> Callable[[Function], Function]:
@@ -26,12 +27,5 @@ def subroutine(*, reorder_sums: bool = False) -> Callable[[Function], Function]:
 
     `reorder_sums` lets sums be vectorised and fused. NaN and infinity keep their meaning.
     """
-    return cast(
-        Callable[[Function], Function],
-        njit(
-            error_model="numpy",
-            no_cpython_wrapper=True,
-            no_cfunc_wrapper=True,
-            fastmath={"reassoc", "contract"} if reorder_sums else False,
-        ),
-    )
+    options = _OPTIONS | {"no_cpython_wrapper": True}
+    return njit(fastmath={"reassoc", "contract"} if reorder_sums else False, **options)

@@ -19,6 +19,7 @@ except ImportError as error:
 _BLUE, _ORANGE, _GREY = "#2b6cb0", "#dd6b20", "#718096"
 _MAX_INPUTS = 24
 _TEXT: dict[str, Any] = {"parse_math": False, "usetex": False, "va": "center", "fontsize": 9}
+_SMALL: dict[str, Any] = _TEXT | {"fontsize": 8}
 
 
 def tree(model: Any, ax: Axes | None = None) -> Axes:
@@ -38,9 +39,7 @@ def tree(model: Any, ax: Axes | None = None) -> Axes:
         y = float(np.mean([child[1] for child in children])) if children else -next(rows)
         for x_child, y_child, label in children:
             axes.plot([depth, depth, x_child], [y, y_child, y_child], color=_GREY, lw=1)
-            axes.text(
-                depth + 0.45, y_child, label, ha="center", **_TEXT | {"va": "bottom", "fontsize": 8}
-            )
+            axes.text(depth + 0.45, y_child + 0.25, label, ha="center", **_SMALL)
         colour = _GREY if children else _BLUE
         box = {"boxstyle": "round,pad=0.3", "fc": colour, "ec": colour}
         name = axes.text(
@@ -60,12 +59,12 @@ def tree(model: Any, ax: Axes | None = None) -> Axes:
                 (8, 0),
                 xycoords=name,
                 textcoords="offset points",
-                **_TEXT | {"fontsize": 8},
+                **_SMALL,
             )
         return depth, y, factor
 
     place(root, 0)
-    depth = max((line.get_xdata()[-1] for line in axes.lines), default=1)  # type: ignore[index]
+    depth = max(axes.dataLim.x1, 1)
     axes.set(xlim=(-0.4, depth * (2.4 if notes else 1.4)), ylim=(0.5 - next(rows), 0.6))
     axes.set_axis_off()
     return axes
@@ -90,7 +89,9 @@ def network(model: Any, ax: Axes | None = None) -> Axes:
             LineCollection(lines, colors=colours, linewidths=2 * strength, alpha=0.6)
         )
     for depth in (0, len(layers)):
-        axes.scatter(np.full(len(heights[depth]), depth), heights[depth], 70, "k", "s", zorder=3)
+        axes.scatter(
+            np.full(len(heights[depth]), depth), heights[depth], s=70, c="k", marker="s", zorder=3
+        )
     for code, name in enumerate(NAMES):
         spots = [
             (d + 1, heights[d + 1][i])
@@ -99,12 +100,13 @@ def network(model: Any, ax: Axes | None = None) -> Axes:
             if n == name
         ]
         if spots:
-            axes.scatter(*np.array(spots).T, s=130, c=f"C{code + 2}", ec="k", label=name, zorder=3)
+            across, up = np.array(spots).T
+            axes.scatter(across, up, s=130, c=f"C{code + 2}", ec="k", label=name, zorder=3)
     for y, name in zip(heights[0], _input_names(fitted.schema, member.encoder, shown)):
         axes.text(-0.08, y, name, ha="right", **_TEXT)
     outputs = getattr(fitted.target, "labels", ["y"] if len(heights[-1]) == 1 else count())
-    for y, name in zip(heights[-1], outputs):
-        axes.text(len(layers) + 0.08, y, str(name), **_TEXT)
+    for y, output in zip(heights[-1], outputs):
+        axes.text(len(layers) + 0.08, y, str(output), **_TEXT)
     if net.hidden:
         axes.legend(loc="lower right", frameon=False, fontsize=8, labelspacing=1)
     if len(shown) < net.sizes[0]:
@@ -120,7 +122,7 @@ def pareto_front(model: Any, ax: Axes | None = None) -> Axes:
     sizes, losses = [m.n_weights for m in front], [m.loss for m in front]
     axes.step(sizes, losses, "o-", where="post", color=_BLUE, markersize=4, label="Pareto front")
     members = np.array([(m.n_weights, m.loss) for m in model.members_]).T
-    axes.scatter(*members, s=90, fc="none", ec=_ORANGE, label="members")
+    axes.scatter(members[0], members[1], s=90, fc="none", ec=_ORANGE, label="members")
     axes.axhline(model.losses_["ensemble"], color=_ORANGE, ls="--", lw=1, label="their ensemble")
     axes.set(xscale="log", xlabel="weights", ylabel=model.model_.target.loss_name)
     axes.legend(frameon=False)
@@ -143,7 +145,7 @@ def operator_probabilities(model: Any, ax: Axes | None = None) -> Axes:
         np.arange(len(chances) + 1), steps, labels=record["recipes"], step="post", alpha=0.85
     )
     for start in np.flatnonzero(np.diff(record.get("run", [0]))):
-        axes.axvline(start + 1, color="white", lw=2)
+        axes.axvline(int(start) + 1, color="white", lw=2)
     axes.set(xlabel="generation", ylabel="probability", xlim=(0, len(chances)), ylim=(0, 1))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8, reverse=True)

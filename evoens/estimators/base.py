@@ -107,7 +107,7 @@ class Ensemble(Estimator):
         *,
         executor: Executor | None = None,
     ) -> Self:
-        """Fit to a table. No inner split divides one of `groups`; `executor` trains the networks."""
+        """Fit to a table. No inner split divides one of `groups`; `executor` runs the jobs."""
         with self._run(executor) as run:
             sample, rng = self._read(X, y, sample_weight), generator(self.random_state)
             state = self._search(sample, read_groups(groups, len(sample)), run, rng)

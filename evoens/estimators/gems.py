@@ -1,6 +1,6 @@
 """GEMS: train a pool of networks, and evolve the tree that combines them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +9,6 @@ from evoens.estimators.base import Ensemble, Intervals
 from evoens.estimators.predictor import Member, Probabilistic
 from evoens.estimators.search_options import SearchOptions
 from evoens.estimators.summary import member_table, table
-from evoens.models.committee import Committee
 from evoens.models.mix import Mix
 from evoens.models.model import Model
 from evoens.parameters import choice, flag, number, refuse, whole
@@ -17,14 +16,14 @@ from evoens.runs.run import Run
 from evoens.tables.folds import make_folds
 from evoens.tables.sample import Sample
 
-_MAX_ROWS = 20_000  # For each network of the pool; the chosen ones then train on more.
+MAX_ROWS = 20_000  # For each network of the pool; the chosen ones then train on more.
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class GEMS(Ensemble, SearchOptions):
     """What `GEMSRegressor` and `GEMSClassifier` share."""
 
-    n_networks: int = 24
+    n_networks: int = 20
     pool: str = "adaptive"
     cv: Any = "auto"
     validation_fraction: float = 0.0
@@ -52,10 +51,10 @@ class GEMS(Ensemble, SearchOptions):
 
     def summary(self) -> str:
         """Members, their shares and losses, and the expression."""
-        model = self._fitted()
+        model, pool_size = self._fitted(), vars(self)["pool_size_"]
         return "\n".join(
             [
-                f"{type(self).__name__}: {len(model.members)} of {vars(self)['pool_size_']} members, "
+                f"{type(self).__name__}: {len(model.members)} of {pool_size} members, "
                 f"{sum(member.n_weights for member in model.members):,} weights",
                 *member_table(model, model.members, self._mix.shares),
                 f"Expression: {self.expression_}",
@@ -91,7 +90,7 @@ class GEMS(Ensemble, SearchOptions):
             make_folds(self.cv, sample, groups, rng, most=5),
             encodings,
             rng,
-            _MAX_ROWS,
+            MAX_ROWS,
             groups,
             number("validation_fraction", self.validation_fraction, 0, 0.9),
             self._fitness_weights(),
@@ -114,7 +113,7 @@ class GEMS(Ensemble, SearchOptions):
 
         kept = range(len(pool)) if keep_pool else used.tolist()
         chosen = [(names[i], pool[i]) for i in kept]
-        finished = committees(run, workshop, chosen, len(workshop.splits), 60 * refit, 2e-3)
+        finished = committees(run, workshop, chosen, len(workshop.splits), refit)
         members = tuple(finished[kept.index(i)] for i in used)
         losses = {
             "ensemble": workshop.loss(blended),

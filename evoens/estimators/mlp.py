@@ -12,7 +12,7 @@ from evoens.estimators.summary import table
 from evoens.models.committee import Committee
 from evoens.models.model import Model
 from evoens.nn.activations import NAMES
-from evoens.nn.network import Hidden
+from evoens.nn.network import Hidden, uniform_layers
 from evoens.parameters import choice, flag, generator, number, refuse, whole
 from evoens.tables.encodings import ENCODINGS
 from evoens.tables.folds import random_folds, read_groups
@@ -20,7 +20,7 @@ from evoens.tables.frames import Frame
 from evoens.tables.sample import Sample
 from evoens.tables.targets import Quantities
 
-_MAX_WIDTH = 10_000
+_MAX_WIDTH = 2000
 
 
 @dataclass(eq=False, repr=False)
@@ -28,7 +28,7 @@ class MLP(Estimator):
     """What `MLPRegressor` and `MLPClassifier` share. `docs/reference.md` lists the parameters."""
 
     hidden_layer_sizes: Any = "auto"
-    activation: Any = "smooth_relu"
+    activation: Any = "auto"
     _: KW_ONLY
     regularization: str | float = "bayesian"
     max_iter: int = 500
@@ -134,13 +134,15 @@ class MLP(Estimator):
     def _hidden(self) -> Hidden | None:
         """The hidden layers that the parameters ask for; None leaves their sizes to the table."""
         sizes, names = self.hidden_layer_sizes, self.activation
-        if isinstance(sizes, str):
-            if sizes != "auto":
-                refuse("hidden_layer_sizes", sizes, "'auto' or the width of each hidden layer")
-            choice("activation", names, NAMES)
-            return None
-        widths = [whole("hidden_layer_sizes", width, 1, _MAX_WIDTH) for width in _listed(sizes)]
-        layers = [names] * len(widths) if isinstance(names, str) else _listed(names)
+        automatic = isinstance(sizes, str)
+        if automatic and sizes != "auto":
+            refuse("hidden_layer_sizes", sizes, "'auto' or the width of each hidden layer")
+        widths = [] if automatic else _listed(sizes)
+        widths = [whole("hidden_layer_sizes", width, 1, _MAX_WIDTH) for width in widths]
+        if automatic or isinstance(names, str):
+            choice("activation", names, ("auto", *NAMES))
+            return None if automatic else uniform_layers(widths, names)
+        layers = _listed(names)
         hidden = [
             [n] * width if isinstance(n, str) else _listed(n) for n, width in zip(layers, widths)
         ]

@@ -44,6 +44,8 @@ class Predictor:
         )
         if truth.shape != predicted.shape:
             raise ValueError(f"y has {truth.shape[1]} outputs, not {predicted.shape[1]}.")
+        size = abs(truth).max(axis=0) + 1e-300  # Dividing by it keeps the squares finite.
+        truth, predicted = truth / size, predicted / size
         missed = weights @ (truth - predicted) ** 2
         spread = weights @ (truth - np.average(truth, axis=0, weights=weights)) ** 2
         return float(1 - np.divide(missed, spread, out=np.sign(missed), where=spread > 0).mean())
@@ -56,7 +58,7 @@ class Predictor:
         files.write(path, kind.__name__, self._parameters(), state)
 
     def export(self, language: str, name: str = "model") -> str:
-        """Source text in "python" or "c" that predicts without evoens. C symbols start with `name`."""
+        """Source in "python" or "c" that predicts without evoens. C symbols start with `name`."""
         return export(self._fitted(), language, name)
 
     @property

@@ -26,7 +26,7 @@ class SelfAGP(Ensemble):
     scheme: str = "mean"
     n_runs: int = 2
     population_size: int = 16
-    generations: int = 5
+    generations: int = 8
     operators: str = "layers"
     recombination: Any = ("one_point", "asr")
     self_adjusting: bool = True
@@ -39,7 +39,7 @@ class SelfAGP(Ensemble):
 
     @classmethod
     def paper(cls, n_members: int = 5, **parameters: Any) -> Self:
-        """The settings of Loseva (2016). Its scheme, ED2, keeps the training inputs in the model."""
+        """The settings of Loseva (2016). Its scheme, ED2, keeps training inputs in the model."""
         paper: dict[str, Any] = {
             "scheme": "ED2",
             "n_runs": 2,
@@ -67,7 +67,8 @@ class SelfAGP(Ensemble):
         how = "the mean of their outputs. The model holds no training rows"
         if not isinstance(combiner, Mix):
             what = "inputs" if combiner.targets is None else "inputs and targets"
-            how = f"{combiner.scheme}. The model holds the {what} of {len(combiner.points):,} training rows"
+            rows = f"{len(combiner.points):,} training rows"
+            how = f"{combiner.scheme}. The model holds the {what} of {rows}"
         return "\n".join(
             [
                 f"{type(self).__name__}: {len(model.members)} of {vars(self)['n_trained_']} "
@@ -101,14 +102,14 @@ class SelfAGP(Ensemble):
         else:
             folds = make_folds(self.cv, sample, groups, rng, most=3)
         workshop = Workshop.prepare(sample, folds, ["robust"], rng, _MAX_ROWS)
-        nursery = selfagp.Nursery(run, workshop, settings, run.until(0.7))
+        nursery = selfagp.Nursery(run, workshop, settings, run.until(0.6))
         decision = selfagp.Decision(scheme, workshop, nursery.columns, groups)
         members, history = selfagp.evolve(nursery, decision, search, n_members, rng)
 
         front = nursery.front()
         distinct = list(dict.fromkeys([*members, *front]))
         named = [(f"net{i + 1}", candidate) for i, candidate in enumerate(distinct)]
-        finished = dict(zip(distinct, committees(run, workshop, named, 1, 250 * refit, 1e-3)))
+        finished = dict(zip(distinct, committees(run, workshop, named, 1, refit)))
         outputs = decision.outputs(members)
         losses = {"ensemble": workshop.loss(outputs), "best network": front[-1].loss}
         committee = tuple(finished[member] for member in members)
@@ -116,6 +117,7 @@ class SelfAGP(Ensemble):
             "model_": Model(sample.schema, sample.target, committee, decision.combiner(members)),
             "history_": history,
             "losses_": {name: sample.target.in_own_units(loss) for name, loss in losses.items()},
+            "n_iter_": len(history["loss"]),
             "n_trained_": len(nursery.candidates),
             "_front_": tuple(finished[candidate] for candidate in front),
             "_spread_": workshop.spread(outputs),

@@ -52,7 +52,7 @@ class Language:
         return kernels.collapse(*trees.arrays, self._first_member, self.n_members)
 
     def mix(self, tree: gp.Tree) -> Mix:
-        """The tree as plain data. A non-linear node's result is one more member, innermost first."""
+        """The tree as plain data. Each non-linear node adds a member, innermost first."""
         steps: list[Step] = []
 
         def collapse(runs: list[list[tuple[int, float]]]) -> np.ndarray:

@@ -90,7 +90,7 @@ class Fitness:
                 break
             chosen = linear[start : start + batch]
             losses[chosen] = self._metric.of_weights(weights[chosen])
-        for tree in np.flatnonzero(members == 0) if self._language.nodes else ():
+        for tree in np.flatnonzero(members == 0).tolist() if self._language.nodes else ():
             if not self._expired():
                 losses[tree], members[tree] = self._non_linear(trees[tree])
         fitness = self.of_losses(losses, trees.sizes, members)

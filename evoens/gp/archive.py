@@ -6,7 +6,7 @@ from evoens.gp.forest import Forest, Tree
 
 
 def non_dominated(fitness: np.ndarray) -> np.ndarray:
-    """Positions of the undominated rows, best first by the first criterion; of equals, the first."""
+    """Positions of the undominated rows, best first by criterion 0; of equals, the first."""
     remaining, front = np.lexsort(-fitness.T[::-1]), []
     while len(remaining):
         front.append(remaining[0])

@@ -142,10 +142,10 @@ class Evolution:
             ]
         self._counts = rng.multinomial(size - len(elite), self._shares.probabilities)
         broods = []
-        for (select, crossover, mutate), count in zip(self.recipes, self._counts):
+        for (select, crossover, mutate), count in zip(self.recipes, self._counts.tolist()):
             if not count:
                 continue
-            crossed = rng.binomial(count, self._crossover_rate)
+            crossed = int(rng.binomial(count, self._crossover_rate))
             chosen = vega(select, fitness, count + crossed, rng)
             if chosen.shape != (count + crossed,) or chosen.dtype.kind not in "iu":
                 raise ValueError(f"The selection {operator_name(select)} must return n positions.")

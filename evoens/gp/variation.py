@@ -35,7 +35,7 @@ def one_point_crossover(mothers: Forest, fathers: Forest, rng: Generator) -> For
 
 @dataclass(frozen=True)
 class PointMutation:
-    """Change single nodes: each with probability `rate`, or `changes` of them per tree on average."""
+    """Change single nodes: each with probability `rate`, or on average `changes` per tree."""
 
     rate: float = 0.0
     changes: float = 0.0

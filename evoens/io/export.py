@@ -11,8 +11,8 @@ from evoens.models.mix import BUILT_IN_NODES, Mix
 from evoens.models.model import Model
 from evoens.nn.activations import NAMES
 from evoens.parameters import choice, refuse
-from evoens.tables.encoder import Encoder
 from evoens.tables.cells import as_number
+from evoens.tables.encoder import Encoder
 from evoens.tables.targets import Classes
 
 

@@ -40,7 +40,7 @@ def named_nodes(nodes: Any) -> dict[str, Node]:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A non-linear node. Each row of `weights` makes one child from the members and earlier steps."""
+    """A non-linear node. Each row of `weights` makes a child from members and earlier steps."""
 
     node: str
     weights: np.ndarray

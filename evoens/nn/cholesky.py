@@ -1,4 +1,4 @@
-"""Cholesky factors without the GIL. Matrices are read, and factors kept, in the upper triangle."""
+"""Cholesky factors in either precision, without the GIL. Only upper triangles are read."""
 
 import numpy as np
 
@@ -9,33 +9,56 @@ from evoens.nn.intrinsics import fortran
 LOWER, PLAIN, TRANSPOSED = (np.uint8(ord(flag)) for flag in "LNT")
 
 
+class Cholesky:
+    """Room for one factor U, in the precision of `dtype`."""
+
+    def __init__(self, size: int, dtype: np.dtype) -> None:
+        self._triangle = np.empty((size, size), dtype)
+        self._diagonal = self._triangle.reshape(-1)[:: size + 1]
+        # Kernels get bytes, so that one signature serves both precisions.
+        self._raw = self._triangle.reshape(-1).view(np.uint8), size, self._triangle.itemsize == 4
+
+    def factor(self, matrix: np.ndarray, diagonal: np.ndarray | float) -> bool:
+        """Factor `matrix + diag(diagonal)`; False if that is not positive definite."""
+        self._triangle[...] = matrix
+        self._diagonal += diagonal
+        return _factor(*self._raw)
+
+    def solve(self, vector: np.ndarray) -> np.ndarray:
+        """Solve the factored system for one right-hand side."""
+        result = vector.astype(self._triangle.dtype)
+        _solve(*self._raw, result.view(np.uint8))
+        return result
+
+    def invert(self) -> np.ndarray:
+        """The inverse of U. The factor is used up."""
+        _invert(*self._raw)
+        return np.triu(self._triangle)
+
+
 @kernel
-def factor(matrix: np.ndarray, diagonal: np.ndarray, out: np.ndarray) -> bool:
-    """Factor `matrix + diag(diagonal)` into `out`; False if it is not positive definite."""
-    size, info = len(matrix), np.zeros(1, np.int32)
-    for i in range(size):
-        source, target = matrix[i, i:], out[i, i:]
-        for j in range(size - i):
-            target[j] = source[j]
-        target[0] += diagonal[i]
-    fortran("dpotrf", (LOWER, size, out, size, info))
+def _factor(triangle: np.ndarray, size: int, single: bool) -> bool:
+    info = np.zeros(1, np.int32)
+    if single:
+        fortran("spotrf", (LOWER, size, triangle, size, info))
+    else:
+        fortran("dpotrf", (LOWER, size, triangle, size, info))
     return info[0] == 0
 
 
 @kernel
-def solve(triangle: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """Solve the factored system for one right-hand side."""
-    size, result = len(triangle), vector.copy()
-    fortran("dtrsv", (LOWER, PLAIN, PLAIN, size, triangle, size, result, 1))
-    fortran("dtrsv", (LOWER, TRANSPOSED, PLAIN, size, triangle, size, result, 1))
-    return result
+def _solve(triangle: np.ndarray, size: int, single: bool, vector: np.ndarray) -> None:
+    for operation in (PLAIN, TRANSPOSED):
+        if single:
+            fortran("strsv", (LOWER, operation, PLAIN, size, triangle, size, vector, 1))
+        else:
+            fortran("dtrsv", (LOWER, operation, PLAIN, size, triangle, size, vector, 1))
 
 
 @kernel
-def invert(triangle: np.ndarray) -> None:
-    """Replace the factor U by its inverse, with zeros below the diagonal."""
-    size = len(triangle)
-    fortran("dtrtri", (LOWER, PLAIN, size, triangle, size, np.zeros(1, np.int32)))
-    for i in range(size):
-        for j in range(i):
-            triangle[i, j] = 0.0
+def _invert(triangle: np.ndarray, size: int, single: bool) -> None:
+    info = np.zeros(1, np.int32)
+    if single:
+        fortran("strtri", (LOWER, PLAIN, size, triangle, size, info))
+    else:
+        fortran("dtrtri", (LOWER, PLAIN, size, triangle, size, info))

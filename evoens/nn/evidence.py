@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -59,11 +60,16 @@ class Evidence:
         return float(determined @ np.abs(np.log(new / old))) / max(self.effective_parameters, 1.0)
 
     def criterion(self, loss: float) -> float:
-        """Half of Akaike's criterion, with gamma as the number of parameters."""
-        misfit = loss if self.softmax else 0.5 * self.observations * math.log(loss + 1e-300)
-        return misfit + (
-            0.0 if math.isnan(self.effective_parameters) else self.effective_parameters
-        )
+        """An estimate of the loss on new rows, as a negative log-likelihood.
+
+        It is Akaike's criterion for softmax and generalised cross-validation otherwise. Gamma
+        counts double, because it takes no account of how far a network can bend.
+        """
+        parameters = 2.0 * (len(self.groups) if math.isnan(g := self.effective_parameters) else g)
+        if self.softmax:
+            return loss + parameters
+        freedom = max(1.0 - parameters / self.observations, 0.1 / (1.0 + parameters))
+        return 0.5 * self.observations * math.log((loss + 1e-300) / freedom**2)
 
 
 def weight_groups(sizes: tuple[int, ...], input_groups: np.ndarray) -> np.ndarray:
@@ -71,7 +77,7 @@ def weight_groups(sizes: tuple[int, ...], input_groups: np.ndarray) -> np.ndarra
     later = int(input_groups.max(initial=0)) + 1
     groups = np.full(count_weights(sizes), later)
     start = 0
-    for depth, (fan_in, width) in enumerate(zip(sizes, sizes[1:])):
+    for depth, (fan_in, width) in enumerate(pairwise(sizes)):
         layer = groups[start : start + width * (fan_in + 1)].reshape(width, -1)
         if depth == 0:
             layer[:, :-1] = input_groups

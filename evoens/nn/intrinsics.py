@@ -12,7 +12,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
-_ROUTINES = {"blas": ("dgemm", "dtrsv"), "lapack": ("dpotrf", "dtrtri")}
+_ROUTINES = {
+    "blas": ("dgemm", "dtrsv", "strsv"),
+    "lapack": ("dpotrf", "spotrf", "dtrtri", "strtri"),
+}
 
 for _library, _names in _ROUTINES.items():
     for _name in _names:
@@ -30,7 +33,7 @@ def _fortran(typing_context: Any, name: Any, arguments: Any) -> Any:
             if isinstance(kind, types.Array):
                 pointer = context.make_array(kind)(context, builder, value).data
             else:
-                if isinstance(kind, types.Integer) and kind.bitwidth == 64:
+                if value.type == ir.IntType(64):
                     value = builder.trunc(value, ir.IntType(32))
                 pointer = cgutils.alloca_once_value(builder, value)
             pointers.append(builder.bitcast(pointer, cgutils.voidptr_t))

@@ -162,12 +162,13 @@ def _block_loss(
 @kernel
 def loss_and_gradient(
     starts: Array, codes: Array, softmax: bool, weights: Array, anchor: Array, inputs: Array,
-    targets: Array, row_weights: Array, start: int, stop: int, gradient: Array,
+    targets: Array, row_weights: Array, start: int, stop: int, gradient: Array, doubt: Array,
 ) -> float:  # fmt: skip
     """The loss of rows [start, stop); adds J'e to `gradient` unless that is empty.
 
     The errors e are those at `weights`. The Jacobian J is taken at `anchor`, or at `weights` when
-    `anchor` is empty, which gives the true gradient.
+    `anchor` is empty, which gives the true gradient. For softmax, `doubt` gets each row's weight
+    times 1 - sum(p^2), which is its share of the curvature.
     """
     stride = min(BLOCK, stop - start)
     buffers = np.empty((3, starts[-1], stride))
@@ -178,6 +179,11 @@ def loss_and_gradient(
         _forward(starts, codes, weights, inputs, first, count, values, slopes)
         if softmax:
             _softmax(outputs, count, values[-1])
+            for r in range(count):
+                certainty = 0.0
+                for k in range(len(outputs)):
+                    certainty += outputs[k, r] * outputs[k, r]
+                doubt[first + r] = row_weights[first + r] * (1.0 - certainty)
         errors = deltas[starts[-2] : -1]
         total += _block_loss(softmax, outputs, targets, row_weights, first, count, errors)
         if len(gradient) == 0:

@@ -74,8 +74,15 @@ def forward(hidden: Hidden, layers: Sequence[np.ndarray], inputs: np.ndarray) ->
 
 
 def uniform_layers(widths: Sequence[int], activation: str) -> Hidden:
-    """Hidden layers whose neurons all have one activation."""
-    return tuple((activation,) * width for width in widths)
+    """Hidden layers whose neurons all have one activation.
+
+    "auto" is the smooth rectifier, which trains fastest, under a last layer of tanh, which keeps
+    the outputs bounded where there are few rows.
+    """
+    names = [activation] * len(widths)
+    if activation == "auto":
+        names = ["smooth_relu"] * (len(widths) - 1) + ["tanh"]
+    return tuple((name,) * width for name, width in zip(names, widths))
 
 
 def count_weights(sizes: Sequence[int]) -> int:

@@ -54,7 +54,7 @@ class Objective:
         float32: bool = False,
         expired: Callable[[], bool] = lambda: False,
     ) -> None:
-        self.rows = Rows(*(np.require(part, np.float64, "CAW") for part in rows))
+        self.rows = Rows(*(np.require(part, np.float64, ["C", "A", "W"]) for part in rows))
         if not rows.inputs.shape[1] == rows.targets.shape[1] == len(rows.weights) > 0:
             raise ValueError("Inputs, targets and weights must cover the same, one or more, rows.")
         self.sizes = (len(rows.inputs), *map(len, hidden), len(rows.targets))
@@ -66,6 +66,8 @@ class Objective:
         codes = np.full(starts[-1], kernels.IDENTITY, np.int64)
         for start, layer in zip(starts[1:], hidden):
             codes[start : start + len(layer)] = [NAMES.index(name) for name in layer]
+        self._doubt = np.empty(len(rows.weights) * softmax)
+        self._swept: np.ndarray | None = None
         self._network = (starts, codes, softmax)
 
     def loss(self, weights: np.ndarray) -> float:
@@ -83,18 +85,18 @@ class Objective:
         gradient = np.zeros(self.n_weights)
         return self._sweep(weights, anchor, gradient), gradient
 
-    def jacobian(self, weights: np.ndarray) -> np.ndarray:
+    def jacobian(self, weights: np.ndarray, rows: Rows) -> np.ndarray:
         """J' as (weights, residuals), with the residuals ordered by output, then by row."""
-        inputs, _, row_weights = self.rows
-        out = np.empty((self.n_weights, self.n_residuals // len(row_weights), len(row_weights)))
+        inputs, targets, row_weights = rows
+        out = np.empty((self.n_weights, len(targets) - self.softmax, len(row_weights)))
         kernels.jacobian(*self._network, self._checked(weights), inputs, row_weights, out)
         return out.reshape(self.n_weights, -1)
 
-    def curvature(self, weights: np.ndarray) -> np.ndarray:
+    def curvature(self, weights: np.ndarray, rows: Rows) -> np.ndarray:
         """The upper triangle of J'J."""
         plan = tiling(self.sizes)
-        packed, (inputs, _, row_weights) = np.zeros(plan.packed_size), self.rows
-        for start, stop in self._spans(plan.packed_size):
+        packed, (inputs, _, row_weights) = np.zeros(plan.packed_size), rows
+        for start, stop in self._spans(len(row_weights), plan.packed_size):
             kernels.add_curvature(
                 *self._network,
                 self._checked(weights),
@@ -111,36 +113,57 @@ class Objective:
         kernels.unpack_curvature(packed, plan.pairs, plan.tiles, plan.first_weight, out)
         return out
 
-    def system(self, weights: np.ndarray, smallest_diagonal: float) -> Primal | Dual:
+    def system(self, weights: np.ndarray, typical_diagonal: float) -> Primal | Dual:
         """The Gauss-Newton system at `weights`, in whichever form is smaller.
 
         Products stay in float32 while their rounding is lost beneath what is added to the
         diagonal, which is the case as long as the data is noisy.
         """
-        if self.n_residuals < self.n_weights:
-            return Dual(self.jacobian(weights))
-        curvature = self.curvature(weights)
-        if self.float32:
-            rounding = _FLOAT32_RESOLUTION * curvature.trace() / self.n_weights
-            self.float32 = bool(10 * rounding < smallest_diagonal)
-        return Primal(curvature)
+        rows = self._curved_rows(weights)
+        if len(rows.weights) * (len(rows.targets) - self.softmax) < self.n_weights:
+            jacobian = self.jacobian(weights, rows)
+            trace = np.vdot(jacobian, jacobian) if self.float32 else 0.0
+            return Dual(jacobian, self._precision(trace, typical_diagonal))
+        curvature = self.curvature(weights, rows)
+        return Primal(curvature, self._precision(curvature.trace(), typical_diagonal))
+
+    def _precision(self, trace: float, added: float) -> np.dtype:
+        rounding = _FLOAT32_RESOLUTION * trace / self.n_weights
+        self.float32 = self.float32 and bool(100 * rounding < added)
+        return np.dtype(np.float32 if self.float32 else np.float64)
 
     def _sweep(self, weights: np.ndarray, anchor: np.ndarray, gradient: np.ndarray) -> float:
         anchor = self._checked(anchor) if len(anchor) else anchor
-        total, weights = 0.0, self._checked(weights)
-        for span in self._spans(20 * self.n_weights):
+        total, weights, self._swept = 0.0, self._checked(weights), None
+        for span in self._spans(len(self.rows.weights), 20 * self.n_weights):
             total += kernels.loss_and_gradient(
-                *self._network, weights, anchor, *self.rows, *span, gradient
+                *self._network, weights, anchor, *self.rows, *span, gradient, self._doubt
             )
+        self._swept = weights
         return total
+
+    def _curved_rows(self, weights: np.ndarray) -> Rows:
+        """The rows that J'J is summed over.
+
+        Rows whose class is sure are many and add little, so a weighted sample stands for them.
+        """
+        if not self.softmax:
+            return self.rows
+        if weights is not self._swept:
+            self.loss(weights)
+        chances = np.minimum(self._doubt / (0.25 * self._doubt.mean() + 1e-300), 1.0)
+        if not 1 <= chances.sum() < 0.8 * len(chances):
+            return self.rows
+        drawn = np.flatnonzero(np.diff(np.floor(chances.cumsum() + 0.5), prepend=0))
+        inputs, targets, row_weights = self.rows.take(drawn)
+        return Rows(inputs, targets, row_weights / np.maximum(chances[drawn], 1e-3))
 
     def _checked(self, weights: np.ndarray) -> np.ndarray:
         if weights.shape != (self.n_weights,):
             raise ValueError(f"Expected {self.n_weights} weights, got shape {weights.shape}.")
         return weights
 
-    def _spans(self, work_per_row: int) -> Iterator[tuple[int, int]]:
-        rows = len(self.rows.weights)
+    def _spans(self, rows: int, work_per_row: int) -> Iterator[tuple[int, int]]:
         span = kernels.BLOCK * max(1, int(_WORK_PER_CALL / work_per_row / kernels.BLOCK))
         for start in range(0, rows, span):
             if start and self._expired():

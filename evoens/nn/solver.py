@@ -57,8 +57,8 @@ class Problem(Protocol):
     def evaluate(self, weights: np.ndarray, anchor: np.ndarray = ...) -> tuple[float, np.ndarray]:
         """The loss without decay, and J'e: the errors e at `weights`, J at `anchor` if given."""
 
-    def system(self, weights: np.ndarray, smallest_diagonal: float) -> System:
-        """J'J, precise enough for a solve in which at least `smallest_diagonal` is added."""
+    def system(self, weights: np.ndarray, typical_diagonal: float) -> System:
+        """J'J, precise enough for a solve in which about `typical_diagonal` is added."""
 
 
 class Solver:
@@ -86,7 +86,7 @@ class Solver:
     def system(self) -> System:
         """The Gauss-Newton system at the current weights; rejected steps reuse it."""
         if self._system is None:
-            added = self.damping + self.decay.min()
+            added = self.damping + np.sort(self.decay)[len(self.decay) // 2]
             self._system = self.problem.system(self.weights, added)
         return self._system
 

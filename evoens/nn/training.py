@@ -46,7 +46,7 @@ class Trained:
     """A network, the decay of each weight, and how training went. Losses are means over rows.
 
     `score` ranks networks trained on the same rows, lowest first: the validation loss if there is
-    one, otherwise Akaike's criterion with the effective number of parameters.
+    one, otherwise `Evidence.criterion`.
     """
 
     network: Network
@@ -66,7 +66,7 @@ def train(
     input_groups: np.ndarray | None = None,
     decay: np.ndarray | None = None,
     expired: Callable[[], bool] = lambda: False,
-    watch: Callable[[float], bool] = lambda loss: False,
+    watch: Callable[[float], bool] | None = None,
     measure: bool = False,
 ) -> Trained:
     """Train from the weights of `start`, and from an earlier run's `decay` if one is given.
@@ -113,19 +113,19 @@ def train(
                 weights = solver.weights
             flat = len(gains) > _WINDOW and sum(gains[-_WINDOW:]) < _WINDOW * settings.tol
             reasons = {
-                Stop.CALLBACK: watch(history["loss"][-1]),
+                Stop.CALLBACK: watch is not None and watch(history["loss"][-1]),
                 Stop.VALIDATION: failures >= settings.n_iter_no_change,
-                Stop.CONVERGED: flat and drift < _SETTLED,
+                Stop.CONVERGED: flat and drift < max(_SETTLED, 500 * settings.tol),
             }
             if any(reasons.values()):
                 stop = max(reasons, key=reasons.__getitem__)
                 break
         if measure:
-            final = Solver(objective, weights, decay, Damping(solver.damping))
-            evidence.measure(final)
-            lowest = lowest if judge else evidence.criterion(final.loss)
+            evidence.measure(Solver(objective, weights, decay, Damping(solver.damping)))
     except OutOfTime:
         stop = Stop.TIME
+    if not judge and history["loss"]:
+        lowest = evidence.criterion(solver.loss)
     return Trained(
         Network.from_weights(start.hidden, objective.sizes, weights),
         decay,

@@ -1,6 +1,6 @@
 """Candidates: designs trained on every split, and judged on rows that they did not train on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -34,9 +34,12 @@ def cross_fit(
     workshop: Workshop,
     designs: Sequence[tuple[Design, int]],
     deadline: Deadline,
-    finished: Callable[[Candidate], object] = lambda candidate: None,
+    report: bool = False,
 ) -> list[Candidate | None]:
-    """A candidate for each (design, seed); None for one that diverged or ran out of time."""
+    """A candidate for each (design, seed); None for one that diverged or ran out of time.
+
+    With `report`, each is a step of the run's progress.
+    """
     n_splits = len(workshop.splits)
     jobs = [(*design, split, deadline) for design in designs for split in range(n_splits)]
     done: list[dict[int, Attempt]] = [{} for _ in designs]
@@ -50,7 +53,8 @@ def cross_fit(
             outputs = np.hstack([attempt.outputs for attempt in attempts])
             candidate = Candidate(designs[index][0], attempts, outputs, workshop.loss(outputs))
             candidates[index] = candidate
-            finished(candidate)
+            if report:
+                run.step(workshop.sample.target.in_own_units(candidate.loss))
     return candidates
 
 
@@ -68,19 +72,20 @@ def committees(
     workshop: Workshop,
     named: Sequence[tuple[str, Candidate]],
     count: int,
-    max_iter: int,
-    tol: float,
+    refit: bool,
 ) -> list[Committee]:
     """For each candidate, the networks of its last `count` splits, ready to predict.
 
-    Each first trains on, for up to `max_iter` iterations, with the rows that it had not seen.
+    With `refit`, each first trains on with the rows that it had not seen.
     """
     jobs, splits = [], range(len(workshop.splits))[-count:]
     for (_, candidate), split in product(named, splits):
         design, (network, decay, _), further = candidate.design, candidate.attempts[split], None
-        if max_iter:
+        if refit:
+            # Cross-entropy on separable rows falls for ever, without better predictions.
+            limit = 12 if design.settings.softmax else 100
             further = replace(
-                design.settings, max_iter=max_iter, tol=tol, damping=Damping(3.0), accelerate=True
+                design.settings, max_iter=limit, tol=2e-3, damping=Damping(3.0), accelerate=True
             )
         sizes, trained_on = network.sizes, len(workshop.splits[split].train.rows)
         rows = min(_REFIT_WORK / count_weights(sizes) ** 2, _REFIT_CELLS / (1 + sizes[0]))

@@ -1,22 +1,27 @@
 """One network on all rows: its size, its restarts, and how much each column matters to it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from evoens.nn.activations import activate
 from evoens.nn.network import Hidden, Network, uniform_layers
 from evoens.nn.objective import Rows, check_size
 from evoens.nn.training import Settings, Trained, train
 from evoens.pool.design import MAX_INPUTS, widths_for
 from evoens.pool.narrowing import projection, widened
 from evoens.pool.workshop import start_network
+from evoens.runs.deadline import Deadline
 from evoens.runs.run import Run
 from evoens.tables.encoder import Encoder
 from evoens.tables.encodings import Encoding, encode
 from evoens.tables.folds import Portion
 from evoens.tables.sample import Sample
+
+_LADDER = ((25, 1), (60, 2), (130, 3), (330, 3))  # Weights and hidden layers.
 
 
 class Earlier(NamedTuple):
@@ -35,8 +40,14 @@ class _Task(NamedTuple):
     validation: Rows | None
     input_groups: np.ndarray | None
 
-    def train(self, start: Network, decay: np.ndarray | None, *stops: Any) -> Trained:
-        return train(start, *self, decay, *stops, measure=True)
+    def train(
+        self,
+        start: Network,
+        decay: np.ndarray | None,
+        deadline: Deadline,
+        watch: Callable[[float], bool] | None = None,
+    ) -> Trained:
+        return train(start, *self, decay, deadline, watch, measure=True)
 
 
 def train_single(
@@ -68,11 +79,12 @@ def train_single(
     if earlier:
         start, matrix = _narrowed(earlier.network, matrix)
         hidden, n_inputs = start.hidden, start.sizes[0]
-    elif hidden is None:
-        n_weights = np.clip(len(sample) * SIZE[0], SIZE[1], SIZE[2])
-        hidden = uniform_layers(widths_for(n_weights, n_inputs, n_outputs), activation)
-    residuals = len(sample) * (n_outputs - settings.softmax)
-    check_size((n_inputs, *map(len, hidden), n_outputs), residuals)
+    shapes = (
+        [hidden] if hidden is not None else _ladder(len(sample), n_inputs, n_outputs, activation)
+    )
+    check_size(
+        (n_inputs, *map(len, shapes[0]), n_outputs), len(sample) * (n_outputs - settings.softmax)
+    )
 
     rows, stopping = (
         Rows(encoding.inputs(sample, everything, matrix), sample.targets, sample.weights),
@@ -83,25 +95,44 @@ def train_single(
         stopping = Rows(inputs, validation.targets, validation.weights)
     task = _Task(rows, settings, stopping, encoder.groups if matrix is None else None)
     if earlier:
-        jobs = [(start, earlier.decay if len(earlier.decay) == len(start.weights) else None)]
+        decay = earlier.decay if len(earlier.decay) == len(start.weights) else None
+        best = _best(run, task, [(start, decay)])
     else:
-        jobs = [(start_network(hidden, rows, settings.softmax, rng), None) for _ in range(n_starts)]
-    best = _best(run, task, jobs)
+        tried: list[Trained] = []
+        for shape in shapes:
+            starts = [start_network(shape, rows, settings.softmax, rng) for _ in range(n_starts)]
+            tried.append(_best(run, task, [(start, None) for start in starts]))
+            best = min(tried, key=_rank)
+            if best not in tried[-2:] or run.deadline():
+                break
     best = replace(best, network=widened(best.network, matrix))
     return encoder, best, _relevance(best.network, encoder, sample)
+
+
+def _ladder(n_rows: int, n_inputs: int, n_outputs: int, activation: str) -> list[Hidden]:
+    """Ever larger networks, to be tried until two in a row are judged no better."""
+    shapes: list[Hidden] = []
+    for n_weights, depth in _LADDER:
+        widths = widths_for(n_weights, n_inputs, n_outputs, depth)
+        if not shapes or (n_weights < 2 * n_rows and sum(widths) > sum(map(len, shapes[-1]))):
+            shapes.append(uniform_layers(widths, activation))
+    return shapes
 
 
 def _best(run: Run, task: _Task, jobs: list[tuple]) -> Trained:
     if len(jobs) == 1:
         run.begin("training", task.settings.max_iter)
-        return task.train(*jobs[0], run.deadline, run.step)
+        return task.train(jobs[0][0], jobs[0][1], run.deadline, run.step)
     run.begin("restarts", len(jobs))
     results = {}
     for position, trained in run.map(_Task.train, task, [(*job, run.deadline) for job in jobs]):
-        losses = trained.history["loss"]
-        results[position] = (trained.score, losses.min(initial=np.inf), position, trained)
-        run.step(results[position][1])
-    return min(results.values())[-1]
+        results[position] = trained
+        run.step(_rank(trained)[1])
+    return min((results[position] for position in sorted(results)), key=_rank)
+
+
+def _rank(trained: Trained) -> tuple[float, float]:
+    return trained.score, trained.history["loss"].min(initial=np.inf)
 
 
 def _narrowed(network: Network, matrix: Any) -> tuple[Network, Any]:
@@ -116,20 +147,24 @@ def _narrowed(network: Network, matrix: Any) -> tuple[Network, Any]:
 @np.errstate(all="ignore")
 def _relevance(network: Network, encoder: Encoder, sample: Sample) -> np.ndarray:
     """Each column's share of the outputs' root-mean-square slopes, per spread of its inputs."""
-    some = slice(0, 200 + 2**19 // (1 + len(encoder.columns)))  # The rows are in no order.
+    some = slice(
+        0, 1 + min(2000, 2**21 // (network.sizes[0] + max(network.sizes[1:]) * network.sizes[-1]))
+    )
     inputs, shares = (
         encoder(sample.table[:, some]),
         sample.weights[some] / sample.weights[some].sum(),
     )
-    first, *rest = network.layers
-    slopes, identity = first[:, :-1], np.eye(len(first), len(first) + 1)
-    above, sums = replace(network, layers=(identity, *rest)), slopes @ inputs + first[:, -1:]
-    nudged = np.array([above(sums + 1e-6 * unit[:-1, None]) - above(sums) for unit in identity])
-    effects = (nudged * np.sqrt(shares)).reshape(len(first), -1)
+    values, gains = inputs, []
+    for layer, names in zip(network.layers, network.hidden):
+        sums = layer[:, :-1] @ values + layer[:, -1:]
+        values = activate(sums, names)
+        gains.append((activate(sums + 1e-6, names) - values) / 1e-6)
+    # The outputs' derivatives, as (rows, outputs, neurons), carried back to the first layer.
+    effects = np.sqrt(shares)[:, None, None] * np.eye(network.sizes[-1])
+    for layer, gain in zip(network.layers[:0:-1], gains[::-1]):
+        effects = effects @ layer[:, :-1] * gain.T[:, None]
+    effects, slopes = effects.reshape(-1, network.sizes[1]).T, network.layers[0][:, :-1]
     variances = (inputs - (inputs @ shares)[:, None]) ** 2 @ shares
     squares = np.vecdot(slopes.T, slopes.T @ (effects @ effects.T)) * variances
     relevance = np.sqrt(np.bincount(encoder.columns, squares.clip(0), len(sample.table)))
     return np.nan_to_num(relevance / relevance.sum())
-
-
-SIZE = [0.4, 100, 400]

@@ -3,33 +3,53 @@ the number of cores."""
 
 import importlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-# The limit belongs to the process: the first fit to start sets it, the last to end restores it.
 _lock = threading.Lock()
-_limit = ExitStack()
+_shared_limit = ExitStack()
 _users = 0
 
 
 @contextmanager
 def single_blas_thread() -> Iterator[None]:
-    """Safe to nest, and to enter from several threads."""
+    """Safe to nest, and to enter from several threads.
+
+    A limit may belong to the process, so the first to enter sets one that the last to leave lifts.
+    It may also belong to the calling thread, so each sets its own as well.
+    """
     global _users
     with _lock:
         if not _users:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
+            # threadpoolctl lets only the thread that set OpenBLAS's limit lift it.
+            keeper = _shared_limit.enter_context(ThreadPoolExecutor(1, "evoens-blas"))
+            limit = keeper.submit(lambda: _limit().__enter__())
+            _shared_limit.callback(keeper.submit, lambda: limit.result().__exit__(None, None, None))
+            limit.result()
         _users += 1
     try:
-        yield
+        with _limit():
+            yield
     finally:
         with _lock:
             _users -= 1
             if not _users:
-                _limit.close()
+                _shared_limit.close()
+
+
+def on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function` under that limit."""
+    with single_blas_thread():
+        return function(*arguments)
+
+
+def _limit() -> Any:
+    return _controller().limit(limits=1, user_api="blas")
 
 
 @cache

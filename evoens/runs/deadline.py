@@ -2,8 +2,8 @@
 
 import math
 import threading
-import time
 from dataclasses import dataclass, field
+from time import time as now
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,12 @@ class Deadline:
     cancelled: threading.Event = field(default_factory=threading.Event)
 
     def __call__(self) -> bool:
-        return self.cancelled.is_set() or time.time() >= self.at
+        return self.cancelled.is_set() or now() >= self.at
+
+    @classmethod
+    def after(cls, seconds: float) -> "Deadline":
+        """The deadline that many seconds from now."""
+        return cls(now() + seconds)
 
     def __reduce__(self) -> tuple[type, tuple[float]]:
         return Deadline, (self.at,)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
@@ -10,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from evoens.parameters import number, refuse, whole
-from evoens.runs.blas import single_blas_thread
+from evoens.runs.blas import on_one_thread, single_blas_thread
 from evoens.runs.deadline import Deadline
 from evoens.runs.remote import Remote
 
@@ -50,12 +49,11 @@ class Run:
             refuse("verbose", verbose, "True or False")
         self._threads = max(1, (cores or 1) + 1 + n_jobs) if n_jobs and n_jobs < 0 else n_jobs or 1
         self._budget = math.inf if max_time is None else number("max_time", max_time, 0, ends=False)
-        self._started = time.time()
         self._remote = None if executor is None else Remote(executor)
         self._callback, self._bar = callback, None
         self._make_bar = _progress_bar() if verbose else None
         self._progress = Progress("", 0, 0, math.inf)
-        self.deadline = Deadline(self._started + self._budget)
+        self.deadline = Deadline.after(self._budget)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -79,7 +77,8 @@ class Run:
 
     def until(self, share: float) -> Deadline:
         """The deadline for a stage that must end when this share of the time has gone."""
-        return replace(self.deadline, at=self._started + share * self._budget)
+        reserved = (1 - share) * self._budget if self._budget < math.inf else 0.0
+        return replace(self.deadline, at=self.deadline.at - reserved)
 
     def map(
         self, function: Callable[..., Any], shared: Any, jobs: Sequence[tuple]
@@ -90,7 +89,10 @@ class Run:
         elif self._threads == 1:
             yield from ((position, function(shared, *job)) for position, job in enumerate(jobs))
         else:
-            futures = {self._pool.submit(function, shared, *job): i for i, job in enumerate(jobs)}
+            futures = {
+                self._pool.submit(on_one_thread, function, shared, *job): i
+                for i, job in enumerate(jobs)
+            }
             yield from ((futures[future], future.result()) for future in as_completed(futures))
 
     def begin(self, stage: str, total: int) -> None:

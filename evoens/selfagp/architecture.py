@@ -1,7 +1,7 @@
 """Trees over `+` (side by side) and `<` (one after the other), and the networks they describe."""
 
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from evoens import gp
@@ -67,7 +67,7 @@ class Blueprints:
 
 def connections(sizes: Sequence[int]) -> int:
     """The paper's complexity (equation 3), for layer sizes from the inputs to the outputs."""
-    return sum(below * above for below, above in zip(sizes, sizes[1:]))
+    return sum(below * above for below, above in pairwise(sizes))
 
 
 def _joined(function: str, parts: list[gp.Tree]) -> gp.Tree:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from evoens.pool.workshop import Workshop
 from evoens.runs.deadline import Deadline
 from evoens.runs.run import Run
 from evoens.selfagp.architecture import MAX_COLUMNS, Architecture, Blueprints, connections
+
+_LONGER = (200, 50)  # Iterations on squared error, and on cross-entropy.
 
 
 class Nursery:
@@ -43,9 +46,22 @@ class Nursery:
         """Each architecture's candidate. Its seed comes from itself, not from its turn."""
         new = [entry for entry in dict.fromkeys(architectures) if entry not in self._trained]
         new.sort(key=lambda entry: -connections([len(entry.columns), *map(len, entry.hidden)]))
-        designs = [(self._design(entry), zlib.crc32(repr(entry).encode())) for entry in new]
+        designs = [(self._design(entry), _seed(entry)) for entry in new]
         self._trained.update(zip(new, cross_fit(self.run, self._workshop, designs, self.deadline)))
         return [self._trained[architecture] for architecture in architectures]
+
+    def train_longer(self, count: int) -> None:
+        """Train the best few again, to convergence: the search only samples how fast they learn."""
+        ranked = sorted((c.loss, key) for key, c in self._trained.items() if c)[:count]
+        thorough = replace(
+            self._settings, max_iter=_LONGER[self._settings.softmax], tol=5e-4, accelerate=True
+        )
+        designs = [(replace(self._design(key), settings=thorough), _seed(key)) for _, key in ranked]
+        self.run.begin("finalists", len(designs))
+        longer = cross_fit(self.run, self._workshop, designs, self.run.until(0.9), report=True)
+        for (loss, key), candidate in zip(ranked, longer):
+            if candidate and candidate.loss < loss:
+                self._trained[key] = candidate
 
     def front(self) -> list[Candidate]:
         """The candidates that no other beats on both size and error, smallest first."""
@@ -62,3 +78,7 @@ class Nursery:
 def complexity(candidate: Candidate) -> int:
     """The connections that were trained."""
     return connections(candidate.attempts[0].network.sizes)
+
+
+def _seed(architecture: Architecture) -> int:
+    return zlib.crc32(repr(architecture).encode())

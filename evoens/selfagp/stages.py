@@ -63,7 +63,7 @@ class Search:
             {"tournament": gp.Tournament(), "proportional": gp.proportional},
             {name: crossovers[name] for name in self._recombinations},
             dict(zip(("weak", "strong"), mutations)),
-            crossover_rate=1.0 if self.operators == "paper" else RATE[0],
+            crossover_rate=1.0 if self.operators == "paper" else 0.5,
             self_adjusting=self.self_adjusting,
             breed_from_archive=self.breed_from_front,
             random_state=rng,
@@ -93,15 +93,18 @@ def evolve(
     """The members, and a history with one entry for each generation of each run."""
     history: dict[str, list[Any]] = defaultdict(list)
     best: list[Candidate] = []
+
+    def joined(candidate: Candidate) -> float:
+        return decision.loss([*best, candidate])
+
     for turn in range(search.n_runs + 1):
         stage = 1 if turn < search.n_runs else 2
-        joined = None if stage == 1 else lambda candidate: decision.loss([*best, candidate])
         evolution, seen = search.start(nursery.blueprints, rng), []
         nursery.run.begin(f"stage {stage}, run {turn + 1}", search.generations)
         for _ in range(search.generations):
             architectures = [nursery.blueprints.decode(tree) for tree in evolution.ask()]
             population = nursery.train(architectures)
-            generation = evolution.tell(fitness(population, joined))
+            generation = evolution.tell(fitness(population, joined if stage == 2 else None))
             seen += [candidate for candidate in population if candidate]
             loss = nursery.in_own_units(min((c.loss for c in seen), default=np.inf))
             entry = {
@@ -127,6 +130,7 @@ def evolve(
         picks = dict.fromkeys([*_by_loss(best), *filter(None, last), *_by_loss(nursery.candidates)])
         members = list(picks)[:n_members]
     else:
+        nursery.train_longer(2 * n_members)
         members = _greedy(
             decision, _by_loss(nursery.candidates)[: _SHORTLIST + n_members], n_members
         )
@@ -144,6 +148,3 @@ def _greedy(decision: Decision, shortlist: list[Candidate], count: int) -> list[
 
 def _by_loss(candidates: Sequence[Candidate]) -> list[Candidate]:
     return sorted(candidates, key=lambda candidate: candidate.loss)
-
-
-RATE = [0.5]

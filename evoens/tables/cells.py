@@ -17,7 +17,8 @@ _FORMATTED = re.compile(r"[-+−–<>~(\s$€£¥]*[.,]?\d[\d\s.,'’_]*(e[-+]?\
 _WITH_UNIT = re.compile(r"[-+−]?\d[\d\s.,]*[^\W\d_][^\s\d]{0,7}\d?|[-+−]?\d[\d\s.,]*°.?")
 _DAY = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}"
 _DATE = re.compile(
-    rf"({_DAY}|[a-z]{{3,9}}\.? \d\d?, \d{{4}})([ t]\d.*)?|(\d+ days?,? )?\d+:\d\d(:[\d.]+)?( ?[ap]m)?",
+    rf"({_DAY}|[a-z]{{3,9}}\.? \d\d?, \d{{4}})([ t]\d.*)?"
+    r"|(\d+ days?,? )?\d+:\d\d(:[\d.]+)?( ?[ap]m)?",
     re.IGNORECASE,
 )
 _PLACEHOLDERS = {"na", "n/a", "n.a.", "nd", "n.d.", "null", "none", "missing", "unknown", "<na>"}
@@ -27,7 +28,7 @@ _FEW_LEVELS = 10
 
 @dataclass(frozen=True)
 class Column:
-    """One column's cells. `label` names it in errors; `first_row` is the number of its first row."""
+    """One column's cells. Errors name it by `label`, and count rows from `first_row`."""
 
     label: str
     values: np.ndarray
@@ -48,7 +49,8 @@ class Column:
             codes = [index.setdefault(cell, len(index)) for cell in self.values.tolist()]
         except TypeError:
             raise TypeError(
-                f"{self.label} holds a list or the like: each argument must be a string or a number."
+                f"{self.label} holds a list or the like: each argument must be a string or a "
+                "number."
             ) from None
         return [self._text(cell) for cell in index], np.array(codes, np.intp)
 

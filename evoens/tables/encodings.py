@@ -1,6 +1,7 @@
 """Fitting an `Encoder` to a sample."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +37,9 @@ class Encoding(NamedTuple):
         if columns is None:
             return self
         kept = np.flatnonzero(np.isin(self.encoder.columns, columns))
-        held_out = {new: self.held_out[old] for new, old in enumerate(kept) if old in self.held_out}
+        held_out = {
+            new: self.held_out[old] for new, old in enumerate(kept.tolist()) if old in self.held_out
+        }
         return Encoding(self.encoder.keeping(kept), held_out)
 
     def inputs(self, sample: Sample, rows: np.ndarray, projection: Any = None) -> np.ndarray:
@@ -58,7 +61,8 @@ def encode(sample: Sample, encoding: str, folds: Sequence[Fold] = ()) -> Encodin
     levels = sample.schema.levels
     numeric = np.flatnonzero([entry is None for entry in levels])
     chunks = np.array_split(numeric, 1 + len(numeric) * len(sample) // 2**20)
-    parts = [_ramps(sample, chunk, encoding) for chunk in chunks if len(chunk)]
+    counted = sample.take(np.flatnonzero(sample.weights))
+    parts = [_ramps(counted, chunk, encoding) for chunk in chunks if len(chunk)]
     ramps = np.concatenate([np.empty((9, 0)), *parts], axis=1)
     ramps = ramps[:, np.argsort(-ramps[1], kind="stable")]
 
@@ -126,7 +130,7 @@ def _ramps(sample: Sample, columns: np.ndarray, encoding: str) -> np.ndarray:
     edges = np.vstack([low, _quantiles(x, weights, np.arange(1, _BINS) / _BINS), high])
     parts = []
     many = (np.diff(edges, axis=0) > 0).sum(axis=0) > 1
-    for left, right in zip(edges, edges[1:]):
+    for left, right in pairwise(edges):
         width = np.where(right > left, right - left, 1.0)
         rise = np.vecdot(weights, ((x - left[:, None]) / width[:, None]).clip(0, 1))
         ramp = np.array([columns, zero, left, right, left, 1 / width, rise, one, zero])

@@ -121,8 +121,8 @@ def _named(members: Any, names: Sequence[str] = ()) -> dict[str, Any]:
         listed = list(members)
         if names and len(listed) != len(names):
             raise ValueError(
-                f"An array must hold all {len(names)} members, members first; it has {len(listed)}. "
-                "A dict needs only those that are used."
+                f"An array must hold all {len(names)} members, members first; it has "
+                f"{len(listed)}. A dict needs only those that are used."
             )
         named = dict(zip(names or (f"m{i}" for i in range(len(listed))), listed))
     if not named:

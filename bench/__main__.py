@@ -1,0 +1,52 @@
+"""The one entry point: `python -m bench [--quick] [NAME ...]`."""
+
+import argparse
+import importlib
+
+from threadpoolctl import threadpool_limits
+
+from bench.report import describe_machine
+
+BENCHMARKS = {
+    "accuracy": "default GEMS and MLP against CatBoost and others on 16 tables",
+    "untuned": "the same on 8 tables that took no part in choosing the defaults",
+    "combiners": "the evolved tree against greedy selection",
+    "remedies": "the GEMS paper's remedies for overfitting against cross-fitting",
+    "gems_paper": "the GEMS paper's experiment",
+    "search_speed": "the 500 x 500 search against DEAP",
+    "micro": "each tree operator and fitness kernel",
+    "iteration": "one training iteration against bare linear algebra, and its scaling",
+    "trainers": "time to the same loss against other trainers",
+    "functions": "error on noise-free functions",
+    "selfagp": "default SelfAGP against CatBoost and GEMS",
+    "selfagp_paper": "the SelfAGP paper's studies",
+    "hypervolume": "SelfAGP's search against random search",
+    "deployment": "start-up, one row's prediction, and a million rows'",
+    "parallel": "two threads, and a cluster of two workers",
+    "limits": "how closely max_time and Ctrl-C are obeyed",
+    "scaling": "default GEMS from a thousand to a million rows",
+}
+
+
+def main() -> None:
+    """Run the named benchmarks one after the other, with one BLAS thread."""
+    parser = argparse.ArgumentParser(
+        "python -m bench",
+        epilog="\n".join(f"{name:15}{about}" for name, about in BENCHMARKS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help="default: all")
+    parser.add_argument("--quick", action="store_true", help="fewer tables, runs and rows")
+    arguments = parser.parse_args()
+    for name in set(arguments.names) - BENCHMARKS.keys():
+        parser.error(f"{name} is not one of {', '.join(BENCHMARKS)}")
+    for name in arguments.names or BENCHMARKS:
+        benchmark = importlib.import_module(f"bench.{name}")
+        print(f"\n## {name}{' (quick)' * arguments.quick}: {BENCHMARKS[name]}", flush=True)
+        with threadpool_limits(1):
+            benchmark.run(arguments.quick)
+    describe_machine()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""Ways to make what evolution gains carry over to new rows.
+
+Every method gets the same ten kinds of network and the same search; only the rows differ.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+from numpy.random import Generator
+
+from bench.report import geometric_mean, show
+from bench.tables import SUITE, Table, load
+from evoens import GEMSClassifier, GEMSRegressor, gems
+from evoens.gems.search import Fitness
+from evoens.models.mix import Mix
+from evoens.pool.crossfit import committees, cross_fit
+from evoens.pool.kinds import PROBES
+from evoens.pool.workshop import Workshop
+from evoens.runs.run import Run
+from evoens.tables.folds import Fold, make_folds
+from evoens.tables.frames import Frame
+
+LANGUAGE = gems.Language([f"ann{i}" for i in range(len(PROBES))])
+SEARCH = gems.Search.of(GEMSRegressor().get_params())
+
+Reweigh = Callable[[np.ndarray, Generator], np.ndarray]
+"""Gives the next generation's row weights from each row's error under the fittest tree."""
+
+
+def changing_rows(errors: np.ndarray, rng: Generator) -> np.ndarray:
+    """A new random half of the rows."""
+    return 1.0 * (rng.permutation(len(errors)) % 2)
+
+
+def boosting(errors: np.ndarray, rng: Generator) -> np.ndarray:
+    """Up to four times the weight on the rows that the fittest tree gets most wrong."""
+    return 1 + np.minimum(errors / (errors.mean() + 1e-300), 3)
+
+
+def evolve(
+    outputs: np.ndarray, targets: np.ndarray, reweigh: Reweigh | None, rng: Generator
+) -> Mix:
+    """The fittest tree of the last of 100 generations."""
+    evolution, weights = SEARCH.start(LANGUAGE, rng), np.ones(targets.shape[1])
+    for _ in range(100):
+        metric = gems.make_metric("squared_error", outputs, targets, weights)
+        evolution.tell(Fitness(LANGUAGE, metric, SEARCH)(evolution.ask()))
+        mix = LANGUAGE.mix(evolution.population[int(evolution.fitness.argmax())])
+        if reweigh:
+            weights = reweigh(((mix(list(outputs)) - targets) ** 2).sum(axis=0), rng)
+    return mix
+
+
+def one_fold(table: Table, train: np.ndarray, test: np.ndarray, rng: Generator) -> dict[str, float]:
+    """Each method's held-out loss."""
+    model = GEMSClassifier() if table.classify else GEMSRegressor()
+    sample, everything = (
+        model._read(table.X.iloc[train], table.y[train], None),
+        np.arange(len(train)),
+    )
+    new, losses = sample.schema.read(Frame(table.X.iloc[test])), {}
+
+    def pool(
+        folds: list[Fold], kinds: slice = slice(None), refit: bool = False
+    ) -> tuple[list, list, np.ndarray]:
+        workshop = Workshop.prepare(sample, folds, ["robust", "bins"], rng, len(train))
+        designs = [(kind.design(workshop, rng), seed) for seed, kind in enumerate(PROBES[kinds])]
+        with Run() as run:
+            trained = [("", c) for c in cross_fit(run, workshop, designs, run.deadline) if c]
+            members = committees(run, workshop, trained, len(folds), refit)
+        return [c.outputs for _, c in trained], [m(new) for m in members], workshop.targets
+
+    subsets = [
+        pool([Fold(np.flatnonzero(rng.random(len(train)) < 0.7), everything)], slice(k, k + 1))
+        for k in range(len(PROBES))
+    ]
+    pools = {
+        "cross-fitting and refit": pool(make_folds(5, sample, None, rng, 5), refit=True),
+        "one selection set": pool(make_folds(0.25, sample, None, rng, 5)),
+        "70 % subsets, no selection set": (
+            [s[0][0] for s in subsets],
+            [s[1][0] for s in subsets],
+            sample.targets,
+        ),
+    }
+    remedies = {"": None, ", changing rows": changing_rows, ", boosting weights": boosting}
+    for name, (outputs, predictions, targets) in pools.items():
+        for remedy, reweigh in remedies.items():
+            mix = evolve(np.array(outputs), targets, reweigh, rng)
+            losses[name + remedy] = table.loss(test, sample.target.decode(mix(predictions)))
+    return losses
+
+
+def run(quick: bool) -> None:
+    by_method = defaultdict(list)
+    for table in map(load, ["tae", "autompg"] if quick else SUITE):
+        folds = [
+            one_fold(table, *fold, np.random.default_rng(seed))
+            for seed, fold in enumerate(table.folds()[: 1 if quick else 3])
+        ]
+        for method in folds[0]:
+            by_method[method].append(np.mean([fold[method] for fold in folds]))
+    ratios = {
+        method: np.array(losses) / by_method["cross-fitting and refit"]
+        for method, losses in by_method.items()
+    }
+    rows = [
+        [m, geometric_mean(r), np.median(r), r.min(), f"{(r < 1).sum()} of {len(r)}"]
+        for m, r in ratios.items()
+    ]
+    show(
+        "Held-out loss over that of the default, on three folds",
+        ["method", "geometric mean", "median", "best table", "wins"],
+        rows,
+    )

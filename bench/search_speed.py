@@ -1,0 +1,151 @@
+"""The paper's search, 500 trees for 500 generations on accuracy, here and in DEAP."""
+
+import operator
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from deap import algorithms, base, creator, tools
+from deap import gp as deap_gp
+
+from bench.report import compile_kernels, show, timed, with_interval
+from bench.tables import load
+from evoens import GEMSClassifier, gems
+from evoens.runs.run import Run
+from evoens.tables.frames import Frame
+
+creator.create("Hits", base.Fitness, weights=(1.0,))
+creator.create("Ensemble", deap_gp.PrimitiveTree, fitness=creator.Hits)
+
+
+class Child:
+    """What AVG takes."""
+
+
+class Whole(Child):
+    """What FACT takes: a network or an AVG."""
+
+
+def with_deap(
+    outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, generations: int, seed: int
+) -> float:
+    """The best fitness. Trees are collapsed to weights, as ours are, and only new ones are scored."""
+    random.seed(seed)
+    language = deap_gp.PrimitiveSetTyped("gems", [], Child)
+    language.addPrimitive(operator.add, [Child, Child], Whole, name="avg")
+    language.addPrimitive(operator.mul, [float, Whole], Child, name="fact")
+    language.addEphemeralConstant("factor", random.random, float)
+    for member in range(len(outputs)):
+        language.addTerminal(member, Whole)
+    flat = outputs.reshape(len(outputs), -1).astype(np.float32)
+
+    def grow(kind: type, depth: int, full: bool) -> list[Any]:
+        # DEAP's own generators cannot make a type that has only leaves, such as the factor.
+        if kind is float:
+            return [language.terminals[float][0]()]
+        if not depth or (not full and random.random() < 0.5):
+            return [random.choice(language.terminals[kind])]
+        node = random.choice(language.primitives[kind])
+        return [node, *(part for child in node.args for part in grow(child, depth - 1, full))]
+
+    def evaluate(tree: Any) -> tuple[float]:
+        mix, pending = [0.0] * len(outputs), [1.0]
+        for node in tree:
+            share = pending.pop()
+            if node.arity:
+                pending += [share / 2] * 2 if node.name == "avg" else [share] * 2
+            elif node.ret is float:
+                pending[-1] *= node.value
+            else:
+                mix[node.value] += share
+        scores = (np.array(mix, np.float32) @ flat).reshape(outputs.shape[1:])
+        return ((scores.argmax(axis=0) == labels) @ weights - len(tree) / 100,)
+
+    def mutate(tree: Any) -> tuple[Any]:
+        for position, node in enumerate(tree):
+            if random.random() < 0.001 and not node.arity:
+                tree[position] = grow(float if node.ret is float else Whole, 0, False)[0]
+                del tree.fitness.values
+        return (tree,)
+
+    def clone(tree: Any) -> Any:
+        copy = creator.Ensemble(tree)
+        copy.fitness.wvalues = tree.fitness.wvalues
+        return copy
+
+    toolbox = base.Toolbox()
+    toolbox.register("clone", clone)
+    toolbox.register("mate", _within_limit(deap_gp.cxOnePoint, clone))
+    population = [creator.Ensemble(grow(Child, 1 + k // 2 % 8, k % 2 == 0)) for k in range(500)]
+    for generation in range(generations):
+        if generation:
+            children = algorithms.varAnd(tools.selTournament(population, 499, 3), toolbox, 0.8, 0.0)
+            population = [*(mutate(child)[0] for child in children), *tools.selBest(population, 1)]
+        for tree in population:
+            if not tree.fitness.valid:
+                tree.fitness.values = evaluate(tree)
+    return tools.selBest(population, 1)[0].fitness.values[0]
+
+
+def _within_limit(mate: Callable[..., Any], clone: Callable[[Any], Any]) -> Callable[..., Any]:
+    """Our size limit, without the deep copies that DEAP's `staticLimit` makes."""
+
+    def limited(*parents: Any) -> list[Any]:
+        children = mate(*map(clone, parents))
+        return [child if len(child) <= 511 else parent for child, parent in zip(children, parents)]
+
+    return limited
+
+
+def with_evoens(
+    outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, generations: int, seed: int
+) -> float:
+    """The best fitness."""
+    search = gems.Search.of(GEMSClassifier.paper(generations=generations).get_params())
+    metric = gems.make_metric("accuracy", outputs, np.eye(outputs.shape[1])[:, labels], weights)
+    with Run() as run:
+        language = gems.Language([f"ann{i}" for i in range(len(outputs))])
+        history = gems.evolve(language, metric, search, np.random.default_rng(seed), run)[1]
+    return history["best_fitness"][-1] + weights.sum()
+
+
+def run(quick: bool) -> None:
+    compile_kernels()
+    rows = []
+    for name in "tic-tac-toe", "vehicle":
+        table = load(name)
+        train, rest = table.folds()[0][0], np.arange(len(table.folds()[0][0]))
+        X, labels, selects = table.X.iloc[train], table.y[train], rest % 4 == 0
+        model = GEMSClassifier.paper(
+            cv=[(rest[~selects], rest[selects])], generations=1, keep_pool=True, random_state=0
+        )
+        columns = model.fit(X, labels).model_.schema.read(Frame(X))
+        task = (
+            np.array([m.model_.members[0](columns) for m in model.pool_]),
+            labels,
+            1.0 + 2 * selects,
+        )
+        runs = [
+            [
+                timed(search, *task, 30 if quick else 500, seed)
+                for search in (with_evoens, with_deap)
+            ]
+            for seed in range(2 if quick else 5)
+        ]
+        (ours, our_fitness), (theirs, their_fitness) = np.transpose(runs, (1, 2, 0))
+        rows.append(
+            [
+                name,
+                ours.mean(),
+                theirs.mean(),
+                theirs.sum() / ours.sum(),
+                with_interval(our_fitness),
+                with_interval(their_fitness),
+            ]
+        )
+    show(
+        "Means over seeds, 20 networks",
+        ["table", "evoens s", "DEAP s", "times faster", "evoens fitness", "DEAP fitness"],
+        rows,
+    )

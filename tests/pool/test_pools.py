@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from evoens import GEMSClassifier, GEMSRegressor
+from evoens.nn.network import Network
+from evoens.pool.kinds import Kind, followers
+from evoens.pool.narrowing import projection, widened
+from evoens.pool.workshop import Workshop
+from evoens.tables.encodings import encode
+from evoens.tables.folds import Portion, make_folds, thinned
+from tests.support import numbers
+
+
+def test_the_second_round_follows_what_did_well():
+    binned, plain = Kind("bins", 0.3), Kind("robust", "ard")
+    assert {kind.encoding for kind in followers({binned: 0.9, plain: 0.1}, 6)} == {"bins"}
+    assert {kind.encoding for kind in followers({binned: 0.1, plain: 0.9}, 6)} == {"robust"}
+    assert len(followers({plain: 1.0}, 100)) == 100
+
+
+def test_narrowing_keeps_the_telling_columns_and_folds_into_the_first_layer():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 500))
+    sample, rows = GEMSRegressor()._read(X, X[:, 7] + X[:, 400] ** 2, None), np.arange(300)
+    encoding = encode(sample, "standard")
+    matrix = projection(sample, encoding, Portion(rows, sample.weights), 5, 3, rng)
+    assert set(matrix[3:].nonzero()[1]) == {7, 400}
+    network = Network.random((("tanh",) * 4,), 5, np.zeros(1), rng)
+    narrow, wide = encoding.inputs(sample, rows, matrix), encoding.inputs(sample, rows)
+    assert_allclose(widened(network, matrix)(wide), network(narrow), atol=1e-12)
+
+
+def test_a_row_sample_keeps_a_rare_class_and_its_share():
+    y = np.arange(20_000) % 1000 == 0
+    sample = GEMSClassifier()._read(np.zeros((20_000, 1)), y, None)
+    rows, weights = thinned(sample, np.arange(20_000), 500, np.random.default_rng(0))
+    assert len(rows) < 600 and y[rows].sum() == 20
+    assert np.average(y[rows], weights=weights) == pytest.approx(0.001)
+
+
+def test_the_papers_rows_are_split_five_to_one_to_two():
+    paper, rng = GEMSClassifier.paper(), np.random.default_rng(0)
+    sample = paper._read(*numbers(GEMSClassifier, 800), None)
+    folds = make_folds(paper.cv, sample, None, rng, 5)
+    [(train, stop, judged)] = Workshop.prepare(
+        sample, folds, [], rng, 1000, None, paper.validation_fraction, paper.fitness_weights
+    ).splits
+    selection = judged.rows[judged.weights == 3]
+    assert (len(train.rows), len(stop.rows), len(selection)) == (500, 100, 200)
+    assert set(judged.rows[judged.weights == 1]) == set(train.rows)
+    assert len({*train.rows, *stop.rows, *selection}) == 800
+
+
+def test_the_papers_pool_is_half_one_layer_and_half_two():
+    X, y = numbers(GEMSClassifier, 200, 8)
+    model = GEMSClassifier.paper(10, generations=5, keep_pool=True, random_state=0).fit(X, y)
+    shapes = [member.hidden_layer_sizes for member in model.pool_]
+    assert sorted(map(len, shapes)) == [1] * 5 + [2] * 5
+    assert all(4 <= shape[0] < 8 for shape in shapes if len(shape) == 1)
+    assert repr(GEMSClassifier(**model.get_params())) == repr(model)

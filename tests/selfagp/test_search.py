@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from evoens import SelfAGPClassifier, SelfAGPRegressor
+from evoens.nn.training import Settings
+from evoens.pool.workshop import Workshop
+from evoens.runs.run import Run
+from evoens.selfagp import Architecture, Decision, Nursery
+from evoens.tables.folds import make_folds
+from tests import naive
+from tests.support import numbers, quick
+
+ARCHITECTURES = [
+    Architecture.of([0, 1], [[name] * 8]) for name in ("tanh", "sine", "relu", "gaussian")
+]
+
+
+def trained(X, y, architectures=ARCHITECTURES, cv=3):
+    sample, rng = SelfAGPRegressor()._read(X, y, None), np.random.default_rng(0)
+    workshop = Workshop.prepare(sample, make_folds(cv, sample, None, rng, 3), ["robust"], rng, 1000)
+    with Run() as run:
+        nursery = Nursery(run, workshop, Settings(regularization=0.01, max_iter=15), run.deadline)
+        return workshop, nursery.train(architectures)
+
+
+@pytest.mark.parametrize("scheme", ["ED1", "ED2"])
+def test_decision_schemes_match_brute_force(scheme):
+    rng = np.random.default_rng(0)
+    workshop, members = trained(rng.normal(size=(60, 2)), rng.normal(size=(60, 2)))
+    decision, known = (
+        Decision(scheme, workshop, (0, 1), None),
+        np.array([m.outputs for m in members]),
+    )
+    combiner = decision.combiner(members)
+    points = combiner.encoder(workshop.sample.table[:, workshop.judges.rows]).T
+
+    table, new = rng.normal(size=(2, 30)), rng.normal(size=(4, 2, 30))
+    expected = [
+        naive.nearest_decision(scheme, points, known, workshop.targets, point, new[:, :, row])
+        for row, point in enumerate(combiner.encoder(table).T)
+    ]
+    assert_array_equal(combiner(new, table).T, expected)
+
+    folds = np.arange(60) // 20
+    for row, answer in enumerate(decision.outputs(members).T):
+        others = folds != folds[row]
+        judged = points[others], known[:, :, others], workshop.targets[:, others]
+        assert_array_equal(
+            answer, naive.nearest_decision(scheme, *judged, points[row], known[:, :, row])
+        )
+
+
+@pytest.mark.parametrize("cv", [3, 0.5])
+def test_on_pure_noise_ed2_is_no_better_than_chance(cv):
+    rng = np.random.default_rng(0)
+    workshop, members = trained(rng.normal(size=(400, 2)), rng.normal(size=400), cv=cv)
+    oracle = np.min([(m.outputs - workshop.targets) ** 2 for m in members], axis=0).mean()
+    assert oracle < 0.9 * workshop.targets.var()
+    assert Decision("ED2", workshop, (0, 1), None).loss(members) > 0.97 * workshop.targets.var()
+
+
+def test_an_architecture_is_trained_once_and_alike_in_any_order():
+    X, y = numbers(SelfAGPRegressor, n_columns=2)
+    forwards, backwards = (
+        trained(X, y, order)[1] for order in (ARCHITECTURES * 2, ARCHITECTURES[::-1])
+    )
+    assert forwards[0] is forwards[4]
+    for a, b in zip(forwards, backwards[::-1]):
+        assert_array_equal(a.outputs, b.outputs)
+
+
+def test_the_front_trades_size_for_loss_and_each_network_works_alone():
+    X, y = numbers(SelfAGPRegressor, 200)
+    model = quick(SelfAGPRegressor, population_size=10, generations=3).fit(X[:150], y[:150])
+    front = model.pareto_front_
+    assert len(front) > 2 and all(np.diff([member.loss for member in front]) < 0)
+    assert front[0].n_weights < front[-1].n_weights
+    assert front[0].score(X[150:], y[150:]) < 0.98 < front[-1].score(X[150:], y[150:])
+    assert_allclose(
+        np.mean([member.predict(X) for member in model.members_], axis=0), model.predict(X)
+    )
+    assert "holds no training rows" in model.summary()
+
+
+@pytest.mark.parametrize("kind", [SelfAGPRegressor, SelfAGPClassifier])
+def test_the_papers_settings_have_eight_recipes_two_stages_and_ed2(kind):
+    X, y = numbers(kind, 150)
+    model = kind.paper(4, population_size=10, generations=3, random_state=0).fit(X[:100], y[:100])
+    assert len(model.members_) == 4 and model.score(X[100:], y[100:]) > 0.85
+    assert model.history_["stage"].tolist() == [1] * 6 + [2] * 3
+    assert model.history_["probabilities"].shape == (9, 8)
+    assert "ED2. The model holds the inputs of 100 training rows" in model.summary()
+
+
+def test_sixty_columns_of_which_two_matter():
+    X, y = numbers(SelfAGPRegressor, 400, 60)
+    model = quick(SelfAGPRegressor, population_size=8, generations=2).fit(X[:300], y[:300])
+    assert model.score(X[300:], y[300:]) > 0.85

@@ -1,0 +1,33 @@
+import ast
+
+from tests.support import ROOT
+
+FOUNDATION = {"parameters", "compiling"}
+MAY_IMPORT = {
+    "nn": set(),
+    "gp": set(),
+    "tables": set(),
+    "runs": set(),
+    "models": {"nn", "tables"},
+    "io": {"models", "nn", "tables"},
+    "gems": {"gp", "models", "runs"},
+    "pool": {"models", "nn", "runs", "tables"},
+    "selfagp": {"gp", "models", "nn", "pool", "runs"},
+    "estimators": {"gems", "selfagp", "pool", "io", "models", "nn", "runs", "tables"},
+}
+
+
+def imported(file):
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from ((prefix + alias.name).split(".") for alias in node.names)
+
+
+def test_imports_run_one_way():
+    packages = {file.parent.name for file in ROOT.glob("evoens/*/__init__.py")}
+    assert packages == MAY_IMPORT.keys()
+    for package, allowed in MAY_IMPORT.items():
+        for file in (ROOT / "evoens" / package).glob("*.py"):
+            used = {parts[1] for parts in imported(file) if parts[0] == "evoens"}
+            assert used <= allowed | FOUNDATION | {package}, file
