@@ -38,7 +38,8 @@ def run(quick: bool) -> None:
 
     with TemporaryDirectory() as folder:
         models[0].save(path := str(Path(folder, "model.npz")))
-        use = f"import evoens, sys; evoens.load({path!r}).predict([[1] * 8]); assert 'numba' not in sys.modules"
+        use = f"import evoens, sys; evoens.load({path!r}).predict([[1] * 8])"
+        use += "; assert 'numba' not in sys.modules"
         ours, floor = (
             fastest(subprocess.check_call, [sys.executable, "-c", code], repeats=3 if quick else 15)
             for code in (use, "import numpy, scipy.linalg")

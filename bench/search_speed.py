@@ -1,15 +1,20 @@
-"""The paper's search, 500 trees for 500 generations on accuracy, here and in DEAP."""
+"""The paper's search, 500 trees for 500 generations on accuracy, here and in DEAP.
+
+DEAP runs twice. The *usual* version follows its manual: `gp.compile` on NumPy arrays, and
+`staticLimit`. The *tuned* one collapses trees to weights as evoens does, and avoids deep copies.
+"""
 
 import operator
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from deap import algorithms, base, creator, tools
 from deap import gp as deap_gp
 
-from bench.report import compile_kernels, show, timed, with_interval
+from bench.report import compile_kernels, show, timed
 from bench.tables import load
 from evoens import GEMSClassifier, gems
 from evoens.runs.run import Run
@@ -28,17 +33,22 @@ class Whole(Child):
 
 
 def with_deap(
-    outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, generations: int, seed: int
+    outputs: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    generations: int,
+    seed: int,
+    tuned: bool = False,
 ) -> float:
-    """The best fitness. Trees are collapsed to weights, as ours are, and only new ones are scored."""
+    """The best fitness. Only trees that have changed are scored."""
     random.seed(seed)
     language = deap_gp.PrimitiveSetTyped("gems", [], Child)
-    language.addPrimitive(operator.add, [Child, Child], Whole, name="avg")
+    language.addPrimitive(lambda a, b: (a + b) / 2, [Child, Child], Whole, name="avg")
     language.addPrimitive(operator.mul, [float, Whole], Child, name="fact")
     language.addEphemeralConstant("factor", random.random, float)
-    for member in range(len(outputs)):
-        language.addTerminal(member, Whole)
-    flat = outputs.reshape(len(outputs), -1).astype(np.float32)
+    outputs, members = outputs.astype(np.float32), {f"ann{i}": i for i in range(len(outputs))}
+    for name, member in members.items():
+        language.addTerminal(outputs[member], Whole, name=name)
 
     def grow(kind: type, depth: int, full: bool) -> list[Any]:
         # DEAP's own generators cannot make a type that has only leaves, such as the factor.
@@ -49,7 +59,7 @@ def with_deap(
         node = random.choice(language.primitives[kind])
         return [node, *(part for child in node.args for part in grow(child, depth - 1, full))]
 
-    def evaluate(tree: Any) -> tuple[float]:
+    def collapsed(tree: Any) -> np.ndarray:
         mix, pending = [0.0] * len(outputs), [1.0]
         for node in tree:
             share = pending.pop()
@@ -58,8 +68,12 @@ def with_deap(
             elif node.ret is float:
                 pending[-1] *= node.value
             else:
-                mix[node.value] += share
-        scores = (np.array(mix, np.float32) @ flat).reshape(outputs.shape[1:])
+                mix[members[node.name]] += share
+        flat = np.array(mix, np.float32) @ outputs.reshape(len(outputs), -1)
+        return flat.reshape(outputs.shape[1:])
+
+    def evaluate(tree: Any) -> tuple[float]:
+        scores = collapsed(tree) if tuned else deap_gp.compile(tree, language)
         return ((scores.argmax(axis=0) == labels) @ weights - len(tree) / 100,)
 
     def mutate(tree: Any) -> tuple[Any]:
@@ -75,8 +89,12 @@ def with_deap(
         return copy
 
     toolbox = base.Toolbox()
-    toolbox.register("clone", clone)
-    toolbox.register("mate", _within_limit(deap_gp.cxOnePoint, clone))
+    if tuned:
+        toolbox.register("clone", clone)
+        toolbox.register("mate", _within_limit(deap_gp.cxOnePoint, clone))
+    else:
+        toolbox.register("mate", deap_gp.cxOnePoint)
+        toolbox.decorate("mate", deap_gp.staticLimit(operator.attrgetter("height"), 17))
     population = [creator.Ensemble(grow(Child, 1 + k // 2 % 8, k % 2 == 0)) for k in range(500)]
     for generation in range(generations):
         if generation:
@@ -126,26 +144,28 @@ def run(quick: bool) -> None:
             labels,
             1.0 + 2 * selects,
         )
+        searches: dict[str, Callable[..., float]] = {
+            "evoens": with_evoens,
+            "usual DEAP": with_deap,
+            "tuned DEAP": partial(with_deap, tuned=True),
+        }
         runs = [
-            [
-                timed(search, *task, 30 if quick else 500, seed)
-                for search in (with_evoens, with_deap)
-            ]
+            [timed(search, *task, 30 if quick else 500, seed) for search in searches.values()]
             for seed in range(2 if quick else 5)
         ]
-        (ours, our_fitness), (theirs, their_fitness) = np.transpose(runs, (1, 2, 0))
-        rows.append(
-            [
-                name,
-                ours.mean(),
-                theirs.mean(),
-                theirs.sum() / ours.sum(),
-                with_interval(our_fitness),
-                with_interval(their_fitness),
-            ]
-        )
+        for label, (seconds, fitness) in zip(searches, np.transpose(runs, (1, 2, 0))):
+            ours = np.mean([run[0][0] for run in runs])
+            rows.append(
+                [
+                    name,
+                    label,
+                    seconds.mean(),
+                    seconds.mean() / ours,
+                    f"{fitness.mean():.2f} ({fitness.std(ddof=1):.2f})",
+                ]
+            )
     show(
         "Means over seeds, 20 networks",
-        ["table", "evoens s", "DEAP s", "times faster", "evoens fitness", "DEAP fitness"],
+        ["table", "search", "seconds", "times as long", "best fitness (spread)"],
         rows,
     )

@@ -127,7 +127,14 @@ def with_lbfgs(start: Network, rows: Rows, clock: Clock) -> None:
             return loss, gradient
 
     limits = {"max_iter": 10**6, "max_fun": 10**6, "tol": 0.0}
-    model = Watched(start.sizes[1:-1], "tanh", solver="lbfgs", alpha=0.0, random_state=0, **limits)
+    model = Watched(
+        hidden_layer_sizes=start.sizes[1:-1],
+        activation="tanh",
+        solver="lbfgs",
+        alpha=0.0,
+        random_state=0,
+        **limits,
+    )
     model.fit(rows.inputs.T, rows.targets[0])
 
 

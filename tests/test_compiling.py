@@ -8,7 +8,8 @@ import evoens, numpy as np
 from numba.core import event
 X = np.random.default_rng(0).normal(size=(60, 2))
 with event.install_recorder("numba:compile") as compiled:
-    model = evoens.GEMSClassifier(n_networks=3, metric="accuracy", random_state=0).fit(X, X[:, 0] > 0)
+    model = evoens.GEMSClassifier(n_networks=3, metric="accuracy", random_state=0)
+    model.fit(X, X[:, 0] > 0)
 print(len(compiled.buffer) > 0, model.predict_proba(X)[:, 0].sum())
 """
 

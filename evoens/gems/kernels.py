@@ -14,31 +14,34 @@ DOUBT = np.float32(2e-5)  # Above the rounding of a float32 mean of 256 margins 
 def collapse(symbols: Array, values: Array, offsets: Array, first_member: int, width: int) -> Array:
     """Each linear tree as weights that sum to 1. A tree that has none gets a row of zeros."""
     weights = np.zeros((len(offsets) - 1, width))
-    stack, factors = np.empty(len(symbols) + 1), np.empty(len(symbols))
+    stack, factors = np.zeros(len(symbols) + 2), np.empty(len(symbols))
+    sums = np.empty(first_member + width)
+    # Symbols follow no pattern, so the loops over nodes are written without branches.
     for tree in range(len(offsets) - 1):
+        start, stop = np.uint64(offsets[tree]), np.uint64(offsets[tree + 1])
         top, linear = 0, True
-        for node in range(offsets[tree], offsets[tree + 1]):
-            if symbols[node] <= FACT:
-                top -= 2
-                factors[node] = 0.5 if symbols[node] == AVG else stack[top]
-            linear &= not CONSTANT < symbols[node] < first_member
-            stack[top] = values[node]
+        for node in range(start, stop):
+            symbol = symbols[node]
+            top -= 2 * (symbol <= FACT)
+            factors[node] = (symbol == AVG) * 0.5 + (symbol == FACT) * stack[np.uint64(top)]
+            linear &= (symbol <= CONSTANT) | (symbol >= first_member)
+            stack[np.uint64(top)] = values[node]
             top += 1
         if not linear:
             continue
         # From the root down, each node hands its children the product of the factors above.
-        top, stack[0], total = 1, 1.0, 0.0
-        for node in range(offsets[tree + 1] - 1, offsets[tree] - 1, -1):
-            top -= 1
-            if symbols[node] <= FACT:
-                stack[top] = stack[top + 1] = stack[top] * factors[node]
-                top += 2
-            elif symbols[node] != CONSTANT:
-                weights[tree, symbols[node] - first_member] += stack[top]
-                total += stack[top]
-        if total > 0.0:
-            for member in range(width):
-                weights[tree, member] /= total
+        top, stack[0], total = 0, 1.0, 0.0
+        for symbol in range(len(sums)):
+            sums[symbol] = 0.0
+        for back in range(stop - start):
+            node, share = stop - back - np.uint64(1), stack[np.uint64(top)]
+            sums[np.uint32(symbols[node])] += share
+            stack[np.uint64(top)] = stack[np.uint64(top + 1)] = share * factors[node]
+            top += 2 * (symbols[node] <= FACT) - 1
+        for member in range(width):
+            total += sums[first_member + member]
+        for member in range(width if total > 0.0 else 0):
+            weights[tree, member] = sums[first_member + member] / total
     return weights
 
 

@@ -1,9 +1,11 @@
 """Compiled tree surgery on whole populations.
 
 A forest is (symbols, values, offsets): tree t is the postfix run offsets[t]:offsets[t + 1], so a
-node's subtree is the `size` entries that end at it. `tables` is `Grammar.tables`. Only
+node's subtree is a run that ends at it. `tables` is `Grammar.tables`. Only
 `find_fault` may be given trees that have not passed `find_fault`.
 """
+
+import math
 
 import numpy as np
 
@@ -12,7 +14,6 @@ from evoens.compiling import kernel, subroutine
 Array = np.ndarray
 Trees = tuple[Array, Array, Array]
 
-SIZE, HEIGHT, SLOT, LEVEL = range(4)
 SOUND, TOO_LARGE, TOO_DEEP, MISPLACED, OUT_OF_RANGE = range(5)
 
 
@@ -36,29 +37,54 @@ def _value(ranges: Array, symbol: int, state: Array) -> float:
 
 
 @subroutine()
-def _survey(arity: Array, first_slot: Array, symbols: Array) -> Array:
-    """For every node: its subtree's size and height, the slot it fills, and its level."""
-    facts = np.empty((len(symbols), 4), np.int32)
-    for node in range(len(symbols)):
-        child, height = node - 1, 0
-        for position in range(arity[symbols[node]] - 1, -1, -1):
-            facts[child, SLOT] = first_slot[symbols[node]] + position
-            facts[child, LEVEL] = node  # The parent, until the pass below.
-            height = max(height, facts[child, HEIGHT] + 1)
-            child -= facts[child, SIZE]
-        facts[node, SIZE], facts[node, HEIGHT], facts[node, SLOT] = node - child, height, 0
-    for node in range(len(symbols) - 1, -1, -1):
-        facts[node, LEVEL] = facts[facts[node, LEVEL], LEVEL] + 1 if facts[node, SLOT] else 0
-    return facts
+def _first(arity: Array, symbols: Array, node: int) -> int:
+    """Where the subtree that ends at `node` begins."""
+    missing = arity[symbols[node]]
+    while missing:
+        node -= 1
+        missing += arity[symbols[node]] - 1
+    return node
+
+
+@subroutine()
+def _height(arity: Array, symbols: Array, first: int, node: int, stack: Array) -> int:
+    """The depth of the subtree that runs from `first` to `node`."""
+    top = 0
+    for symbol in symbols[first : node + 1]:
+        height = 0
+        for _ in range(arity[symbol]):
+            top -= 1
+            height = max(height, stack[top] + 1)
+        stack[top] = height
+        top += 1
+    return stack[0]
+
+
+@subroutine()
+def _place(
+    arity: Array, first_slot: Array, symbols: Array, node: int, stop: int
+) -> tuple[int, int]:
+    """The slot that a node fills and its level, in the tree that ends before `stop`."""
+    slot, level, later = 0, 0, 0  # `later` counts the finished subtrees after the node's own.
+    for position in range(np.uint64(node + 1), np.uint64(stop)):
+        children = arity[np.uint32(symbols[position])]
+        is_ancestor = children > later
+        if level == 0 and is_ancestor:
+            slot = first_slot[symbols[position]] + children - 1 - later
+        level += is_ancestor
+        later = max(later + 1 - children, 0)
+    return slot, level
 
 
 @subroutine()
 def _copy(source: Trees, start: int, stop: int, target: Trees, end: int) -> int:
     """Append a run of nodes to `target`, which ends at `end`; returns its new end."""
-    for node in range(start, stop):
-        target[0][end], target[1][end] = source[0][node], source[1][node]
-        end += 1
-    return end
+    old, new = np.uint64(start), np.uint64(end)  # Unsigned positions let the loops vectorise.
+    for offset in range(np.uint64(stop - start)):
+        target[0][new + offset] = source[0][old + offset]
+    for offset in range(np.uint64(stop - start)):
+        target[1][new + offset] = source[1][old + offset]
+    return end + stop - start
 
 
 @subroutine()
@@ -70,18 +96,26 @@ def _empty(nodes: int, trees: int) -> Trees:
 def find_fault(tables: tuple, trees: Trees) -> tuple[int, int, int]:
     """The first fault, the node where it is, and that node's slot. Arities must be right."""
     arity, first_slot, accepts, ranges, _, _, max_size, max_depth = tables
-    symbols, values, _ = trees
-    facts = _survey(arity, first_slot, symbols)
-    for node in range(len(symbols)):
-        symbol, slot = symbols[node], np.int64(facts[node, SLOT])
-        if not accepts[slot, symbol]:
-            return MISPLACED, node, slot
-        if not ranges[0, symbol] <= values[node] <= ranges[1, symbol]:
-            return OUT_OF_RANGE, node, slot
-        if facts[node, SIZE] > max_size:
-            return TOO_LARGE, node, slot
-        if facts[node, HEIGHT] > max_depth:
-            return TOO_DEEP, node, slot
+    symbols, values, offsets = trees
+    stack = np.empty(max_size, np.int64)
+    for tree in range(len(offsets) - 1):
+        start, root, top = offsets[tree], offsets[tree + 1] - 1, 0
+        if root - start >= max_size:
+            return TOO_LARGE, root, 0
+        if _height(arity, symbols, start, root, stack) > max_depth:
+            return TOO_DEEP, root, 0
+        if not accepts[0, symbols[root]]:
+            return MISPLACED, root, 0
+        for node in range(start, root + 1):
+            symbol = symbols[node]
+            if not ranges[0, symbol] <= values[node] <= ranges[1, symbol]:
+                return OUT_OF_RANGE, node, 0
+            top -= arity[symbol]
+            for child in range(arity[symbol]):
+                if not accepts[first_slot[symbol] + child, symbols[stack[top + child]]]:
+                    return MISPLACED, stack[top + child], first_slot[symbol] + child
+            stack[top] = node
+            top += 1
     return SOUND, 0, 0
 
 
@@ -160,18 +194,15 @@ def subtree_mutation(tables: tuple, trees: Trees, rate: float, aim: int, state: 
     """With probability `rate`, regrow a tree below one of its nodes."""
     arity, first_slot, _, _, _, _, max_size, max_depth = tables
     symbols, _, offsets = trees
-    facts = _survey(arity, first_slot, symbols)
     out, end = _empty((len(offsets) - 1) * max_size, len(offsets) - 1), np.int64(0)
     for tree in range(len(offsets) - 1):
         start, stop = offsets[tree], offsets[tree + 1]
         if _uniform(state) < rate:
             cut = start + int(_uniform(state) * (stop - start))
-            end = _copy(trees, start, cut + 1 - facts[cut, SIZE], out, end)
-            room, depth = (
-                max_size - (stop - start) + facts[cut, SIZE],
-                max_depth - facts[cut, LEVEL],
-            )
-            slot = np.int64(facts[cut, SLOT])
+            first = _first(arity, symbols, cut)
+            slot, level = _place(arity, first_slot, symbols, cut, stop)
+            end = _copy(trees, start, first, out, end)
+            room, depth = max_size - (stop - start) + (cut + 1 - first), max_depth - level
             end = _grow(tables, slot, room, depth, aim, np.bool_(False), state, out, end)
             start = cut + 1
         end = out[2][tree + 1] = _copy(trees, start, stop, out, end)
@@ -185,28 +216,28 @@ def point_mutation(
     """Change each node, with probability rate + per_tree / size, to another that fits its place."""
     arity, first_slot, accepts, ranges, _, _, _, _ = tables
     symbols, values, offsets = trees[0].copy(), trees[1].copy(), trees[2]
-    facts = _survey(arity, first_slot, symbols)
     for tree in range(len(offsets) - 1):
-        chance = rate + per_tree / (offsets[tree + 1] - offsets[tree])
-        for node in range(offsets[tree + 1] - 1, offsets[tree] - 1, -1):
-            if _uniform(state) >= chance:
-                continue
+        start, stop = offsets[tree], offsets[tree + 1]
+        chance, position = min(rate + per_tree / (stop - start), 1.0), stop + 0.0
+        while chance > 0.0:
+            # The gaps between changed nodes are geometric, so the others cost nothing.
+            position -= 1.0 + np.floor(math.log1p(-_uniform(state)) / math.log1p(-chance))
+            if position < start:
+                break
+            node = int(position)
             old, options = symbols[node], 0
+            slot = _place(arity, first_slot, symbols, node, stop)[0]
             for symbol in range(len(arity)):
-                fits = accepts[facts[node, SLOT], symbol] and arity[symbol] == arity[old]
+                fits = accepts[slot, symbol] and arity[symbol] == arity[old]
                 fits = fits and (symbol != old or ranges[2, symbol] > 0.0)
                 child = node - 1
-                for position in range(arity[old] - 1, -1, -1):
-                    fits = fits and accepts[first_slot[symbol] + position, symbols[child]]
-                    child -= facts[child, SIZE]
+                for place in range(arity[old] * fits - 1, -1, -1):
+                    fits = fits and accepts[first_slot[symbol] + place, symbols[child]]
+                    child = _first(arity, symbols, child) - 1
                 options += fits
                 if fits and _uniform(state) * options < 1.0:
                     symbols[node] = symbol
             values[node] = _value(ranges, np.int64(symbols[node]), state)
-            child = node - 1
-            for position in range(arity[old] - 1, -1, -1):
-                facts[child, SLOT] = first_slot[symbols[node]] + position
-                child -= facts[child, SIZE]
     return symbols, values, offsets
 
 
@@ -218,32 +249,43 @@ def crossover(tables: tuple, mothers: Trees, fathers: Trees, aligned: bool, stat
     place in the region where the parents have the same shape. With no donor, the mother stays.
     """
     arity, first_slot, accepts, _, _, _, max_size, max_depth = tables
-    hers = _survey(arity, first_slot, mothers[0])
-    his = _survey(arity, first_slot, fathers[0])
-    out, end = _empty(len(mothers[0]) + len(fathers[0]), len(mothers[2]) - 1), np.int64(0)
-    offers = np.empty((max_size + 1, 2), np.int64)
+    hers, his = mothers[0], fathers[0]
+    out, end = _empty(len(hers) + len(his), len(mothers[2]) - 1), np.int64(0)
+    cuts, donors, stack = (
+        np.empty(max_size, np.int64),
+        np.empty(max_size, np.int64),
+        np.empty(max_size, np.int64),
+    )
     for tree in range(len(mothers[2]) - 1):
-        start, stop = mothers[2][tree], mothers[2][tree + 1]
-        cut = stop - 1 if aligned else start + int(_uniform(state) * (stop - start))
-        donor, count = fathers[2][tree + 1] - 1, 0
-        while donor >= fathers[2][tree]:
-            offers[count, 0], offers[count, 1] = cut, donor
-            count += (
-                accepts[hers[cut, SLOT], fathers[0][donor]]
-                & (stop - start - hers[cut, SIZE] + his[donor, SIZE] <= max_size)
-                & (hers[cut, LEVEL] + his[donor, HEIGHT] <= max_depth)
-            )
-            if not aligned:
-                donor -= 1
-            elif arity[mothers[0][cut]] == arity[fathers[0][donor]]:
-                cut, donor = cut - 1, donor - 1
-            else:
-                cut, donor = cut - hers[cut, SIZE], donor - his[donor, SIZE]
-        if count:
-            offer = int(_uniform(state) * count)
-            cut, donor = offers[offer, 0], offers[offer, 1]
-            end = _copy(mothers, start, cut + 1 - hers[cut, SIZE], out, end)
-            end = _copy(fathers, donor + 1 - his[donor, SIZE], donor + 1, out, end)
-            start = cut + 1
+        start, stop, donor = mothers[2][tree], mothers[2][tree + 1], fathers[2][tree + 1] - 1
+        cut, count = stop - 1, 0
+        while aligned and donor >= fathers[2][tree]:
+            cuts[count], donors[count] = cut, donor
+            if arity[hers[cut]] != arity[his[donor]]:
+                cut, donor = _first(arity, hers, cut), _first(arity, his, donor)
+            cut, donor, count = cut - 1, donor - 1, count + 1
+        if not aligned:
+            cut, count = start + int(_uniform(state) * (stop - start)), donor + 1 - fathers[2][tree]
+            for offer in range(count):
+                cuts[offer], donors[offer] = cut, donor - offer
+
+        # Offers are drawn without replacement, so the first that fits is uniform among those.
+        cut, slot, level, first = -1, 0, 0, 0
+        while count:
+            offer, count = int(_uniform(state) * count), count - 1
+            if cuts[offer] != cut:
+                cut = cuts[offer]
+                slot, level = _place(arity, first_slot, hers, cut, stop)
+                first = _first(arity, hers, cut)
+            donor, cuts[offer], donors[offer] = donors[offer], cuts[count], donors[count]
+            if not accepts[slot, his[donor]]:
+                continue
+            source, spare = _first(arity, his, donor), max_depth - level
+            if (stop - start) - (cut - first) + (donor - source) <= max_size and (
+                donor - source <= spare or _height(arity, his, source, donor, stack) <= spare
+            ):
+                end = _copy(mothers, start, first, out, end)
+                end, start = _copy(fathers, source, donor + 1, out, end), cut + 1
+                break
         end = out[2][tree + 1] = _copy(mothers, start, stop, out, end)
     return out[0][:end], out[1][:end], out[2]

@@ -138,12 +138,14 @@ def evolve(
 
 
 def _greedy(decision: Decision, shortlist: list[Candidate], count: int) -> list[Candidate]:
-    """The best network, and then each time the one that lowers the ensemble's error most."""
+    """The best network, then each time the one that helps most, cut where the error is lowest."""
     members = [shortlist.pop(0)]
+    errors = [members[0].loss]
     while shortlist and len(members) < count:
         losses = [decision.loss([*members, candidate]) for candidate in shortlist]
         members.append(shortlist.pop(int(np.argmin(losses))))
-    return members
+        errors.append(min(losses))
+    return members[: 1 + int(np.argmin(errors))]
 
 
 def _by_loss(candidates: Sequence[Candidate]) -> list[Candidate]:
