@@ -32,40 +32,24 @@ def tree(model: Any, ax: Axes | None = None) -> Axes:
     notes = {} if is_blend else {m.name: m.description for m in model.model_.members}
     axes, rows = _axes(ax), count()
 
-    def place(node: Any, depth: int, factor: str = "") -> tuple[int, float, str]:
+    def place(node: Any, depth: int, factor: str = "") -> float:
         if node.name == "*" and node.children:
-            return place(node.children[1], depth, f"× {node.children[0].value:g}")
+            return place(node.children[1], depth, f"{node.children[0].value:g} × ")
         children = [place(child, depth + 1) for child in node.children]
-        y = float(np.mean([child[1] for child in children])) if children else -next(rows)
-        for x_child, y_child, label in children:
-            axes.plot([depth, depth, x_child], [y, y_child, y_child], color=_GREY, lw=1)
-            axes.text(depth + 0.45, y_child + 0.25, label, ha="center", **_SMALL)
-        colour = _GREY if children else _BLUE
+        y = float(np.mean(children)) if children else -next(rows)
+        for y_child in children:
+            axes.plot([depth, depth, depth + 1], [y, y_child, y_child], color=_GREY, lw=1)
+        colour, side = (_GREY, "center") if children else (_BLUE, "left")
         box = {"boxstyle": "round,pad=0.3", "fc": colour, "ec": colour}
-        name = axes.text(
-            depth,
-            y,
-            node.name,
-            ha="center" if children else "left",
-            color="white",
-            bbox=box,
-            **_TEXT,
-        )
+        label = axes.text(depth, y, factor + node.name, ha=side, color="white", bbox=box, **_SMALL)
         if not children and node.name in shares:
             note = f"{shares.pop(node.name):.0%}  {notes.get(node.name, '')}"
-            axes.annotate(
-                note,
-                (1, 0.5),
-                (8, 0),
-                xycoords=name,
-                textcoords="offset points",
-                **_SMALL,
-            )
-        return depth, y, factor
+            axes.annotate(note, (1, 0.5), (8, 0), label, "offset points", **_SMALL)
+        return y
 
     place(root, 0)
     depth = max(axes.dataLim.x1, 1)
-    axes.set(xlim=(-0.4, depth * (2.4 if notes else 1.4)), ylim=(0.5 - next(rows), 0.6))
+    axes.set(xlim=(-0.4, depth * (2.2 if notes else 1.4)), ylim=(0.5 - next(rows), 0.6))
     axes.set_axis_off()
     return axes
 
@@ -103,10 +87,10 @@ def network(model: Any, ax: Axes | None = None) -> Axes:
             across, up = np.array(spots).T
             axes.scatter(across, up, s=130, c=f"C{code + 2}", ec="k", label=name, zorder=3)
     for y, name in zip(heights[0], _input_names(fitted.schema, member.encoder, shown)):
-        axes.text(-0.08, y, name, ha="right", **_TEXT)
+        axes.text(-0.04 * len(layers), y, name, ha="right", **_TEXT)
     outputs = getattr(fitted.target, "labels", ["y"] if len(heights[-1]) == 1 else count())
     for y, output in zip(heights[-1], outputs):
-        axes.text(len(layers) + 0.08, y, str(output), **_TEXT)
+        axes.text(1.04 * len(layers), y, str(output), **_TEXT)
     if net.hidden:
         axes.legend(loc="lower right", frameon=False, fontsize=8, labelspacing=1)
     if len(shown) < net.sizes[0]:
@@ -155,7 +139,7 @@ def operator_probabilities(model: Any, ax: Axes | None = None) -> Axes:
 def history(model: Any, ax: Axes | None = None) -> Axes:
     """The loss over an MLP's iterations, or over the generations of GEMS, SelfAGP or a blend."""
     record, axes = _needed(model, "history_", "a fitted model or a blend"), _axes(ax)
-    steps, training = 1 + np.arange(len(record["loss"])), hasattr(model, "n_iter_")
+    steps, training = 1 + np.arange(len(record["loss"])), hasattr(model, "stop_reason_")
     curves = {"training": record["loss"], "validation": record.get("validation_loss")}
     if "run" in record:
         curves = {

@@ -23,7 +23,7 @@ def texts(axes):
 
 def test_the_tree_shows_every_member(ax):
     model = quick(GEMSRegressor).fit(*mixed(GEMSRegressor))
-    assert plot.tree(model, ax) is ax and set(model.weights_) <= set(texts(ax))
+    assert plot.tree(model, ax) is ax and set(model.weights_) <= set(" ".join(texts(ax)).split())
 
 
 def test_names_stay_text(ax):

@@ -107,7 +107,10 @@ class GEMS(Ensemble, SearchOptions):
             y,
             sample.target.for_metrics,
         )
-        mix, history = gems.evolve(gems.Language(names, nodes), metric, search, rng, run, 0.85)
+        shown = sample.target.in_own_units if self.metric == "squared_error" else float
+        mix, history = gems.evolve(
+            gems.Language(names, nodes), metric, search, rng, run, 0.85, shown
+        )
         blended = mix(outputs)
         used, mix = mix.pruned()
 

@@ -47,6 +47,8 @@ def load(path: str | os.PathLike[str], nodes: Any = ()) -> Any:
             blend = Blend(**state | {"mix": mix})
             blend.mix(list(np.ones((len(blend.used), blend.layout.n_outputs, 1))))
             return blend
+        if not all(name.endswith("_") for name in state):
+            raise ValueError("it is damaged: its state holds more than fitted attributes")
         predictor = _PREDICTORS[kind](**parameters)
         vars(predictor).update(state, model_=replace(state["model_"], combiner=mix))
         # Parts that do not fit each other fail here, not in production.

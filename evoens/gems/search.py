@@ -118,14 +118,18 @@ def evolve(
     rng: np.random.Generator,
     run: Run,
     share_of_time: float = 1.0,
+    shown: Callable[[float], float] = float,
 ) -> tuple[Mix, dict[str, np.ndarray]]:
-    """The fittest mix that is found until that share of the run's time has gone, and a history."""
+    """The fittest mix that is found until that share of the run's time has gone, and a history.
+
+    `shown` converts the losses that go into the history and the progress.
+    """
     expired = run.until(share_of_time)
     fitness, losses = Fitness(language, metric, search, expired), []
     run.begin("evolution", search.generations)
 
     def record(_: gp.Generation) -> bool:
-        losses.append(fitness.lowest_loss)
+        losses.append(shown(fitness.lowest_loss))
         return run.step(losses[-1]) or expired()
 
     evolution = search.start(language, rng).run(
