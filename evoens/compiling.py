@@ -27,5 +27,6 @@ def subroutine(*, reorder_sums: bool = False) -> Callable[[Function], Function]:
 
     `reorder_sums` lets sums be vectorised and fused. NaN and infinity keep their meaning.
     """
-    options = _OPTIONS | {"no_cpython_wrapper": True}
-    return njit(fastmath={"reassoc", "contract"} if reorder_sums else False, **options)
+    options: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
+    options["fastmath"] = {"reassoc", "contract"} if reorder_sums else False
+    return cast(Callable[[Function], Function], njit(**options))

@@ -45,7 +45,7 @@ def load(path: str | os.PathLike[str], nodes: Any = ()) -> Any:
             mix = replace(mix, functions={name: functions[name] for name in own})
         if kind == "Blend":
             blend = Blend(**state | {"mix": mix})
-            blend.mix(list(np.ones((len(blend.used), blend.layout.n_outputs, 1))))
+            blend.mix(list(np.ones((len(blend.used), min(blend.layout.n_outputs, 200), 1))))
             return blend
         if not all(name.endswith("_") for name in state):
             raise ValueError("it is damaged: its state holds more than fitted attributes")

@@ -34,10 +34,10 @@ def collapse(symbols: Array, values: Array, offsets: Array, first_member: int, w
         for symbol in range(len(sums)):
             sums[symbol] = 0.0
         for back in range(stop - start):
-            node, share = stop - back - np.uint64(1), stack[np.uint64(top)]
-            sums[np.uint32(symbols[node])] += share
-            stack[np.uint64(top)] = stack[np.uint64(top + 1)] = share * factors[node]
-            top += 2 * (symbols[node] <= FACT) - 1
+            here, share = stop - back - np.uint64(1), stack[np.uint64(top)]
+            sums[np.uint32(symbols[here])] += share
+            stack[np.uint64(top)] = stack[np.uint64(top + 1)] = share * factors[here]
+            top += 2 * (symbols[here] <= FACT) - 1
         for member in range(width):
             total += sums[first_member + member]
         for member in range(width if total > 0.0 else 0):

@@ -82,7 +82,7 @@ def pack_parameter(value: Any, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """The value that `pack` was given."""
+    """The value that `pack` was given. Each array is taken out of `arrays`."""
     if isinstance(packed, list):
         return tuple(unpack(item, arrays) for item in packed)
     if not isinstance(packed, dict):
@@ -91,7 +91,7 @@ def unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
     if tag in _RECORDS:
         return _RECORDS[tag](**{name: unpack(part, arrays) for name, part in content.items()})
     builders: dict[str, Any] = {
-        "array": arrays.__getitem__,
+        "array": arrays.pop,
         "bytes": bytes.fromhex,
         "dict": dict,
         "float": float,

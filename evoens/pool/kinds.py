@@ -61,7 +61,7 @@ class Kind(NamedTuple):
 
 
 # Cheap and strong kinds come first, so that a pool that is cut short is still a good one.
-PROBES = (
+PROBES: tuple[Kind, ...] = (
     Kind("robust", "bayesian", depth=0),
     Kind("robust", "ard"),
     Kind("robust", "ard", "relu"),

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from evoens import gp
+from evoens.nn.network import count_weights
 from evoens.nn.training import Settings
 from evoens.pool.crossfit import Candidate, constant, cross_fit
 from evoens.pool.design import Design
@@ -64,10 +65,14 @@ class Nursery:
                 self._trained[key] = candidate
 
     def front(self) -> list[Candidate]:
-        """The candidates that no other beats on both size and error, smallest first."""
+        """The candidates that no other beats on both weights and error, smallest first."""
         candidates = self.candidates
-        costs = np.array([(complexity(candidate), candidate.loss) for candidate in candidates])
+        costs = np.array([(self._n_weights(candidate), candidate.loss) for candidate in candidates])
         return [candidates[position] for position in gp.non_dominated(-costs)]
+
+    def _n_weights(self, candidate: Candidate) -> int:
+        n_inputs = len(self._workshop.encoder(candidate.design).columns)
+        return count_weights((n_inputs, *candidate.attempts[0].network.sizes[1:]))
 
     def _design(self, architecture: Architecture) -> Design:
         chosen = tuple(self.columns[column] for column in architecture.columns)

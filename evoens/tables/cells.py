@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import cached_property
 from numbers import Integral, Real
 from typing import NoReturn
+from unicodedata import normalize
 
 import numpy as np
 
@@ -101,7 +102,7 @@ class Column:
         if isinstance(cell, bytes):
             cell = cell.decode()
         if isinstance(cell, str):
-            return None if cell.strip() in ("", "nan", "NaN") else cell.strip()
+            return None if cell.strip() in ("", "nan", "NaN") else normalize("NFC", cell.strip())
         if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
             return None
         moments = (

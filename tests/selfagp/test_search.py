@@ -75,7 +75,7 @@ def test_the_front_trades_size_for_loss_and_each_network_works_alone():
     model = quick(SelfAGPRegressor, population_size=10, generations=3).fit(X[:150], y[:150])
     front = model.pareto_front_
     assert len(front) > 2 and all(np.diff([member.loss for member in front]) < 0)
-    assert front[0].n_weights < front[-1].n_weights
+    assert all(np.diff([member.n_weights for member in front]) > 0)
     assert front[0].score(X[150:], y[150:]) < 0.98 < front[-1].score(X[150:], y[150:])
     assert_allclose(
         np.mean([member.predict(X) for member in model.members_], axis=0), model.predict(X)

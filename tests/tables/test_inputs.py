@@ -247,3 +247,10 @@ def test_every_parameter_refuses_nonsense_by_name(kind):
 def test_a_classification_metric_is_refused_for_numbers():
     with pytest.raises(ValueError, match=r"metric must be.*'absolute_error'"):
         quick(GEMSRegressor, metric="accuracy").fit(*numbers(GEMSRegressor))
+
+
+def test_spaces_and_the_form_of_accents_make_no_new_level_but_case_does():
+    X = [["caf\u00e9"], ["cafe\u0301 "], ["Aa"], ["aa"]]
+    assert MLPRegressor(()).fit(X, [0, 1, 2, 3]).model_.schema.levels == (
+        ("Aa", "aa", "caf\u00e9"),
+    )
