@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -110,7 +111,10 @@ class Ensemble(Estimator):
         """Fit to a table. No inner split divides one of `groups`; `executor` runs the jobs."""
         with self._run(executor) as run:
             sample, rng = self._read(X, y, sample_weight), generator(self.random_state)
-            state = self._search(sample, read_groups(groups, len(sample)), run, rng)
+            groups = read_groups(groups, len(sample))
+            own_folds = groups is None and isinstance(vars(self)["cv"], str | Real)
+            sample = sample.without_copies() if own_folds else sample.counted()
+            state = self._search(sample, groups, run, rng)
         return self._keep(state)
 
     @property

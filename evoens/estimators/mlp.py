@@ -37,7 +37,7 @@ class MLP(Estimator):
     n_iter_no_change: int = 6
     n_init: int = 1
     warm_start: bool = False
-    encoding: str = "robust"
+    encoding: str = "auto"
 
     def fit(
         self,
@@ -57,16 +57,19 @@ class MLP(Estimator):
         training early, and the best weights are restored. `executor` runs the restarts.
         """
         from evoens.nn.training import Settings
+        from evoens.pool.diagnosis import noise_levels, relevance
         from evoens.pool.single import Earlier, train_single
 
         settings = Settings(
             self._classify, self.regularization, self.max_iter, self.tol, self.n_iter_no_change
         )
-        choice("encoding", self.encoding, ENCODINGS)
         whole("n_init", self.n_init, 1)
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")
         hidden, rng = self._hidden(), generator(self.random_state)
+        encoding = choice("encoding", self.encoding, ("auto", *ENCODINGS))
+        if encoding == "auto":
+            encoding = "standard" if hidden == () else "robust"
         with self._run(executor) as run:
             earlier = None
             if flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__():
@@ -79,20 +82,23 @@ class MLP(Estimator):
                 sample = self._read(X, y, sample_weight)
             groups, validation = read_groups(groups, len(sample)), None
             if X_val is not None:
-                validation = self._read_like(sample, X_val, y_val, sample_weight_val)
+                try:
+                    validation = self._read_like(sample, X_val, y_val, sample_weight_val)
+                except ValueError as error:
+                    raise ValueError(f"In X_val and y_val: {error}") from None
             elif number("validation_fraction", self.validation_fraction, 0, 0.9):
-                sample = sample.merged() if groups is None else sample
+                sample = sample.without_copies() if groups is None else sample
                 rows = np.flatnonzero(sample.weights)
                 [fold] = random_folds(sample, rows, groups, self.validation_fraction, rng)
                 sample, validation = sample.take(fold.train), sample.take(fold.test)
             sample = sample.merged()
-            encoder, trained, relevance = train_single(
+            encoder, trained = train_single(
                 run,
                 sample,
                 validation,
                 hidden,
                 self.activation,
-                self.encoding,
+                encoding,
                 settings,
                 self.n_init,
                 earlier,
@@ -106,11 +112,11 @@ class MLP(Estimator):
             "n_iter_": len(trained.history["loss"]),
             "stop_reason_": str(trained.stop),
             "effective_parameters_": trained.effective_parameters,
-            "relevance_": relevance,
+            "relevance_": relevance(trained.network, encoder, sample),
             "_decay_": trained.decay,
         }
         if isinstance(sample.target, Quantities):
-            noise = sample.target.scale * trained.noise_variance**0.5
+            noise = sample.target.scale * noise_levels(trained, encoder, sample)
             state["noise_level_"] = float(noise[0]) if sample.target.flat else noise
         return self._keep(state)
 

@@ -177,7 +177,10 @@ class UserMetric(Metric):
         try:
             perfect, scores = self._score(targets), [self._score(member) for member in members]
         except Exception as error:
-            raise ValueError(f"The metric {self.name} failed: {error}") from error
+            raise ValueError(
+                f"The metric {self.name} failed. It is called as metric(y_true, y_pred), with "
+                f"probabilities for classes: {error}"
+            ) from error
         if not np.isfinite([perfect, *scores]).all():
             raise ValueError(f"The metric {self.name} must be finite for y and for every member.")
         self._sign = -1.0 if perfect > np.mean(scores) else 1.0

@@ -23,7 +23,7 @@ def apply(operator: Callable[..., Forest], *arguments: Any) -> Forest:
         if isinstance(error, AttributeError) and isinstance(error.obj, Forest):
             hint = " If it works on one tree at a time, decorate it with gp.per_tree."
         raise ValueError(f"The operator {operator_name(operator)} failed: {error}{hint}") from error
-    sound = isinstance(children, Forest) and children.grammar is mothers.grammar
+    sound = isinstance(children, Forest) and children.grammar == mothers.grammar
     if not sound or len(children) != len(mothers):
         raise ValueError(
             f"The operator {operator_name(operator)} must return a Forest of {len(mothers)} trees "

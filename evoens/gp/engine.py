@@ -146,9 +146,12 @@ class Evolution:
             if not count:
                 continue
             crossed = int(rng.binomial(count, self._crossover_rate))
-            chosen = vega(select, fitness, count + crossed, rng)
-            if chosen.shape != (count + crossed,) or chosen.dtype.kind not in "iu":
-                raise ValueError(f"The selection {operator_name(select)} must return n positions.")
+            chosen = vega(select, fitness.copy(), count + crossed, rng)
+            sound = chosen.shape == (count + crossed,) and chosen.dtype.kind in "iu"
+            if not sound or chosen.max() >= len(parents):
+                raise ValueError(
+                    f"The selection {operator_name(select)} must return n positions in `fitness`."
+                )
             brood = parents.take(chosen[crossed:count])
             if crossed:
                 couples = parents.take(chosen[:crossed]), parents.take(chosen[count:])

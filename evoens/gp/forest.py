@@ -23,6 +23,8 @@ class Tree(NamedTuple):
         nodes, pending = [], [self]
         while pending:
             nodes.append(pending.pop())
+            if not isinstance(nodes[-1], Tree):
+                raise ValueError(f"Expected a Tree, got {nodes[-1]!r}.")
             pending.extend(nodes[-1].children)
         return nodes[::-1]
 
@@ -44,9 +46,7 @@ class Forest:
     def __init__(self, grammar: Grammar, trees: Iterable[Tree]) -> None:
         symbols, values, offsets = [], [], [0]
         for tree in trees:
-            if not isinstance(tree, Tree):
-                raise ValueError(f"Expected a Tree, got {tree!r}.")
-            for node in tree.postfix():
+            for node in Tree.postfix(tree):
                 symbols.append(_symbol(grammar, node))
                 values.append(node.value or 0.0)
             offsets.append(len(symbols))
@@ -69,7 +69,7 @@ class Forest:
     def join(cls, forests: Sequence["Forest"]) -> "Forest":
         """The trees of several forests, in order."""
         grammar = forests[0].grammar
-        if any(forest.grammar is not grammar for forest in forests):
+        if any(forest.grammar != grammar for forest in forests):
             raise ValueError("Forests of different grammars cannot be joined.")
         symbols, values, offsets = zip(*(forest._arrays for forest in forests))
         shifted = [offsets[0]]
@@ -101,6 +101,8 @@ class Forest:
         return len(self._arrays[2]) - 1
 
     def __getitem__(self, position: int) -> Tree:
+        if not isinstance(position, int | np.integer):
+            raise TypeError("A Forest is indexed by one position; for several, use take.")
         symbols, values, offsets = self._arrays
         position = range(len(self))[position]
         nodes, grammar = slice(offsets[position], offsets[position + 1]), self.grammar

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evoens.parameters import number, whole
+from evoens.parameters import number, refuse, whole
 
 MAX_DEPTH = 200
 MAX_SIZE = 100_000
@@ -25,7 +25,8 @@ class Constant:
 
     def __post_init__(self) -> None:
         number("high", self.high, number("low", self.low, -math.inf))
-        whole("decimals", self.decimals, 0, 15)
+        if 0 < self.high - self.low < 10.0 ** -whole("decimals", self.decimals, 0, 15):
+            refuse("decimals", self.decimals, f"enough for steps within [{self.low}, {self.high}]")
 
 
 class Grammar:
@@ -56,6 +57,8 @@ class Grammar:
         arity = []
         for name, spec in symbols.items():
             own = () if isinstance(spec, Constant) else spec
+            if not isinstance(own, list | tuple):
+                refuse(f"The symbol {name!r}", spec, "a list of slots, or a Constant(...)")
             slots |= {f"child {i + 1} of {name!r}": slot for i, slot in enumerate(own)}
             arity.append(len(own))
         self.slot_names = tuple(slots)
@@ -69,6 +72,17 @@ class Grammar:
             self.ranges[:, self.codes[name]] = constant.low, constant.high, 10.0**constant.decimals
 
         self.smallest, self.smallest_in_slot = self._smallest_sizes()
+
+    def __eq__(self, other: object) -> bool:
+        """By content, so that trees from another process can breed with these."""
+        return self is other or (
+            isinstance(other, Grammar)
+            and self.names == other.names
+            and all(map(np.array_equal, self.tables, other.tables))
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.names)
 
     @property
     def tables(self) -> tuple:
@@ -85,8 +99,8 @@ class Grammar:
         )
 
     def _accepted(self, where: str, slot: Slot) -> np.ndarray:
-        if isinstance(slot, str):
-            raise ValueError(f"The slot for {where} must be a set of names, such as {{{slot!r}}}.")
+        if isinstance(slot, str) or not isinstance(slot, Collection):
+            refuse(f"The slot for {where}", slot, "a set of names")
         row = np.zeros(len(self.names), bool)
         for name in slot:
             if name not in self.codes:

@@ -23,7 +23,7 @@ def to_text(grammar: Grammar, tree: Tree) -> str:
         plain = re.fullmatch(_PLAIN, node.name) and not re.fullmatch(_NUMBER, node.name)
         head = node.name if plain and node.name.isprintable() else json.dumps(node.name)
         if node.value is not None:
-            head = repr(node.value) if len(grammar.constants) == 1 else f"{head}:{node.value!r}"
+            head = ("" if len(grammar.constants) == 1 else f"{head}:") + repr(float(node.value))
         return f"({head}{''.join(children)})"
 
     return tree.fold(write)

@@ -11,7 +11,7 @@ from numpy.random import Generator
 from evoens.gp import kernels
 from evoens.gp.forest import Forest, Tree
 from evoens.gp.grammar import Grammar
-from evoens.parameters import number, whole
+from evoens.parameters import generator, number, whole
 
 
 def ramped_half_and_half(grammar: Grammar, n: int, rng: Generator, depth: int = 6) -> Forest:
@@ -35,18 +35,22 @@ def one_point_crossover(mothers: Forest, fathers: Forest, rng: Generator) -> For
 
 @dataclass(frozen=True)
 class PointMutation:
-    """Change single nodes: each with probability `rate`, or on average `changes` per tree."""
+    """Change single nodes: each with probability `rate`, or on average `changes` per tree.
 
-    rate: float = 0.0
-    changes: float = 0.0
+    With neither, it makes one change per tree.
+    """
+
+    rate: float | None = None
+    changes: float | None = None
 
     def __post_init__(self) -> None:
-        number("rate", self.rate, 0, 1)
-        number("changes", self.changes, 0)
+        number("rate", self.rate or 0, 0, 1)
+        number("changes", self.changes or 0, 0)
 
     def __call__(self, trees: Forest, rng: Generator) -> Forest:
+        changes = float(self.rate is None if self.changes is None else self.changes)
         arrays = kernels.point_mutation(
-            trees.grammar.tables, trees._arrays, float(self.rate), float(self.changes), _seed(rng)
+            trees.grammar.tables, trees._arrays, float(self.rate or 0), changes, _seed(rng)
         )
         return Forest._trusted(trees.grammar, arrays)
 
@@ -81,7 +85,7 @@ def per_tree(operator: Callable[..., Tree]) -> Callable[..., Forest]:
 
 
 def _cross(mothers: Forest, fathers: Forest, aligned: bool, rng: Generator) -> Forest:
-    if len(mothers) != len(fathers) or mothers.grammar is not fathers.grammar:
+    if len(mothers) != len(fathers) or mothers.grammar != fathers.grammar:
         raise ValueError("Crossover needs as many fathers as mothers, all of one grammar.")
     tables = mothers.grammar.tables
     arrays = kernels.crossover(tables, mothers._arrays, fathers._arrays, aligned, _seed(rng))
@@ -89,4 +93,4 @@ def _cross(mothers: Forest, fathers: Forest, aligned: bool, rng: Generator) -> F
 
 
 def _seed(rng: Generator) -> np.ndarray:
-    return rng.bit_generator.random_raw(1)
+    return generator(rng).bit_generator.random_raw(1)

@@ -1,4 +1,4 @@
-"""One network on all rows: its size, its restarts, and how much each column matters to it."""
+"""One network on all rows: its size and its restarts."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from evoens.nn.activations import activate
 from evoens.nn.network import Hidden, Network, uniform_layers
 from evoens.nn.objective import Rows, check_size
 from evoens.nn.training import Settings, Trained, train
@@ -61,8 +60,8 @@ def train_single(
     n_starts: int,
     earlier: Earlier | None,
     rng: np.random.Generator,
-) -> tuple[Encoder, Trained, np.ndarray]:
-    """The best of `n_starts` networks, its encoder, and each column's relevance.
+) -> tuple[Encoder, Trained]:
+    """The best of `n_starts` networks, and its encoder.
 
     Without `hidden`, the layers are sized to the table, and a wide table is narrowed.
     """
@@ -106,7 +105,7 @@ def train_single(
             if best not in tried[-2:] or run.deadline():
                 break
     best = replace(best, network=widened(best.network, matrix))
-    return encoder, best, _relevance(best.network, encoder, sample)
+    return encoder, best
 
 
 def _ladder(n_rows: int, n_inputs: int, n_outputs: int, activation: str) -> list[Hidden]:
@@ -142,29 +141,3 @@ def _narrowed(network: Network, matrix: Any) -> tuple[Network, Any]:
     first, *rest = network.layers
     own = np.column_stack([np.eye(len(first), len(first) + matrix.shape[0]), first[:, -1]])
     return replace(network, layers=(own, *rest)), sparse.vstack([first[:, :-1], matrix], "csr")
-
-
-@np.errstate(all="ignore")
-def _relevance(network: Network, encoder: Encoder, sample: Sample) -> np.ndarray:
-    """Each column's share of the outputs' root-mean-square slopes, per spread of its inputs."""
-    some = slice(
-        0, 1 + min(2000, 2**21 // (network.sizes[0] + max(network.sizes[1:]) * network.sizes[-1]))
-    )
-    inputs, shares = (
-        encoder(sample.table[:, some]),
-        sample.weights[some] / sample.weights[some].sum(),
-    )
-    values, gains = inputs, []
-    for layer, names in zip(network.layers, network.hidden):
-        sums = layer[:, :-1] @ values + layer[:, -1:]
-        values = activate(sums, names)
-        gains.append((activate(sums + 1e-6, names) - values) / 1e-6)
-    # The outputs' derivatives, as (rows, outputs, neurons), carried back to the first layer.
-    effects = np.sqrt(shares)[:, None, None] * np.eye(network.sizes[-1])
-    for layer, gain in zip(network.layers[:0:-1], gains[::-1]):
-        effects = effects @ layer[:, :-1] * gain.T[:, None]
-    effects, slopes = effects.reshape(-1, network.sizes[1]).T, network.layers[0][:, :-1]
-    variances = (inputs - (inputs @ shares)[:, None]) ** 2 @ shares
-    squares = np.vecdot(slopes.T, slopes.T @ (effects @ effects.T)) * variances
-    relevance = np.sqrt(np.bincount(encoder.columns, squares.clip(0), len(sample.table)))
-    return np.nan_to_num(relevance / relevance.sum())

@@ -10,7 +10,7 @@ from evoens import gp
 from evoens.nn.network import count_weights
 from evoens.nn.training import Settings
 from evoens.pool.crossfit import Candidate, constant, cross_fit
-from evoens.pool.design import Design
+from evoens.pool.design import MAX_INPUTS, Design
 from evoens.pool.narrowing import best_columns
 from evoens.pool.workshop import Workshop
 from evoens.runs.deadline import Deadline
@@ -23,7 +23,8 @@ _LONGER = (200, 50)  # Iterations on squared error, and on cross-entropy.
 class Nursery:
     """Trains architectures on demand. One that diverged or ran out of time is None.
 
-    Trees choose among `columns`: those that vary, or of a wide table the most promising.
+    Trees choose among `columns`, those that vary. On a table with too many, a tree only says how
+    many inputs to keep, and each fold narrows to them on its own training rows.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Nursery:
         self.run, self.deadline, self._workshop, self._settings = run, deadline, workshop, settings
         encoding, first = workshop.encodings["robust"], workshop.splits[0].train
         self.columns = best_columns(workshop.sample, encoding, first, MAX_COLUMNS) or (0,)
+        self._wide = len(np.unique(encoding.encoder.columns)) > MAX_COLUMNS
         self.in_own_units = workshop.sample.target.in_own_units
         self.blueprints = Blueprints(len(self.columns))
         self._trained: dict[Architecture, Candidate | None] = {}
@@ -76,8 +78,9 @@ class Nursery:
 
     def _design(self, architecture: Architecture) -> Design:
         chosen = tuple(self.columns[column] for column in architecture.columns)
-        columns = None if len(chosen) == len(self.columns) else chosen
-        return Design(architecture.hidden, self._settings, "robust", columns, MAX_COLUMNS, 16)
+        columns = None if self._wide or chosen == self.columns else chosen
+        size = len(chosen) if self._wide else MAX_INPUTS
+        return Design(architecture.hidden, self._settings, "robust", columns, size, size // 4)
 
 
 def complexity(candidate: Candidate) -> int:

@@ -13,14 +13,21 @@ from unicodedata import normalize
 import numpy as np
 
 _NUMERAL = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
-# 3,5   1 200   1'200.50   $5   (12)   <0.1   12%   3 €, and a typographic minus sign.
-_FORMATTED = re.compile(r"[-+−–<>~(\s$€£¥]*[.,]?\d[\d\s.,'’_]*(e[-+]?\d+)?[-\s%$€£¥)*]*", re.I)
-_WITH_UNIT = re.compile(r"[-+−]?\d[\d\s.,]*[^\W\d_][^\s\d]{0,7}\d?|[-+−]?\d[\d\s.,]*°.?")
-_DAY = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}"
+_MONEY = r"[$€£¥₹₩₽₺₪₫฿₦]|r\$|us\$|(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|pln|rs|kr)\b\.?"
+# 3,5   1 200   1'200.50   $5   USD 5   (12)   <0.1   12%   3 €, and a typographic minus sign.
+_FORMATTED = re.compile(
+    rf"([-+−–<>≤≥~≈(\s]|{_MONEY})*[.,]?\d[\d\s.,'’_]*(e[-+]?\d+)?([-\s%‰)*]|{_MONEY})*", re.I
+)
+# 12kg   5 m2   20 °C   637.9 sq ft   5.1 mg / dL
+_WITH_UNIT = re.compile(r"[-+−]?\d[\d\s.,]*(([^\W\d_]|°)[^\s\d]{0,7}\d?|\s[^\W\d_]\D{0,11})")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAYS = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}",
+    r"(19|20)\d\d[-/](0[1-9]|1[0-2])|\d\d?/(19|20)\d\d",
+    rf"([a-z]{{3,9}},? )?(\d\d?[-/ ]?)?{_MONTH}[-/ ]?(\d\d?,? )?(\d\d|\d{{4}})",
+)
 _DATE = re.compile(
-    rf"({_DAY}|[a-z]{{3,9}}\.? \d\d?, \d{{4}})([ t]\d.*)?"
-    r"|(\d+ days?,? )?\d+:\d\d(:[\d.]+)?( ?[ap]m)?",
-    re.IGNORECASE,
+    rf"({'|'.join(_DAYS)})(,?[ t]\d.*)?|(\d+ days?,? )?\d+:\d\d(:[\d.]+)?( ?[ap]m)?", re.I
 )
 _PLACEHOLDERS = {"na", "n/a", "n.a.", "nd", "n.d.", "null", "none", "missing", "unknown", "<na>"}
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -100,7 +107,7 @@ class Column:
 
     def _text(self, cell: object) -> str | None:
         if isinstance(cell, bytes):
-            cell = cell.decode()
+            cell = cell.decode(errors="backslashreplace")
         if isinstance(cell, str):
             return None if cell.strip() in ("", "nan", "NaN") else normalize("NFC", cell.strip())
         if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
@@ -117,7 +124,7 @@ class Column:
             return str(int(cell))
         elif isinstance(cell, Real | Decimal):
             return None if math.isnan(cell) else repr(float(cell)).removesuffix(".0")
-        elif not self.declared_categorical:
+        elif not self.declared_categorical and type(cell).__name__ != "Interval":
             raise TypeError(
                 f"{self.label} holds a {type(cell).__name__}: each argument must be a string or "
                 "a number."

@@ -1,7 +1,7 @@
 """Arrays, lists, and pandas or polars frames, all seen as named columns."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,17 @@ class Frame:
 
     def __init__(self, data: Any, label: str = "X") -> None:
         self.names: tuple[str, ...] | None = None
-        if hasattr(data, "columns") and hasattr(data, "shape"):
+        if (
+            (isinstance(data, Mapping) and not hasattr(data, "toarray"))
+            or hasattr(type(data), "collect")
+            or hasattr(type(data), "compute")
+        ):
+            raise ValueError(
+                f"{label} is a {type(data).__name__}. Pass a table that is in memory: use "
+                "pandas.DataFrame(...), .collect() or .compute()."
+            )
+        self.has_header = hasattr(data, "columns") and hasattr(data, "shape")
+        if self.has_header:
             if list(data.columns) != list(range(data.shape[1])):
                 self.names = tuple(map(str, data.columns))
                 if len(set(self.names)) < len(self.names):
@@ -56,8 +66,15 @@ class Frame:
             parts = iter(self._data[rows].get_columns())
         for index, part in enumerate(parts):
             typed = type(part.dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
-            label = self.label(index)
-            yield Column(label, as_array(part, label), typed or index in categorical, rows.start)
+            label, declared = self.label(index), typed or index in categorical
+            values = as_array(part, label)
+            if values.ndim != 1:
+                raise ValueError(f"{label} holds several values in each cell: give each a column.")
+            if declared and values.dtype == np.float32:  # 0.1 is one level in either precision.
+                values = values.astype(str).astype(np.float64)
+            elif declared and values.dtype.kind == "f" and hasattr(part, "to_list"):
+                values = np.array(part.to_list(), object)  # Beside a gap, long codes were rounded.
+            yield Column(label, values, declared, rows.start)
 
 
 def as_array(data: Any, label: str) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from evoens.tables.cells import Column
+from evoens.tables.cells import Column, as_number
 from evoens.tables.frames import Frame, as_array
 from evoens.tables.sample import Sample
 from evoens.tables.schema import Schema
@@ -17,11 +17,15 @@ _ROUNDING = 0.02  # What probabilities may lose in a text file.
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The members' names, the shape of one row of a member, and the classes if there are any."""
+    """The members' names, the shape of one row of a member, and the classes if there are any.
+
+    `headers` are orders of column names: a frame with the same names is put into that order.
+    """
 
     names: tuple[str, ...]
     row_shape: tuple[int, ...]
     classes: tuple[str, ...] = ()
+    headers: tuple[tuple[str, ...], ...] = ()
 
     @property
     def n_outputs(self) -> int:
@@ -53,9 +57,9 @@ class Layout:
         outputs: list[np.ndarray] = []
         for name, member in given.items():
             values = _numbers(name, member)
-            columns = [str(column) for column in getattr(member, "columns", ())]
-            if self.classes and sorted(columns) == sorted(self.classes):
-                values = values[:, [columns.index(label) for label in self.classes]]
+            own = _header(getattr(member, "columns", ()))
+            if own and (alike := [known for known in self.headers if sorted(known) == sorted(own)]):
+                values = values[:, [own.index(column) for column in alike[0]]]
             expected = (outputs[0].shape[1] if outputs else len(values), *self.row_shape)
             if values.shape != expected and not values.size == len(values) == np.prod(expected):
                 raise ValueError(f"The member {name!r} has shape {values.shape}, not {expected}.")
@@ -92,18 +96,40 @@ def read_predictions(members: Any, y: Any, sample_weight: Any) -> tuple[Layout, 
         target = Quantities(np.zeros(width), np.ones(width), first.ndim == 1)
         if len(targets) != width:
             raise ValueError(f"The member {name!r} has {width} outputs, but y has {len(targets)}.")
-    layout = Layout(tuple(given), first.shape[1:], classes)
+        _refuse_labels(targets, given)
+    headers = [classes, *(getattr(member, "columns", ()) for member in given.values())]
+    layout = Layout(
+        tuple(given), first.shape[1:], classes, tuple(dict.fromkeys(map(_header, headers)))
+    )
     outputs = np.array(layout.outputs(given))
     gaps = np.isnan(outputs).any(axis=1)
-    weights = read_weights(sample_weight, n_rows) * ~gaps.any(axis=0)
-    if not weights.any():
-        emptiest = layout.names[gaps.sum(axis=1).argmax()]
-        raise ValueError(f"No row has a prediction from every member; {emptiest!r} has the fewest.")
-    return (
-        layout,
-        outputs,
-        Sample(Schema(None, ()), target, np.empty((0, n_rows)), targets, weights),
+    wanted = read_weights(sample_weight, n_rows)
+    weights = wanted * ~gaps.any(axis=0)
+    if np.count_nonzero(weights) <= 0.1 * (~gaps[:, wanted > 0]).sum(axis=1).max():
+        raise ValueError(
+            f"Only {np.count_nonzero(weights)} rows have a prediction from every member; "
+            f"{layout.names[gaps.sum(axis=1).argmax()]!r} has the fewest. Leave it out."
+        )
+    sample = Sample(Schema(None, ()), target, np.empty((0, n_rows)), targets, weights)
+    return layout, outputs, sample.counted()
+
+
+def _header(columns: Any) -> tuple[str, ...]:
+    """Names in which 1, 1.0 and True are the same."""
+    return tuple(
+        str(name if (value := as_number(name)) is None else value) for name in map(str, columns)
     )
+
+
+def _refuse_labels(targets: np.ndarray, given: Mapping[str, Any]) -> None:
+    values = np.unique(targets)
+    if 1 < len(values) <= targets.size / 10 and not (values % 1).any():
+        members = (_numbers(name, member) for name, member in given.items())
+        if all((np.isin(member, values) | np.isnan(member)).all() for member in members):
+            raise ValueError(
+                "Every member holds class labels, whose mean is no class. Pass probabilities "
+                "(rows, classes) from predict_proba, or the labels one-hot."
+            )
 
 
 def _named(members: Any, names: Sequence[str] = ()) -> dict[str, Any]:
@@ -159,7 +185,7 @@ def _classes(labels: np.ndarray, count: int, member: str) -> Classes:
     classes = Classes.infer(labels)
     if len(classes.labels) == count:
         return classes
-    if labels.dtype.kind in "iuf" and labels.min() >= 0 and labels.max() < count:
+    if labels.dtype.kind in "iuf" and labels.min() == 0 and labels.max() < count:
         return Classes(np.arange(count))
     raise ValueError(
         f"y has {len(classes.labels)} classes, but the member {member!r} has probabilities for "

@@ -63,12 +63,40 @@ class Sample:
             weights=self.weights[rows],
         )
 
+    def counted(self, rows: "Sample | None" = None) -> "Sample":
+        """The weights scaled so that `rows`, by default these, count as Kish's effective number.
+
+        Regularisation reads weights as numbers of rows, and weighting must not add evidence.
+        """
+        weights = (self if rows is None else rows).weights
+        return replace(self, weights=self.weights * (weights.sum() / (weights @ weights)))
+
+    def without_copies(self) -> "Sample":
+        """A copied row as one heavier row, so that it cannot be on both sides of a split."""
+        return self.merged() if self._has_copies(self._distinct()[0]) else self.counted()
+
     def merged(self) -> "Sample":
         """Equal rows as one, with the sum of their weights, in an order set by their contents.
 
-        A fit then depends neither on the order of the rows nor on whether a row was repeated or
-        weighted, and no row is on both sides of a split.
+        A fit then depends neither on the order of the rows nor on whether a row was copied or
+        weighted.
         """
+        rows, weights = self._distinct()
+        merged = replace(self.take(rows), weights=weights)
+        return merged.counted(merged if self._has_copies(rows) else self)
+
+    def _has_copies(self, distinct: np.ndarray) -> bool:
+        """Whether rows repeat although some column all but identifies them.
+
+        In a table of a few categories, equal rows are separate observations.
+        """
+        if len(distinct) == np.count_nonzero(self.weights):
+            return False
+        columns = (column[distinct] for part in (self.targets, self.table) for column in part)
+        return any(len(np.unique(column)) > max(len(distinct) / 2, 4) for column in columns)
+
+    def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """One position for each distinct row of any weight, and the weight of all its equals."""
         key = np.zeros(len(self), np.uint64)
         for part in (self.table, self.targets):
             for column in part:
@@ -83,8 +111,7 @@ class Sample:
             a, b = part[:, order[suspects]], part[:, order[suspects + 1]]
             repeats &= ((a == b) | np.isnan(a) & np.isnan(b)).all(axis=0)
         firsts = np.delete(np.arange(len(order)), suspects[repeats] + 1)
-        weights = np.add.reduceat(self.weights[order], firsts)
-        return replace(self.take(order[firsts]), weights=weights)
+        return order[firsts], np.add.reduceat(self.weights[order], firsts)
 
 
 def _in_order(y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

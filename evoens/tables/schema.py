@@ -37,8 +37,11 @@ class Schema:
 
     def check(self, frame: Frame, owner: str) -> None:
         """Refuse a table whose columns are not these."""
-        if self.names and frame.names and self.names != frame.names:
-            raise ValueError(_name_mismatch(self.names, frame.names))
+        if frame.has_header and self.names != frame.names:
+            numbers = tuple(map(str, range(frame.shape[1])))  # What pandas calls unnamed columns.
+            fitted, given = self.names or numbers, frame.names or numbers
+            if fitted != given and ((self.names and frame.names) or {*fitted} == {*given}):
+                raise ValueError(_name_mismatch(fitted, given))
         if frame.shape[1] != len(self.levels):
             hint = " Is it transposed?" if frame.shape[0] == len(self.levels) else ""
             raise ValueError(

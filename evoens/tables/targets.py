@@ -3,6 +3,7 @@
 import sys
 import warnings
 from dataclasses import dataclass
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -144,7 +145,7 @@ def read_labels(y: Any, n_rows: int, label: str = "y") -> np.ndarray:
         kinds = {isinstance(cell, str | bytes) for cell in set(labels.tolist())}
         if len(kinds) > 1:
             raise ValueError(f"Unknown label type: {label} mixes text and numbers.")
-        if kinds == {False}:
+        if kinds == {False} and isinstance(labels[0], Number | np.generic):
             labels = np.array(labels.tolist())
     if labels.dtype.kind == "f":
         _refuse_missing(~np.isfinite(labels), label)
@@ -157,9 +158,9 @@ def read_labels(y: Any, n_rows: int, label: str = "y") -> np.ndarray:
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    """Row weights on the scale of row counts, so that multiplying them all changes nothing.
+    """Checked row weights, of which only the ratios count.
 
-    Whole multiples of the smallest weight count as repeated rows. Others average to one.
+    Whole multiples of the smallest become whole numbers, which sum exactly as repeated rows do.
     """
     if sample_weight is None:
         return np.ones(n_rows)

@@ -12,7 +12,7 @@ QUICK = {"population_size": 60, "generations": 20, "random_state": 0}
 
 def regression(n_rows=400):
     y, a, b, noise = np.random.default_rng(0).normal(size=(4, n_rows))
-    return {"a": y + a, "b": y + b, "noise": 9 + noise}, y
+    return {"a": y + a, "b": y + b, "noise": y + 2 * (a + b) + noise}, y
 
 
 def classification(n_classes, n_rows=300):
@@ -176,3 +176,26 @@ def test_bad_input_names_its_cause():
     ]:
         with pytest.raises(ValueError, match=cause):
             blend(*arguments, **options)
+
+
+def test_column_names_are_followed_whatever_they_are():
+    members, y = classification(2)
+    expected = blend(members, y, **QUICK).predict(members)
+    named = {name: pd.DataFrame(p, columns=["p_no", "p_yes"]) for name, p in members.items()}
+    swapped = {name: frame.iloc[:, ::-1] for name, frame in named.items()}
+    assert_allclose(blend(named | {"b": swapped["b"]}, y, **QUICK).predict(swapped), expected)
+    numbered = {name: pd.DataFrame(p)[[1, 0]] for name, p in members.items()}
+    for labels in y * 1.0, y > 0:
+        assert_allclose(blend(numbered, labels, **QUICK).predict(numbered), expected)
+
+
+def test_what_could_be_misread_is_refused():
+    members, y = classification(3)
+    nearly_empty = np.where(np.arange(300)[:, None] < 3, members["b"], np.nan)
+    for arguments, cause in [
+        ((members, 1 + y % 2), "2 classes"),
+        ((members | {"b": nearly_empty}, y), "Only 3 rows.*'b'"),
+        (({name: p.argmax(axis=1) for name, p in members.items()}, y), "class labels"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            blend(*arguments)

@@ -126,3 +126,24 @@ def test_the_jacobian_is_never_held_whole():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.15 * 150_000 * 280 * 8
+
+
+def test_weights_and_copies_add_no_evidence():
+    (X, y), test = noisy(100), noisy(1000, 9)
+    plain = MLPRegressor(10, random_state=0).fit(X, y)
+    light_row = MLPRegressor(10, random_state=0).fit(X, y, np.where(np.arange(100), 1, 0.1))
+    copied = MLPRegressor(10, random_state=0).fit(np.repeat(X, 4, axis=0), np.repeat(y, 4))
+    for model in light_row, copied:
+        assert rmse(model, *test) == pytest.approx(rmse(plain, *test), rel=0.1)
+
+
+def test_each_output_has_its_own_noise_level():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 2))
+    model = MLPRegressor(()).fit(X, X + rng.normal(size=(500, 2)) * [0.01, 0.5])
+    assert_allclose(model.noise_level_, [0.01, 0.5], rtol=0.1)
+
+
+def test_no_hidden_layer_is_linear_on_a_skewed_column_and_far_outside():
+    X = np.random.default_rng(0).lognormal(0, 2, (200, 1))
+    assert MLPRegressor(()).fit(X, 2 * X[:, 0]).predict([[1e4]]) == pytest.approx(2e4)

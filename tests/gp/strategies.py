@@ -33,7 +33,7 @@ def cases(draw):
     names = draw(st.lists(awkward, min_size=3, max_size=7, unique=True))
     slots = st.sets(st.sampled_from(names), min_size=2)
     leaves = st.just([]) | st.builds(
-        gp.Constant, st.floats(-5, 0), st.floats(0, 5), st.integers(0, 4)
+        gp.Constant, st.floats(-5, 0), st.floats(1, 5), st.integers(0, 4)
     )
     symbols = {
         name: draw(leaves if turn % 2 == 0 else st.lists(slots, min_size=1, max_size=3))

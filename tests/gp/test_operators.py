@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -145,3 +147,19 @@ def test_check_operator_finds_randomness_from_elsewhere():
     )
     with pytest.raises(ValueError, match="same seed"):
         gp.check_operator(lambda forest, rng: gp.SubtreeMutation()(forest, stray), trees)
+
+
+def test_trees_from_another_process_breed_with_these():
+    trees = gp.ramped_half_and_half(SUMS, 20, np.random.default_rng(0))
+    assert (
+        len(gp.check_operator(gp.subtree_crossover, trees, pickle.loads(pickle.dumps(trees)))) == 20
+    )
+    assert list(gp.check_operator(gp.PointMutation(), trees)) != list(trees)
+
+
+def test_constants_keep_their_range_and_print_as_numbers():
+    with pytest.raises(ValueError, match="decimals"):
+        gp.Constant(1e-5, 1e-4)
+    assert (
+        gp.to_text(gp.Grammar({"c": gp.Constant()}), gp.Tree("c", value=np.float64(0.5))) == "(0.5)"
+    )

@@ -44,9 +44,11 @@ def test_a_time_ordered_splitter_is_followed_and_uncovered_rows_do_not_judge():
 
 
 @pytest.mark.parametrize("kind", [GEMSRegressor, SelfAGPRegressor])
-def test_repeated_rows_flatter_the_loss_only_without_their_groups(kind):
+def test_copies_of_a_row_and_groups_never_flatter_the_loss(kind):
     rng, groups = np.random.default_rng(0), np.arange(240) % 30
     X, y = rng.normal(size=(30, 6))[groups], rng.normal(size=30)[groups]
+    assert quick(kind).fit(X, y).losses_["ensemble"] > 0.8 * y.std()
+    X = X + 1e-3 * rng.normal(size=X.shape)
     assert quick(kind).fit(X, y).losses_["ensemble"] < 0.5 * y.std()
     assert quick(kind).fit(X, y, groups=groups.astype(str)).losses_["ensemble"] > 0.8 * y.std()
     with pytest.raises(ValueError, match="same group on both sides"):

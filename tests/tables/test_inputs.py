@@ -96,7 +96,8 @@ def test_extreme_scales_and_outliers(kind, scale):
 
 
 @pytest.mark.parametrize(
-    "cell", ["3,5", "1 200", "?", "kg", "12 kg", "$5", "1,200.50", "<0.1", "-", "7%"]
+    "cell",
+    ["3,5", "1 200", "?", "kg", "12 kg", "$5", "1,200.50", "<0.1", "-", "7%", "USD 12.50", "≤3.2"],
 )
 def test_a_damaged_number_column_is_refused_by_name(kind, cell):
     X, y = numbers(kind)
@@ -254,3 +255,65 @@ def test_spaces_and_the_form_of_accents_make_no_new_level_but_case_does():
     assert MLPRegressor(()).fit(X, [0, 1, 2, 3]).model_.schema.levels == (
         ("Aa", "aa", "caf\u00e9"),
     )
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "USD {}.50",
+        "R$ {},5",
+        "₹{}",
+        "{}.9 sq ft",
+        "5.{} mg / dL",
+        "{} kilometres",
+        "19{}-01",
+        "01/19{}",
+        "Jan 19{}",
+        "Jan-{}",
+        "Jan 05 19{}",
+        "05Jan19{}",
+        "Mon, 05 Jan 19{}",
+        "March 5, 19{}",
+    ],
+)
+def test_whole_columns_of_dressed_numbers_and_dates_are_refused(form):
+    with pytest.raises(ValueError, match=r"looks numeric|holds dates"):
+        MLPRegressor().fit([[form.format(k)] for k in range(10, 60)], range(50))
+
+
+@pytest.mark.parametrize("form", ["A{}", "town {}", "E{}.9", "user_{}", "KR{}", "mark {}"])
+def test_codes_are_categories(form):
+    model = MLPRegressor(()).fit([[form.format(k)] for k in range(110, 160)], range(50))
+    assert len(model.model_.schema.levels[0]) == 50
+
+
+def test_numbered_columns_in_another_order_are_refused():
+    X, y = numbers(MLPRegressor)
+    plain, swapped = pd.DataFrame(X), pd.DataFrame(X)[[2, 1, 0]]
+    for fitted, given in (plain, swapped), (swapped, plain), (X, swapped):
+        with pytest.raises(ValueError, match="same order"):
+            MLPRegressor(()).fit(fitted, y).predict(given)
+
+
+def test_numeric_codes_survive_gaps_and_another_precision():
+    y, hashes = np.arange(20) % 2, [2**60 + k % 2 for k in range(20)]
+    model = MLPRegressor((), categorical=[0]).fit(pl.DataFrame({"id": hashes}), y)
+    assert_allclose(
+        model.predict(pl.DataFrame({"id": [*hashes[:2], None]})), [0, 1, 0.5], atol=1e-3
+    )
+    doses = (y[:, None] + 1) / 10
+    assert model.fit(doses.astype(np.float32), y).score(doses, y) > 0.99
+
+
+def test_a_few_categories_repeated_many_times_are_all_evidence(kind):
+    X = np.random.default_rng(0).integers(2, size=(400, 2))
+    assert quick(kind).fit(X, X[:, 0] ^ X[:, 1]).score(X, X[:, 0] ^ X[:, 1]) > 0.95
+
+
+def test_intervals_as_labels_and_tables_that_are_not_in_memory():
+    X, y = numbers(MLPRegressor)
+    labels = pd.qcut(pd.Series(y), 3)
+    assert quick(MLPClassifier).fit(X, labels).score(X, labels) > 0.9
+    for table in pl.DataFrame(X).lazy(), {"a": y}:
+        with pytest.raises(ValueError, match="in memory"):
+            MLPRegressor().fit(table, y)
