@@ -151,7 +151,7 @@ def run(quick: bool) -> None:
         }
         runs = [
             [timed(search, *task, 30 if quick else 500, seed) for search in searches.values()]
-            for seed in range(2 if quick else 5)
+            for seed in range(2 if quick else 3)
         ]
         for label, (seconds, fitness) in zip(searches, np.transpose(runs, (1, 2, 0))):
             ours = np.mean([run[0][0] for run in runs])

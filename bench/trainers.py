@@ -156,12 +156,12 @@ def run(quick: bool) -> None:
     if find_spec("pyrenn"):
         trainers["pyrenn"] = [with_pyrenn]
     trainers |= {"SciPy least_squares": [with_scipy], "scikit-learn L-BFGS": [with_lbfgs]}
-    rows, time_out = airfoil(), 2 if quick else 20
+    rows, time_out = airfoil(), 2 if quick else 10
     for widths, goal in GOALS.items():
         hidden = uniform_layers(widths, "tanh")
         starts = [
             Network.random(hidden, 5, np.zeros(1), np.random.default_rng(seed))
-            for seed in range(1 if quick else 5)
+            for seed in range(1 if quick else 3)
         ]
         medians = {}
         for name, variants in trainers.items():

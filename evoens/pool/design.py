@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from evoens.nn.network import Hidden, count_weights
 from evoens.nn.training import Settings
 
-MAX_INPUTS = 96
+MAX_INPUTS, MAX_COMPONENTS = 96, 64
 _NARROWEST, _WIDEST = 4, 32
 
 

@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from evoens.nn.network import uniform_layers
 from evoens.nn.training import Settings
-from evoens.pool.design import MAX_INPUTS, Design, widths_for
+from evoens.pool.design import MAX_COMPONENTS, MAX_INPUTS, Design, widths_for
 from evoens.pool.workshop import Workshop
 
 _LINEAR_WEIGHTS = 1000
@@ -38,11 +38,13 @@ class Kind(NamedTuple):
             design = replace(design, columns=tuple(chosen.tolist()))
         if not self.depth:
             size = max(_LINEAR_WEIGHTS // n_outputs, 8)
-            design = replace(design, max_inputs=size, n_components=min(size // 2, 64))
+            design = replace(design, max_inputs=size, n_components=min(size // 2, MAX_COMPONENTS))
         elif self.encoding == "robust" and len(workshop.encoder(design).columns) > MAX_INPUTS:
             # Whether a few columns hold the signal, or all of them share it, the blend decides.
             size = int(rng.choice([12, 24, 48]))
             design = replace(design, max_inputs=size, n_components=size * rng.choice([1, 3]) // 4)
+        elif self.encoding == "bins":  # Many outputs need a wide first layer.
+            design = replace(design, max_inputs=int(np.clip(700 // n_outputs, 40, MAX_INPUTS)))
         n_weights = self.weights * np.clip(n_rows / 2000, 1, 8) ** 0.25
         widths = widths_for(n_weights, workshop.n_inputs(design), n_outputs, self.depth)
         return replace(design, hidden=uniform_layers(widths, self.activation))

@@ -1,6 +1,7 @@
 """Wide tables. A network trains on a projection of the inputs, which then joins its first layer."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,20 +14,29 @@ from evoens.tables.sample import Sample
 _MAX_CELLS = 2**22
 
 
-def projection(
-    sample: Sample,
-    encoding: Encoding,
-    portion: Portion,
-    size: int,
-    n_components: int,
-    rng: np.random.Generator,
-) -> sparse.csr_array:
-    """(size, inputs): principal components, and the inputs that best explain the targets alone."""
-    inputs, explained = _screened(sample, encoding, portion)
-    components = _components(inputs, min(n_components, inputs.shape[1] - 1), rng)
-    best = np.argsort(-explained, kind="stable")[: size - len(components)]
-    chosen = sparse.eye_array(len(inputs), format="csr")[best]
-    return sparse.vstack([sparse.csr_array(components), chosen], format="csr")
+class Screening(NamedTuple):
+    """The inputs in order of how well each explains the targets alone; principal components."""
+
+    ranking: np.ndarray
+    components: np.ndarray
+
+    @classmethod
+    def of(
+        cls, sample: Sample, encoding: Encoding, portion: Portion, n_components: int
+    ) -> "Screening":
+        """From enough of the portion's rows."""
+        rng = np.random.default_rng(0)
+        inputs, explained = _screened(sample, encoding, portion, rng)
+        components = _components(inputs, min(n_components, inputs.shape[1] - 1), rng)
+        return cls(np.argsort(-explained, kind="stable"), components)
+
+    def projection(self, size: int, n_components: int) -> sparse.csr_array:
+        """(size, inputs): the leading components, and then the best inputs."""
+        components = self.components[:n_components]
+        chosen = sparse.eye_array(len(self.ranking), format="csr")[
+            self.ranking[: size - len(components)]
+        ]
+        return sparse.vstack([sparse.csr_array(components), chosen], format="csr")
 
 
 def best_columns(
@@ -35,7 +45,7 @@ def best_columns(
     """The columns that have inputs; of too many, the `count` that best explain the targets."""
     columns = encoding.encoder.columns
     if len(np.unique(columns)) > count:
-        columns = columns[np.argsort(-_screened(sample, encoding, portion)[1], kind="stable")]
+        columns = columns[Screening.of(sample, encoding, portion, 0).ranking]
     return tuple(sorted(list(dict.fromkeys(columns.tolist()))[:count]))
 
 
@@ -48,11 +58,11 @@ def widened(network: Network, matrix: sparse.csr_array | None) -> Network:
 
 
 def _screened(
-    sample: Sample, encoding: Encoding, portion: Portion
+    sample: Sample, encoding: Encoding, portion: Portion, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Centred, weighted inputs of enough rows, and the targets' variance that each explains."""
     enough = max(200, _MAX_CELLS // len(encoding.encoder.columns))
-    some = np.random.default_rng(0).permutation(len(portion.rows))[:enough]
+    some = rng.permutation(len(portion.rows))[:enough]
     rows, root = portion.rows[some], np.sqrt(portion.weights[some] / portion.weights[some].sum())
     inputs, targets = (
         (part - (part @ root**2)[:, None]) * root

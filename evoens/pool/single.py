@@ -11,7 +11,7 @@ from evoens.nn.network import Hidden, Network, uniform_layers
 from evoens.nn.objective import Rows, check_size
 from evoens.nn.training import Settings, Trained, train
 from evoens.pool.design import MAX_INPUTS, widths_for
-from evoens.pool.narrowing import projection, widened
+from evoens.pool.narrowing import Screening, widened
 from evoens.pool.workshop import start_network
 from evoens.runs.deadline import Deadline
 from evoens.runs.run import Run
@@ -74,21 +74,17 @@ def train_single(
     if hidden is None and n_inputs > MAX_INPUTS:
         n_inputs = MAX_INPUTS // 2
         portion = Portion(everything, sample.weights)
-        matrix = projection(sample, encoding, portion, n_inputs, n_inputs // 2, rng)
+        screening = Screening.of(sample, encoding, portion, n_inputs // 2)
+        matrix = screening.projection(n_inputs, n_inputs // 2)
     if earlier:
         start, matrix = _narrowed(earlier.network, matrix)
         hidden, n_inputs = start.hidden, start.sizes[0]
-    shapes = (
-        [hidden] if hidden is not None else _ladder(len(sample), n_inputs, n_outputs, activation)
-    )
-    check_size(
-        (n_inputs, *map(len, shapes[0]), n_outputs), len(sample) * (n_outputs - settings.softmax)
-    )
+    shapes = _ladder(len(sample), n_inputs, n_outputs, activation) if hidden is None else [hidden]
+    residuals = len(sample) * (n_outputs - settings.softmax)
+    check_size((n_inputs, *map(len, shapes[0]), n_outputs), residuals)
 
-    rows, stopping = (
-        Rows(encoding.inputs(sample, everything, matrix), sample.targets, sample.weights),
-        None,
-    )
+    rows = Rows(encoding.inputs(sample, everything, matrix), sample.targets, sample.weights)
+    stopping = None
     if validation is not None:
         inputs = Encoding(encoder, {}).inputs(validation, np.arange(len(validation)), matrix)
         stopping = Rows(inputs, validation.targets, validation.weights)

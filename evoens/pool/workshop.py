@@ -1,7 +1,7 @@
 """Everything a worker needs to train networks on one table, and the two jobs that it does."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,8 +12,8 @@ from evoens.nn.activations import softmax
 from evoens.nn.network import Hidden, Network
 from evoens.nn.objective import Rows
 from evoens.nn.training import Settings, train
-from evoens.pool.design import Design
-from evoens.pool.narrowing import projection, widened
+from evoens.pool.design import MAX_COMPONENTS, Design
+from evoens.pool.narrowing import Screening, widened
 from evoens.runs.deadline import Deadline
 from evoens.tables.encoder import Encoder
 from evoens.tables.encodings import Encoding, encode
@@ -46,6 +46,7 @@ class Workshop:
     splits: tuple[Split, ...]
     encodings: dict[str, Encoding]
     seed: int
+    _screenings: dict[tuple, Screening] = field(default_factory=dict)
 
     @classmethod
     def prepare(
@@ -59,12 +60,12 @@ class Workshop:
         validation_fraction: float = 0.0,
         fitness_weights: tuple[float, float] = (0, 1),
     ) -> "Workshop":
-        """No part of a split gets more than `max_rows` rows.
+        """No part of a split gets more than `max_rows` rows, or fewer if there are many outputs.
 
         `fitness_weights` says how much a fold's training rows, and its held-out rows, count as
         judges.
         """
-        folds, splits = list(folds), []
+        folds, splits, max_rows = list(folds), [], int(max_rows / sample.effort**0.5)
         for fold in folds:
             inner = Fold(fold.train, fold.train[:0])
             if validation_fraction:
@@ -157,8 +158,12 @@ class Workshop:
         encoding, size = self._encoding(design), self.n_inputs(design)
         if size == len(encoding.encoder.columns):
             return None, encoding.encoder.groups
-        rng, own = np.random.default_rng([self.seed, split]), self.splits[split].train
-        return projection(self.sample, encoding, own, size, design.n_components, rng), None
+        n_components = MAX_COMPONENTS if design.n_components else 0
+        key = design.encoding, design.columns, split, n_components
+        if key not in self._screenings:
+            own = self.splits[split].train
+            self._screenings[key] = Screening.of(self.sample, encoding, own, n_components)
+        return self._screenings[key].projection(size, design.n_components), None
 
 
 def start_network(hidden: Hidden, rows: Rows, logits: bool, rng: np.random.Generator) -> Network:

@@ -67,7 +67,8 @@ def make_folds(
     """
     used = np.flatnonzero(sample.weights)
     if isinstance(cv, str) and cv == "auto":
-        cv = most if len(used) <= 3000 else 3 if len(used) <= 1500 * most else 0.25
+        size = len(used) * sample.effort
+        cv = most if size <= 3000 else 3 if size <= 1500 * most else 0.25
     if isinstance(cv, Integral):
         return random_folds(sample, used, groups, 1 / whole("cv", cv, 2), rng, int(cv))
     if isinstance(cv, Real):

@@ -47,6 +47,11 @@ class Sample:
         """Whether the targets are classes."""
         return isinstance(self.target, Classes)
 
+    @property
+    def effort(self) -> float:
+        """What training on a row costs, in rows of a table with few outputs."""
+        return max(1.0, len(self.targets) / 5)
+
     @cached_property
     def labels(self) -> np.ndarray:
         """Each row's class, by position; zeros for a regression."""
