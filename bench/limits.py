@@ -12,6 +12,7 @@ from evoens import GEMSRegressor, MLPRegressor, SelfAGPRegressor
 
 def run(quick: bool) -> None:
     compile_kernels()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
     rows, (X_test, y_test) = [], friedman_1(5000, 20, 1)
     for n_rows, kind in product(
         [20_000] if quick else [20_000, 1_000_000], (MLPRegressor, GEMSRegressor, SelfAGPRegressor)

@@ -7,7 +7,7 @@ each time. That also supplies a worker that joins late or replaces a dead one.
 
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future, as_completed
+from concurrent.futures import Executor, Future, as_completed, wait
 from contextlib import suppress
 from typing import Any
 
@@ -57,8 +57,8 @@ class Remote:
     def close(self) -> None:
         """Ask the workers to drop the table. One that is missed drops it after a few more fits."""
         with suppress(RuntimeError):  # The executor has broken or shut down.
-            for _ in range(2 * self._sent):
-                self._executor.submit(_forget, uuid.uuid4().hex, self._key)
+            calls = [(_forget, uuid.uuid4().hex, self._key) for _ in range(2 * self._sent)]
+            wait([self._executor.submit(*call) for call in calls], timeout=0.5)
         self._sent = 0
 
 
