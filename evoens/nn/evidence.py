@@ -10,6 +10,7 @@ from evoens.nn.network import count_weights
 from evoens.nn.solver import Solver
 
 _MIN_DECAY, _MAX_DECAY = 1e-14, 1e4
+_MIN_SOFTMAX_DECAY = 0.3  # On separable rows the estimate falls to 0, and probabilities overshoot.
 _MAX_CHANGE = 10.0  # Early estimates come from a poor fit, and could prune the whole network.
 
 
@@ -55,7 +56,8 @@ class Evidence:
         noise = 1.0 if self.softmax else self.noise_variance
         estimate = (noise * gamma / (squares + 1e-300))[self.groups]
         old = solver.decay
-        new = estimate.clip(old / _MAX_CHANGE, old * _MAX_CHANGE).clip(_MIN_DECAY, _MAX_DECAY)
+        new = estimate.clip(old / _MAX_CHANGE, old * _MAX_CHANGE)
+        new = new.clip(_MIN_SOFTMAX_DECAY if self.softmax else _MIN_DECAY, _MAX_DECAY)
         solver.decay = new
         return float(determined @ np.abs(np.log(new / old))) / max(self.effective_parameters, 1.0)
 

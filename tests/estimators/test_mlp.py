@@ -147,3 +147,9 @@ def test_each_output_has_its_own_noise_level():
 def test_no_hidden_layer_is_linear_on_a_skewed_column_and_far_outside():
     X = np.random.default_rng(0).lognormal(0, 2, (200, 1))
     assert MLPRegressor(()).fit(X, 2 * X[:, 0]).predict([[1e4]]) == pytest.approx(2e4)
+
+
+def test_separable_training_rows_do_not_make_it_sure_of_its_mistakes():
+    X, y = noisy(2080, n_columns=30)
+    model, high = MLPClassifier(random_state=0).fit(X[:80], y[:80] > 0), y[80:] > 0
+    assert -np.log(model.predict_proba(X[80:])[np.arange(2000), high * 1]).mean() < np.log(2)
