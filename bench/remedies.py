@@ -12,6 +12,7 @@ from numpy.random import Generator
 from bench.report import geometric_mean, show
 from bench.tables import SUITE, Table, load
 from evoens import GEMSClassifier, GEMSRegressor, gems
+from evoens.estimators.gems import MAX_ROWS
 from evoens.gems.search import Fitness
 from evoens.models.mix import Mix
 from evoens.pool.crossfit import committees, cross_fit
@@ -64,7 +65,7 @@ def one_fold(table: Table, train: np.ndarray, test: np.ndarray, rng: Generator) 
     def pool(
         folds: list[Fold], kinds: slice = slice(None), refit: bool = False
     ) -> tuple[list, list, np.ndarray]:
-        workshop = Workshop.prepare(sample, folds, ["robust", "bins"], rng, len(train))
+        workshop = Workshop.prepare(sample, folds, ["robust", "bins"], rng, MAX_ROWS)
         designs = [(kind.design(workshop, rng), seed) for seed, kind in enumerate(PROBES[kinds])]
         with Run() as run:
             trained = [("", c) for c in cross_fit(run, workshop, designs, run.deadline) if c]

@@ -101,7 +101,7 @@ class SelfAGP(Ensemble):
             folds = [Fold(*[np.flatnonzero(sample.weights)] * 2)]
         else:
             folds = make_folds(self.cv, sample, groups, rng, most=3)
-        workshop = Workshop.prepare(sample, folds, ["robust"], rng, _MAX_ROWS)
+        workshop = Workshop.prepare(sample, folds, ["robust", "bins"], rng, _MAX_ROWS)
         nursery = selfagp.Nursery(run, workshop, settings, run.until(0.6))
         decision = selfagp.Decision(scheme, workshop, nursery.columns, groups)
         members, history = selfagp.evolve(nursery, decision, search, n_members, rng)

@@ -37,13 +37,14 @@ class Nursery:
         self.in_own_units = workshop.sample.target.in_own_units
         self.blueprints = Blueprints(len(self.columns))
         self._trained: dict[Architecture, Candidate | None] = {}
+        self._binned: list[Candidate] = []
 
     @property
     def candidates(self) -> list[Candidate]:
         """All that were trained; failing any, a network that predicts the mean."""
         if not any(self._trained.values()):
             self._trained[Architecture((), ())] = constant(self.run, self._workshop)
-        return [candidate for candidate in self._trained.values() if candidate]
+        return [candidate for candidate in self._trained.values() if candidate] + self._binned
 
     def train(self, architectures: Sequence[Architecture]) -> list[Candidate | None]:
         """Each architecture's candidate. Its seed comes from itself, not from its turn."""
@@ -54,14 +55,23 @@ class Nursery:
         return [self._trained[architecture] for architecture in architectures]
 
     def train_longer(self, count: int) -> None:
-        """Train the best few again, to convergence: the search only samples how fast they learn."""
+        """Train the best few again, to convergence: the search only samples how fast they learn.
+
+        The better half is also tried on binned inputs, which suit targets with sharp bends.
+        """
         ranked = sorted((c.loss, key) for key, c in self._trained.items() if c)[:count]
         thorough = replace(
             self._settings, max_iter=_LONGER[self._settings.softmax], tol=5e-4, accelerate=True
         )
         designs = [(replace(self._design(key), settings=thorough), _seed(key)) for _, key in ranked]
+        binned = replace(self._settings, max_iter=30)
+        designs += [
+            (replace(design, encoding="bins", settings=binned, n_components=0), seed)
+            for design, seed in designs[: (count + 1) // 2]
+        ]
         self.run.begin("finalists", len(designs))
         longer = cross_fit(self.run, self._workshop, designs, self.run.until(0.9), report=True)
+        self._binned = [candidate for candidate in longer[len(ranked) :] if candidate]
         for (loss, key), candidate in zip(ranked, longer):
             if candidate and candidate.loss < loss:
                 self._trained[key] = candidate
