@@ -1,6 +1,5 @@
-import _thread
+import signal
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
@@ -85,13 +84,22 @@ def test_a_callback_sees_each_generation_of_a_blend():
     ) == 7
 
 
+@pytest.fixture
+def keyboard():
+    """A process that was started in the background ignores Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("keyboard")
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_leaves_no_thread_and_the_old_model(kind, n_jobs):
     X, y = numbers(kind)
     model = with_jobs(kind, n_jobs=n_jobs).fit(X, y)
     before, threads = outputs(model, X), threading.active_count()
     with pytest.raises(KeyboardInterrupt):
-        model.set_params(callback=lambda _: _thread.interrupt_main() or time.sleep(1)).fit(X, 1 - y)
+        model.set_params(callback=lambda _: signal.raise_signal(signal.SIGINT)).fit(X, 1 - y)
     with pytest.raises(ValueError, match="infinity"):
         model.fit(np.full((80, 5), np.inf), y)
     assert threading.active_count() == threads
