@@ -22,7 +22,8 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
+        prose = EXAMPLE.sub("", page.read_text("utf-8"))
+        for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", prose):
             file = page.parent / target if target else page
             assert file.exists(), (page.name, target)
             if anchor:
