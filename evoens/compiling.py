@@ -1,4 +1,4 @@
-"""How evoens compiles: the two decorators that every `kernels.py` uses."""
+"""How evoens compiles: the decorators that every `kernels.py` uses."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -16,10 +16,12 @@ def kernel(function: Function) -> Function:
     Call it with one set of argument types only: processes that cache different signatures of
     one function at the same moment can overwrite each other's files.
     """
-    try:
-        return cast(Function, njit(cache=True, nogil=True, **_OPTIONS)(function))
-    except RuntimeError:  # No cache folder is writable.
-        return cast(Function, njit(nogil=True, **_OPTIONS)(function))
+    return _cached(function, nogil=True)
+
+
+def brief_kernel(function: Function) -> Function:
+    """A `kernel` that keeps the GIL, because it ends sooner than another thread could wake."""
+    return _cached(function, nogil=False)
 
 
 def subroutine(*, reorder_sums: bool = False) -> Callable[[Function], Function]:
@@ -30,3 +32,10 @@ def subroutine(*, reorder_sums: bool = False) -> Callable[[Function], Function]:
     options: dict[str, Any] = {**_OPTIONS, "no_cpython_wrapper": True}
     options["fastmath"] = {"reassoc", "contract"} if reorder_sums else False
     return cast(Callable[[Function], Function], njit(**options))
+
+
+def _cached(function: Function, nogil: bool) -> Function:
+    try:
+        return cast(Function, njit(cache=True, nogil=nogil, **_OPTIONS)(function))
+    except RuntimeError:  # No cache folder is writable.
+        return cast(Function, njit(nogil=nogil, **_OPTIONS)(function))

@@ -2,63 +2,103 @@
 
 import numpy as np
 
-from evoens.compiling import kernel
+from evoens.compiling import kernel, subroutine
 from evoens.nn.intrinsics import fortran
+
+Array = np.ndarray
 
 # A row-major upper triangle is LAPACK's lower one.
 LOWER, PLAIN, TRANSPOSED = (np.uint8(ord(flag)) for flag in "LNT")
+_NOTHING = np.empty(0)
 
 
 class Cholesky:
-    """Room for one factor U, in the precision of `dtype`."""
+    """Factors U'U of `matrix` plus a diagonal. With `single` they are computed in float32."""
 
-    def __init__(self, size: int, dtype: np.dtype) -> None:
-        self._triangle = np.empty((size, size), dtype)
-        self._diagonal = self._triangle.reshape(-1)[:: size + 1]
-        # Kernels get bytes, so that one signature serves both precisions.
-        self._raw = self._triangle.reshape(-1).view(np.uint8), size, self._triangle.itemsize == 4
+    def __init__(self, matrix: Array, single: bool) -> None:
+        # Kernels get the factor as bytes, so that one signature serves both precisions.
+        self._parts = matrix, np.empty(matrix.size * (4 if single else 8), np.uint8), single
 
-    def factor(self, matrix: np.ndarray, diagonal: np.ndarray | float) -> bool:
-        """Factor `matrix + diag(diagonal)`; False if that is not positive definite."""
-        self._triangle[...] = matrix
-        self._diagonal += diagonal
-        return _factor(*self._raw)
+    def solve(self, diagonal: Array, shift: float, vector: Array) -> Array | None:
+        """Solve with `diagonal + shift` added. None if that is not positive definite."""
+        solution = np.empty(len(vector))
+        return solution if _solve(*self._parts, diagonal, shift, vector, solution) else None
 
-    def solve(self, vector: np.ndarray) -> np.ndarray:
-        """Solve the factored system for one right-hand side."""
-        result = vector.astype(self._triangle.dtype)
-        _solve(*self._raw, result.view(np.uint8))
-        return result
+    def solve_again(self, vector: Array) -> Array:
+        """Solve with the factor of the last `solve`."""
+        solution = np.empty(len(vector))
+        _solve(*self._parts, _NOTHING, 0.0, vector, solution)
+        return solution
 
-    def invert(self) -> np.ndarray:
-        """The inverse of U. The factor is used up."""
-        _invert(*self._raw)
-        return np.triu(self._triangle)
+    def inverse(self, diagonal: Array) -> Array | None:
+        """The inverse of U, until the next call. None if there is no factor."""
+        matrix, room, single = self._parts
+        inverse = room.view(np.float32 if single else np.float64).reshape(matrix.shape)
+        return inverse if _invert(*self._parts, diagonal) else None
 
 
-@kernel
-def _factor(triangle: np.ndarray, size: int, single: bool) -> bool:
-    info = np.zeros(1, np.int32)
-    if single:
+@subroutine()
+def _factor(matrix: Array, diagonal: Array, shift: float, triangle: Array) -> bool:
+    size, info = len(matrix), np.zeros(1, np.int32)
+    for i in range(size):
+        source, target = matrix[i, i:], triangle[i * size + i :]
+        for j in range(size - i):
+            target[j] = source[j]
+        target[0] = source[0] + diagonal[i] + shift
+    if triangle.itemsize == 4:
         fortran("spotrf", (LOWER, size, triangle, size, info))
     else:
         fortran("dpotrf", (LOWER, size, triangle, size, info))
     return info[0] == 0
 
 
-@kernel
-def _solve(triangle: np.ndarray, size: int, single: bool, vector: np.ndarray) -> None:
+@subroutine()
+def _solve_in(
+    matrix: Array, triangle: Array, diagonal: Array, shift: float, vector: Array, solution: Array
+) -> bool:
+    if len(diagonal) and not _factor(matrix, diagonal, shift, triangle):
+        return False
+    size, work = len(matrix), np.empty(len(matrix), triangle.dtype)
+    for i in range(size):
+        work[i] = vector[i]
     for operation in (PLAIN, TRANSPOSED):
-        if single:
-            fortran("strsv", (LOWER, operation, PLAIN, size, triangle, size, vector, 1))
+        if triangle.itemsize == 4:
+            fortran("strsv", (LOWER, operation, PLAIN, size, triangle, size, work, 1))
         else:
-            fortran("dtrsv", (LOWER, operation, PLAIN, size, triangle, size, vector, 1))
+            fortran("dtrsv", (LOWER, operation, PLAIN, size, triangle, size, work, 1))
+    for i in range(size):
+        solution[i] = work[i]
+    return True
 
 
 @kernel
-def _invert(triangle: np.ndarray, size: int, single: bool) -> None:
-    info = np.zeros(1, np.int32)
+def _solve(
+    matrix: Array, room: Array, single: bool, diagonal: Array, shift: float, vector: Array,
+    solution: Array,
+) -> bool:  # fmt: skip
+    """An empty `diagonal` keeps the factor that is in `room`."""
     if single:
+        return _solve_in(matrix, room.view(np.float32), diagonal, shift, vector, solution)
+    return _solve_in(matrix, room.view(np.float64), diagonal, shift, vector, solution)
+
+
+@subroutine()
+def _invert_in(matrix: Array, triangle: Array, diagonal: Array) -> bool:
+    if not _factor(matrix, diagonal, 0.0, triangle):
+        return False
+    size, info = len(matrix), np.zeros(1, np.int32)
+    if triangle.itemsize == 4:
         fortran("strtri", (LOWER, PLAIN, size, triangle, size, info))
     else:
         fortran("dtrtri", (LOWER, PLAIN, size, triangle, size, info))
+    for i in range(size):
+        for j in range(i):
+            triangle[i * size + j] = 0.0
+    return True
+
+
+@kernel
+def _invert(matrix: Array, room: Array, single: bool, diagonal: Array) -> bool:
+    if single:
+        return _invert_in(matrix, room.view(np.float32), diagonal)
+    return _invert_in(matrix, room.view(np.float64), diagonal)

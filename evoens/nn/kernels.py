@@ -306,12 +306,37 @@ def _add_tiles(
                 entry += 16
 
 
+@subroutine()
+def _unpack(packed: Array, pairs: Array, tiles: Array, first_weight: Array, out: Array) -> None:
+    """Spread `packed` over the upper triangle of `out`.
+
+    The weight from unit a to neuron i has the index first_weight[i] + a.
+    """
+    for tile in tiles:
+        neurons, sources = pairs[tile[0] : tile[1]], pairs[tile[2] : tile[3]]
+        for p in range(len(neurons)):
+            row, column = first_weight[neurons[p, 0]], first_weight[neurons[p, 1]]
+            entries = packed[tile[4] + (p & -4) * len(sources) + (p & 3) * 4 :]
+            mirrored = tile[5] and row != column
+            for q in range(len(sources)):
+                a, b, entry = sources[q, 0], sources[q, 1], entries[(q & -4) * 4 + (q & 3)]
+                out[row + a, column + b] = entry
+                if mirrored:
+                    out[row + b, column + a] = entry
+
+
 @kernel
 def add_curvature(
     starts: Array, codes: Array, softmax: bool, weights: Array, inputs: Array, row_weights: Array,
-    start: int, stop: int, single: bool, pairs: Array, tiles: Array, packed: Array,
-) -> None:  # fmt: skip
-    """Add J'J of rows [start, stop) to `packed`, tile by tile; `evoens.nn.tiling` explains how."""
+    start: int, stop: int, single: bool, pairs: Array, tiles: Array, first_weight: Array,
+    packed: Array, out: Array,
+) -> float:  # fmt: skip
+    """Sum J'J of rows [start, stop) in `packed`, tile by tile; `evoens.nn.tiling` explains how.
+
+    The first row starts a new sum. After the last, `out` gets it, and its trace is returned.
+    """
+    for entry in range(0 if start else len(packed)):
+        packed[entry] = 0.0
     stride, longest = min(BLOCK, (stop - start + 15) // 16 * 16), 0
     for tile in tiles:
         longest = max(longest, tile[3] - tile[2])
@@ -329,24 +354,9 @@ def add_curvature(
             _add_tiles(buffers[1:], count, pairs, tiles, scratch32, packed)
         else:
             _add_tiles(buffers[1:], count, pairs, tiles, scratch64, packed)
-
-
-@kernel
-def unpack_curvature(
-    packed: Array, pairs: Array, tiles: Array, first_weight: Array, out: Array
-) -> None:
-    """Spread `packed` over the upper triangle of `out`.
-
-    The weight from unit a to neuron i has the index first_weight[i] + a.
-    """
-    for tile in tiles:
-        neurons, sources = pairs[tile[0] : tile[1]], pairs[tile[2] : tile[3]]
-        for p in range(len(neurons)):
-            row, column = first_weight[neurons[p, 0]], first_weight[neurons[p, 1]]
-            entries = packed[tile[4] + (p & -4) * len(sources) + (p & 3) * 4 :]
-            mirrored = tile[5] and row != column
-            for q in range(len(sources)):
-                a, b, entry = sources[q, 0], sources[q, 1], entries[(q & -4) * 4 + (q & 3)]
-                out[row + a, column + b] = entry
-                if mirrored:
-                    out[row + b, column + a] = entry
+    trace = 0.0
+    if stop == len(row_weights):
+        _unpack(packed, pairs, tiles, first_weight, out)
+        for i in range(len(out)):
+            trace += out[i, i]
+    return trace

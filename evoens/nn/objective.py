@@ -68,6 +68,7 @@ class Objective:
             codes[start : start + len(layer)] = [NAMES.index(name) for name in layer]
         self._doubt = np.empty(len(rows.weights) * softmax)
         self._swept: np.ndarray | None = None
+        self._room: tuple[np.ndarray, ...] = ()
         self._network = (starts, codes, softmax)
 
     def loss(self, weights: np.ndarray) -> float:
@@ -92,26 +93,17 @@ class Objective:
         kernels.jacobian(*self._network, self._checked(weights), inputs, row_weights, out)
         return out.reshape(self.n_weights, -1)
 
-    def curvature(self, weights: np.ndarray, rows: Rows) -> np.ndarray:
-        """The upper triangle of J'J."""
-        plan = tiling(self.sizes)
-        packed, (inputs, _, row_weights) = np.zeros(plan.packed_size), rows
-        for start, stop in self._spans(len(row_weights), plan.packed_size):
-            kernels.add_curvature(
-                *self._network,
-                self._checked(weights),
-                inputs,
-                row_weights,
-                start,
-                stop,
-                self.float32,
-                plan.pairs,
-                plan.tiles,
-                packed,
-            )
-        out = np.zeros((self.n_weights, self.n_weights))
-        kernels.unpack_curvature(packed, plan.pairs, plan.tiles, plan.first_weight, out)
-        return out
+    def curvature(self, weights: np.ndarray, rows: Rows) -> tuple[np.ndarray, float]:
+        """The upper triangle of J'J, which the next call overwrites, and its trace."""
+        if not self._room:
+            plan = tiling(self.sizes)
+            sums = np.empty(plan.packed_size), np.zeros((self.n_weights, self.n_weights))
+            self._room = plan.pairs, plan.tiles, plan.first_weight, *sums
+        (inputs, _, row_weights), (*_, packed, out) = rows, self._room
+        at = *self._network, self._checked(weights), inputs, row_weights
+        for span in self._spans(len(row_weights), len(packed)):
+            trace = kernels.add_curvature(*at, *span, self.float32, *self._room)
+        return out, trace
 
     def system(self, weights: np.ndarray, typical_diagonal: float) -> Primal | Dual:
         """The Gauss-Newton system at `weights`, in whichever form is smaller.
@@ -122,15 +114,15 @@ class Objective:
         rows = self._curved_rows(weights)
         if len(rows.weights) * (len(rows.targets) - self.softmax) < self.n_weights:
             jacobian = self.jacobian(weights, rows)
-            trace = np.vdot(jacobian, jacobian) if self.float32 else 0.0
-            return Dual(jacobian, self._precision(trace, typical_diagonal))
-        curvature = self.curvature(weights, rows)
-        return Primal(curvature, self._precision(curvature.trace(), typical_diagonal))
+            trace = float(np.vdot(jacobian, jacobian)) if self.float32 else 0.0
+            return Dual(jacobian, self._float32_will_do(trace, typical_diagonal))
+        curvature, trace = self.curvature(weights, rows)
+        return Primal(curvature, self._float32_will_do(trace, typical_diagonal))
 
-    def _precision(self, trace: float, added: float) -> np.dtype:
+    def _float32_will_do(self, trace: float, added: float) -> bool:
         rounding = _FLOAT32_RESOLUTION * trace / self.n_weights
         self.float32 = self.float32 and bool(100 * rounding < added)
-        return np.dtype(np.float32 if self.float32 else np.float64)
+        return self.float32
 
     def _sweep(self, weights: np.ndarray, anchor: np.ndarray, gradient: np.ndarray) -> float:
         anchor = self._checked(anchor) if len(anchor) else anchor

@@ -1,16 +1,15 @@
 """Levenberg-Marquardt for loss(w) + sum(decay * w^2) / 2. It knows nothing of networks."""
 
 import math
-from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from evoens.compiling import brief_kernel
+
 MAX_DAMPING = 1e10
 _MIN_DAMPING = 1e-14
-
-Solve = Callable[[np.ndarray], np.ndarray]
 
 
 class Stop(StrEnum):
@@ -44,8 +43,11 @@ class Damping(NamedTuple):
 class System(Protocol):
     """J'J at one point."""
 
-    def factor(self, diagonal: np.ndarray) -> Solve | None:
-        """A solver for J'J + diag(diagonal), or None if that is singular."""
+    def solve(self, diagonal: np.ndarray, shift: float, vector: np.ndarray) -> np.ndarray | None:
+        """(J'J + diag(diagonal + shift))^-1 vector, or None if that is singular."""
+
+    def solve_again(self, vector: np.ndarray) -> np.ndarray:
+        """The same for another vector, straight after a `solve` that succeeded."""
 
     def determined(self, diagonal: np.ndarray) -> np.ndarray | None:
         """The diagonal of J'J (J'J + diag(diagonal))^-1, or None if that is singular."""
@@ -58,7 +60,10 @@ class Problem(Protocol):
         """The loss without decay, and J'e: the errors e at `weights`, J at `anchor` if given."""
 
     def system(self, weights: np.ndarray, typical_diagonal: float) -> System:
-        """J'J, precise enough for a solve in which about `typical_diagonal` is added."""
+        """J'J, precise enough for a solve in which about `typical_diagonal` is added.
+
+        It holds until the next one is asked for.
+        """
 
 
 class Solver:
@@ -74,53 +79,63 @@ class Solver:
     ) -> None:
         self.problem = problem
         self.weights = np.array(weights, dtype=np.float64)
-        self.decay = np.zeros(len(weights)) + decay
-        self.damping = damping.initial
+        self.damping = float(damping.initial)
         self.loss, self._gradient = problem.evaluate(self.weights)
+        self.decay = np.zeros(len(weights)) + decay
         self.gain = math.inf
         """The last step's relative decrease of the penalised loss."""
         self._schedule, self._accelerate = damping, accelerate
         self._system: System | None = None
 
     @property
+    def decay(self) -> np.ndarray:
+        """One for each weight."""
+        return self._decay
+
+    @decay.setter
+    def decay(self, decay: np.ndarray) -> None:
+        self._decay, self._typical_decay = decay, float(np.sort(decay)[len(decay) // 2])
+        self._height, self._downhill = _penalised(self.loss, self._gradient, self.weights, decay)
+
+    @property
     def system(self) -> System:
         """The Gauss-Newton system at the current weights; rejected steps reuse it."""
         if self._system is None:
-            added = self.damping + np.sort(self.decay)[len(self.decay) // 2]
-            self._system = self.problem.system(self.weights, added)
+            self._system = self.problem.system(self.weights, self.damping + self._typical_decay)
         return self._system
 
-    @np.errstate(all="ignore")  # An overflow ends in a loss that is not lower: a rejected step.
     def step(self) -> bool:
-        """Raise the damping until a step lowers the penalised loss. False if none does."""
-        pull = self.decay * self.weights
-        before, downhill = self.loss + 0.5 * (pull @ self.weights), -(self._gradient + pull)
+        """Raise the damping until a step lowers the penalised loss. False if none does.
+
+        A step that overflows ends in a loss that is not lower, and so is rejected.
+        """
         while self.damping <= MAX_DAMPING:
-            solve = self.system.factor(self.decay + self.damping)
-            if solve is not None:
-                velocity = solve(downhill)
-                trial = self.weights + velocity
+            velocity = self.system.solve(self._decay, self.damping, self._downhill)
+            if velocity is not None:
+                trial, predicted = _moved(self.weights, velocity, self._downhill, self.damping)
                 if self._accelerate:
-                    trial = self._bent(trial, velocity, solve)
+                    trial = self._bent(trial, velocity)
                 loss, gradient = self.problem.evaluate(trial)
-                gained = before - loss - 0.5 * (trial @ (self.decay * trial))
-                if gained > 0:
+                height, downhill = _penalised(loss, gradient, trial, self._decay)
+                if (gained := self._height - height) > 0:
+                    self.gain, self._system = gained / self._height, None
                     self.weights, self.loss, self._gradient = trial, loss, gradient
-                    self.gain, self._system = float(gained / before), None
-                    self._relax(2 * gained / (velocity @ (downhill + self.damping * velocity)))
+                    self._height, self._downhill = height, downhill
+                    self._relax(gained / predicted if predicted else math.inf)
                     return True
             self.damping *= self._schedule.increase
         return False
 
-    def _bent(self, trial: np.ndarray, velocity: np.ndarray, solve: Solve) -> np.ndarray:
+    @np.errstate(all="ignore")
+    def _bent(self, trial: np.ndarray, velocity: np.ndarray) -> np.ndarray:
         """Geodesic acceleration bends the step v along the valley.
 
         With the errors' second derivative along v taken as a finite difference over the whole
         step, the bend is a second solve with the same factor:
         (J'J + D) a = -(J'e(w + v) + decay (w + v) + damping v).
         """
-        slope = self.problem.evaluate(trial, self.weights)[1] + self.decay * trial
-        bend = solve(slope + self.damping * velocity)
+        slope = self.problem.evaluate(trial, self.weights)[1] + self._decay * trial
+        bend = self.system.solve_again(slope + self.damping * velocity)
         return trial - bend if bend @ bend < 2 * (velocity @ velocity) else trial
 
     def _relax(self, share_of_predicted: float) -> None:
@@ -128,3 +143,28 @@ class Solver:
         if self._schedule.graded and 0 < share_of_predicted < 1:
             factor = max(factor, 1 - (2 * share_of_predicted - 1) ** 3)
         self.damping = max(self.damping * factor, _MIN_DAMPING)
+
+
+# On a small network, NumPy's calls for these few sums would hold the GIL for much of an iteration.
+@brief_kernel
+def _penalised(
+    loss: float, gradient: np.ndarray, weights: np.ndarray, decay: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """The loss with decay, and minus its gradient."""
+    penalty, downhill = 0.0, np.empty(len(weights))
+    for i in range(len(weights)):
+        penalty += decay[i] * weights[i] * weights[i]
+        downhill[i] = -(gradient[i] + decay[i] * weights[i])
+    return loss + 0.5 * penalty, downhill
+
+
+@brief_kernel
+def _moved(
+    weights: np.ndarray, velocity: np.ndarray, downhill: np.ndarray, damping: float
+) -> tuple[np.ndarray, float]:
+    """The weights after a step, and the gain that the quadratic model predicts for it."""
+    predicted, trial = 0.0, np.empty(len(weights))
+    for i in range(len(weights)):
+        predicted += velocity[i] * (downhill[i] + damping * velocity[i])
+        trial[i] = weights[i] + velocity[i]
+    return trial, 0.5 * predicted

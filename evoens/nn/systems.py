@@ -3,25 +3,15 @@
 import numpy as np
 
 from evoens.nn.cholesky import Cholesky
-from evoens.nn.solver import Solve
 
 
-class Primal:
+class Primal(Cholesky):
     """The system in the space of the weights. Only the upper triangle of J'J is read."""
-
-    def __init__(self, curvature: np.ndarray, dtype: np.dtype) -> None:
-        self._curvature, self._cholesky = curvature, Cholesky(len(curvature), dtype)
-
-    def factor(self, diagonal: np.ndarray) -> Solve | None:
-        """A solver that holds until the next call, or None if the system is singular."""
-        return self._cholesky.solve if self._cholesky.factor(self._curvature, diagonal) else None
 
     def determined(self, diagonal: np.ndarray) -> np.ndarray | None:
         """How far the data, not D, settles each weight: the diagonal of I - D (J'J + D)^-1."""
-        if self.factor(diagonal) is None:
-            return None
-        inverse = self._cholesky.invert()
-        return 1.0 - diagonal * np.vecdot(inverse, inverse)
+        inverse = self.inverse(diagonal)
+        return None if inverse is None else 1.0 - diagonal * np.vecdot(inverse, inverse)
 
 
 class Dual:
@@ -31,26 +21,39 @@ class Dual:
     (J'J + D)^-1 = D^-1/2 (I - S'(I + SS')^-1 S) D^-1/2.
     """
 
-    def __init__(self, jacobian_transposed: np.ndarray, dtype: np.dtype) -> None:
-        self._jacobian = jacobian_transposed.astype(dtype, copy=False)
-        self._cholesky = Cholesky(jacobian_transposed.shape[1], dtype)
+    def __init__(self, jacobian_transposed: np.ndarray, single: bool) -> None:
+        self._jacobian = jacobian_transposed.astype(np.float32) if single else jacobian_transposed
+        self._identity = np.ones(jacobian_transposed.shape[1])
+        self._products = np.empty((len(self._identity),) * 2)
+        self._cholesky = Cholesky(self._products, single)
 
-    def factor(self, diagonal: np.ndarray) -> Solve | None:
-        """A solver that holds until the next call, or None if the system is singular."""
-        scale = diagonal**-0.5
-        scaled = self._jacobian * scale[:, None].astype(self._jacobian.dtype)
-        if not self._cholesky.factor(scaled.T @ scaled, 1.0):
-            return None
+    @np.errstate(all="ignore")
+    def solve(self, diagonal: np.ndarray, shift: float, vector: np.ndarray) -> np.ndarray | None:
+        """Solve with D = `diagonal + shift`. None if the system is singular."""
+        self._rescale(diagonal + shift)
+        inner = self._cholesky.solve(self._identity, 0.0, self._to_residuals(vector))
+        return None if inner is None else self._to_weights(vector, inner)
 
-        def solve(vector: np.ndarray) -> np.ndarray:
-            vector = (scale * vector).astype(scaled.dtype)
-            return scale * (vector - scaled @ self._cholesky.solve(vector @ scaled))
-
-        return solve
+    def solve_again(self, vector: np.ndarray) -> np.ndarray:
+        """Solve with the D of the last `solve`."""
+        return self._to_weights(vector, self._cholesky.solve_again(self._to_residuals(vector)))
 
     def determined(self, diagonal: np.ndarray) -> np.ndarray | None:
         """How far the data, not D, settles each weight: the diagonal of S'(I + SS')^-1 S."""
-        if self.factor(diagonal) is None:
+        self._rescale(diagonal)
+        if (inverse := self._cholesky.inverse(self._identity)) is None:
             return None
-        whitened = self._jacobian @ self._cholesky.invert()
+        whitened = self._jacobian @ inverse
         return np.vecdot(whitened, whitened) / diagonal
+
+    def _rescale(self, diagonal: np.ndarray) -> None:
+        self._scale = diagonal**-0.5
+        self._scaled = self._jacobian * self._scale[:, None].astype(self._jacobian.dtype)
+        self._products[...] = self._scaled.T @ self._scaled
+
+    def _to_residuals(self, vector: np.ndarray) -> np.ndarray:
+        return ((self._scale * vector).astype(self._scaled.dtype) @ self._scaled).astype(float)
+
+    def _to_weights(self, vector: np.ndarray, inner: np.ndarray) -> np.ndarray:
+        dtype = self._scaled.dtype
+        return self._scale * ((self._scale * vector).astype(dtype) - self._scaled @ inner.astype(dtype))

@@ -96,7 +96,7 @@ def train(
                 drift, decay = evidence.update(solver), solver.decay
             if not solver.step():
                 if adaptive and evidence.update(solver) > _SETTLED:
-                    solver.damping, decay = settings.damping.initial, solver.decay
+                    solver.damping, decay = float(settings.damping.initial), solver.decay
                     continue
                 stop = Stop.NO_DESCENT
                 break

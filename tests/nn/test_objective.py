@@ -63,7 +63,7 @@ def test_jacobian_and_curvature_match_finite_differences(case):
     jacobian = objective.jacobian(weights, rows)
     assert jacobian.shape == (len(weights), objective.n_residuals)
     assert_allclose(jacobian @ jacobian.T, expected, atol=1e-6)
-    assert_allclose(symmetric(objective.curvature(weights, rows)), expected, atol=1e-6)
+    assert_allclose(symmetric(objective.curvature(weights, rows)[0]), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("float32", [False, True])
@@ -74,7 +74,10 @@ def test_sums_over_blocks_tiles_and_calls_equal_one_product(softmax, float32, mo
     whole = objective.evaluate(weights)
     monkeypatch.setattr(objective_module, "_WORK_PER_CALL", 1)
     jacobian = objective.jacobian(weights, rows)
-    curvature = symmetric(objective.curvature(weights, rows))
+    objective.curvature(weights + 1, rows)  # Nothing of an earlier sum may remain.
+    upper, trace = objective.curvature(weights, rows)
+    curvature = symmetric(upper)
+    assert trace == pytest.approx(curvature.trace())
     assert_allclose(curvature, jacobian @ jacobian.T, atol=1e-2 if float32 else 1e-9)
     for part, expected in zip(objective.evaluate(weights), whole):
         assert_allclose(part, expected, atol=1e-9)
@@ -91,12 +94,12 @@ def test_a_sample_of_the_sure_rows_gives_nearly_the_whole_curvature():
     objective, rows, weights, _ = problem((), 2, 2, 5000, True)
     weights = np.array([8.0, 3.0, 0.0, -8.0, -3.0, 0.0])
     assert len(objective._curved_rows(weights).weights) < 2000
-    whole = Primal(objective.curvature(weights, rows), np.dtype(float)).determined(np.full(6, 5.0))
+    whole = Primal(objective.curvature(weights, rows)[0], False).determined(np.full(6, 5.0))
     assert_allclose(objective.system(weights, 1.0).determined(np.full(6, 5.0)), whole, atol=0.02)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 1e-3)])
-def test_primal_and_dual_solve_the_same_system(dtype, tolerance):
+@pytest.mark.parametrize(("single", "tolerance"), [(False, 1e-10), (True, 1e-3)])
+def test_primal_and_dual_solve_the_same_system(single, tolerance):
     rng = np.random.default_rng(0)
     jacobian, diagonal, vector = (
         rng.normal(size=(12, 5)),
@@ -105,17 +108,20 @@ def test_primal_and_dual_solve_the_same_system(dtype, tolerance):
     )
     inverse = np.linalg.inv(jacobian @ jacobian.T + np.diag(diagonal))
     for system in (
-        Primal(np.triu(jacobian @ jacobian.T), np.dtype(dtype)),
-        Dual(jacobian, np.dtype(dtype)),
+        Primal(np.triu(jacobian @ jacobian.T), single),
+        Dual(jacobian, single),
     ):
-        assert_allclose(system.factor(diagonal)(vector), inverse @ vector, atol=tolerance)
+        assert_allclose(system.solve(diagonal - 0.05, 0.05, vector), inverse @ vector, atol=tolerance)
+        assert_allclose(system.solve_again(diagonal), inverse @ diagonal, atol=tolerance)
         assert_allclose(
             system.determined(diagonal), 1 - diagonal * inverse.diagonal(), atol=tolerance
         )
 
 
 def test_an_indefinite_matrix_is_not_factored():
-    assert not Cholesky(2, np.dtype(float)).factor(np.array([[1.0, 2.0], [0.0, 1.0]]), 0.0)
+    cholesky = Cholesky(np.array([[1.0, 2.0], [0.0, 1.0]]), False)
+    assert cholesky.solve(np.zeros(2), 0.0, np.ones(2)) is None
+    assert cholesky.inverse(np.zeros(2)) is None
 
 
 def test_weights_of_the_wrong_length_never_reach_a_kernel():

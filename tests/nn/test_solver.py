@@ -17,6 +17,7 @@ class Residuals:
     def __init__(self, function):
         self.function = function
 
+    @np.errstate(all="ignore")
     def evaluate(self, weights, anchor=None):
         errors = self.function(weights)
         return errors @ errors / 2, naive.derivative(
@@ -25,7 +26,7 @@ class Residuals:
 
     def system(self, weights, typical_diagonal):
         jacobian = naive.derivative(self.function, weights)
-        return Primal(jacobian @ jacobian.T, np.dtype(float))
+        return Primal(jacobian @ jacobian.T, False)
 
 
 def solved(function, start, **options):
