@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,9 @@ class Committee:
         """Outputs (outputs, rows) for a table (columns, rows)."""
         outputs = forward(self.networks[0].hidden, self._stacked, self.encoder(table))
         return (softmax(outputs) if self.softmax else outputs).sum(axis=0) / len(self.networks)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_stacked"}
 
     @cached_property
     def _stacked(self) -> list[np.ndarray]:

@@ -56,4 +56,6 @@ class Dual:
 
     def _to_weights(self, vector: np.ndarray, inner: np.ndarray) -> np.ndarray:
         dtype = self._scaled.dtype
-        return self._scale * ((self._scale * vector).astype(dtype) - self._scaled @ inner.astype(dtype))
+        return self._scale * (
+            (self._scale * vector).astype(dtype) - self._scaled @ inner.astype(dtype)
+        )

@@ -18,7 +18,10 @@ _LINEAR_WEIGHTS = 1000
 
 
 class Kind(NamedTuple):
-    """`weights` is the size on a small table; `columns` is the share that it reads."""
+    """`weights` is the size on a small table; `columns` is the share that it reads.
+
+    With `components`, it trains on that many principal components of its inputs.
+    """
 
     encoding: str
     regularization: str | float
@@ -26,6 +29,7 @@ class Kind(NamedTuple):
     depth: int = 2
     weights: int = 250
     columns: float = 1.0
+    components: int = 0
 
     def design(self, workshop: Workshop, rng: Generator) -> Design:
         """This kind, for one table."""
@@ -36,15 +40,19 @@ class Kind(NamedTuple):
             varying = np.unique(workshop.encoder(design).columns)
             chosen = rng.permutation(varying)[: math.ceil(self.columns * len(varying))]
             design = replace(design, columns=tuple(chosen.tolist()))
-        if not self.depth:
+        affordable = int(np.clip(700 // n_outputs, 40, MAX_INPUTS))  # Outputs widen the layers.
+        if self.components:
+            size = min(self.components, affordable)
+            design = replace(design, max_inputs=size, n_components=size)
+        elif not self.depth:
             size = max(_LINEAR_WEIGHTS // n_outputs, 8)
             design = replace(design, max_inputs=size, n_components=min(size // 2, MAX_COMPONENTS))
         elif self.encoding == "robust" and len(workshop.encoder(design).columns) > MAX_INPUTS:
             # Whether a few columns hold the signal, or all of them share it, the blend decides.
             size = int(rng.choice([12, 24, 48]))
             design = replace(design, max_inputs=size, n_components=size * rng.choice([1, 3]) // 4)
-        elif self.encoding == "bins":  # Many outputs need a wide first layer.
-            design = replace(design, max_inputs=int(np.clip(700 // n_outputs, 40, MAX_INPUTS)))
+        elif self.encoding == "bins":
+            design = replace(design, max_inputs=affordable)
         n_weights = self.weights * np.clip(n_rows / 2000, 1, 8) ** 0.25
         widths = widths_for(n_weights, workshop.n_inputs(design), n_outputs, self.depth)
         return replace(design, hidden=uniform_layers(widths, self.activation))
@@ -53,7 +61,9 @@ class Kind(NamedTuple):
         """From 0 to 1. The encoding tells most about whether a kind suits a table."""
         learned = (isinstance(kind.regularization, str) for kind in (self, other))
         traits = (
-            (self.encoding == other.encoding, 0.15),
+            ((self.encoding == "robust") == (other.encoding == "robust"), 0.25),
+            (self.encoding == other.encoding, 0.6),
+            (self.components == other.components, 0.8),
             (len(set(learned)) == 1, 0.4),
             ((self.columns < 1) == (other.columns < 1), 0.6),
             (self.activation == other.activation, 0.7),
@@ -68,12 +78,13 @@ PROBES: tuple[Kind, ...] = (
     Kind("robust", "ard"),
     Kind("robust", "ard", "relu"),
     Kind("robust", "ard", weights=80),
-    Kind("bins", 0.3, weights=500),
+    Kind("fine bins", 0.3, weights=500, components=96),
+    Kind("fine bins", "ard", "relu", components=24),
     Kind("robust", "ard", "tanh"),
     Kind("robust", 1.0, "relu", columns=0.6),
     Kind("bins", "bayesian", "tanh"),
     Kind("bins", 1.0, "relu", columns=0.6),
-    Kind("bins", 0.3, "tanh", weights=500),
+    Kind("fine bins", 0.3, "tanh", weights=500, components=64),
 )
 _OTHERS = (
     Kind("robust", "bayesian"),
@@ -99,6 +110,13 @@ _OTHERS = (
     Kind("bins", 3.0, "relu"),
     Kind("bins", 0.5, "relu", weights=500),
     Kind("bins", 0.3, "relu", columns=0.8),
+    Kind("bins", 0.3, weights=500),
+    Kind("fine bins", "bayesian", depth=0, components=96),
+    Kind("fine bins", "bayesian", depth=1, components=24),
+    Kind("fine bins", 3.0, "relu", components=24),
+    Kind("fine bins", 0.5, "relu", weights=500, components=40),
+    Kind("fine bins", 0.1, weights=500, components=64),
+    Kind("fine bins", 0.1, "tanh", weights=500, components=96),
 )
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from evoens.nn.network import Network
 from evoens.tables.encodings import Encoding
@@ -12,6 +11,23 @@ from evoens.tables.folds import Portion
 from evoens.tables.sample import Sample
 
 _MAX_CELLS = 2**22
+
+
+class Projection(NamedTuple):
+    """Weighted sums of all inputs, one for each row of `components`; then the `chosen` inputs."""
+
+    components: np.ndarray
+    chosen: np.ndarray
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        return np.concatenate([self.components @ inputs, inputs[self.chosen]])
+
+    def widened(self, network: Network) -> Network:
+        """The network that gives on the inputs what this one gives on their projection."""
+        (first, *rest), count = network.layers, len(self.components)
+        slopes = first[:, :count] @ self.components
+        slopes[:, self.chosen] += first[:, count:-1]
+        return replace(network, layers=(np.column_stack([slopes, first[:, -1]]), *rest))
 
 
 class Screening(NamedTuple):
@@ -30,13 +46,10 @@ class Screening(NamedTuple):
         components = _components(inputs, min(n_components, inputs.shape[1] - 1), rng)
         return cls(np.argsort(-explained, kind="stable"), components)
 
-    def projection(self, size: int, n_components: int) -> sparse.csr_array:
-        """(size, inputs): the leading components, and then the best inputs."""
+    def projection(self, size: int, n_components: int) -> Projection:
+        """To `size` values: the leading components, and then the best inputs."""
         components = self.components[:n_components]
-        chosen = sparse.eye_array(len(self.ranking), format="csr")[
-            self.ranking[: size - len(components)]
-        ]
-        return sparse.vstack([sparse.csr_array(components), chosen], format="csr")
+        return Projection(components, self.ranking[: size - len(components)])
 
 
 def best_columns(
@@ -47,14 +60,6 @@ def best_columns(
     if len(np.unique(columns)) > count:
         columns = columns[Screening.of(sample, encoding, portion, 0).ranking]
     return tuple(sorted(list(dict.fromkeys(columns.tolist()))[:count]))
-
-
-def widened(network: Network, matrix: sparse.csr_array | None) -> Network:
-    """The network that gives on the inputs what this one gives on their projection."""
-    if matrix is None:
-        return network
-    first, *rest = network.layers
-    return replace(network, layers=(np.column_stack([first[:, :-1] @ matrix, first[:, -1]]), *rest))
 
 
 def _screened(

@@ -22,7 +22,7 @@ from evoens.runs.run import Run
 def adaptive_pool(
     run: Run, workshop: Workshop, size: int, rng: Generator, deadline: Deadline
 ) -> list[Candidate]:
-    """Ten very different kinds; then more of the sort that a blend of those leans on."""
+    """A few very different kinds; then more of the sort that a blend of those leans on."""
     run.begin("pool", size)
     kinds = PROBES[:size] if size > 1 else PROBES[1:2]
     pool = _train(run, workshop, [kind.design(workshop, rng) for kind in kinds], rng, deadline)
@@ -59,7 +59,7 @@ def paper_pool(
 
 
 POOLS: dict[str, tuple[tuple[str, ...], Callable[..., list[Candidate]]]] = {
-    "adaptive": (("robust", "bins"), adaptive_pool),
+    "adaptive": (("robust", "bins", "fine bins"), adaptive_pool),
     "paper": (("standard",), paper_pool),
 }
 """For each name, the encodings that the pool needs and the function that trains it."""

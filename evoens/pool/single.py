@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from evoens.nn.network import Hidden, Network, uniform_layers
 from evoens.nn.objective import Rows, check_size
 from evoens.nn.training import Settings, Trained, train
 from evoens.pool.design import MAX_INPUTS, widths_for
-from evoens.pool.narrowing import Screening, widened
+from evoens.pool.narrowing import Projection, Screening
 from evoens.pool.workshop import start_network
 from evoens.runs.deadline import Deadline
 from evoens.runs.run import Run
@@ -69,26 +68,28 @@ def train_single(
     if earlier:
         alike = np.array_equal(earlier.encoder.columns, encoding.encoder.columns)
         encoding = Encoding(earlier.encoder, encoding.held_out if alike else {})
-    encoder, n_outputs, matrix = encoding.encoder, len(sample.targets), None
+    encoder, n_outputs, projection = encoding.encoder, len(sample.targets), None
     n_inputs = len(encoder.columns)
     if hidden is None and n_inputs > MAX_INPUTS:
         n_inputs = MAX_INPUTS // 2
         portion = Portion(everything, sample.weights)
         screening = Screening.of(sample, encoding, portion, n_inputs // 2)
-        matrix = screening.projection(n_inputs, n_inputs // 2)
+        projection = screening.projection(n_inputs, n_inputs // 2)
     if earlier:
-        start, matrix = _narrowed(earlier.network, matrix)
+        start = earlier.network
+        if projection:
+            start, projection = _narrowed(start, projection)
         hidden, n_inputs = start.hidden, start.sizes[0]
     shapes = _ladder(len(sample), n_inputs, n_outputs, activation) if hidden is None else [hidden]
     residuals = len(sample) * (n_outputs - settings.softmax)
     check_size((n_inputs, *map(len, shapes[0]), n_outputs), residuals)
 
-    rows = Rows(encoding.inputs(sample, everything, matrix), sample.targets, sample.weights)
+    rows = Rows(encoding.inputs(sample, everything, projection), sample.targets, sample.weights)
     stopping = None
     if validation is not None:
-        inputs = Encoding(encoder, {}).inputs(validation, np.arange(len(validation)), matrix)
+        inputs = Encoding(encoder, {}).inputs(validation, np.arange(len(validation)), projection)
         stopping = Rows(inputs, validation.targets, validation.weights)
-    task = _Task(rows, settings, stopping, encoder.groups if matrix is None else None)
+    task = _Task(rows, settings, stopping, encoder.groups if projection is None else None)
     if earlier:
         decay = earlier.decay if len(earlier.decay) == len(start.weights) else None
         best = _best(run, task, [(start, decay)])
@@ -100,7 +101,8 @@ def train_single(
             best = min(tried, key=_rank)
             if best not in tried[-2:] or run.deadline():
                 break
-    best = replace(best, network=widened(best.network, matrix))
+    if projection:
+        best = replace(best, network=projection.widened(best.network))
     return encoder, best
 
 
@@ -130,10 +132,9 @@ def _rank(trained: Trained) -> tuple[float, float]:
     return trained.score, trained.history["loss"].min(initial=np.inf)
 
 
-def _narrowed(network: Network, matrix: Any) -> tuple[Network, Any]:
+def _narrowed(network: Network, projection: Projection) -> tuple[Network, Projection]:
     """The same function on a projection that also holds the network's own first layer."""
-    if matrix is None:
-        return network, None
-    first, *rest = network.layers
-    own = np.column_stack([np.eye(len(first), len(first) + matrix.shape[0]), first[:, -1]])
-    return replace(network, layers=(own, *rest)), sparse.vstack([first[:, :-1], matrix], "csr")
+    (first, *rest), (components, chosen) = network.layers, projection
+    components = np.vstack([first[:, :-1], components])
+    own = np.column_stack([np.eye(len(first), len(components) + len(chosen)), first[:, -1]])
+    return replace(network, layers=(own, *rest)), Projection(components, chosen)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from evoens.nn.network import Hidden, Network
 from evoens.nn.objective import Rows
 from evoens.nn.training import Settings, train
 from evoens.pool.design import MAX_COMPONENTS, Design
-from evoens.pool.narrowing import Screening, widened
+from evoens.pool.narrowing import Projection, Screening
 from evoens.runs.deadline import Deadline
 from evoens.tables.encoder import Encoder
 from evoens.tables.encodings import Encoding, encode
@@ -46,6 +46,7 @@ class Workshop:
     splits: tuple[Split, ...]
     encodings: dict[str, Encoding]
     seed: int
+    _parts: dict[tuple, Encoding] = field(default_factory=dict)
     _screenings: dict[tuple, Screening] = field(default_factory=dict)
 
     @classmethod
@@ -116,14 +117,14 @@ class Workshop:
         if deadline():
             return None
         own, stopping, judged = self.splits[split]
-        matrix, groups = self._narrowing(design, split)
-        rows = self._rows(design, own, matrix)
-        validation = self._rows(design, stopping, matrix) if len(stopping.rows) else None
+        projection, groups = self._narrowing(design, split)
+        rows = self._rows(design, own, projection)
+        validation = self._rows(design, stopping, projection) if len(stopping.rows) else None
         rng = np.random.default_rng([self.seed, seed, split])
         start = start_network(design.hidden, rows, design.settings.softmax, rng)
         trained = train(start, rows, design.settings, validation, groups, expired=deadline)
         with np.errstate(all="ignore"):  # A network that has diverged just loses.
-            outputs = trained.network(self._rows(design, judged, matrix).inputs)
+            outputs = trained.network(self._rows(design, judged, projection).inputs)
             outputs = softmax(outputs) if design.settings.softmax else outputs
         return Attempt(trained.network, trained.decay, outputs)
 
@@ -138,27 +139,29 @@ class Workshop:
         deadline: Deadline,
     ) -> Network:
         """An attempt's network as it will predict. With `settings`, it first trains on all rows."""
-        matrix, groups = self._narrowing(design, split)
+        projection, groups = self._narrowing(design, split)
         if settings is not None and not deadline():
             rng = np.random.default_rng([self.seed, split])
             everything = thinned(self.sample, np.flatnonzero(self.sample.weights), max_rows, rng)
-            rows = self._rows(design, everything, matrix)
+            rows = self._rows(design, everything, projection)
             network = train(network, rows, settings, None, groups, decay, deadline).network
-        return widened(network, matrix)
+        return projection.widened(network) if projection else network
 
     def _encoding(self, design: Design) -> Encoding:
-        return self.encodings[design.encoding].of_columns(design.columns)
+        if (key := (design.encoding, design.columns)) not in self._parts:
+            self._parts[key] = self.encodings[design.encoding].of_columns(design.columns)
+        return self._parts[key]
 
-    def _rows(self, design: Design, portion: Portion, matrix: Any) -> Rows:
-        inputs = self._encoding(design).inputs(self.sample, portion.rows, matrix)
+    def _rows(self, design: Design, portion: Portion, projection: Projection | None) -> Rows:
+        inputs = self._encoding(design).inputs(self.sample, portion.rows, projection)
         return Rows(inputs, self.sample.targets[:, portion.rows], portion.weights)
 
-    def _narrowing(self, design: Design, split: int) -> tuple[Any, np.ndarray | None]:
+    def _narrowing(self, design: Design, split: int) -> tuple[Projection | None, np.ndarray | None]:
         """A projection, if one is needed, from the split's training rows; and groups for ARD."""
         encoding, size = self._encoding(design), self.n_inputs(design)
         if size == len(encoding.encoder.columns):
             return None, encoding.encoder.groups
-        n_components = MAX_COMPONENTS if design.n_components else 0
+        n_components = design.n_components and max(design.n_components, MAX_COMPONENTS)
         key = design.encoding, design.columns, split, n_components
         if key not in self._screenings:
             own = self.splits[split].train

@@ -1,6 +1,7 @@
 """A fitted encoding of columns into network inputs, as plain data."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Encoder:
     offsets: np.ndarray
     lookups: np.ndarray
 
-    @property
+    @cached_property
     def groups(self) -> np.ndarray:
         """For each input, the rank of its column among those that are read."""
         return np.unique(self.columns, return_inverse=True)[1]

@@ -1,8 +1,8 @@
 """Fitting an `Encoder` to a sample."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from evoens.tables.sample import Sample
 
 ENCODINGS = ("standard", "robust", "bins")
 MAX_ONE_HOT = 24
-_BINS = 8
+_BINS, _FINE_BINS = 8, 32
+_FINE_INPUTS = 400  # A wider table gets fewer fine bins, and in the end none.
 _HOT = 1.5  # The step of a one-hot input: about that between typical values of a scaled number.
 _HEAVY_TAILS = 5.0  # Kurtosis; a normal distribution has 3.
 _MAX_TARGET_MEANS = 10
@@ -42,27 +43,36 @@ class Encoding(NamedTuple):
         }
         return Encoding(self.encoder.keeping(kept), held_out)
 
-    def inputs(self, sample: Sample, rows: np.ndarray, projection: Any = None) -> np.ndarray:
-        """Inputs (inputs, rows) for these rows of that sample, or their product with a matrix."""
-        width = len(self.encoder.columns)
-        inputs = np.empty((width if projection is None else projection.shape[0], len(rows)))
+    def inputs(
+        self,
+        sample: Sample,
+        rows: np.ndarray,
+        projection: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """Inputs (inputs, rows) for these rows of that sample, or their projection."""
+        width, project = len(self.encoder.columns), projection or np.asarray
+        inputs = np.empty((len(project(np.empty((width, 0)))), len(rows)))
         step = 1 + 2**20 // max(len(sample.table), width)  # Keeps the temporary arrays small.
         for start in range(0, len(rows), step):
             some = rows[start : start + step]
             block = self.encoder(sample.table[:, some])
             for position, values in self.held_out.items():
                 block[position] = values[some]
-            inputs[:, start : start + step] = block if projection is None else projection @ block
+            inputs[:, start : start + step] = project(block)
         return inputs
 
 
 def encode(sample: Sample, encoding: str, folds: Sequence[Fold] = ()) -> Encoding:
-    """Fit one of `ENCODINGS` to the sample."""
+    """Fit one of `ENCODINGS` to the sample, or "fine bins", which are meant to be narrowed."""
     levels = sample.schema.levels
     numeric = np.flatnonzero([entry is None for entry in levels])
     chunks = np.array_split(numeric, 1 + len(numeric) * len(sample) // 2**20)
     counted = sample.take(np.flatnonzero(sample.weights))
-    parts = [_ramps(counted, chunk, encoding) for chunk in chunks if len(chunk)]
+    fine = min(_FINE_INPUTS // max(len(numeric), 1), _FINE_BINS)
+    n_bins = {"bins": _BINS, "fine bins": fine}.get(encoding, 0)
+    parts = [
+        _ramps(counted, chunk, encoding != "standard", n_bins) for chunk in chunks if len(chunk)
+    ]
     ramps = np.concatenate([np.empty((9, 0)), *parts], axis=1)
     ramps = ramps[:, np.argsort(-ramps[1], kind="stable")]
 
@@ -86,7 +96,7 @@ def encode(sample: Sample, encoding: str, folds: Sequence[Fold] = ()) -> Encodin
     return Encoding(encoder, held_out)
 
 
-def _ramps(sample: Sample, columns: np.ndarray, encoding: str) -> np.ndarray:
+def _ramps(sample: Sample, columns: np.ndarray, robust: bool, n_bins: int) -> np.ndarray:
     """Rows of: column, whether bent, and the seven values of `Encoder.ramps`."""
     x = sample.table[columns]
     low, high = np.fmin.reduce(x, axis=1), np.fmax.reduce(x, axis=1)
@@ -102,17 +112,17 @@ def _ramps(sample: Sample, columns: np.ndarray, encoding: str) -> np.ndarray:
     weights = np.where(np.isnan(x), 1e-300, sample.weights[::step])
     weights /= weights.sum(axis=1, keepdims=True)
     x = np.where(np.isnan(x), low[:, None], x)
-    span, one, zero = high - low, np.ones(len(x)), np.zeros(len(x))
+    span, zero = high - low, np.zeros(len(x))
 
     lower, median, upper = _quantiles(x, weights, np.array([0.25, 0.5, 0.75]))
     unit = (x - median[:, None]) / span[:, None]
     centre, spread = _moments(unit, weights)
     spread = np.maximum(spread, len(sample) ** -0.5 / 2 if step > 1 else 1e-9)
-    reach = _FAR * spread * span if encoding == "standard" else _MARGIN * span
+    reach = _MARGIN * span if robust else _FAR * spread * span
     main = np.array(
         [columns, zero, low - reach, high + reach, median, 1 / span, centre, 1 / spread, zero]
     )
-    if encoding != "standard":
+    if robust:
         # asinh is linear within the bulk of a column, and logarithmic in its tails.
         bulk = np.where(upper > lower, upper - lower, np.vecdot(weights, abs(unit)) * span)
         bulk = np.maximum(bulk, 1e-100 * span)
@@ -123,17 +133,18 @@ def _ramps(sample: Sample, columns: np.ndarray, encoding: str) -> np.ndarray:
         heavy = (tails > _HEAVY_TAILS) & inner & (bent_spread > 0)
         main[1, heavy], main[5, heavy] = 1, 1 / bulk[heavy]
         main[6, heavy], main[7, heavy] = bent_centre[heavy], 1 / bent_spread[heavy]
-    if encoding in ("standard", "robust"):
+    if not n_bins:
         return np.concatenate([main, flags], axis=1)
 
     # Piecewise-linear encoding: one input per quantile bin, rising from 0 to 1 across it.
-    edges = np.vstack([low, _quantiles(x, weights, np.arange(1, _BINS) / _BINS), high])
-    parts = []
-    many = (np.diff(edges, axis=0) > 0).sum(axis=0) > 1
+    edges = np.vstack([low, _quantiles(x, weights, np.arange(1, n_bins) / n_bins), high])
+    counts, parts = (np.diff(edges, axis=0) > 0).sum(axis=0), []
+    # Weight decay then expects as much of a column in many bins as of one in few.
+    many, scale = counts > 1, np.sqrt(_BINS / np.maximum(counts, _BINS))
     for left, right in pairwise(edges):
         width = np.where(right > left, right - left, 1.0)
         rise = np.vecdot(weights, ((x - left[:, None]) / width[:, None]).clip(0, 1))
-        ramp = np.array([columns, zero, left, right, left, 1 / width, rise, one, zero])
+        ramp = np.array([columns, zero, left, right, left, 1 / width, rise, scale, zero])
         parts.append(ramp[:, (right > left) & many])
     return np.concatenate([main[:, ~many], *parts, flags], axis=1)
 

@@ -111,7 +111,9 @@ def test_primal_and_dual_solve_the_same_system(single, tolerance):
         Primal(np.triu(jacobian @ jacobian.T), single),
         Dual(jacobian, single),
     ):
-        assert_allclose(system.solve(diagonal - 0.05, 0.05, vector), inverse @ vector, atol=tolerance)
+        assert_allclose(
+            system.solve(diagonal - 0.05, 0.05, vector), inverse @ vector, atol=tolerance
+        )
         assert_allclose(system.solve_again(diagonal), inverse @ diagonal, atol=tolerance)
         assert_allclose(
             system.determined(diagonal), 1 - diagonal * inverse.diagonal(), atol=tolerance

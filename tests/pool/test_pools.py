@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from evoens import GEMSClassifier, GEMSRegressor
 from evoens.nn.network import Network
 from evoens.pool.kinds import Kind, followers
-from evoens.pool.narrowing import Screening, widened
+from evoens.pool.narrowing import Screening
 from evoens.pool.workshop import Workshop
 from evoens.tables.encodings import encode
 from evoens.tables.folds import Portion, make_folds, thinned
@@ -24,11 +24,11 @@ def test_narrowing_keeps_the_telling_columns_and_folds_into_the_first_layer():
     X = rng.normal(size=(300, 500))
     sample, rows = GEMSRegressor()._read(X, X[:, 7] + X[:, 400] ** 2, None), np.arange(300)
     encoding = encode(sample, "standard")
-    matrix = Screening.of(sample, encoding, Portion(rows, sample.weights), 8).projection(5, 3)
-    assert set(matrix[3:].nonzero()[1]) == {7, 400}
+    projection = Screening.of(sample, encoding, Portion(rows, sample.weights), 8).projection(5, 3)
+    assert set(projection.chosen) == {7, 400}
     network = Network.random((("tanh",) * 4,), 5, np.zeros(1), rng)
-    narrow, wide = encoding.inputs(sample, rows, matrix), encoding.inputs(sample, rows)
-    assert_allclose(widened(network, matrix)(wide), network(narrow), atol=1e-12)
+    narrow, wide = encoding.inputs(sample, rows, projection), encoding.inputs(sample, rows)
+    assert_allclose(projection.widened(network)(wide), network(narrow), atol=1e-12)
 
 
 def test_a_row_sample_keeps_a_rare_class_and_its_share():
