@@ -9,15 +9,17 @@ Array = np.ndarray
 
 # A row-major upper triangle is LAPACK's lower one.
 LOWER, PLAIN, TRANSPOSED = (np.uint8(ord(flag)) for flag in "LNT")
-_NOTHING = np.empty(0)
+_NOTHING, _NOTHING_32 = np.empty(0), np.empty(0, np.float32)
 
 
 class Cholesky:
     """Factors U'U of `matrix` plus a diagonal. With `single` they are computed in float32."""
 
     def __init__(self, matrix: Array, single: bool) -> None:
-        # Kernels get the factor as bytes, so that one signature serves both precisions.
-        self._parts = matrix, np.empty(matrix.size * (4 if single else 8), np.uint8), single
+        # The room holds U and one vector. The other precision's is empty, so that one signature of
+        # each kernel serves both.
+        self._room = room = np.empty(matrix.size + len(matrix), "f4" if single else "f8")
+        self._parts = (matrix, room, _NOTHING) if single else (matrix, _NOTHING_32, room)
 
     def solve(self, diagonal: Array, shift: float, vector: Array) -> Array | None:
         """Solve with `diagonal + shift` added. None if that is not positive definite."""
@@ -32,73 +34,65 @@ class Cholesky:
 
     def inverse(self, diagonal: Array) -> Array | None:
         """The inverse of U, until the next call. None if there is no factor."""
-        matrix, room, single = self._parts
-        inverse = room.view(np.float32 if single else np.float64).reshape(matrix.shape)
+        inverse = self._room[: -len(diagonal)].reshape(len(diagonal), -1)
         return inverse if _invert(*self._parts, diagonal) else None
 
 
 @subroutine()
-def _factor(matrix: Array, diagonal: Array, shift: float, triangle: Array) -> bool:
-    size, info = len(matrix), np.zeros(1, np.int32)
+def _factor(matrix: Array, diagonal: Array, shift: float, room: Array) -> bool:
+    size, info = len(matrix), np.empty(1, np.int32)
     for i in range(size):
-        source, target = matrix[i, i:], triangle[i * size + i :]
+        source, target = matrix[i, i:], room[i * size + i :]
         for j in range(size - i):
             target[j] = source[j]
         target[0] = source[0] + diagonal[i] + shift
-    if triangle.itemsize == 4:
-        fortran("spotrf", (LOWER, size, triangle, size, info))
+    if room.itemsize == 4:
+        fortran("spotrf", (LOWER, size, room, size, info))
     else:
-        fortran("dpotrf", (LOWER, size, triangle, size, info))
+        fortran("dpotrf", (LOWER, size, room, size, info))
     return info[0] == 0
 
 
 @subroutine()
-def _solve_in(
-    matrix: Array, triangle: Array, diagonal: Array, shift: float, vector: Array, solution: Array
-) -> bool:
-    if len(diagonal) and not _factor(matrix, diagonal, shift, triangle):
-        return False
-    size, work = len(matrix), np.empty(len(matrix), triangle.dtype)
+def _substitute(room: Array, vector: Array, solution: Array) -> None:
+    size, work = len(vector), room[-len(vector) :]
     for i in range(size):
         work[i] = vector[i]
     for operation in (PLAIN, TRANSPOSED):
-        if triangle.itemsize == 4:
-            fortran("strsv", (LOWER, operation, PLAIN, size, triangle, size, work, 1))
+        if room.itemsize == 4:
+            fortran("strsv", (LOWER, operation, PLAIN, size, room, size, work, 1))
         else:
-            fortran("dtrsv", (LOWER, operation, PLAIN, size, triangle, size, work, 1))
+            fortran("dtrsv", (LOWER, operation, PLAIN, size, room, size, work, 1))
     for i in range(size):
         solution[i] = work[i]
-    return True
 
 
 @kernel
 def _solve(
-    matrix: Array, room: Array, single: bool, diagonal: Array, shift: float, vector: Array,
+    matrix: Array, room32: Array, room64: Array, diagonal: Array, shift: float, vector: Array,
     solution: Array,
 ) -> bool:  # fmt: skip
-    """An empty `diagonal` keeps the factor that is in `room`."""
-    if single:
-        return _solve_in(matrix, room.view(np.float32), diagonal, shift, vector, solution)
-    return _solve_in(matrix, room.view(np.float64), diagonal, shift, vector, solution)
-
-
-@subroutine()
-def _invert_in(matrix: Array, triangle: Array, diagonal: Array) -> bool:
-    if not _factor(matrix, diagonal, 0.0, triangle):
-        return False
-    size, info = len(matrix), np.zeros(1, np.int32)
-    if triangle.itemsize == 4:
-        fortran("strtri", (LOWER, PLAIN, size, triangle, size, info))
+    """An empty `diagonal` keeps the factor that is in the room."""
+    if len(room32):
+        found = len(diagonal) == 0 or _factor(matrix, diagonal, shift, room32)
+        _substitute(room32, vector, solution)
     else:
-        fortran("dtrtri", (LOWER, PLAIN, size, triangle, size, info))
-    for i in range(size):
-        for j in range(i):
-            triangle[i * size + j] = 0.0
-    return True
+        found = len(diagonal) == 0 or _factor(matrix, diagonal, shift, room64)
+        _substitute(room64, vector, solution)
+    return found
 
 
 @kernel
-def _invert(matrix: Array, room: Array, single: bool, diagonal: Array) -> bool:
-    if single:
-        return _invert_in(matrix, room.view(np.float32), diagonal)
-    return _invert_in(matrix, room.view(np.float64), diagonal)
+def _invert(matrix: Array, room32: Array, room64: Array, diagonal: Array) -> bool:
+    size, info = len(matrix), np.empty(1, np.int32)
+    for entry in range(len(room32)):
+        room32[entry] = 0.0
+    for entry in range(len(room64)):
+        room64[entry] = 0.0
+    if len(room32):
+        found = _factor(matrix, diagonal, 0.0, room32)
+        fortran("strtri", (LOWER, PLAIN, size, room32, size, info))
+    else:
+        found = _factor(matrix, diagonal, 0.0, room64)
+        fortran("dtrtri", (LOWER, PLAIN, size, room64, size, info))
+    return found

@@ -1,6 +1,6 @@
 """A network's loss on a set of rows, in the form that the solver asks for."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from evoens.nn.systems import Dual, Primal
 from evoens.nn.tiling import layer_starts, tiling
 
 MAX_SYSTEM_ENTRIES = 25_000_000
-_WORK_PER_CALL = 4e9  # Multiplications: a kernel then returns, and Ctrl-C is heard, within 0.2 s.
+_WORK_PER_CALL = 4 * 10**9  # Multiplications: a kernel returns, and Ctrl-C is heard, within 0.2 s.
 _FLOAT32_RESOLUTION = 1e-7
 _NOTHING = np.empty(0)
 
@@ -155,9 +155,13 @@ class Objective:
             raise ValueError(f"Expected {self.n_weights} weights, got shape {weights.shape}.")
         return weights
 
-    def _spans(self, rows: int, work_per_row: int) -> Iterator[tuple[int, int]]:
-        span = kernels.BLOCK * max(1, int(_WORK_PER_CALL / work_per_row / kernels.BLOCK))
-        for start in range(0, rows, span):
+    def _spans(self, rows: int, work_per_row: int) -> Iterable[tuple[int, int]]:
+        if rows * work_per_row <= _WORK_PER_CALL:
+            return ((0, rows),)
+        return self._interruptible(rows, max(1, _WORK_PER_CALL // work_per_row // kernels.BLOCK))
+
+    def _interruptible(self, rows: int, blocks: int) -> Iterator[tuple[int, int]]:
+        for start in range(0, rows, blocks * kernels.BLOCK):
             if start and self._expired():
                 raise OutOfTime
-            yield start, min(start + span, rows)
+            yield start, min(start + blocks * kernels.BLOCK, rows)

@@ -92,9 +92,10 @@ def committees(
         rows = int(max(rows, 2 * trained_on))
         jobs.append((design, split, network, decay, further, rows, run.deadline))
     run.begin("refit", len(jobs))
-    networks = {}
-    for position, network in run.map(Workshop.finish, workshop, jobs):
-        networks[position] = network
+    # The largest go first, so that no worker is left alone with one at the end.
+    order, networks = sorted(range(len(jobs)), key=lambda i: -len(jobs[i][3])), {}
+    for position, network in run.map(Workshop.finish, workshop, [jobs[i] for i in order]):
+        networks[order[position]] = network
         run.step()
     return [
         Committee(

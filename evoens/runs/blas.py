@@ -3,7 +3,7 @@ the number of cores."""
 
 import importlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -28,12 +28,12 @@ def single_blas_thread() -> Iterator[None]:
         if not _users:
             # threadpoolctl lets only the thread that set OpenBLAS's limit lift it.
             keeper = _shared_limit.enter_context(ThreadPoolExecutor(1, "evoens-blas"))
-            limit = keeper.submit(lambda: _limit().__enter__())
+            limit = keeper.submit(lambda: limit_this_thread().__enter__())
             _shared_limit.callback(keeper.submit, lambda: limit.result().__exit__(None, None, None))
             limit.result()
         _users += 1
     try:
-        with _limit():
+        with limit_this_thread():
             yield
     finally:
         with _lock:
@@ -42,13 +42,8 @@ def single_blas_thread() -> Iterator[None]:
                 _shared_limit.close()
 
 
-def on_one_thread(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call `function` under that limit."""
-    with single_blas_thread():
-        return function(*arguments)
-
-
-def _limit() -> Any:
+def limit_this_thread() -> Any:
+    """Set that limit. A thread that ends within another's `single_blas_thread` need not lift it."""
     return _controller().limit(limits=1, user_api="blas")
 
 

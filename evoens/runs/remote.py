@@ -11,7 +11,7 @@ from concurrent.futures import Executor, Future, as_completed, wait
 from contextlib import suppress
 from typing import Any
 
-from evoens.runs.blas import on_one_thread
+from evoens.runs.blas import single_blas_thread
 
 _MAX_KEPT = 4
 _kept: dict[str, Any] = {}
@@ -79,7 +79,8 @@ def _work(
     shared = _kept.get(key, cargo)
     if shared is None:
         return False, None
-    return True, on_one_thread(function, shared, *sealed.job)
+    with single_blas_thread():
+        return True, function(shared, *sealed.job)
 
 
 def _forget(call: str, key: str) -> None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from evoens.parameters import number, refuse, whole
-from evoens.runs.blas import on_one_thread, single_blas_thread
+from evoens.runs.blas import limit_this_thread, single_blas_thread
 from evoens.runs.deadline import Deadline
 from evoens.runs.remote import Remote
 
@@ -61,7 +61,7 @@ class Run:
             stack.callback(self._close_bar)
             if self._remote:
                 stack.callback(self._remote.close)
-            self._pool = ThreadPoolExecutor(self._threads, "evoens")
+            self._pool = ThreadPoolExecutor(self._threads, "evoens", limit_this_thread)
             stack.callback(self._pool.shutdown, cancel_futures=True)
             stack.callback(self.deadline.cancelled.set)
             self._exits = stack.pop_all()
@@ -89,10 +89,7 @@ class Run:
         elif self._threads == 1:
             yield from ((position, function(shared, *job)) for position, job in enumerate(jobs))
         else:
-            futures = {
-                self._pool.submit(on_one_thread, function, shared, *job): i
-                for i, job in enumerate(jobs)
-            }
+            futures = {self._pool.submit(function, shared, *job): i for i, job in enumerate(jobs)}
             yield from ((futures[future], future.result()) for future in as_completed(futures))
 
     def begin(self, stage: str, total: int) -> None:
