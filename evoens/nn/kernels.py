@@ -298,11 +298,11 @@ def _add_tiles(
             target[r] = 0.0
     for tile in tiles:
         neurons, sources, entry = pairs[tile[0] : tile[1]], pairs[tile[2] : tile[3]], tile[4]
-        _pair_products(factors[:units], units, sources, padded, products[4:])
-        for p in range(0, len(neurons), 4):
-            _pair_products(factors[units:], units, neurons[p : p + 4], padded, products)
-            for q in range(0, len(sources), 4):
-                add_dots(products, products[4 + q :], padded, packed[entry:])
+        _pair_products(factors[units:], units, neurons, padded, products[4:])
+        for q in range(0, len(sources), 4):
+            _pair_products(factors[:units], units, sources[q : q + 4], padded, products)
+            for p in range(0, len(neurons), 4):
+                add_dots(products[4 + p :], products, padded, packed[entry:])
                 entry += 16
 
 
@@ -316,10 +316,11 @@ def _unpack(packed: Array, pairs: Array, tiles: Array, first_weight: Array, out:
         neurons, sources = pairs[tile[0] : tile[1]], pairs[tile[2] : tile[3]]
         for p in range(len(neurons)):
             row, column = first_weight[neurons[p, 0]], first_weight[neurons[p, 1]]
-            entries = packed[tile[4] + (p & -4) * len(sources) + (p & 3) * 4 :]
+            entries = packed[tile[4] + 4 * p :]
             mirrored = tile[5] and row != column
             for q in range(len(sources)):
-                a, b, entry = sources[q, 0], sources[q, 1], entries[(q & -4) * 4 + (q & 3)]
+                a, b = sources[q, 0], sources[q, 1]
+                entry = entries[(q & -4) * len(neurons) + (q & 3)]
                 out[row + a, column + b] = entry
                 if mirrored:
                     out[row + b, column + a] = entry
@@ -339,7 +340,7 @@ def add_curvature(
         packed[entry] = 0.0
     stride, longest = min(BLOCK, (stop - start + 15) // 16 * 16), 0
     for tile in tiles:
-        longest = max(longest, tile[3] - tile[2])
+        longest = max(longest, tile[1] - tile[0])
     residuals = starts[-1] - starts[-2] - 1 - softmax
     buffers = np.zeros((2 + residuals, starts[-1], stride))
     slopes, values, deltas = buffers[0], buffers[1], buffers[2:]

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_TILE = 256  # Pairs of sources per tile: their products then fit a level-2 cache.
+_TILE = 256  # Pairs of neurons per tile: their products then fit a level-2 cache.
 
 
 class Tiling(NamedTuple):
@@ -55,9 +55,9 @@ def tiling(sizes: tuple[int, ...]) -> Tiling:
         left, right = _pairs(neurons[low], neurons[high]), _pairs(sources[low], sources[high])
         pairs += [left, right]
         middle, end = listed + len(left), listed + len(left) + len(right)
-        for start, stop in pairwise([*range(middle, end, _TILE), end]):
-            tiles.append((listed, middle, start, stop, packed_size, low == high))
-            packed_size += len(left) * (stop - start)
+        for start, stop in pairwise([*range(listed, middle, _TILE), middle]):
+            tiles.append((start, stop, middle, end, packed_size, low == high))
+            packed_size += (stop - start) * len(right)
         listed = end
     return Tiling(
         starts, first_weight, np.concatenate(pairs), np.array(tiles, np.int64), packed_size

@@ -82,8 +82,10 @@ def committees(
     for (_, candidate), split in product(named, splits):
         design, (network, decay, _), further = candidate.design, candidate.attempts[split], None
         if refit:
-            # Cross-entropy on separable rows falls for ever, without better predictions.
-            limit = 12 if design.settings.softmax else 100
+            # Long training pays only where there is little noise. Cross-entropy on separable rows
+            # falls for ever, without better predictions.
+            noise = candidate.loss / len(workshop.targets)
+            limit = 12 if design.settings.softmax else max(round(4 / max(noise, 0.04)), 12)
             further = replace(
                 design.settings, max_iter=limit, tol=2e-3, damping=Damping(3.0), accelerate=True
             )

@@ -34,7 +34,7 @@ class Kind(NamedTuple):
     def design(self, workshop: Workshop, rng: Generator) -> Design:
         """This kind, for one table."""
         sample, n_rows = workshop.sample, len(workshop.splits[0].train.rows)
-        settings = Settings(sample.classify, self.regularization, 30, 1e-3, accelerate=False)
+        settings = Settings(sample.classify, self.regularization, 25, 1e-3, accelerate=False)
         design, n_outputs = Design((), settings, self.encoding), len(sample.targets)
         if self.columns < 1:
             varying = np.unique(workshop.encoder(design).columns)
