@@ -15,6 +15,7 @@ from bench.report import show, with_interval
 from bench.tables import load
 from evoens import SelfAGPRegressor
 from evoens.nn.training import Settings
+from evoens.parameters import gather
 from evoens.pool.crossfit import Candidate
 from evoens.pool.workshop import Workshop
 from evoens.runs.run import Run
@@ -72,7 +73,7 @@ def one_seed(name: str, seed: int, budget: int) -> dict[str, float]:
             run, workshop, Settings(max_iter=20, tol=1e-3, accelerate=False), run.deadline
         )
         for label, parameters in SEARCHES.items():
-            search = Search.of(SelfAGPRegressor(**parameters).get_params())
+            search = gather(Search, SelfAGPRegressor(**parameters).get_params())
             trained = [c for c, _ in zip(trainings(nursery, search, rng), range(budget)) if c]
             volumes[label] = hypervolume(trained, largest)
     return volumes

@@ -1,6 +1,6 @@
 """Ways to make what evolution gains carry over to new rows.
 
-Every method gets the same ten kinds of network and the same search; only the rows differ.
+Every method gets the same kinds of network and the same search; only the rows differ.
 """
 
 from collections import defaultdict
@@ -15,15 +15,17 @@ from evoens import GEMSClassifier, GEMSRegressor, gems
 from evoens.estimators.gems import MAX_ROWS
 from evoens.gems.search import Fitness
 from evoens.models.mix import Mix
+from evoens.parameters import gather
 from evoens.pool.crossfit import committees, cross_fit
 from evoens.pool.kinds import PROBES
+from evoens.pool.pools import POOLS
 from evoens.pool.workshop import Workshop
 from evoens.runs.run import Run
 from evoens.tables.folds import Fold, make_folds
 from evoens.tables.frames import Frame
 
 LANGUAGE = gems.Language([f"ann{i}" for i in range(len(PROBES))])
-SEARCH = gems.Search.of(GEMSRegressor().get_params())
+SEARCH = gather(gems.Search, GEMSRegressor().get_params())
 
 Reweigh = Callable[[np.ndarray, Generator], np.ndarray]
 """Gives the next generation's row weights from each row's error under the fittest tree."""
@@ -65,7 +67,7 @@ def one_fold(table: Table, train: np.ndarray, test: np.ndarray, rng: Generator) 
     def pool(
         folds: list[Fold], kinds: slice = slice(None), refit: bool = False
     ) -> tuple[list, list, np.ndarray]:
-        workshop = Workshop.prepare(sample, folds, ["robust", "bins"], rng, MAX_ROWS)
+        workshop = Workshop.prepare(sample, folds, POOLS["adaptive"][0], rng, MAX_ROWS)
         designs = [(kind.design(workshop, rng), seed) for seed, kind in enumerate(PROBES[kinds])]
         with Run() as run:
             trained = [("", c) for c in cross_fit(run, workshop, designs, run.deadline) if c]

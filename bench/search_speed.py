@@ -17,6 +17,7 @@ from deap import gp as deap_gp
 from bench.report import compile_kernels, show, timed
 from bench.tables import load
 from evoens import GEMSClassifier, gems
+from evoens.parameters import gather
 from evoens.runs.run import Run
 from evoens.tables.frames import Frame
 
@@ -120,7 +121,7 @@ def with_evoens(
     outputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, generations: int, seed: int
 ) -> float:
     """The best fitness."""
-    search = gems.Search.of(GEMSClassifier.paper(generations=generations).get_params())
+    search = gather(gems.Search, GEMSClassifier.paper(generations=generations).get_params())
     metric = gems.make_metric("accuracy", outputs, np.eye(outputs.shape[1])[:, labels], weights)
     with Run() as run:
         language = gems.Language([f"ann{i}" for i in range(len(outputs))])

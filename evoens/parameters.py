@@ -1,11 +1,14 @@
 """Checks of users' parameters. Every error names the parameter and what it accepts."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
+from inspect import signature
 from numbers import Integral, Real
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
+
+Group = TypeVar("Group")
 
 
 def refuse(name: str, value: object, accepted: str) -> NoReturn:
@@ -41,6 +44,11 @@ def flag(name: str, value: Any) -> bool:
     if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
         refuse(name, value, "True or False")
     return bool(value)
+
+
+def gather(group: Callable[..., Group], parameters: Mapping[str, Any]) -> Group:
+    """A group of settings, made from those of the parameters that it takes."""
+    return group(**{name: parameters[name] for name in signature(group).parameters})
 
 
 def generator(random_state: Any) -> np.random.Generator:

@@ -12,7 +12,7 @@ from evoens.estimators.summary import table
 from evoens.io import files
 from evoens.models.mix import Mix
 from evoens.models.spread import Spread
-from evoens.parameters import flag, generator, refuse
+from evoens.parameters import flag, gather, generator, refuse
 from evoens.runs.run import Progress, Run
 from evoens.tables.folds import make_folds, read_groups
 from evoens.tables.predictions import Layout, read_predictions
@@ -109,7 +109,7 @@ def blend(
     for name in options.keys() - set(known):
         refuse("An option of blend", name, f"one of {', '.join(known)}")
     chosen, rng = SearchOptions(**options), generator(random_state)
-    search = gems.Search.of(vars(chosen))
+    search = gather(gems.Search, vars(chosen))
     with Run(None, None, max_time, verbose, callback) as run:
         layout, outputs, sample = read_predictions(members, y, sample_weight)
         gems.check_metric(chosen.metric, sample.classify)

@@ -11,7 +11,7 @@ from evoens.estimators.search_options import SearchOptions
 from evoens.estimators.summary import member_table, table
 from evoens.models.mix import Mix
 from evoens.models.model import Model
-from evoens.parameters import choice, flag, number, refuse, whole
+from evoens.parameters import choice, flag, gather, number, refuse, whole
 from evoens.runs.run import Run
 from evoens.tables.folds import make_folds
 from evoens.tables.sample import Sample
@@ -77,10 +77,8 @@ class GEMS(Ensemble, SearchOptions):
         from evoens.pool.pools import POOLS
         from evoens.pool.workshop import Workshop
 
-        search, n_networks = (
-            gems.Search.of(vars(self)),
-            whole("n_networks", self.n_networks, 1, 1000),
-        )
+        search = gather(gems.Search, vars(self))
+        n_networks = whole("n_networks", self.n_networks, 1, 1000)
         gems.check_metric(self.metric, sample.classify)
         nodes = gems.read_nodes(self.nodes, sample.classify, len(sample.targets))
         encodings, train_pool = POOLS[choice("pool", self.pool, POOLS)]
@@ -116,7 +114,8 @@ class GEMS(Ensemble, SearchOptions):
 
         kept = range(len(pool)) if keep_pool else used.tolist()
         chosen = [(names[i], pool[i]) for i in kept]
-        finished = committees(run, workshop, chosen, len(workshop.splits), refit)
+        refitted = committees(run, workshop, chosen, len(workshop.splits), refit)
+        finished = [committee.pruned() for committee in refitted]
         members = tuple(finished[kept.index(i)] for i in used)
         losses = {
             "ensemble": workshop.loss(blended),

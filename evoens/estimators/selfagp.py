@@ -10,7 +10,7 @@ from evoens.estimators.predictor import Member, Probabilistic
 from evoens.estimators.summary import member_table, table
 from evoens.models.mix import Mix
 from evoens.models.model import Model
-from evoens.parameters import choice, flag, whole
+from evoens.parameters import choice, flag, gather, whole
 from evoens.runs.run import Run
 from evoens.tables.folds import Fold, make_folds
 from evoens.tables.sample import Sample
@@ -89,10 +89,8 @@ class SelfAGP(Ensemble):
         from evoens.pool.crossfit import committees
         from evoens.pool.workshop import Workshop
 
-        search, n_members = (
-            selfagp.Search.of(vars(self)),
-            whole("n_members", self.n_members, 1, 100),
-        )
+        search = gather(selfagp.Search, vars(self))
+        n_members = whole("n_members", self.n_members, 1, 100)
         scheme, refit = choice("scheme", self.scheme, selfagp.SCHEMES), flag("refit", self.refit)
         settings = Settings(
             sample.classify, self.regularization, self.max_iter, 1e-3, accelerate=False
@@ -101,7 +99,8 @@ class SelfAGP(Ensemble):
             folds = [Fold(*[np.flatnonzero(sample.weights)] * 2)]
         else:
             folds = make_folds(self.cv, sample, groups, rng, most=3)
-        workshop = Workshop.prepare(sample, folds, ["robust", "bins"], rng, _MAX_ROWS)
+        encodings = ["robust", "bins"] if search.member_selection == "greedy" else ["robust"]
+        workshop = Workshop.prepare(sample, folds, encodings, rng, _MAX_ROWS)
         nursery = selfagp.Nursery(run, workshop, settings, run.until(0.6))
         decision = selfagp.Decision(scheme, workshop, nursery.columns, groups)
         members, history = selfagp.evolve(nursery, decision, search, n_members, rng)

@@ -1,7 +1,7 @@
 """The GEMS search: fitness is the loss of a tree's mix, plus what its size costs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -38,11 +38,6 @@ class Search:
             number(name, getattr(self, name), 0)
         for name in ("crossover_rate", "mutation_rate", "subtree_mutation_rate"):
             number(name, getattr(self, name), 0, 1)
-
-    @classmethod
-    def of(cls, parameters: dict[str, Any]) -> "Search":
-        """The settings among other parameters."""
-        return cls(**{field.name: parameters[field.name] for field in fields(cls)})
 
     def start(self, language: Language, rng: np.random.Generator) -> gp.Evolution:
         """The engine, with its first population."""

@@ -1,6 +1,6 @@
 """One member of an ensemble."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -37,6 +37,17 @@ class Committee:
         copies = f"{len(self.networks)} x " if len(self.networks) > 1 else ""
         shape = f"{copies}[{network.sizes[0]} inputs > {describe(network.hidden)}]"
         return f"{shape} {self.note}".strip()
+
+    def pruned(self) -> "Committee":
+        """The same function, without the inputs that none of its networks reads."""
+        read = np.any([network.layers[0].any(axis=0) for network in self.networks], axis=0)
+        read[-1] = True  # The biases.
+        networks = (
+            replace(network, layers=(network.layers[0].compress(read, axis=1), *network.layers[1:]))
+            for network in self.networks
+        )
+        encoder = self.encoder.keeping(np.flatnonzero(read[:-1]))
+        return replace(self, encoder=encoder, networks=tuple(networks))
 
     def __call__(self, table: np.ndarray) -> np.ndarray:
         """Outputs (outputs, rows) for a table (columns, rows)."""

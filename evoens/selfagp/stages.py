@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -40,11 +40,6 @@ class Search:
         flag("breed_from_front", self.breed_from_front)
         for name in self._recombinations or [None]:
             choice("recombination", name, ("one_point", "asr"))
-
-    @classmethod
-    def of(cls, parameters: dict[str, Any]) -> "Search":
-        """The settings among other parameters."""
-        return cls(**{field.name: parameters[field.name] for field in fields(cls)})
 
     def start(self, blueprints: Blueprints, rng: np.random.Generator) -> gp.Evolution:
         """The engine, with its first population and the paper's eight recipes."""

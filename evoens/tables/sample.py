@@ -78,7 +78,9 @@ class Sample:
 
     def without_copies(self) -> "Sample":
         """A copied row as one heavier row, so that it cannot be on both sides of a split."""
-        return self.merged() if self._has_copies(self._distinct()[0]) else self.counted()
+        rows, weights = self._distinct()
+        sample = replace(self.take(rows), weights=weights) if self._has_copies(rows) else self
+        return sample.counted()
 
     def merged(self) -> "Sample":
         """Equal rows as one, with the sum of their weights, in an order set by their contents.

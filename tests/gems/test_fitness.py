@@ -9,6 +9,7 @@ from sklearn import metrics
 from evoens import GEMSClassifier, blend, gems, gp
 from evoens.gems.search import Fitness
 from evoens.models.mix import Mix, vote
+from evoens.parameters import gather
 from tests import naive
 
 NAMES = [f"ann{i}" for i in range(6)]
@@ -106,7 +107,7 @@ def test_non_linear_nodes_match_recursion_also_after_pruning(seed):
 def test_the_papers_fitness_is_weighted_hits_less_a_hundredth_per_node():
     members, targets, _, labels = pool(0)
     weights, language = np.where(np.arange(37) < 20, 1.0, 3.0), gems.Language(NAMES)
-    search = gems.Search.of(GEMSClassifier.paper().get_params())
+    search = gather(gems.Search, GEMSClassifier.paper().get_params())
     trees = usable_trees(language, 0)
     hits = [
         (naive.gems_output(t, dict(zip(NAMES, members))).argmax(axis=0) == labels) @ weights

@@ -74,6 +74,26 @@ def test_singular_systems_and_overflowing_steps_are_only_rejected():
     assert solved(lambda w: np.exp(w) - 1, [-8.0], damping=bold) == pytest.approx(0, abs=1e-7)
 
 
+def test_a_step_and_its_gain_match_the_textbook():
+    start, decay, damping = np.array([0.3, 0.5]), np.array([0.5, 2.0]), 30.0
+
+    def penalised(w):
+        return (beale(w) @ beale(w) + w @ (decay * w)) / 2
+
+    jacobian, slope = naive.derivative(beale, start), naive.derivative(penalised, start)
+    curvature = jacobian @ jacobian.T + np.diag(decay)
+    step = -np.linalg.solve(curvature + damping * np.eye(2), slope)
+    gained = penalised(start) - penalised(start + step)
+    share = gained / -(slope @ step + step @ curvature @ step / 2)
+    assert 0.5 < share < 1  # So that the damping depends on it.
+
+    solver = Solver(Residuals(beale), start, decay, Damping(damping, 0.0), accelerate=False)
+    assert solver.step()
+    assert_allclose(solver.weights, start + step, rtol=1e-6)
+    assert solver.gain == pytest.approx(gained / penalised(start), rel=1e-5)
+    assert solver.damping == pytest.approx(damping * (1 - (2 * share - 1) ** 3), rel=1e-4)
+
+
 def linear_rows(n_rows, n_inputs, noise=0.3):
     rng = np.random.default_rng(0)
     inputs = rng.normal(size=(n_inputs, n_rows))
