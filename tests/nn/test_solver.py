@@ -75,7 +75,7 @@ def test_singular_systems_and_overflowing_steps_are_only_rejected():
 
 
 def test_a_step_and_its_gain_match_the_textbook():
-    start, decay, damping = np.array([0.3, 0.5]), np.array([0.5, 2.0]), 30.0
+    start, decay, damping = np.array([4.0, 1.5]), np.array([0.5, 2.0]), 30.0
 
     def penalised(w):
         return (beale(w) @ beale(w) + w @ (decay * w)) / 2

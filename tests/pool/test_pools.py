@@ -86,7 +86,7 @@ def test_the_default_pool_resolves_detail_finer_than_eight_bins():
     X, heights = rng.integers(30, size=(900, 2)), rng.normal(size=(2, 30))
     y = heights[0, X[:, 0]] + heights[1, X[:, 1]]
     model = GEMSRegressor(n_networks=6, cv=3, random_state=0).fit(X[:600], y[:600])
-    assert model.score(X[600:], y[600:]) > 0.8
+    assert model.score(X[600:], y[600:]) > 0.95
 
 
 def test_a_pruned_committee_gives_the_same_outputs_from_fewer_inputs():
