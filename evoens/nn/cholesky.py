@@ -19,7 +19,7 @@ class Cholesky:
         # The room holds U and one vector. The other precision's is empty, so that one signature of
         # each kernel serves both.
         self._room = room = np.empty(matrix.size + len(matrix), "f4" if single else "f8")
-        self._parts = (matrix, room, _NOTHING) if single else (matrix, _NOTHING_32, room)
+        self._parts = matrix, room if single else _NOTHING_32, _NOTHING if single else room
 
     def solve(self, diagonal: Array, shift: float, vector: Array) -> Array | None:
         """Solve with `diagonal + shift` added. None if that is not positive definite."""
@@ -27,7 +27,7 @@ class Cholesky:
         return solution if _solve(*self._parts, diagonal, shift, vector, solution) else None
 
     def solve_again(self, vector: Array) -> Array:
-        """Solve with the factor of the last `solve`."""
+        """Solve with the same factor, straight after a `solve` that succeeded."""
         solution = np.empty(len(vector))
         _solve(*self._parts, _NOTHING, 0.0, vector, solution)
         return solution

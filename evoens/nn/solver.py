@@ -89,7 +89,7 @@ class Solver:
 
     @property
     def decay(self) -> np.ndarray:
-        """One for each weight."""
+        """One for each weight. Change it by assignment, not in place."""
         return self._decay
 
     @decay.setter

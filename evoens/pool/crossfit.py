@@ -78,14 +78,14 @@ def committees(
 
     With `refit`, each first trains on with the rows that it had not seen.
     """
-    jobs, splits = [], range(len(workshop.splits))[-count:]
+    jobs, costs, splits = [], [], range(len(workshop.splits))[-count:]
     for (_, candidate), split in product(named, splits):
         design, (network, decay, _), further = candidate.design, candidate.attempts[split], None
         if refit:
             # Long training pays only where there is little noise. Cross-entropy on separable rows
             # falls for ever, without better predictions.
             noise = candidate.loss / len(workshop.targets)
-            limit = 12 if design.settings.softmax else max(round(4 / max(noise, 0.04)), 12)
+            limit = 12 if design.settings.softmax else round(np.clip(4 / (noise + 1e-9), 12, 100))
             further = replace(
                 design.settings, max_iter=limit, tol=2e-3, damping=Damping(3.0), accelerate=True
             )
@@ -93,9 +93,10 @@ def committees(
         rows = min(_REFIT_WORK / count_weights(sizes) ** 2, _REFIT_CELLS / (1 + sizes[0]))
         rows = int(max(rows, 2 * trained_on))
         jobs.append((design, split, network, decay, further, rows, run.deadline))
+        costs.append(count_weights(sizes))
     run.begin("refit", len(jobs))
     # The largest go first, so that no worker is left alone with one at the end.
-    order, networks = sorted(range(len(jobs)), key=lambda i: -len(jobs[i][3])), {}
+    order, networks = sorted(range(len(jobs)), key=lambda i: -costs[i]), {}
     for position, network in run.map(Workshop.finish, workshop, [jobs[i] for i in order]):
         networks[order[position]] = network
         run.step()

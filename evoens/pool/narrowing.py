@@ -1,6 +1,6 @@
 """Wide tables. A network trains on a projection of the inputs, which then joins its first layer."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,8 @@ from evoens.tables.sample import Sample
 _MAX_CELLS = 2**22
 
 
-class Projection(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Projection:
     """Weighted sums of all inputs, one for each row of `components`; then the `chosen` inputs."""
 
     components: np.ndarray

@@ -134,7 +134,7 @@ def _rank(trained: Trained) -> tuple[float, float]:
 
 def _narrowed(network: Network, projection: Projection) -> tuple[Network, Projection]:
     """The same function on a projection that also holds the network's own first layer."""
-    (first, *rest), (components, chosen) = network.layers, projection
-    components = np.vstack([first[:, :-1], components])
+    (first, *rest), chosen = network.layers, projection.chosen
+    components = np.vstack([first[:, :-1], projection.components])
     own = np.column_stack([np.eye(len(first), len(components) + len(chosen)), first[:, -1]])
     return replace(network, layers=(own, *rest)), Projection(components, chosen)

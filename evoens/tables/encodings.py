@@ -1,7 +1,6 @@
 """Fitting an `Encoder` to a sample."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ _MAX_TARGET_MEANS = 10
 _PRIOR_ROWS = 10.0
 _SUMMARY_ROWS = 20_000
 _FAR = 1e6  # In spreads. No input goes further, so that no prediction overflows.
+_NARROWEST = np.finfo(float).tiny  # The reciprocal of a narrower range can overflow.
 _MARGIN = 0.5  # In ranges: how far past the training values a robust input still moves.
 
 
@@ -106,7 +106,7 @@ def _ramps(sample: Sample, columns: np.ndarray, robust: bool, n_bins: int) -> np
     flags = flags[:, (missing > 0) & (missing < 1)]
 
     # A column that varies only in its last bits is constant, whatever its scale.
-    varies = high / 2 - low / 2 > 1e-15 * np.maximum(abs(low), abs(high))
+    varies = high / 2 - low / 2 > 1e-15 * np.maximum(abs(low), abs(high)) + _NARROWEST
     step = -(-len(sample) // _SUMMARY_ROWS)
     x, columns, low, high = x[varies, ::step], columns[varies], low[varies], high[varies]
     weights = np.where(np.isnan(x), 1e-300, sample.weights[::step])
@@ -125,7 +125,7 @@ def _ramps(sample: Sample, columns: np.ndarray, robust: bool, n_bins: int) -> np
     if robust:
         # asinh is linear within the bulk of a column, and logarithmic in its tails.
         bulk = np.where(upper > lower, upper - lower, np.vecdot(weights, abs(unit)) * span)
-        bulk = np.maximum(bulk, 1e-100 * span)
+        bulk = np.maximum(bulk, 1e-100 * span + _NARROWEST)
         bent = np.arcsinh((x - median[:, None]) / bulk[:, None])
         bent_centre, bent_spread = _moments(bent, weights)
         tails = np.vecdot(weights, ((unit - centre[:, None]) / spread[:, None]) ** 4)
@@ -138,14 +138,15 @@ def _ramps(sample: Sample, columns: np.ndarray, robust: bool, n_bins: int) -> np
 
     # Piecewise-linear encoding: one input per quantile bin, rising from 0 to 1 across it.
     edges = np.vstack([low, _quantiles(x, weights, np.arange(1, n_bins) / n_bins), high])
-    counts, parts = (np.diff(edges, axis=0) > 0).sum(axis=0), []
+    real, parts = np.diff(edges, axis=0) > _NARROWEST, []
+    counts = real.sum(axis=0)
     # Weight decay then expects as much of a column in many bins as of one in few.
     many, scale = counts > 1, np.sqrt(_BINS / np.maximum(counts, _BINS))
-    for left, right in pairwise(edges):
-        width = np.where(right > left, right - left, 1.0)
-        rise = np.vecdot(weights, ((x - left[:, None]) / width[:, None]).clip(0, 1))
+    for left, right, kept in zip(edges, edges[1:], real):
+        width = np.where(kept, right - left, 1.0)
+        rise = np.vecdot(weights, (x - left[:, None]).clip(0, width[:, None]) / width[:, None])
         ramp = np.array([columns, zero, left, right, left, 1 / width, rise, scale, zero])
-        parts.append(ramp[:, (right > left) & many])
+        parts.append(ramp[:, kept & many])
     return np.concatenate([main[:, ~many], *parts, flags], axis=1)
 
 

@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens import GEMSRegressor, MLPClassifier, MLPRegressor
+from evoens.tables.encodings import encode
 from tests.support import ESTIMATORS, classifies, mixed, numbers, outputs, quick, target
 
 CLASSIFIERS = [kind for kind in ESTIMATORS if classifies(kind)]
@@ -317,3 +318,19 @@ def test_intervals_as_labels_and_tables_that_are_not_in_memory():
     for table in pl.DataFrame(X).lazy(), {"a": y}:
         with pytest.raises(ValueError, match="in memory"):
             MLPRegressor().fit(table, y)
+
+
+@pytest.mark.parametrize("name", ["standard", "robust", "bins", "fine bins"])
+def test_values_that_have_underflowed_give_finite_inputs(name):
+    rng = np.random.default_rng(0)
+    plain, rare = rng.uniform(size=200), np.arange(200) < 5
+    columns = [
+        np.exp(-800 * plain),
+        1e-307 * plain,
+        1e-310 * plain,
+        np.where(rare, 1e-305, 1e-315 * plain),
+        np.where(rare, 1e140, 1e-300 * plain),
+    ]
+    sample = GEMSRegressor()._read(np.column_stack(columns), plain, None)
+    inputs = encode(sample, name).inputs(sample, np.arange(200))
+    assert (abs(inputs) < 100).all()
