@@ -90,7 +90,8 @@ def committees(
                 design.settings, max_iter=limit, tol=2e-3, damping=Damping(3.0), accelerate=True
             )
         sizes, trained_on = network.sizes, len(workshop.splits[split].train.rows)
-        rows = min(_REFIT_WORK / count_weights(sizes) ** 2, _REFIT_CELLS / (1 + sizes[0]))
+        encoded = len(workshop.encoder(design).columns)
+        rows = min(_REFIT_WORK / count_weights(sizes) ** 2, _REFIT_CELLS / (1 + encoded))
         rows = int(max(rows, 2 * trained_on))
         jobs.append((design, split, network, decay, further, rows, run.deadline))
         costs.append(count_weights(sizes))

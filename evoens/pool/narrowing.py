@@ -11,6 +11,7 @@ from evoens.tables.folds import Portion
 from evoens.tables.sample import Sample
 
 _MAX_CELLS = 2**22
+_COMPONENT_ROWS = 4000  # Enough for leading components, and soon over after Ctrl-C.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,10 @@ class Screening(NamedTuple):
     ) -> "Screening":
         """From enough of the portion's rows."""
         rng = np.random.default_rng(0)
-        inputs, explained = _screened(sample, encoding, portion, rng)
+        enough = max(200, _MAX_CELLS // len(encoding.encoder.columns))
+        enough = min(enough, _COMPONENT_ROWS) if n_components else enough
+        some = rng.permutation(len(portion.rows))[:enough]
+        inputs, explained = _screened(sample, encoding, Portion(*(part[some] for part in portion)))
         components = _components(inputs, min(n_components, inputs.shape[1] - 1), rng)
         return cls(np.argsort(-explained, kind="stable"), components)
 
@@ -64,12 +68,10 @@ def best_columns(
 
 
 def _screened(
-    sample: Sample, encoding: Encoding, portion: Portion, rng: np.random.Generator
+    sample: Sample, encoding: Encoding, portion: Portion
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Centred, weighted inputs of enough rows, and the targets' variance that each explains."""
-    enough = max(200, _MAX_CELLS // len(encoding.encoder.columns))
-    some = rng.permutation(len(portion.rows))[:enough]
-    rows, root = portion.rows[some], np.sqrt(portion.weights[some] / portion.weights[some].sum())
+    """Centred, weighted inputs, and the targets' variance that each explains."""
+    rows, root = portion.rows, np.sqrt(portion.weights / portion.weights.sum())
     inputs, targets = (
         (part - (part @ root**2)[:, None]) * root
         for part in (encoding.inputs(sample, rows), sample.targets[:, rows])

@@ -17,7 +17,7 @@ _HOT = 1.5  # The step of a one-hot input: about that between typical values of 
 _HEAVY_TAILS = 5.0  # Kurtosis; a normal distribution has 3.
 _MAX_TARGET_MEANS = 10
 _PRIOR_ROWS = 10.0
-_SUMMARY_ROWS = 20_000
+_SUMMARY_ROWS, _BINNED_ROWS = 20_000, 4000
 _FAR = 1e6  # In spreads. No input goes further, so that no prediction overflows.
 _NARROWEST = np.finfo(float).tiny  # The reciprocal of a narrower range can overflow.
 _MARGIN = 0.5  # In ranges: how far past the training values a robust input still moves.
@@ -107,7 +107,7 @@ def _ramps(sample: Sample, columns: np.ndarray, robust: bool, n_bins: int) -> np
 
     # A column that varies only in its last bits is constant, whatever its scale.
     varies = high / 2 - low / 2 > 1e-15 * np.maximum(abs(low), abs(high)) + _NARROWEST
-    step = -(-len(sample) // _SUMMARY_ROWS)
+    step = -(-len(sample) // (_BINNED_ROWS if n_bins else _SUMMARY_ROWS))
     x, columns, low, high = x[varies, ::step], columns[varies], low[varies], high[varies]
     weights = np.where(np.isnan(x), 1e-300, sample.weights[::step])
     weights /= weights.sum(axis=1, keepdims=True)

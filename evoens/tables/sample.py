@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from evoens.tables.frames import Frame
 from evoens.tables.schema import Schema
 from evoens.tables.targets import Classes, Quantities, read_labels, read_quantities, read_weights
+
+_CACHED_ROWS = 2**14  # Hashing in blocks that fit the processor's cache is faster.
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,11 +108,12 @@ class Sample:
     def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
         """One position for each distinct row of any weight, and the weight of all its equals."""
         key = np.zeros(len(self), np.uint64)
-        for part in (self.table, self.targets):
-            for column in part:
-                bits = np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
-                key = (key ^ bits) * np.uint64(0x9E3779B97F4A7C15)
-                key ^= key >> np.uint64(29)
+        for start in range(0, len(self), _CACHED_ROWS):
+            block = np.s_[start : start + _CACHED_ROWS]
+            for column in chain(self.table[:, block], self.targets[:, block]):
+                key[block] ^= np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64)
+                key[block] *= np.uint64(0x9E3779B97F4A7C15)
+                key[block] ^= key[block] >> np.uint64(29)
         used = np.flatnonzero(self.weights)
         order = used[np.argsort(key[used])]
         suspects = np.flatnonzero(key[order[1:]] == key[order[:-1]])
