@@ -32,7 +32,7 @@ BENCHMARKS = {
     "selfagp_paper": "the SelfAGP paper's studies",
     "hypervolume": "SelfAGP's search against random search",
     "explain": "explanations against exact Shapley values and shap; the cost of importances",
-    "deployment": "start-up, one row's prediction, and a million rows'",
+    "interfaces": "every feature through every interface, beside a peer or a floor",
     "parallel": "two threads, and a cluster of two workers",
     "limits": "how closely max_time and Ctrl-C are obeyed",
     "scaling": "default GEMS from a thousand to a million rows",

@@ -5,7 +5,7 @@ the targets, which are standardised or one-hot.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -41,6 +41,19 @@ class Link:
         return scores
 
 
+class Slope(NamedTuple):
+    """A loss's gradient, in the form that compiled code knows: it lies from `low` to `high`.
+
+    For the score s and one of `targets` t, it is shape (s - t) with the identity link, p - t with
+    softmax, and exp(shape s) (exp(s) - t) with the log link.
+    """
+
+    targets: Array
+    shape: float = 1.0
+    low: Array | float = -np.inf
+    high: Array | float = np.inf
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Loss:
     """Training minimises `value`. Stopping, selection and reports use `error`.
@@ -67,6 +80,10 @@ class Loss:
     def gradient(self, scores: Array, targets: Array) -> Array:
         """The derivative of `value` with respect to each score."""
         raise NotImplementedError
+
+    def slope(self, targets: Array) -> Slope:
+        """The same, for wide networks."""
+        return Slope(targets)
 
     def curvature(self, scores: Array, targets: Array) -> Array:
         """The expected second derivative or, for a loss with corners, that of a parabola above."""
@@ -140,6 +157,9 @@ class Pinball(Loss):
     def gradient(self, scores: Array, targets: Array) -> Array:
         return (scores > targets) - np.asarray(self.quantile, scores.dtype)
 
+    def slope(self, targets: Array) -> Slope:
+        return Slope(targets, 1e30, -self.quantile, 1 - self.quantile)
+
     def curvature(self, scores: Array, targets: Array) -> Array:
         # Without the floor, the few rows that lie on the fit would pin it in place.
         gaps = abs(scores - targets)
@@ -173,6 +193,9 @@ class Huber(Loss):
 
     def gradient(self, scores: Array, targets: Array) -> Array:
         return np.clip(scores - targets, -self.delta, self.delta)
+
+    def slope(self, targets: Array) -> Slope:
+        return Slope(targets, 1.0, -self.delta.ravel(), self.delta.ravel())
 
     def curvature(self, scores: Array, targets: Array) -> Array:
         return self.delta / np.maximum(abs(scores - targets), self.delta)
@@ -215,6 +238,9 @@ class Tweedie(Loss):
     def gradient(self, scores: Array, targets: Array) -> Array:
         scores = scores.clip(-_MAX_LOG, _MAX_LOG)
         return np.exp((1 - self.power) * scores) * (np.exp(scores) - self._ratio(targets))
+
+    def slope(self, targets: Array) -> Slope:
+        return Slope(self._ratio(targets), 1.0 - self.power)
 
     def curvature(self, scores: Array, targets: Array) -> Array:
         return np.exp((2 - self.power) * scores.clip(-_MAX_LOG, _MAX_LOG))

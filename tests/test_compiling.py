@@ -6,8 +6,7 @@ import sys
 import numba
 import pytest
 
-from evoens import caching
-from evoens.compiling import kernel
+from evoens.compiling import caching, kernel
 from evoens.nn import intrinsics
 from tests.support import printed, python
 
@@ -32,7 +31,7 @@ def scaled(x):
     return constants.FACTOR * x
 """,
     "kernels": """
-from evoens.compiling import kernel
+from evoens.compiling import caching, kernel
 from toy.helpers import scaled
 @kernel
 def entry(x):

@@ -8,6 +8,7 @@ FOUNDATION = {"parameters", "options", "compiling", "losses"}
 BELOW_CORE = {"preprocessing", "model", "nn", "data", "runtime"}
 ALGORITHM = BELOW_CORE | {"stacking", "learners"}
 MAY_IMPORT = {
+    "compiling": set(),
     "nn": set(),
     "gp": set(),
     "symbolic": {"gp", "nn"},

@@ -2,18 +2,20 @@
 
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
 from functools import cached_property
 from numbers import Integral, Real
-from typing import NoReturn
+from typing import Any, NoReturn
 from unicodedata import normalize
 
 import numpy as np
 
 NUMERAL = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
 _PLACEHOLDERS = {"na", "n/a", "n.a.", "nd", "n.d.", "null", "none", "missing", "unknown", "<na>"}
+_NUMBERS = {float, int, bool, np.float64, np.int64, type(None)}
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -78,6 +80,9 @@ class Column:
                 f"{self.label} holds dates or durations, such as {self.texts[0]}, where numbers "
                 "are expected. Convert it, for instance with .dt.total_seconds()."
             )
+        if self.values.dtype == object and set(map(type, self.values)) <= _NUMBERS:
+            with suppress(OverflowError):
+                return self.values.astype(np.float64)
         texts, codes = self.distinct
         numbers = [math.nan if text is None else as_number(text) for text in texts]
         if None in numbers:
@@ -123,6 +128,13 @@ class Column:
         if isinstance(cell, date | time | timedelta):
             return str(cell)
         raise TypeError(f"{self.label} holds a {kind}: each argument must be a string or a number.")
+
+
+def plain_number(cell: Any) -> float | None:
+    """A cell that needs no reading, as a number; None for any other."""
+    if cell is None:
+        return math.nan
+    return cell if type(cell) in _NUMBERS and not abs(cell) > 1e300 else None
 
 
 def as_number(text: str) -> float | None:

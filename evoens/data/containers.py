@@ -3,7 +3,7 @@
 Types are asked for those: a pandas object also answers to the names of its columns or rows.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -17,15 +17,32 @@ def header(data: Any) -> list[object] | None:
     """The column labels of a data frame; None for anything else."""
     if hasattr(type(data), "column_names"):
         return list(data.column_names)
-    is_frame = hasattr(data, "columns") and len(getattr(data, "shape", ())) == 2
-    return list(data.columns) if is_frame else None
+    if (labels := getattr(data, "columns", None)) is None or len(getattr(data, "shape", ())) != 2:
+        return None
+    return labels.tolist() if hasattr(labels, "tolist") else list(labels)
 
 
-def series_of(frame: Any, rows: slice = slice(0, None)) -> Iterable[Any]:
-    """The columns of a data frame, cut to `rows`."""
+def series_of(
+    frame: Any, rows: slice = slice(0, None), wanted: Sequence[int] | None = None
+) -> list[Any]:
+    """The columns of a data frame, or those at the `wanted` positions, cut to `rows`."""
     if hasattr(frame, "iloc"):
-        return (series for _, series in frame.iloc[rows].items())
-    return frame[rows].columns if hasattr(frame, "column_names") else frame[rows].get_columns()
+        frame = frame if len(range(len(frame))[rows]) == len(frame) else frame.iloc[rows]
+        if wanted is not None and 4 * len(wanted) < frame.shape[1]:
+            return [frame.iloc[:, index] for index in wanted]
+        every = [series for _, series in frame.items()]
+    else:
+        every = frame[rows].columns if hasattr(frame, "column_names") else frame[rows].get_columns()
+    return every if wanted is None else [every[index] for index in wanted]
+
+
+def cells_of(frame: Any) -> list[Sequence[object]] | None:
+    """Each column's cells as objects, in one call; None if there is no such call."""
+    if hasattr(type(frame), "iloc"):
+        return frame.to_numpy(object).T.tolist()
+    if hasattr(type(frame), "get_columns"):
+        return list(zip(*frame.rows()))
+    return frame.T.tolist() if isinstance(frame, np.ndarray) and frame.dtype == object else None
 
 
 def as_array(data: Any, label: str) -> np.ndarray:

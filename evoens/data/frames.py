@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evoens.data.cells import Column
-from evoens.data.containers import as_array, as_column, header, series_of
+from evoens.data.containers import as_array, as_column, cells_of, header, series_of
 
 
 class Frame:
@@ -61,6 +61,8 @@ class Frame:
 
     def arranged(self, names: Sequence[str]) -> "Frame":
         """A keyed input with these columns in this order. One that it lacks is empty."""
+        if self.names == tuple(names):
+            return self
         given, empty = dict(zip(self.names or (), self.data)), np.full(self.shape[0], np.nan)
         return Frame({name: given.get(name, empty) for name in names})
 
@@ -69,6 +71,12 @@ class Frame:
         block = self.data[rows] if len(wanted) == self.shape[1] else self.data[rows][:, wanted]
         return (block.toarray() if self.is_sparse else block).T
 
+    def cells(self) -> list[Sequence[object]] | None:
+        """Each column as Python's own objects, where that is quick: it suits a few rows."""
+        if self.keyed:
+            return [part.tolist() if part.dtype.kind not in "mM" else [part] for part in self.data]
+        return cells_of(self.data)
+
     def columns(
         self, wanted: np.ndarray, categorical: Container[int] = (), rows: slice = slice(0, None)
     ) -> Iterator[tuple[int, Column]]:
@@ -76,16 +84,20 @@ class Frame:
         if self.header is None:
             parts = list(self.block(rows, wanted))
         else:
-            every = [part[rows] for part in self.data] if self.keyed else series_of(self.data, rows)
-            parts = list(map(list(every).__getitem__, wanted))
+            parts = (
+                [self.data[index][rows] for index in wanted]
+                if self.keyed
+                else series_of(self.data, rows, wanted.tolist())
+            )
         for index, part in zip(wanted.tolist(), parts):
             yield index, as_column(part, self.label(index), index in categorical, rows.start)
 
 
-def _by_key(data: object, label: str) -> dict[object, np.ndarray] | None:
+def _by_key(data: Any, label: str) -> dict[object, np.ndarray] | None:
     """The columns of a dict of cells, a dict of columns, or a list of dicts."""
-    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
-        keys = dict.fromkeys(key for row in data for key in row)
+    kinds = set(map(type, data)) if isinstance(data, list | tuple) else set()
+    if kinds and all(issubclass(kind, Mapping) for kind in kinds):
+        keys = dict.fromkeys(key for layout in dict.fromkeys(map(tuple, data)) for key in layout)
         data = {key: [row.get(key) for row in data] for key in keys}
     if not isinstance(data, Mapping):
         return None
@@ -96,7 +108,7 @@ def _by_key(data: object, label: str) -> dict[object, np.ndarray] | None:
 
 
 def _cells(part: Any) -> np.ndarray:
-    if isinstance(part, str | bytes) or not np.iterable(part):
+    if isinstance(part, float | int | str | bytes) or not np.iterable(part):
         return np.fromiter([part], object)
     if isinstance(part, np.ndarray):
         return as_array(part, "X")

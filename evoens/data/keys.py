@@ -14,10 +14,14 @@ def matched(
     similar key stands in its place, or if no row has it while other keys came or it was `complete`.
     """
     rows = [X] if isinstance(X, Mapping) and not hasattr(X, "tocsr") else X  # DOK is a dict.
-    if not isinstance(rows, list | tuple) or not all(isinstance(row, Mapping) for row in rows):
+    if not isinstance(rows, list | tuple) or not all(
+        issubclass(kind, Mapping) for kind in set(map(type, rows))
+    ):
         return X
-    absent, others = list(read), dict[str, None]()
-    for keys in dict.fromkeys(tuple(map(str, row)) for row in rows):
+    absent, others, layouts = list(read), dict[str, None](), dict.fromkeys(map(tuple, rows))
+    if list(layouts) == [tuple(columns)]:
+        return X
+    for keys in (tuple(map(str, layout)) for layout in layouts):
         given, unknown = set(map(columns.get, keys)), [key for key in keys if key not in columns]
         absent = [name for name in absent if name not in given]
         others |= dict.fromkeys(unknown)

@@ -1,6 +1,7 @@
 """The columns that a model was fitted on, and the reading of any table by them."""
 
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -8,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from evoens.data.cells import Column
+from evoens.data.cells import Column, plain_number
 from evoens.data.frames import Frame
 from evoens.data.keys import matched
 from evoens.data.times import TimeColumn
 from evoens.data.vocabulary import LARGE_BATCH, Vocabulary
+
+_FEW_ROWS = 16  # Their cells are read sooner one by one than as columns.
 
 
 def _no_columns() -> np.ndarray:
@@ -107,7 +110,11 @@ class Schema:
             table = frame.block(rows, self.sources).astype(np.float64, copy=False)
         else:
             table = np.empty((len(self.levels), len(range(frame.shape[0])[rows])))
-            for index, column in frame.columns(self._columns, self._vocabularies, rows):
+            cells = frame.cells() if table.shape[1] == frame.shape[0] <= _FEW_ROWS else None
+            wanted = self._read_plain(cells, table) if cells else self._columns
+            for index, column in (
+                frame.columns(wanted, self._vocabularies, rows) if len(wanted) else ()
+            ):
                 for feature, values in enumerate(self._features(index, column), self._first[index]):
                     table[feature] = values
         if not np.isfinite(table).all():
@@ -120,6 +127,18 @@ class Schema:
             if rows.start == 0:  # Once for the whole batch.
                 self._examine(frame, self.sources[np.isnan(table).all(axis=1)])
         return table
+
+    def _read_plain(self, cells: list[Sequence[object]], table: np.ndarray) -> np.ndarray:
+        """Fill in the columns that hold only numbers, or known levels. Gives the other columns."""
+        others = []
+        for index, feature in self._first.items():
+            vocabulary = self._vocabularies.get(index)
+            values = list(map(vocabulary.exact if vocabulary else plain_number, cells[index]))
+            if index in self._times or None in values:
+                others.append(index)
+            else:
+                table[feature] = values
+        return np.array(others, np.intp)
 
     def _features(self, index: int, column: Column) -> list[np.ndarray]:
         if index in self._times:

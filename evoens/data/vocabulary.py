@@ -26,6 +26,12 @@ class Vocabulary:
         texts, rows = column.distinct
         return np.array([self._code(text) for text in texts], np.float64)[rows]
 
+    def exact(self, cell: object) -> float | None:
+        """The code of a cell that is written as its level is, NaN for None, and otherwise None."""
+        if cell is None:
+            return math.nan
+        return self._exact.get(cell) if type(cell) is str and cell else None
+
     def refuse_foreign(self, column: Column) -> None:
         """Raise if a column that holds no known level holds another kind of value altogether."""
         texts = [text for text in column.texts if not is_placeholder(text)]

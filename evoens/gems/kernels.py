@@ -1,4 +1,4 @@
-"""Compiled fitness: trees to weights, and weights to squared error or misses."""
+"""Compiled fitness: trees to weights, and weights to misses or ROC AUC."""
 
 import numpy as np
 
@@ -11,11 +11,11 @@ DOUBT = np.float32(2e-5)  # Above the rounding of a float32 mean of 256 margins 
 
 
 @kernel
-def collapse(symbols: Array, values: Array, offsets: Array, first_member: int, width: int) -> Array:
-    """Each linear tree as weights that sum to 1. A tree that has none gets a row of zeros."""
-    weights = np.zeros((len(offsets) - 1, width))
-    stack, factors = np.zeros(len(symbols) + 2), np.empty(len(symbols))
-    sums = np.empty(first_member + width)
+def collapse(
+    symbols: Array, values: Array, offsets: Array, first_member: int, stack: Array, factors: Array,
+    sums: Array,
+) -> None:  # fmt: skip
+    """Add each linear tree's weight of each symbol to its row of `sums`."""
     # Symbols follow no pattern, so the loops over nodes are written without branches.
     for tree in range(len(offsets) - 1):
         start, stop = np.uint64(offsets[tree]), np.uint64(offsets[tree + 1])
@@ -27,68 +27,13 @@ def collapse(symbols: Array, values: Array, offsets: Array, first_member: int, w
             linear &= (symbol <= CONSTANT) | (symbol >= first_member)
             stack[np.uint64(top)] = values[node]
             top += 1
-        if not linear:
-            continue
         # From the root down, each node hands its children the product of the factors above.
-        top, stack[0], total = 0, 1.0, 0.0
-        for symbol in range(len(sums)):
-            sums[symbol] = 0.0
-        for back in range(stop - start):
+        top, stack[0], own = 0, 1.0, sums[tree]
+        for back in range((stop - start) * np.uint64(linear)):
             here, share = stop - back - np.uint64(1), stack[np.uint64(top)]
-            sums[np.uint32(symbols[here])] += share
+            own[np.uint32(symbols[here])] += share
             stack[np.uint64(top)] = stack[np.uint64(top + 1)] = share * factors[here]
             top += 2 * (symbols[here] <= FACT) - 1
-        for member in range(width):
-            total += sums[first_member + member]
-        for member in range(width if total > 0.0 else 0):
-            weights[tree, member] = sums[first_member + member] / total
-    return weights
-
-
-@subroutine()
-def _used(weights: Array, members: Array) -> int:
-    count = 0
-    for member in range(len(weights)):
-        members[count] = member
-        count += weights[member] != 0.0
-    return count
-
-
-@kernel
-def quadratic_forms(weights: Array, gram: Array) -> Array:
-    """w'Gw for each row w, at a cost that depends only on the members it uses."""
-    losses, members = np.zeros(len(weights)), np.empty(weights.shape[1] + 1, np.int64)
-    for tree in range(len(weights)):
-        w = weights[tree]
-        used = members[: _used(w, members)]
-        for i in used:
-            for j in used:
-                losses[tree] += w[i] * w[j] * gram[i, j]
-    return losses
-
-
-@kernel
-def first_equals(weights: Array) -> Array:
-    """For each row, the first that equals it. Late in a search, most trees repeat another."""
-    slots = 4 * len(weights) + 1
-    table, firsts = np.full(slots, -1), np.empty(len(weights), np.int64)
-    bits = weights.view(np.uint64)
-    for tree in range(len(weights)):
-        key = np.uint64(0)
-        for member in range(weights.shape[1]):
-            key += (bits[tree, member] >> np.uint64(20)) * np.uint64(2 * member * member + 1)
-        slot = np.int64(key % np.uint64(slots))
-        while table[slot] >= 0:
-            differences = 0
-            for member in range(weights.shape[1]):
-                differences += bits[tree, member] != bits[table[slot], member]
-            if differences == 0:
-                break
-            slot = (slot + 1) % slots
-        if table[slot] < 0:
-            table[slot] = tree
-        firsts[tree] = table[slot]
-    return firsts
 
 
 @subroutine()
@@ -129,17 +74,21 @@ def _clear_misses(
 
 @kernel
 def misses(
-    weights: Array, margins: Array, outputs: Array, labels: Array, row_weights: Array
-) -> Array:
-    """The weight of the rows that each mix gets wrong.
+    weights: Array, margins: Array, outputs: Array, labels: Array, row_weights: Array,
+    members: Array, scratch: Array, losses: Array,
+) -> None:  # fmt: skip
+    """Fill `losses` with the weight of the rows that each mix gets wrong.
 
     `margins` (members, rivals, rows) is the true class's output minus each rival's, in float32.
     The few rows that it leaves in doubt are decided from `outputs` (members, classes, rows).
     """
-    losses, members = np.empty(len(weights)), np.empty(weights.shape[1] + 1, np.int64)
-    sums, worst = np.empty(len(labels), np.float32), np.empty(len(labels), np.float32)
+    sums, worst = scratch[0], scratch[1]
     for tree in range(len(weights)):
-        used = members[: _used(weights[tree], members)]
+        count = 0
+        for member in range(weights.shape[1]):
+            members[count] = member
+            count += weights[tree, member] != 0.0
+        used = members[:count]
         losses[tree], doubtful = _clear_misses(
             weights[tree], used, margins, row_weights, sums, worst
         )
@@ -147,4 +96,35 @@ def misses(
             if abs(worst[row]) <= DOUBT:
                 wrong = _predicted_class(weights[tree], used, outputs, row) != labels[row]
                 losses[tree] += row_weights[row] * wrong
-    return losses
+
+
+@kernel
+def rank_keys(scores: Array, mask: int) -> None:
+    """Put each row's position into the bits `mask` of its score, so that a plain sort carries it.
+
+    `scores` (..., rows) is the integer view of floats.
+    """
+    for own in range(len(scores)):
+        for row in range(scores.shape[1]):
+            scores[own, row] = scores[own, row] & ~mask | row
+
+
+@kernel
+def areas(keys: Array, mask: int, shares: Array, out: Array) -> None:
+    """Add to `out` the ROC AUC of each row of sorted `keys`.
+
+    `shares` (rows, 2) has a row's part in the weight of the positives, and of the negatives.
+    """
+    for own in range(len(keys)):
+        area = below = tied_below = tied_hits = 0.0
+        last = keys[own, 0] & ~mask
+        for place in range(keys.shape[1]):
+            key = keys[own, place]
+            row = np.uint64(key & mask)
+            # A positive beats the negatives so far. Among equal scores, it beats half of them.
+            if key & ~mask != last:
+                last, tied_below, tied_hits = key & ~mask, 0.0, 0.0
+            hits, other = shares[row, 0], shares[row, 1]
+            area += hits * (below - 0.5 * tied_below) + 0.5 * other * tied_hits
+            below, tied_below, tied_hits = below + other, tied_below + other, tied_hits + hits
+        out[own] += area

@@ -62,7 +62,7 @@ class Language:
 
     def weights(self, trees: gp.Forest) -> np.ndarray:
         """(trees, members). A tree with a non-linear node, or all factors 0, gets zeros."""
-        return kernels.collapse(*trees.arrays, self._first_member, self.n_members)
+        return self._collapsed(trees.arrays, self.n_members)
 
     def mix(self, tree: gp.Tree) -> Mix:
         """The tree as plain data. Each non-linear node adds a member, innermost first."""
@@ -74,7 +74,7 @@ class Language:
             arrays = np.array(symbols, np.int32), np.array(values, np.float64), offsets
             for array in arrays:
                 array.flags.writeable = False
-            return kernels.collapse(*arrays, self._first_member, self.n_members + len(steps))
+            return self._collapsed(arrays, self.n_members + len(steps))
 
         def postfix(node: gp.Tree, runs: list[list[tuple[int, float]]]) -> list[tuple[int, float]]:
             if node.name in self.nodes:
@@ -91,6 +91,13 @@ class Language:
     def parse(self, expression: str) -> Mix:
         """The mix that an expression describes."""
         return self.mix(gp.parse(self.grammar, expression))
+
+    def _collapsed(self, trees: tuple[np.ndarray, ...], width: int) -> np.ndarray:
+        first, scratch = self._first_member, np.zeros((2, len(trees[0]) + 2))
+        sums = np.zeros((len(trees[2]) - 1, first + width))
+        kernels.collapse(*trees, first, *scratch, sums)
+        totals = sums[:, first:].sum(axis=1, keepdims=True)
+        return sums[:, first:] / np.where(totals > 0, totals, 1.0)
 
 
 def arity(function: Node) -> int:

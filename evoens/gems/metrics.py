@@ -11,7 +11,9 @@ from evoens.gems import kernels
 from evoens.model.mix import weighted_sum
 from evoens.parameters import refuse
 
-_CELLS_PER_CALL = 2**29  # Keeps a kernel call short enough for Ctrl-C.
+_CELLS_PER_CALL = 2**25  # Keeps a call short enough for Ctrl-C.
+_CELLS_MIXED = 2**15  # So that mixed outputs stay in the processor's cache.
+_KNOWN_WEIGHTS = 2**20
 
 
 class Metric:
@@ -25,6 +27,7 @@ class Metric:
         self.members, self.targets = members, targets
         self.total_weight = float(row_weights.sum())
         self.fractions = row_weights / self.total_weight
+        self._known: dict[bytes, float] = {}
 
     def of_outputs(self, outputs: np.ndarray) -> float:
         """The loss of one prediction (outputs, rows)."""
@@ -32,16 +35,18 @@ class Metric:
 
     def of_weights(self, weights: np.ndarray) -> np.ndarray:
         """The loss of each row of `weights` (mixes, members)."""
-        firsts = kernels.first_equals(weights)
-        distinct = np.flatnonzero(firsts == np.arange(len(firsts)))
-        errors = np.empty(len(firsts))
-        errors[distinct] = self._of_distinct(weights[distinct])
-        return errors[firsts]
+        if len(known := self._known) * weights.shape[1] > _KNOWN_WEIGHTS:
+            known.clear()
+        # Late in a search, most trees repeat another.
+        keys = np.ascontiguousarray(weights).view(f"V{8 * weights.shape[1]}").ravel().tolist()
+        if new := {key: row for row, key in enumerate(keys) if key not in known}:
+            known.update(zip(new, self._of_distinct(weights[list(new.values())]).tolist()))
+        return np.array([known[key] for key in keys])
 
     @property
     def batch(self) -> int:
         """How many mixes take about a tenth of a second at the most."""
-        return 1 + 2**21 // self.targets.size
+        return 1 + _CELLS_PER_CALL // self.targets.size
 
     @cached_property
     def singles(self) -> np.ndarray:
@@ -78,7 +83,8 @@ class SquaredError(Metric):
         return float(self._factors @ (outputs - self.targets) ** 2 @ self.fractions)
 
     def of_weights(self, weights: np.ndarray) -> np.ndarray:
-        return kernels.quadratic_forms(weights, self.gram)
+        used = np.flatnonzero(weights.any(axis=0))
+        return np.vecdot(weights[:, used] @ self.gram[used][:, used], weights[:, used])
 
     @cached_property
     def gram(self) -> np.ndarray:
@@ -90,7 +96,37 @@ class SquaredError(Metric):
         return gram
 
 
-class LossMetric(Metric):
+class RowMetric(Metric):
+    """A loss that each row has by itself. Subclasses give `_by_row`."""
+
+    def of_outputs(self, outputs: np.ndarray) -> float:
+        return float(self._by_row(self._linear(outputs), slice(None)) @ self.fractions)
+
+    def _linear(self, outputs: np.ndarray) -> np.ndarray:
+        """What the loss needs of (..., outputs, rows), in a form that mixes as they do."""
+        return outputs
+
+    def _by_row(self, mixed: np.ndarray, rows: slice) -> np.ndarray:
+        """The losses (..., rows) for that."""
+        raise NotImplementedError
+
+    def _of_distinct(self, weights: np.ndarray) -> np.ndarray:
+        used, totals = np.flatnonzero(weights.any(axis=0)), np.zeros(len(weights))
+        weights, (_, depth, n_rows) = weights[:, used], self._parts.shape
+        step = 16 + _CELLS_MIXED // (len(weights) * depth)
+        for rows in (slice(start, start + step) for start in range(0, n_rows, step)):
+            mixed = weights @ self._parts[used, :, rows].reshape(len(used), -1)
+            totals += (
+                self._by_row(mixed.reshape(len(weights), depth, -1), rows) @ self.fractions[rows]
+            )
+        return totals
+
+    @cached_property
+    def _parts(self) -> np.ndarray:
+        return self._linear(self.members)
+
+
+class LossMetric(RowMetric):
     """The error of the loss that trained the members, with a factor for each output."""
 
     def __init__(
@@ -104,8 +140,10 @@ class LossMetric(Metric):
         super().__init__(members, targets, row_weights)
         self.name, self._loss, self._factors = loss.name, loss, factors
 
-    def of_outputs(self, outputs: np.ndarray) -> float:
-        return float(self._factors @ self._loss.error(outputs, self.targets) @ self.fractions)
+    def _by_row(self, mixed: np.ndarray, rows: slice) -> np.ndarray:
+        return np.einsum(
+            "k,...kr->...r", self._factors, self._loss.error(mixed, self.targets[:, rows])
+        )
 
 
 class ErrorRate(Metric):
@@ -116,18 +154,16 @@ class ErrorRate(Metric):
     def of_outputs(self, outputs: np.ndarray) -> float:
         return float((outputs.argmax(axis=0) != self.targets.argmax(axis=0)) @ self.fractions)
 
-    @property
-    def batch(self) -> int:
-        return 1 + _CELLS_PER_CALL // (16 * self.targets.size)
-
     @cached_property
     def row_worth(self) -> float:
         """One miss."""
         return 1 / self.total_weight
 
     def _of_distinct(self, weights: np.ndarray) -> np.ndarray:
-        lost, contested = self._rows
-        return lost + kernels.misses(weights, *contested)
+        (lost, contested), missed = self._rows, np.empty(len(weights))
+        scratch = np.empty(len(self.members) + 1, np.int64), np.empty((2, len(contested[-1])), "f4")
+        kernels.misses(weights, *contested, *scratch, missed)
+        return lost + missed
 
     @cached_property
     def _rows(self) -> tuple[float, tuple[np.ndarray, ...]]:
@@ -144,47 +180,65 @@ class ErrorRate(Metric):
         return float(lost @ self.fractions), tuple(p.take(contested, axis=-1) for p in parts)
 
 
-class LogLoss(Metric):
+class LogLoss(RowMetric):
     """Minus the log of the true class's probability."""
 
     name = "log loss"
 
-    def of_outputs(self, outputs: np.ndarray) -> float:
-        chance = (outputs * self.targets).sum(axis=0) / outputs.sum(axis=0)
-        return float(-np.log(np.maximum(chance, 1e-15)) @ self.fractions)
+    def _linear(self, outputs: np.ndarray) -> np.ndarray:
+        true = np.einsum("...kr,kr->...r", outputs, self.targets)
+        return np.stack([true, outputs.sum(axis=-2)], axis=-2)
 
-    def _of_distinct(self, weights: np.ndarray) -> np.ndarray:
-        chance, total = (weights @ part for part in self._true_and_total)
-        return -np.log(np.maximum(chance / total, 1e-15)) @ self.fractions
-
-    @cached_property
-    def _true_and_total(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.einsum("mkr,kr->mr", self.members, self.targets), self.members.sum(axis=1)
+    def _by_row(self, mixed: np.ndarray, rows: slice) -> np.ndarray:
+        return -np.log(np.maximum(mixed[..., 0, :] / mixed[..., 1, :], 1e-15))
 
 
-class AbsoluteError(Metric):
+class AbsoluteError(RowMetric):
     """Summed over outputs."""
 
     name = "absolute error"
 
-    def of_outputs(self, outputs: np.ndarray) -> float:
-        return float(abs(outputs - self.targets).sum(axis=0) @ self.fractions)
+    def _by_row(self, mixed: np.ndarray, rows: slice) -> np.ndarray:
+        return abs(mixed - self.targets[:, rows]).sum(axis=-2)
 
 
 class RankError(Metric):
-    """One minus ROC AUC; with more than two classes, the mean over each class against the rest."""
+    """One minus ROC AUC; with more than two classes, the mean over each class against the rest.
+
+    Scores count as equal if they differ only in their last bits, as many as can number the rows.
+    """
 
     name = "1 - ROC AUC"
 
+    @property
+    def batch(self) -> int:
+        return 1 + super().batch // 4
+
     def of_outputs(self, outputs: np.ndarray) -> float:
-        first = len(outputs) == 2
-        areas = []
-        for scores, positive in zip(outputs[first:], self.targets[first:]):
-            ties = np.unique(scores, return_inverse=True)[1]
-            hits, others = (np.bincount(ties, self.fractions * p) for p in (positive, 1 - positive))
-            if hits.any() and others.any():
-                areas.append(hits @ (others.cumsum() - others / 2) / hits.sum() / others.sum())
-        return 1.0 - float(np.mean(areas or 0.5))
+        return float(self._errors(np.ones((1, 1)), outputs[None])[0])
+
+    def _of_distinct(self, weights: np.ndarray) -> np.ndarray:
+        return self._errors(weights, self.members)
+
+    def _errors(self, weights: np.ndarray, members: np.ndarray) -> np.ndarray:
+        areas, n_rows = np.zeros(len(weights)), self.targets.shape[1]
+        mask, step = (1 << n_rows.bit_length()) - 1, 4 + _CELLS_MIXED // n_rows
+        for k, shares in self._shares.items():
+            for start in range(0, len(weights), step):
+                scores = weights[start : start + step] @ members[:, k]
+                kernels.rank_keys(keys := scores.view(np.int64), mask)
+                scores.sort()
+                kernels.areas(keys, mask, shares, areas[start:])
+        return 1.0 - (areas / len(self._shares) if self._shares else areas + 0.5)
+
+    @cached_property
+    def _shares(self) -> dict[int, np.ndarray]:
+        """For each class that can be ranked, as `kernels.areas` takes them."""
+        first = len(self.targets) == 2
+        sides = (
+            np.column_stack([p, 1 - p]) * self.fractions[:, None] for p in self.targets[first:]
+        )
+        return {k: s / s.sum(axis=0) for k, s in enumerate(sides, first) if s.any(axis=0).all()}
 
 
 class UserMetric(Metric):
@@ -225,6 +279,10 @@ class UserMetric(Metric):
             raise ValueError(f"The metric {self.name} must be finite for y and for some member.")
         self._sign = -1.0 if perfect > scores[np.isfinite(scores)].mean() else 1.0
         self.perfect, self.name = self._sign * perfect, "-" * (self._sign < 0) + self.name
+
+    @property
+    def batch(self) -> int:
+        return 1 + super().batch // 16
 
     def of_outputs(self, outputs: np.ndarray) -> float:
         score = self._score(outputs)

@@ -103,6 +103,24 @@ class Forest:
         return forest
 
     @classmethod
+    def _made(
+        cls,
+        grammar: Grammar,
+        n_trees: int,
+        room: int,
+        kernel: Callable[..., None],
+        *arguments: object,
+    ) -> "Forest":
+        """What a kernel writes to its last argument, which has `room` for that many nodes."""
+        symbols, values, offsets = (
+            np.empty(room, np.int32),
+            np.empty(room),
+            np.zeros(n_trees + 1, np.int64),
+        )
+        kernel(*arguments, (symbols, values, offsets))
+        return cls._trusted(grammar, (symbols[: offsets[-1]], values[: offsets[-1]], offsets))
+
+    @classmethod
     def join(cls, forests: Sequence["Forest"]) -> "Forest":
         """The trees of several `forests` of one grammar, in order."""
         grammar = forests[0].grammar
@@ -138,7 +156,8 @@ class Forest:
     def take(self, positions: int | slice | Sequence[int] | np.ndarray) -> "Forest":
         """A forest of the trees at `positions`, which may also be a slice or a mask."""
         chosen = np.array(np.arange(len(self), dtype=np.int64)[positions], ndmin=1).ravel()
-        return self._trusted(self.grammar, kernels.take(self._arrays, chosen))
+        room = self.sizes[chosen].sum()
+        return self._made(self.grammar, len(chosen), room, kernels.take, self._arrays, chosen)
 
     def with_values(self, values: np.ndarray) -> "Forest":
         """The same trees with other constants: `values` has a number for each node of `arrays`."""
@@ -181,7 +200,8 @@ class Forest:
 
     def _check(self) -> None:
         grammar, (symbols, values, _) = self.grammar, self._arrays
-        fault, node, slot = kernels.find_fault(grammar.tables, self._arrays)
+        stack = np.empty(grammar.max_size, np.int64)
+        fault, node, slot = kernels.find_fault(grammar.tables, self._arrays, stack)
         if fault == kernels.SOUND:
             return
         name, (low, high, _) = grammar.names[symbols[node]], grammar.ranges[:, symbols[node]]

@@ -2,7 +2,8 @@
 
 A forest is (symbols, values, offsets): tree t is the postfix run offsets[t]:offsets[t + 1], so a
 node's subtree is a run that ends at it. `tables` is `Grammar.tables`. Only
-`find_fault` may be given trees that have not passed `find_fault`.
+`find_fault` may be given trees that have not passed `find_fault`. New trees go to `out`, whose
+first offset is 0. `scratch` is (3, max_size).
 """
 
 import math
@@ -15,6 +16,7 @@ Array = np.ndarray
 Trees = tuple[Array, Array, Array]
 
 SOUND, TOO_LARGE, TOO_DEEP, MISPLACED, OUT_OF_RANGE = range(5)
+_ROOT = np.int64(0)  # Its slot.
 
 
 @subroutine()
@@ -50,9 +52,9 @@ def _first(arity: Array, symbols: Array, node: int) -> int:
 def _height(arity: Array, symbols: Array, first: int, node: int, stack: Array) -> int:
     """The depth of the subtree that runs from `first` to `node`."""
     top = 0
-    for symbol in symbols[first : node + 1]:
+    for position in range(first, node + 1):
         height = 0
-        for _ in range(arity[symbol]):
+        for _ in range(arity[symbols[position]]):
             top -= 1
             height = max(height, stack[top] + 1)
         stack[top] = height
@@ -82,22 +84,15 @@ def _copy(source: Trees, start: int, stop: int, target: Trees, end: int) -> int:
     old, new = np.uint64(start), np.uint64(end)  # Unsigned positions let the loops vectorise.
     for offset in range(np.uint64(stop - start)):
         target[0][new + offset] = source[0][old + offset]
-    for offset in range(np.uint64(stop - start)):
         target[1][new + offset] = source[1][old + offset]
     return end + stop - start
 
 
-@subroutine()
-def _empty(nodes: int, trees: int) -> Trees:
-    return np.empty(nodes, np.int32), np.empty(nodes), np.zeros(trees + 1, np.int64)
-
-
 @kernel
-def find_fault(tables: tuple, trees: Trees) -> tuple[int, int, int]:
+def find_fault(tables: tuple, trees: Trees, stack: Array) -> tuple[int, int, int]:
     """The first fault, the node where it is, and that node's slot. Arities must be right."""
     arity, first_slot, accepts, ranges, _, _, max_size, max_depth = tables
     symbols, values, offsets = trees
-    stack = np.empty(max_size, np.int64)
     for tree in range(len(offsets) - 1):
         start, root, top = offsets[tree], offsets[tree + 1] - 1, 0
         if root - start >= max_size:
@@ -120,15 +115,10 @@ def find_fault(tables: tuple, trees: Trees) -> tuple[int, int, int]:
 
 
 @kernel
-def take(trees: Trees, chosen: Array) -> Trees:
+def take(trees: Trees, chosen: Array, out: Trees) -> None:
     """The chosen trees, in that order."""
-    offsets, nodes = trees[2], 0
-    for tree in chosen:
-        nodes += offsets[tree + 1] - offsets[tree]
-    out = _empty(nodes, len(chosen))
     for i in range(len(chosen)):
-        out[2][i + 1] = _copy(trees, offsets[chosen[i]], offsets[chosen[i] + 1], out, out[2][i])
-    return out
+        out[2][i + 1] = _copy(trees, trees[2][chosen[i]], trees[2][chosen[i] + 1], out, out[2][i])
 
 
 @subroutine()
@@ -140,6 +130,7 @@ def _grow(
     aim: int,
     full: bool,
     state: Array,
+    pending: Array,
     out: Trees,
     end: int,
 ) -> int:
@@ -149,12 +140,11 @@ def _grow(
     on it closes with the fewest nodes. Room for every open slot is reserved, so it cannot fail.
     """
     arity, first_slot, accepts, ranges, smallest, smallest_in_slot, _, _ = tables
-    pending = np.empty((size, 2), np.int64)
-    pending[0, 0], pending[0, 1] = slot, 0
+    pending[0, 0], pending[1, 0] = slot, 0
     start, waiting, spare = end, 1, size - smallest_in_slot[depth, slot]
     while waiting:
         waiting -= 1
-        slot, level = pending[waiting, 0], pending[waiting, 1]
+        slot, level = pending[0, waiting], pending[1, waiting]
         reserved = smallest_in_slot[depth - level, slot]
         allowed = reserved + spare if level < aim else reserved
         branch = full or _uniform(state) < 0.5
@@ -168,7 +158,7 @@ def _grow(
         out[0][end], out[1][end] = chosen, _value(ranges, chosen, state)
         end += 1
         for position in range(arity[chosen]):
-            pending[waiting, 0], pending[waiting, 1] = first_slot[chosen] + position, level + 1
+            pending[0, waiting], pending[1, waiting] = first_slot[chosen] + position, level + 1
             waiting += 1
     # The nodes came parent first and last child first: postfix, backwards.
     for i in range((end - start) // 2):
@@ -178,44 +168,41 @@ def _grow(
 
 
 @kernel
-def create(tables: tuple, aims: Array, full: Array, state: Array) -> Trees:
+def create(
+    tables: tuple, aims: Array, full: Array, state: Array, scratch: Array, out: Trees
+) -> None:
     """Random trees, one for each aimed depth."""
-    max_size, max_depth = tables[6], tables[7]
-    out, end = _empty(len(aims) * max_size, len(aims)), np.int64(0)
     for tree in range(len(aims)):
-        root = np.int64(0)
-        end = _grow(tables, root, max_size, max_depth, aims[tree], full[tree], state, out, end)
-        out[2][tree + 1] = end
-    return out[0][:end], out[1][:end], out[2]
+        out[2][tree + 1] = _grow(
+            tables, _ROOT, tables[6], tables[7], aims[tree], full[tree], state, scratch, out, out[2][tree]
+        )  # fmt: skip
 
 
 @kernel
-def subtree_mutation(tables: tuple, trees: Trees, rate: float, aim: int, state: Array) -> Trees:
+def subtree_mutation(
+    tables: tuple, trees: Trees, rate: float, aim: int, state: Array, scratch: Array, out: Trees
+) -> None:
     """With probability `rate`, regrow a tree below one of its nodes."""
     arity, first_slot, _, _, _, _, max_size, max_depth = tables
     symbols, _, offsets = trees
-    out, end = _empty((len(offsets) - 1) * max_size, len(offsets) - 1), np.int64(0)
     for tree in range(len(offsets) - 1):
-        start, stop = offsets[tree], offsets[tree + 1]
+        start, stop, end = offsets[tree], offsets[tree + 1], out[2][tree]
         if _uniform(state) < rate:
             cut = start + int(_uniform(state) * (stop - start))
             first = _first(arity, symbols, cut)
             slot, level = _place(arity, first_slot, symbols, cut, stop)
             end = _copy(trees, start, first, out, end)
             room, depth = max_size - (stop - start) + (cut + 1 - first), max_depth - level
-            end = _grow(tables, slot, room, depth, aim, np.bool_(False), state, out, end)
+            end = _grow(tables, slot, room, depth, aim, np.False_, state, scratch, out, end)
             start = cut + 1
-        end = out[2][tree + 1] = _copy(trees, start, stop, out, end)
-    return out[0][:end], out[1][:end], out[2]
+        out[2][tree + 1] = _copy(trees, start, stop, out, end)
 
 
 @kernel
-def point_mutation(
-    tables: tuple, trees: Trees, rate: float, per_tree: float, state: Array
-) -> Trees:
-    """Change each node, with probability rate + per_tree / size, to another that fits its place."""
+def point_mutation(tables: tuple, trees: Trees, rate: float, per_tree: float, state: Array) -> None:
+    """With probability rate + per_tree / size, overwrite each node by one that fits its place."""
     arity, first_slot, accepts, ranges, _, _, _, _ = tables
-    symbols, values, offsets = trees[0].copy(), trees[1].copy(), trees[2]
+    symbols, values, offsets = trees
     for tree in range(len(offsets) - 1):
         start, stop = offsets[tree], offsets[tree + 1]
         chance, position = min(rate + per_tree / (stop - start), 1.0), stop + 0.0
@@ -238,11 +225,18 @@ def point_mutation(
                 if fits and _uniform(state) * options < 1.0:
                     symbols[node] = symbol
             values[node] = _value(ranges, np.int64(symbols[node]), state)
-    return symbols, values, offsets
 
 
 @kernel
-def crossover(tables: tuple, mothers: Trees, fathers: Trees, aligned: bool, state: Array) -> Trees:
+def crossover(
+    tables: tuple,
+    mothers: Trees,
+    fathers: Trees,
+    aligned: bool,
+    state: Array,
+    scratch: Array,
+    out: Trees,
+) -> None:
     """Each mother with one subtree replaced by one of the father's that fits there.
 
     Unaligned, the cut is any node and the donor any that fits. Aligned, both are at the same
@@ -250,15 +244,10 @@ def crossover(tables: tuple, mothers: Trees, fathers: Trees, aligned: bool, stat
     """
     arity, first_slot, accepts, _, _, _, max_size, max_depth = tables
     hers, his = mothers[0], fathers[0]
-    out, end = _empty(len(hers) + len(his), len(mothers[2]) - 1), np.int64(0)
-    cuts, donors, stack = (
-        np.empty(max_size, np.int64),
-        np.empty(max_size, np.int64),
-        np.empty(max_size, np.int64),
-    )
+    cuts, donors, stack = scratch[0], scratch[1], scratch[2]
     for tree in range(len(mothers[2]) - 1):
         start, stop, donor = mothers[2][tree], mothers[2][tree + 1], fathers[2][tree + 1] - 1
-        cut, count = stop - 1, 0
+        cut, count, end = stop - 1, 0, out[2][tree]
         while aligned and donor >= fathers[2][tree]:
             cuts[count], donors[count] = cut, donor
             if arity[hers[cut]] != arity[his[donor]]:
@@ -287,5 +276,4 @@ def crossover(tables: tuple, mothers: Trees, fathers: Trees, aligned: bool, stat
                 end = _copy(mothers, start, first, out, end)
                 end, start = _copy(fathers, source, donor + 1, out, end), cut + 1
                 break
-        end = out[2][tree + 1] = _copy(mothers, start, stop, out, end)
-    return out[0][:end], out[1][:end], out[2]
+        out[2][tree + 1] = _copy(mothers, start, stop, out, end)

@@ -10,8 +10,9 @@ def fronts(fitness: np.ndarray) -> np.ndarray:
 
     No row dominates those of front 0, only they dominate those of front 1, and so on.
     """
-    rows = np.asarray(fitness, np.float64)
-    return _fronts(np.ascontiguousarray(rows), np.lexsort(-rows.T[::-1]))
+    rows, front = np.ascontiguousarray(fitness, np.float64), np.zeros(len(fitness), np.int64)
+    _fronts(rows, np.lexsort(-rows.T[::-1]), front)
+    return front
 
 
 def crowding(fitness: np.ndarray) -> np.ndarray:
@@ -32,9 +33,8 @@ def crowding(fitness: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _fronts(rows: np.ndarray, order: np.ndarray) -> np.ndarray:
+def _fronts(rows: np.ndarray, order: np.ndarray, front: np.ndarray) -> None:
     """In `order`, which is lexicographic, a row comes after all that dominate it."""
-    front = np.zeros(len(rows), np.int64)
     for turn in range(len(order)):
         row = order[turn]
         for earlier in range(turn - 1, -1, -1):
@@ -46,4 +46,3 @@ def _fronts(rows: np.ndarray, order: np.ndarray) -> np.ndarray:
                     worse |= rows[rival, criterion] < rows[row, criterion]
                 if not worse:
                     front[row] = front[rival] + better
-    return front

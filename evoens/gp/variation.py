@@ -22,9 +22,7 @@ def ramped_half_and_half(grammar: Grammar, n: int, rng: Generator, depth: int = 
     """
     turns = np.arange(whole("n", n, 0), dtype=np.int64)
     aims = np.minimum(1 + turns // 2 % max(depth, 1), whole("depth", depth, 0))
-    return Forest._trusted(
-        grammar, kernels.create(grammar.tables, aims, turns % 2 == 0, _seed(rng))
-    )
+    return _bred(grammar, n, n * grammar.max_size, rng, kernels.create, aims, turns % 2 == 0)
 
 
 def subtree_crossover(mothers: Forest, fathers: Forest, rng: Generator) -> Forest:
@@ -60,8 +58,10 @@ class PointMutation:
     def __call__(self, trees: Forest, rng: Generator) -> Forest:
         """A child of each of `trees`, in its shape. `rng` draws the changes."""
         changes = float(self.rate is None if self.changes is None else self.changes)
-        arrays = kernels.point_mutation(
-            trees.grammar.tables, trees._arrays, float(self.rate or 0), changes, _seed(rng)
+        symbols, values, offsets = trees._arrays
+        arrays = symbols.copy(), values.copy(), offsets
+        kernels.point_mutation(
+            trees.grammar.tables, arrays, float(self.rate or 0), changes, _seed(rng)
         )
         return Forest._trusted(trees.grammar, arrays)
 
@@ -79,10 +79,9 @@ class SubtreeMutation:
 
     def __call__(self, trees: Forest, rng: Generator) -> Forest:
         """A child of each of `trees`. `rng` draws the places and the new subtrees."""
-        arrays = kernels.subtree_mutation(
-            trees.grammar.tables, trees._arrays, float(self.rate), int(self.depth), _seed(rng)
-        )
-        return Forest._trusted(trees.grammar, arrays)
+        grammar, given = trees.grammar, (trees._arrays, float(self.rate), int(self.depth))
+        room = len(trees) * grammar.max_size
+        return _bred(grammar, len(trees), room, rng, kernels.subtree_mutation, *given)
 
 
 class Chain:
@@ -132,9 +131,23 @@ def _oversized(grammar: Grammar, tree: Tree) -> bool:
 def _cross(mothers: Forest, fathers: Forest, aligned: bool, rng: Generator) -> Forest:
     if len(mothers) != len(fathers) or mothers.grammar != fathers.grammar:
         raise ValueError("Crossover needs as many fathers as mothers, all of one grammar.")
-    tables = mothers.grammar.tables
-    arrays = kernels.crossover(tables, mothers._arrays, fathers._arrays, aligned, _seed(rng))
-    return Forest._trusted(mothers.grammar, arrays)
+    room, given = (
+        len(mothers._arrays[0]) + len(fathers._arrays[0]),
+        (mothers._arrays, fathers._arrays, aligned),
+    )
+    return _bred(mothers.grammar, len(mothers), room, rng, kernels.crossover, *given)
+
+
+def _bred(
+    grammar: Grammar,
+    n_trees: int,
+    room: int,
+    rng: Generator,
+    kernel: Callable[..., None],
+    *given: object,
+) -> Forest:
+    scratch = np.empty((3, grammar.max_size), np.int64)
+    return Forest._made(grammar, n_trees, room, kernel, grammar.tables, *given, _seed(rng), scratch)
 
 
 def _seed(rng: Generator) -> np.ndarray:

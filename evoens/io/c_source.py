@@ -185,7 +185,9 @@ class _Constants:
         """Weights in single precision where that is theirs. Nine digits give a float exactly."""
         if values.itemsize == 8:
             return _braced(self._doubles(values), _NULL)
-        return _braced(_NULL, self._array("float", [f"{v:.9g}" for v in values.ravel().tolist()]))
+        distinct, codes = np.unique(values.astype(np.float32).ravel(), return_inverse=True)
+        texts = np.array([f"{value:.9g}" for value in distinct.tolist()], object)
+        return _braced(_NULL, self._array("float", texts[codes].tolist()))
 
     def _ints(self, values: ArrayLike) -> str:
         return self._array("int", list(map(str, np.ravel(values).astype(int).tolist())))

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import math
 import os
 import uuid
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,18 +24,35 @@ FilePath = str | os.PathLike[str]
 def write(path: FilePath, kind: str, parameters: dict[str, Any], state: dict[str, Any]) -> None:
     """Write beside `path` and then rename, so that `path` is always a whole file."""
     arrays: dict[str, np.ndarray] = {}
-    header = {
+    header: dict[str, Any] = {
         "format": "evoens",
         "version": VERSION,
         "kind": kind,
         "parameters": {name: pack_parameter(value, arrays) for name, value in parameters.items()},
         "state": {name: pack(value, arrays) for name, value in state.items()},
     }
+    header["arrays"] = [(array.dtype.name, array.shape) for array in arrays.values()]
+    arrays = _pooled(arrays.values())
     arrays["header"] = np.frombuffer(json.dumps(header, allow_nan=False).encode(), np.uint8)
     try:
         _replace(Path(path).resolve(), arrays)
     except OSError as error:  # It would name the partial file, or no file.
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
+
+
+def _pooled(arrays: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
+    """One for each type, since an archive takes longer over an entry than over a small array."""
+    pools = defaultdict(list)
+    for array in arrays:
+        pools[array.dtype.name].append(array.ravel())
+    return {name: np.concatenate(parts) for name, parts in pools.items()}
+
+
+def _unpooled(pools: dict[str, np.ndarray], listed: list[list]) -> Iterator[tuple[str, np.ndarray]]:
+    for number, (name, shape) in enumerate(listed):
+        pool, size = pools[name], math.prod(shape)
+        pools[name] = pool[size:]
+        yield f"a{number}", pool[:size].reshape(shape)
 
 
 def _replace(target: Path, arrays: dict[str, Any]) -> None:
@@ -70,6 +89,7 @@ def read(path: FilePath) -> tuple[str, dict[str, Any], dict[str, Any]]:
         arrays = dict(archive)
         if arrays.pop("checksum").tobytes() != _checksum(arrays).tobytes():
             raise ValueError("it was altered after saving: its checksum does not match")
+        arrays = dict(_unpooled(arrays, header["arrays"])) if "arrays" in header else arrays
         parameters, state = (
             {name: unpack(value, arrays) for name, value in header[part].items()}
             for part in ("parameters", "state")

@@ -121,6 +121,11 @@ class _Vectors:
 
     embedding: Embedding
 
+    @classmethod
+    def joined(cls, parts: Sequence["_Vectors"]) -> "_Vectors":
+        """As one."""
+        return cls(Embedding.joined([part.embedding for part in parts]))
+
     def __call__(self, table: np.ndarray) -> np.ndarray:
         size = len(self.embedding.columns) * self.embedding.vectors.shape[1]
         return self._vectors(table).transpose(0, 2, 1).reshape(size, -1)

@@ -73,7 +73,7 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     if isinstance(value, tuple):
-        return [pack(item, arrays) for item in value]
+        return [item if type(item) is str else pack(item, arrays) for item in value]
     if isinstance(value, list):
         return {"list": pack(tuple(value), arrays)}
     if isinstance(value, dict):
@@ -105,7 +105,7 @@ def pack_parameter(value: Any, arrays: dict[str, np.ndarray]) -> Any:
 def unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
     """The value that `pack` was given. Each array is taken out of `arrays`."""
     if isinstance(packed, list):
-        return tuple(unpack(item, arrays) for item in packed)
+        return tuple([item if type(item) is str else unpack(item, arrays) for item in packed])
     if not isinstance(packed, dict):
         return packed
     [(tag, content)] = packed.items()

@@ -8,10 +8,11 @@ import numpy as np
 from evoens.data.folds import Portion
 from evoens.learners.lm import linear
 from evoens.learners.response import allows_log, detrended_sample, response
-from evoens.learners.wide_setup import WideConfig, train_wide, vector_width
+from evoens.learners.wide_setup import Survey, WideConfig, train_wide, vector_width
 from evoens.model.member import BaggedMember
 from evoens.nn.network import count_weights
 from evoens.nn.wide.buffers import padded
+from evoens.preprocessing.knots import Axis
 from evoens.preprocessing.narrowing import best_columns
 from evoens.runtime.deadline import Deadline
 from evoens.stacking.cvdata import CVData
@@ -40,9 +41,14 @@ class Wide(Learner[BaggedMember]):
         self, data: CVData, fold: int, rng: np.random.Generator, deadline: Deadline
     ) -> BaggedMember:
         train, validation, held_out = data.splits[fold]
-        return self._train(
-            data, fold, train, validation if len(validation.rows) else held_out, rng, deadline
+        survey, key = self._survey(data, fold, train), (fold, self.log)
+        cuts = data.cached(
+            ("cuts", *key), lambda: survey.cuts(np.random.default_rng([data.seed, fold]))
         )
+        count = self.config.knots
+        axes = data.cached(("axes", *key, count), lambda: survey.axes(cuts, count, deadline))
+        stopping = validation if len(validation.rows) else held_out
+        return self._train(data, survey, axes, stopping, rng, deadline)
 
     def refit(
         self, data: CVData, fold: int, model: BaggedMember, error: float, deadline: Deadline
@@ -53,7 +59,9 @@ class Wide(Learner[BaggedMember]):
         (rows, weights), stops = data.everything, rng.random(len(data.sample.used)) < 0.1
         stops[0] = False
         train, stopping = (Portion(rows[part], weights[part]) for part in (~stops, stops))
-        refitted = self._train(data, fold, train, stopping, rng, deadline)
+        survey = self._survey(data, fold, train)
+        axes = survey.axes(survey.cuts(rng), self.config.knots, deadline)
+        refitted = self._train(data, survey, axes, stopping, rng, deadline)
         grown = self.bounded and refitted.n_weights > model.n_weights  # It has other knots.
         return model if deadline() or grown else refitted
 
@@ -63,22 +71,25 @@ class Wide(Learner[BaggedMember]):
         work = sum(n * m * (6 * batch + 4 * n) for n, m in pairwise(sizes))
         return steps * (3.3e-5 + 2.5e-12 * work) + 3e-7 * n_rows * _n_columns(data)
 
+    def _survey(self, data: CVData, fold: int, train: Portion) -> Survey:
+        sample, columns = data.sample, _columns(data, fold)
+        levels = [sample.schema.levels[column] for column in columns]
+        return Survey(sample.table, columns, levels, response(data, self.log).targets, train)
+
     def _train(
         self,
         data: CVData,
-        fold: int,
-        train: Portion,
+        survey: Survey,
+        axes: list[Axis],
         stopping: Portion,
         rng: np.random.Generator,
         deadline: Deadline,
     ) -> BaggedMember:
-        aim, sample, columns = response(data, self.log), data.sample, _columns(data, fold)
-        table = sample.table if len(columns) == len(sample.table) else sample.table[columns]
-        levels = [sample.schema.levels[column] for column in columns]
+        aim = response(data, self.log)
         embedding, network = train_wide(
-            self.config, table, levels, aim.targets, train, stopping, aim.loss, rng, deadline
+            self.config, survey, axes, stopping, aim.loss, rng, deadline
         )
-        return aim.member(replace(embedding, columns=columns), network, "wide")
+        return aim.member(embedding, network, "wide")
 
     def _sizes(self, data: CVData) -> tuple[int, ...]:
         inputs = _n_columns(data) * vector_width(_n_columns(data))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from evoens.model.embedding import Embedding
 from evoens.nn.network import Network
 from evoens.nn.wide.buffers import padded
 from evoens.nn.wide.layers import Layers
+from evoens.nn.wide.table_kernels import locate
 from evoens.nn.wide.tables import Tables, category_column, curved
 from evoens.nn.wide.training import Trainer, draw
 from evoens.preprocessing.knots import Axis, Cuts, find_cuts, place_knots, sketch
@@ -20,6 +22,7 @@ Levels = Sequence[Sequence[str] | None]
 
 _MAX_HELD_OUT = 2**15  # Enough rows to choose a checkpoint.
 _TREE_ROWS, _TREE_CELLS = 2**13, 2**19
+_BLOCK = 2**17  # Cells that are located at a time.
 _HALF = float(np.finfo(np.float16).max)
 
 
@@ -57,86 +60,108 @@ def vector_width(n_columns: int) -> int:
     return 8 if n_columns <= 16 else 4 if n_columns <= 32 else 2 if n_columns <= 128 else 1
 
 
+class Survey(NamedTuple):
+    """The `columns` of a table that a network reads, at least one, and the rows that train it."""
+
+    table: Array
+    columns: Array
+    levels: Levels
+    targets: Array
+    train: Portion
+
+    def cells(self, rows: Array) -> Array:
+        """As (columns, rows)."""
+        return self.table[np.ix_(self.columns, rows)]
+
+    def cuts(self, rng: np.random.Generator) -> Cuts:
+        """Those of a few shallow trees."""
+        (rows, row_weights), categories = _weighty(self.train), [bool(n) for n in self.levels]
+        count = min(len(rows), _TREE_ROWS, _TREE_CELLS // len(self.columns))
+        drawn = rows[draw(row_weights, count, rng)]
+        signal = sketch(self.targets[:, drawn], rng)
+        return find_cuts(self.cells(drawn), np.array(categories), signal, rng)
+
+    def axes(self, cuts: Cuts, count: int, expired: Callable[[], bool]) -> list[Axis]:
+        """Each column's knots, about `count` for a number. Once `expired()`, columns are empty."""
+        rows, axes = _weighty(self.train).rows, []
+        signal = sketch(self.targets[:, rows], np.random.default_rng(0))
+        gains = np.bincount(cuts.columns, cuts.gains, len(self.columns)).tolist()
+        for j, (column, names) in enumerate(zip(self.columns, self.levels)):
+            axis, own = Axis(np.arange(max(len(names or ()), 1), dtype=float)), cuts.within(j)
+            if names is None and not expired():
+                axis = place_knots(
+                    self.table[column, rows], signal, count, np.append(own.below, own.above)
+                )
+                axis = axis._replace(jumps=own.jumps(axis.knots))
+            axes.append(axis._replace(gain=gains[j]))
+        return axes
+
+
 def train_wide(
     config: WideConfig,
-    table: Array,
-    levels: Levels,
-    targets: Array,
-    train: Portion,
+    survey: Survey,
+    axes: Sequence[Axis],
     held_out: Portion,
     loss: Loss,
     rng: np.random.Generator,
     expired: Callable[[], bool],
 ) -> tuple[Embedding, Network]:
-    """Train on the `train` rows of a (columns, rows) table, which has at least one column.
+    """Train on the survey's rows. `held_out` only chooses the checkpoint, and may be empty.
 
-    `held_out` only chooses the checkpoint, and may be empty. Once `expired()`, the best so far is
-    returned. The network's shape depends only on the config and the numbers of columns and outputs.
+    Once `expired()`, the best so far is returned. The network's shape depends only on the config
+    and the numbers of columns and outputs.
     """
-    train, held_out = _weighty(train), _weighty(held_out)
+    train, held_out = _weighty(survey.train), _weighty(held_out)
     stride = len(held_out.rows) // _MAX_HELD_OUT + 1
-    rows = np.append(train.rows, held_out.rows[::stride])
-    trainer, axes = prepare(
-        config, table, levels, targets, rows, train.row_weights, loss, rng, expired
-    )
+    trainer = prepare(config, survey, axes, held_out.rows[::stride], loss, rng)
     vectors, weights = trainer.fit(
         train.row_weights, held_out.row_weights[::stride],
         config.schedule(len(train.rows))[1], config.rate, config.dropout, rng, expired,
     )  # fmt: skip
-    knots = np.concatenate([np.append(0.0, axis.knots) for axis in axes])
-    vectors = vectors[:-1].clip(-_HALF, _HALF).astype(np.float16)
-    embedding = Embedding(np.arange(len(table)), trainer.tables.starts, knots, vectors)
+    vectors = vectors[:-1, : trainer.tables.width].clip(-_HALF, _HALF).astype(np.float16)
+    embedding = Embedding(survey.columns, *_joined(axes), vectors)
     return embedding, trainer.layers.network(weights)
 
 
 def prepare(
     config: WideConfig,
-    table: Array,
-    levels: Levels,
-    targets: Array,
-    rows: Array,
-    row_weights: Array,
+    survey: Survey,
+    axes: Sequence[Axis],
+    held_out: Array,
     loss: Loss,
     rng: np.random.Generator,
-    expired: Callable[[], bool],
-) -> tuple[Trainer, list[Axis]]:
-    """An untrained network for `rows`, and its columns' knots.
+) -> Trainer:
+    """An untrained network for the survey's rows, which alone shape it, and the `held_out` rows."""
+    (rows, row_weights), (starts, knots) = _weighty(survey.train), _joined(axes)
+    n_rows, rows, width = len(rows), np.append(rows, held_out), vector_width(len(axes))
+    positions, shares = np.empty((len(rows), len(axes)), np.float32), np.zeros(len(knots))
+    for start in range(0, len(rows), step := 1 + _BLOCK // len(axes)):
+        block, weights = positions[start : start + step], row_weights[start : start + step]
+        locate(np.ascontiguousarray(survey.cells(rows[start : start + step])), starts, knots, block)
+        shares += _shares(block[: len(weights)], weights / row_weights.sum(), starts)
 
-    Only the first rows, one for each of `row_weights`, shape them.
-    """
-    n_rows, width, targets = len(row_weights), vector_width(len(table)), targets[:, rows]
-    signal = sketch(targets[:, :n_rows], rng)
-    drawn = draw(row_weights, min(n_rows, _TREE_ROWS, _TREE_CELLS // len(table)), rng)
-    categories = np.array([names is not None for names in levels])
-    cuts = find_cuts(table[:, rows[drawn]], categories, signal[:, drawn], rng)
-
-    positions, axes, columns = np.empty((len(rows), len(table)), np.float32), [], []
-    for j, names in enumerate(levels):
-        cells, own = table[j, rows], cuts.within(j)
-        if expired():  # An empty column costs little.
-            cells, names = np.full(len(rows), np.nan), ()
-        if names is None:
-            axis = place_knots(
-                cells[:n_rows], signal, config.knots, np.append(own.below, own.above)
-            )
-        else:
-            axis = Axis(np.arange(max(len(names), 1), dtype=float))
-        positions[:, j] = axis.locate(cells)
-        shares = _shares(positions[:n_rows, j], row_weights, len(axis.knots) + 1)
-        column = category_column(shares, n_rows, width, rng)
+    columns = []
+    for axis, own in zip(axes, np.split(shares, starts[1:-1])):
+        column = category_column(own, n_rows, width, rng)
         if axis.line is not None:
-            line, jumps = None if config.ranks else axis.line, config.jumps * own.jumps(axis.knots)
+            line, jumps = None if config.ranks else axis.line, config.jumps * axis.jumps
             column = curved(column, n_rows, line, jumps, config.ripple, config.spikes, rng)
-        axes.append(axis)
         columns.append(column)
-    tables = Tables(positions, columns, _scales(cuts, len(table), config.focus))
+    tables = Tables(positions, columns, _scales(axes, config.focus))
 
+    targets = survey.targets[:, rows]
     prior = loss.best_constant(targets[:, :n_rows], row_weights)
     batch, widths = config.schedule(n_rows)[0], [config.width] * config.depth
-    layers = Layers(len(table) * width, widths, prior, batch, rng)
+    layers = Layers(len(axes) * width, widths, prior, batch, rng)
     # No row may pull much harder than the hardest does at the start, as it could with a log link.
-    pulls = loss.gradient(np.repeat(prior[:, None], n_rows, axis=1), targets[:, :n_rows])
-    return Trainer(tables, layers, targets, loss, 4 * float(np.abs(pulls).max(initial=1))), axes
+    pulls = loss.gradient(prior[:, None], targets[:, :n_rows])
+    return Trainer(tables, layers, targets, loss, 4 * float(np.abs(pulls).max(initial=1)))
+
+
+def _joined(axes: Sequence[Axis]) -> tuple[Array, Array]:
+    """The starts and knots of an `Embedding`."""
+    starts = np.cumsum([0, *(len(axis.knots) + 1 for axis in axes)])
+    return starts, np.concatenate([knots for axis in axes for knots in ([0.0], axis.knots)])
 
 
 def _weighty(portion: Portion) -> Portion:
@@ -146,16 +171,16 @@ def _weighty(portion: Portion) -> Portion:
     return Portion(portion.rows[kept].astype(np.intp), weights / weights.max(initial=0))
 
 
-def _shares(positions: Array, row_weights: Array, n_slots: int) -> Array:
-    """Each slot's share of the weight; a cell between two knots gives some to both."""
-    slots = positions.astype(np.intp)
-    whole = np.bincount(slots, row_weights, n_slots)
-    upper = np.bincount(slots, (positions - slots) * row_weights, n_slots)
-    return (whole - upper + np.roll(upper, 1)) / whole.sum()
+def _shares(positions: Array, row_weights: Array, starts: Array) -> Array:
+    """Each slot's part of the weight; a cell between two knots gives some to both."""
+    below = positions.astype(np.intp)
+    slots, weights = (below + starts[:-1]).ravel(), row_weights.repeat(positions.shape[1])
+    upper = np.bincount(slots, (positions - below).ravel() * weights, starts[-1])
+    return np.bincount(slots, weights, starts[-1]) - upper + np.roll(upper, 1)
 
 
-def _scales(cuts: Cuts, n_columns: int, focus: float) -> Array:
+def _scales(axes: Sequence[Axis], focus: float) -> Array:
     """The columns' first scales, which grow slowly with what the trees gained from them."""
-    gains = np.bincount(cuts.columns, cuts.gains, n_columns) + 1e-12
+    gains = np.array([axis.gain for axis in axes]) + 1e-12
     scales = 1 - focus + focus * (gains / gains.max()) ** 0.25
     return scales / np.mean(scales**2) ** 0.25

@@ -38,7 +38,7 @@ def jacobian_of(model: Model, X: Any, owner: str = "the model") -> np.ndarray:
     members, schema = _differentiable(model), model.schema
     frame, n_outputs = schema.frame(X, owner), members[0].networks[0].sizes[-1]
     result = np.zeros((frame.shape[0], n_outputs, schema.n_columns))
-    for rows, table in model.blocks(frame, n_outputs):
+    for rows, table in model.blocks(frame, 1 + min(m.step for m in members) // n_outputs):
         top = np.nan if schema.ranges is None else schema.ranges[:, 1:]
         inside = np.where(table == top, table - (abs(table) * 2.0**-52 + 1e-300), table)
         slopes, outputs = np.zeros((len(table), n_outputs, table.shape[1])), []
@@ -72,7 +72,7 @@ def _add_member(
     slopes: np.ndarray, weight: np.ndarray, member: BaggedMember, table: np.ndarray
 ) -> np.ndarray:
     """Add its weighted slopes (features, outputs, rows), and give its outputs."""
-    inputs = np.stack([encoder(table) for encoder in member.encoders])
+    inputs = member.inputs(table)
     outputs, by_input = _networks(member.networks[0].hidden, member.stacked, member.link, inputs)
     by_input *= weight / len(member.networks)
     if len(member.encoders) == 1:

@@ -1,6 +1,6 @@
 """A table of vectors for each column, as plain data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,14 +23,21 @@ class Embedding(PlainData):
     knots: np.ndarray
     vectors: np.ndarray
 
+    @classmethod
+    def joined(cls, parts: Sequence["Embedding"]) -> "Embedding":
+        """The columns of all these, which are of one width, one after the other."""
+        starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
+        columns, knots, vectors = zip(*((part.columns, part.knots, part.vectors) for part in parts))
+        return cls(np.concatenate(columns), starts, np.concatenate(knots), np.concatenate(vectors))
+
     def __call__(self, table: np.ndarray) -> np.ndarray:
         """The columns' vectors, one after the other, as (columns * width, rows)."""
         slots, fractions = self.locate(table)
         vectors, rises = self._lines
-        inputs = rises.take(slots.T, axis=0)
-        inputs *= fractions.T[:, :, None]
-        inputs += vectors.take(slots.T, axis=0)
-        return inputs.reshape(table.shape[1], -1).T
+        inputs = rises.take(slots, axis=0)
+        inputs *= fractions[:, :, None]
+        inputs += vectors.take(slots, axis=0)
+        return inputs.swapaxes(1, 2).reshape(-1, table.shape[1])
 
     def within(self, ends: Mapping[int, np.ndarray]) -> "Embedding":
         """The same, with these columns stopping at their lower and upper ends."""
@@ -52,26 +59,30 @@ class Embedding(PlainData):
 
     def locate(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's slot, and how far it lies towards the next, both (columns, rows)."""
-        keys, gaps, first = *self._search, self.starts[:-1, None]
-        cells = table[self.columns]
-        missing, wanted = np.isnan(cells), np.empty(cells.shape, complex)
-        wanted.real = np.arange(len(cells))[:, None]
-        wanted.imag = np.minimum(
-            np.fmax(cells, self.knots[first + 1]), self.knots[self.starts[1:, None] - 1]
-        )
-        slots = keys.searchsorted(wanted, "right") - 1
-        fractions = (wanted.imag - self.knots[slots]) / gaps[slots]
-        return np.where(missing, first, slots), fractions
+        keys, ranks, missing, low, high, knots, gaps = self._search
+        cells = np.fmax(np.minimum(np.maximum(table[self.columns], low), high), missing)
+        slots = keys.searchsorted(cells * 1j + ranks, "right")
+        cells -= knots.take(slots)
+        cells /= gaps.take(slots)
+        return slots, cells
 
     @cached_property
-    def _search(self) -> tuple[np.ndarray, np.ndarray]:
-        """Complex numbers sort by real part first, so one search serves all columns."""
-        keys = np.repeat(np.arange(len(self.columns)), np.diff(self.starts)).astype(complex)
-        keys.imag = self.knots
-        keys.imag[self.starts[:-1]] = -np.inf
+    def _search(self) -> tuple[np.ndarray, ...]:
+        """Complex numbers sort by real part first, so one search serves all columns.
+
+        A missing cell stands for a number below its column's knots.
+        """
+        knots, first, last = (
+            self.knots.astype(float),
+            self.starts[:-1, None],
+            self.starts[1:, None] - 1,
+        )
+        knots[first] = np.nextafter(knots[first + 1] - 1, -np.inf)
+        ranks = np.arange(len(self.columns), dtype=complex)
         gaps = np.diff(self.knots, append=0.0)
-        gaps[self.starts[1:] - 1] = 1.0
-        return keys, gaps
+        gaps[first] = gaps[last] = 1.0
+        keys = (knots * 1j + ranks.repeat(np.diff(self.starts)))[1:]
+        return keys, ranks[:, None], knots[first], knots[first + 1], knots[last], knots, gaps
 
     @cached_property
     def _lines(self) -> tuple[np.ndarray, np.ndarray]:

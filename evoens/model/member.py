@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from evoens.model.encoder import Encoder
 from evoens.model.guest import OpaqueMember
 from evoens.model.plain import PlainData
 from evoens.nn.network import Network, count_weights, describe, forward
+
+_CELLS = 2**15
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,9 @@ class BaggedMember(PlainData):
     name: str = "network"
     note: str = ""
     loss: float = float("nan")
+
+    many_rows = 1024
+    """From so many, wide networks run as compiled code. Fewer are not worth loading Numba for."""
 
     @property
     def encoder(self) -> Encoder | Embedding:
@@ -64,16 +70,55 @@ class BaggedMember(PlainData):
 
     def __call__(self, table: np.ndarray) -> np.ndarray:
         """Outputs (outputs, rows) for a table (columns, rows)."""
-        inputs = np.stack([encoder(table) for encoder in self.encoders])
-        scores = forward(self.networks[0].hidden, self.stacked, inputs)
-        outputs = self.link(scores).sum(axis=0) / len(self.networks)
+        outputs = self.without_trend(table)
         return outputs if self.trend is None else outputs + self.trend.summed(table)
+
+    def without_trend(self, table: np.ndarray) -> np.ndarray:
+        """The same, of the networks alone."""
+        n_rows, step = table.shape[1], self.step
+        if n_rows >= self.many_rows and isinstance(self.encoder, Embedding) and self._packed:
+            scores = np.stack([network(table) for network in self._packed])
+        elif n_rows > step:
+            return np.hstack(
+                [self.without_trend(table[:, at : at + step]) for at in range(0, n_rows, step)]
+            )
+        else:
+            scores = forward(self.networks[0].hidden, self.stacked, self.inputs(table))
+        return self.link(scores).sum(axis=0) / len(self.networks)
+
+    def inputs(self, table: np.ndarray) -> np.ndarray:
+        """As (encoders, inputs, rows)."""
+        if len(self.encoders) == 1:
+            return self.encoder(table)[None]
+        return self._embedding(table).reshape(len(self.encoders), self.stacked[0].shape[2] - 1, -1)
+
+    @cached_property
+    def _embedding(self) -> Callable[[np.ndarray], np.ndarray]:
+        kind: Any = type(self.encoder)
+        return kind.joined(self.encoders)
+
+    @cached_property
+    def step(self) -> int:
+        """So many rows' values in a layer stay in the processor's cache."""
+        return 16 + _CELLS // (len(self.networks) * max(self.networks[0].sizes))
+
+    @cached_property
+    def _packed(self) -> list[Callable[[np.ndarray], np.ndarray]]:
+        """Empty for networks that the kernels do not know."""
+        from evoens.nn.wide.inference import PackedNetwork, can_pack
+
+        encoders: Any = self.encoders
+        parts = [
+            (e.columns, e.starts, e.knots, e.vectors, n) for e, n in zip(encoders, self.networks)
+        ]
+        known = len(parts) == len(self.networks) and all(can_pack(*own) for own in parts)
+        return [PackedNetwork(*own) for own in parts] if known else []
 
     @cached_property
     def stacked(self) -> list[np.ndarray]:
         """Each layer of all its networks, as (networks, neurons, inputs + 1)."""
         layers = zip(*(network.layers for network in self.networks))
-        return [np.stack(layer, dtype=np.float64) for layer in layers]
+        return [np.array(layer, np.float64) for layer in layers]
 
 
 AnyMember = BaggedMember | OpaqueMember

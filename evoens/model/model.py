@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,20 @@ from evoens.data.frames import Frame
 from evoens.data.imitation import native
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
+from evoens.model.embedding import Embedding
 from evoens.model.guest import GuestModel, OpaqueMember, blamed
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.member import AnyMember, BaggedMember
 from evoens.model.mix import Mix
 from evoens.model.nearest import Nearest
+from evoens.model.plain import PlainData
 
 _CELLS_READ = 2**21  # Rows are read, and then run, in blocks: memory does not grow with them.
-_CELLS_RUN = 2**16  # So that a layer's values stay in the processor's cache.
+_ROWS_RUN = 2**12
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(PlainData):
     """Members, and the combiner that makes one answer of theirs.
 
     `loss_name` says what the members' losses are. A regression that held rows out has `intervals`.
@@ -63,10 +66,18 @@ class Model:
     ) -> np.ndarray:
         own = [m for m in self.members if isinstance(m, OpaqueMember) and m.is_guest]
         frame, result = self.schema.frame(X, owner, bool(own)), None
-        X = self.for_guests(X, frame)
+        X = self.for_guests(X, frame) if own else X
         guests: dict[AnyMember, np.ndarray] = {member: member(X) for member in own}
         for rows, block in self.blocks(frame):
-            outputs = [guests[m][:, rows] if m in guests else m(block) for m in self.members]
+            lines = {trend: trend.summed(block) for trend in set(self._trends.values())}
+            outputs = [
+                m.without_trend(block) + lines[self._trends[m]]
+                if isinstance(m, BaggedMember) and m.trend
+                else guests[m][:, rows]
+                if m in guests
+                else m(block)
+                for m in self.members
+            ]
             finished = finish(self.target.decode(self.combiner(outputs, block)), block)
             if result is None:
                 result = np.empty((frame.shape[0], *finished.shape[1:]))
@@ -74,12 +85,21 @@ class Model:
         assert result is not None
         return result
 
-    def blocks(self, frame: Frame, copies: int = 1) -> Iterator[tuple[slice, np.ndarray]]:
-        """Rows and their table, so few at a time that `copies` of a layer's values are small."""
-        bags = (member for member in self.members if isinstance(member, BaggedMember))
-        widths = (len(bag.networks) * max(bag.networks[0].sizes) for bag in bags)
+    @cached_property
+    def _trends(self) -> dict[BaggedMember, Embedding]:
+        """Of the members that have one. Most are equal, and are then one object."""
+        distinct: dict[tuple[bytes, ...], Embedding] = {}
+        return {
+            member: distinct.setdefault(
+                tuple(a.tobytes() for a in (t.columns, t.starts, t.knots, t.vectors)), t
+            )
+            for member in self.members
+            if isinstance(member, BaggedMember) and (t := member.trend)
+        }
+
+    def blocks(self, frame: Frame, run: int = _ROWS_RUN) -> Iterator[tuple[slice, np.ndarray]]:
+        """Rows and their table, at most `run` at a time."""
         read = 1 + _CELLS_READ // max(len(self.schema.levels), 1)
-        run = 1 + _CELLS_RUN // (copies * max(32, *widths, 0))
         for start in range(0, frame.shape[0], read):
             table = self.schema.read(frame, slice(start, start + read))
             for first in range(0, table.shape[1], run):

@@ -4,6 +4,16 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+
+def _gated(z: np.ndarray) -> np.ndarray:
+    """z (1 + z / sqrt(z^2 + 2)) / 2"""
+    values = z * z
+    values /= np.sqrt(values + 2.0)
+    values += z
+    values *= 0.5
+    return values
+
+
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": np.tanh,
     "logistic": lambda z: 0.5 + 0.5 * np.tanh(0.5 * z),
@@ -13,7 +23,7 @@ ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "sine": np.sin,
     "softsign": lambda z: z / (1.0 + np.abs(z)),
     "identity": lambda z: z,
-    "gated": lambda z: 0.5 * z * (1.0 + z / np.sqrt(z * z + 2.0)),
+    "gated": _gated,
 }
 NAMES = tuple(ACTIVATIONS)[:-1]
 """Those that Levenberg-Marquardt trains. Wide networks use the gated unit."""
@@ -25,8 +35,7 @@ def activate(
     functions: Mapping[str, Callable[[np.ndarray], np.ndarray]] = ACTIVATIONS,
 ) -> np.ndarray:
     """Apply each neuron's one of `functions`. `sums` is (..., neurons, rows)."""
-    distinct = set(names)
-    if len(distinct) == 1:
+    if names.count(names[0]) == len(names):
         return functions[names[0]](sums)
     values = np.empty_like(sums)
     for neuron, name in enumerate(names):

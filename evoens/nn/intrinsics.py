@@ -40,7 +40,11 @@ for _library, _names in _ROUTINES.items():
 
 @intrinsic(prefer_literal=True)
 def _fortran(typing_context: Any, name: Any, arguments: Any) -> Any:
-    """Call a routine with a tuple of flags, integers, floats and arrays, all by reference."""
+    """Call a routine with a tuple of flags, integers, floats and arrays, all by reference.
+
+    Its first array says whether it is the routine for single or for double precision.
+    """
+    first = next(kind for kind in arguments if isinstance(kind, types.Array))
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         pointers = []
@@ -53,7 +57,7 @@ def _fortran(typing_context: Any, name: Any, arguments: Any) -> Any:
                 pointer = cgutils.alloca_once_value(builder, value)
             pointers.append(builder.bitcast(pointer, cgutils.voidptr_t))
         prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
-        symbol = f"evoens_{name.literal_value}"
+        symbol = f"evoens_{'s' if first.dtype == types.float32 else 'd'}{name.literal_value}"
         builder.call(cgutils.get_or_insert_function(builder.module, prototype, symbol), pointers)
 
     return types.void(name, arguments), generate
@@ -65,6 +69,20 @@ def _float_from_bits(typing_context: Any, bits: Any) -> Any:
         return builder.bitcast(values[0], ir.DoubleType())
 
     return types.float64(types.int64), generate
+
+
+@intrinsic
+def _polynomial(typing_context: Any, coefficients: Any, x: Any) -> Any:
+    """Horner's rule, from the highest power down, without a loop that would not vectorise."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        total, *others = cgutils.unpack_tuple(builder, values[0])
+        for coefficient in others:
+            total = builder.fmul(total, values[1], flags=["contract"])
+            total = builder.fadd(total, coefficient, flags=["contract"])
+        return total
+
+    return types.float64(coefficients, types.float64), generate
 
 
 @intrinsic
@@ -130,4 +148,5 @@ def _lane_sums(builder: Any, vectors: list[Any]) -> Any:
 # Callers do not pass the typing context, which a type checker cannot know.
 fortran: Any = _fortran
 float_from_bits: Any = _float_from_bits
+polynomial: Any = _polynomial
 add_dots: Any = _add_dots

@@ -1,10 +1,12 @@
 """A network's loss on a set of rows, in the form that the solver asks for."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from evoens.compiling.arrays import aligned
 from evoens.nn import kernels
 from evoens.nn.activations import NAMES
 from evoens.nn.network import Hidden, count_weights
@@ -72,7 +74,12 @@ class Objective:
         self._notes: np.ndarray = np.empty((int(softmax), len(rows.row_weights)))
         self._swept: np.ndarray | None = None
         self._room: tuple[np.ndarray, ...] = ()
-        self._network = (starts, codes, softmax)
+        stride = min(kernels.BLOCK, -(-len(rows.row_weights) // 16) * 16)
+        shape = 2 + len(rows.targets) - softmax, starts[-1], stride
+        self._buffers = aligned(math.prod(shape), float).reshape(shape)
+        self._buffers[1, starts[1:] - 1] = 1.0
+        self._scratch = np.empty((0, 0), bool)
+        self._network = (starts, codes, softmax, self._buffers)
 
     def loss(self, weights: np.ndarray) -> float:
         """The loss at `weights`."""
@@ -106,10 +113,14 @@ class Objective:
             plan = tiling(self.sizes)
             sums = np.empty(plan.packed_size), np.zeros((self.n_weights, self.n_weights))
             self._room = plan.pairs, plan.tiles, plan.first_weight, *sums
-        *_, packed, out = self._room
+        _, tiles, _, packed, out = self._room
+        if self._scratch.dtype != (dtype := np.float32 if self.float32 else np.float64):
+            kinds, units, stride = self._buffers.shape
+            count = (kinds - 1) * units + 4 + (tiles[:, 1] - tiles[:, 0]).max()
+            self._scratch = aligned(count * stride, dtype).reshape(count, stride)
         at = *self._network, self._checked(weights), rows.inputs, np.atleast_2d(rows.row_weights)
         for span in self._spans(rows.targets.shape[1], len(packed)):
-            trace = kernels.add_curvature(*at, *span, self.float32, *self._room)
+            trace = kernels.add_curvature(*at, *span, self._scratch, *self._room)
         return out, trace
 
     def system(self, weights: np.ndarray, typical_diagonal: float) -> Primal | Dual:

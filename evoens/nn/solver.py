@@ -96,7 +96,8 @@ class Solver:
     @decay.setter
     def decay(self, decay: np.ndarray) -> None:
         self._decay, self._typical_decay = decay, float(np.sort(decay)[len(decay) // 2])
-        self._height, self._downhill = _penalised(self.loss, self._gradient, self.weights, decay)
+        self._downhill = np.empty(len(decay))
+        self._height = _penalised(self.loss, self._gradient, self.weights, decay, self._downhill)
 
     @property
     def gradient_norm(self) -> float:
@@ -123,11 +124,12 @@ class Solver:
         while self.damping <= MAX_DAMPING:
             velocity = self.system.solve(self._decay, self.damping, self._downhill)
             if velocity is not None:
-                trial, predicted = _moved(self.weights, velocity, self._downhill, self.damping)
+                trial, downhill = self.weights + velocity, np.empty(len(velocity))
+                predicted = _predicted(velocity, self._downhill, self.damping)
                 if self._accelerate:
                     trial = self._bent(trial, velocity)
                 loss, gradient = self.problem.evaluate(trial)
-                height, downhill = _penalised(loss, gradient, trial, self._decay)
+                height = _penalised(loss, gradient, trial, self._decay, downhill)
                 if (gained := self._height - height) > 0:
                     self.gain, self._system = gained / self._height, None
                     self.weights, self.loss, self._gradient = trial, loss, gradient
@@ -159,23 +161,19 @@ class Solver:
 # On a small network, NumPy's calls for these few sums would hold the GIL for much of an iteration.
 @brief_kernel
 def _penalised(
-    loss: float, gradient: np.ndarray, weights: np.ndarray, decay: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """The loss with decay, and minus its gradient."""
-    penalty, downhill = 0.0, np.empty(len(weights))
+    loss: float, gradient: np.ndarray, weights: np.ndarray, decay: np.ndarray, downhill: np.ndarray
+) -> float:
+    """The loss with decay. `downhill` gets minus its gradient."""
     for i in range(len(weights)):
-        penalty += decay[i] * weights[i] * weights[i]
+        loss += 0.5 * decay[i] * weights[i] * weights[i]
         downhill[i] = -(gradient[i] + decay[i] * weights[i])
-    return loss + 0.5 * penalty, downhill
+    return loss
 
 
 @brief_kernel
-def _moved(
-    weights: np.ndarray, velocity: np.ndarray, downhill: np.ndarray, damping: float
-) -> tuple[np.ndarray, float]:
-    """The weights after a step, and the gain that the quadratic model predicts for it."""
-    predicted, trial = 0.0, np.empty(len(weights))
-    for i in range(len(weights)):
-        predicted += velocity[i] * (downhill[i] + damping * velocity[i])
-        trial[i] = weights[i] + velocity[i]
-    return trial, 0.5 * predicted
+def _predicted(velocity: np.ndarray, downhill: np.ndarray, damping: float) -> float:
+    """The gain that the quadratic model predicts for a step."""
+    gain = 0.0
+    for i in range(len(velocity)):
+        gain += velocity[i] * (downhill[i] + damping * velocity[i])
+    return 0.5 * gain

@@ -1,14 +1,17 @@
 """Where a column's knots lie: at its quantiles, and where a few shallow trees cut it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from evoens.compiling import kernel
+from evoens.compiling.arrays import part
 
 Array = np.ndarray
 
 TREES, DEPTH, SHRINKAGE, MIN_LEAF = 6, 4, 0.5, 3
+_NODES = 2 ** (DEPTH + 1)
 _CHANCE = 20  # About what the best of many cuts gains on noise, in variances of the noise.
 _MAX_OUTPUTS = 4
 _HUGE = 4e307  # Twice the range of numbers up to this size is finite.
@@ -42,19 +45,15 @@ class Cuts(NamedTuple):
 
 
 class Axis(NamedTuple):
-    """A column's ascending knots and, for numbers, a standardised `line` through them."""
+    """A column's ascending knots and what trees gained from it.
+
+    A number also has a standardised `line` through the knots, and the trees' `jumps` up to each.
+    """
 
     knots: Array
     line: Array | None = None
-
-    def locate(self, cells: Array) -> Array:
-        """0 for a gap, or else 1 + the knot below + the fraction of the way to the next."""
-        if self.line is None:
-            return np.nan_to_num(cells + 1)
-        inside = cells.clip(self.knots[0], self.knots[-1])
-        slots = self.knots.searchsorted(inside, "right")
-        spans = np.append(np.diff(self.knots), 1.0)
-        return np.nan_to_num(slots + (inside - self.knots[slots - 1]) / spans[slots - 1])
+    jumps: Array = np.zeros(1)
+    gain: float = 0.0
 
 
 def sketch(targets: Array, rng: np.random.Generator) -> Array:
@@ -141,8 +140,11 @@ def find_cuts(table: Array, categories: Array, signal: Array, rng: np.random.Gen
         table[column] = _target_means(table[column], main, rng)
     order = table.argsort(axis=1)
     values, residuals = np.take_along_axis(table, order, 1), signal.T.copy()
-    grown = [_grow(values, order, residuals) for _ in range(TREES)]
-    splits, gains = (np.concatenate(part) for part in zip(*grown))
+    splits, gains = np.zeros((TREES, _NODES, 3), np.intp), np.zeros((TREES, _NODES))
+    for own in zip(splits, gains):
+        nodes, sums = np.ones(len(residuals), np.intp), np.zeros((2, _NODES, len(signal) + 2))
+        _grow(values, order, residuals, nodes, *sums, *own)
+        residuals -= SHRINKAGE * sums[0, nodes, :-2]
     gains -= _CHANCE * residuals.var(axis=0).sum()
     columns, below, above = splits[gains > 0].T
     return Cuts(columns, values[columns, below], values[columns, above], gains[gains > 0])
@@ -156,53 +158,46 @@ def _target_means(codes: Array, y: Array, rng: np.random.Generator) -> Array:
 
 
 @kernel
-def _grow(values: Array, order: Array, residuals: Array) -> tuple[Array, Array]:
-    """Grow a tree, and take it from the (rows, outputs) `residuals`.
+def _grow(
+    values: Array, order: Array, residuals: Array, nodes: Array, means: Array, left: Array,
+    splits: Array, gains: Array,
+) -> None:  # fmt: skip
+    """Grow a tree on the (rows, outputs) `residuals`, and move each row from node 1 to its leaf.
 
-    Gives each node's split and gain. A split is a column and the places in its `order` of the
-    node's two rows on either side. Node k has the children 2 k and 2 k + 1.
+    Node k has the children 2 k and 2 k + 1. Its split is a column and the places in its `order` of
+    the node's two rows on either side. A row of `means` ends in the node's count. One of `left` has
+    the sums of the centred residuals so far, the last place and their count.
     """
-    (n_rows, n_outputs), size = residuals.shape, 2 ** (DEPTH + 1)
-    splits, gains = np.zeros((size, 3), np.intp), np.zeros(size)
-    nodes, last = np.zeros(n_rows, np.intp), np.zeros(size, np.intp)
-    counts, left_counts = np.zeros(size), np.zeros(size)
-    means, left = np.zeros((size, n_outputs)), np.zeros((size, n_outputs))
-    for i in range(n_rows):
-        nodes[i] = 1
+    n_rows, n_outputs = residuals.shape
+    flat = part(left, 0, left.size)
     for depth in range(DEPTH + 1):
         for i in range(n_rows):
-            node = nodes[i]
-            counts[node] += 1
+            mean = means[nodes[i]]
+            mean[-1] += 1
             for o in range(n_outputs):
-                means[node, o] += (residuals[i, o] - means[node, o]) / counts[node]
+                mean[o] += (residuals[i, o] - mean[o]) / mean[-1]
         if depth == DEPTH:
-            break
+            return
         for j in range(len(values)):
-            for node in range(size):
-                left_counts[node] = 0
-                for o in range(n_outputs):
-                    left[node, o] = 0
+            for entry in range(len(flat)):
+                flat[entry] = 0
             for place in range(n_rows):
-                i = order[j, place]
-                node = nodes[i]
-                n, rest, square = left_counts[node], counts[node] - left_counts[node], 0.0
+                i = np.uint64(order[j, place])
+                node = np.uint64(nodes[i])
+                mean, sums, square = means[node], left[node], 0.0
                 for o in range(n_outputs):
-                    square += left[node, o] * left[node, o]
-                    left[node, o] += residuals[i, o] - means[node, o]
-                if square * counts[node] > gains[node] * n * rest and min(n, rest) >= MIN_LEAF:
-                    before = values[j, last[node]]
-                    if before != values[j, place] and not np.isnan(before):
-                        gains[node] = square * counts[node] / (n * rest)
-                        splits[node, 0], splits[node, 1], splits[node, 2] = j, last[node], place
-                left_counts[node], last[node] = n + 1, place
+                    square += sums[o] * sums[o]
+                    sums[o] += residuals[i, o] - mean[o]
+                n, rest = sums[-1], mean[-1] - sums[-1]
+                if square * mean[-1] > gains[node] * n * rest and n >= MIN_LEAF <= rest:
+                    before = values[j, np.int64(sums[-2])]
+                    if before != values[j, place] and not math.isnan(before):
+                        gains[node] = square * mean[-1] / (n * rest)
+                        splits[node, 0], splits[node, 1], splits[node, 2] = j, sums[-2], place
+                sums[-2], sums[-1] = place, n + 1
         for i in range(n_rows):
             nodes[i] *= 2
-        for node in range(2**depth, 2 ** (depth + 1)):
-            if gains[node] > 0:
-                for i in order[splits[node, 0], splits[node, 2] :]:
-                    if nodes[i] == 2 * node:
-                        nodes[i] += 1
-    for i in range(n_rows):
-        for o in range(n_outputs):
-            residuals[i, o] -= SHRINKAGE * means[nodes[i], o]
-    return splits, gains
+        for node in range(1 << depth, 2 << depth):
+            for place in range(splits[node, 2] if gains[node] > 0 else n_rows, n_rows):
+                i = order[splits[node, 0], place]
+                nodes[i] += nodes[i] == 2 * node

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from evoens.compiling import subroutine
-from evoens.nn.intrinsics import float_from_bits
+from evoens.nn.intrinsics import float_from_bits, polynomial
 from evoens.nn.kernels import clipped_exp
 
 # Pi in three parts. The first two have 33 bits, so their multiples up to 2^19 are exact.
@@ -16,20 +16,12 @@ _ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 
 @subroutine()
-def _odd_series(coefficients: tuple[float, ...], x: float) -> float:
-    total, square = 0.0, x * x
-    for coefficient in coefficients:
-        total = total * square + coefficient
-    return total * x
-
-
-@subroutine()
 def sine(x: float, phase: float) -> float:
     """sin(x + phase pi) = (-1)^k sin(r), where x = (k - phase) pi + r and |r| <= pi / 2."""
     k = np.floor(x * (1 / math.pi) + (phase + 0.5))
     turns = k - phase
     r = ((x - turns * _PI[0]) - turns * _PI[1]) - turns * _PI[2]
-    value = min(max(_odd_series(_SINE, r), -1.0), 1.0)
+    value = min(max(r * polynomial(_SINE, r * r), -1.0), 1.0)
     value = value if 2.0 * np.floor(0.5 * k) == k else -value
     return value if abs(x) < 1e6 else np.nan
 
@@ -46,5 +38,6 @@ def log(x: float) -> float:
     bits = np.float64(x).view(np.int64)
     k = (bits - _ROOT_HALF) >> 52
     m = float_from_bits(bits - (k << 52))
-    value = np.int32(k) * math.log(2.0) + _odd_series(_ATANH, (m - 1.0) / (m + 1.0))
+    r = (m - 1.0) / (m + 1.0)
+    value = np.int32(k) * math.log(2.0) + r * polynomial(_ATANH, r * r)
     return value if 1e-300 < x < 1e300 else np.nan

@@ -43,7 +43,8 @@ def evaluate(trees: gp.Forest, X: ArrayLike) -> np.ndarray:
     """The value of each of `trees` on each row of `X`, as (trees, rows)."""
     columns = read_columns(X)
     language, values = lower(trees, len(columns)), np.empty((len(trees), columns.shape[1]))
-    kernels.outputs(language, trees.arrays, columns, values)
+    plan = kernels.planned(language, trees.arrays, len(columns), keep=False)
+    kernels.outputs(*plan, trees.arrays, columns, values)
     return values
 
 

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from evoens.compiling import kernel, subroutine
+from evoens.compiling.arrays import aligned
 from evoens.symbolic import elementary
 
 Array = np.ndarray
@@ -21,15 +22,22 @@ ADD, SUB, MUL, DIV, MIN, MAX, BELOW, IF = range(8)
 ABS, SQUARE, SQRT, EXP, LOG, SIN, COS, TANH, CONSTANT, COLUMN = range(8, 18)
 
 
-@subroutine()
-def _plan(language: Language, trees: Trees, n_columns: int, keep: np.bool_) -> tuple[Array, Array]:
+def planned(language: Language, trees: Trees, n_columns: int, keep: bool) -> tuple[Array, Array]:
     """For each node its operation, its register and its children's; and the empty registers.
 
     With `keep`, every node has a register of its own. Otherwise each level of the stack has two,
     which stay in the cache: with one, a loop would write to its input and not be vectorised.
     """
+    plan, stack = np.zeros((len(trees[0]), 5), np.uint32), np.empty(len(trees[0]), np.int64)
+    n_registers = _plan(language, trees, n_columns, keep, stack, plan)
+    return plan, aligned(n_registers * BLOCK, float).reshape(-1, BLOCK)
+
+
+@kernel
+def _plan(
+    language: Language, trees: Trees, n_columns: int, keep: bool, stack: Array, plan: Array
+) -> int:
     (arity, operations), (symbols, _, offsets) = language, trees
-    plan, stack = np.zeros((len(symbols), 5), np.uint32), np.empty(len(symbols), np.int64)
     n_registers = n_columns
     for tree in range(len(offsets) - 1):
         top = 0
@@ -45,7 +53,7 @@ def _plan(language: Language, trees: Trees, n_columns: int, keep: np.bool_) -> t
                 register += 1
             plan[node, 0], plan[node, 1], stack[top] = operation, register, register
             top, n_registers = top + 1, max(n_registers, register + 1)
-    return plan, np.empty((n_registers, BLOCK))
+    return n_registers
 
 
 @subroutine()
@@ -182,10 +190,9 @@ def _squares(outputs: Array, y: Array, count: int) -> float:
 
 
 @kernel
-def outputs(language: Language, trees: Trees, columns: Array, result: Array) -> None:
-    """Fill `result` (trees, rows). NumPy allocates it, because it asks for huge pages."""
+def outputs(plan: Array, x: Array, trees: Trees, columns: Array, result: Array) -> None:
+    """Fill `result` (trees, rows)."""
     _, values, offsets = trees
-    plan, x = _plan(language, trees, len(columns), np.bool_(False))
     for first in range(0, columns.shape[1], BLOCK):
         count = _load(columns, first, x)
         for tree in range(len(result)):
@@ -196,28 +203,27 @@ def outputs(language: Language, trees: Trees, columns: Array, result: Array) -> 
 
 
 @kernel
-def squared_errors(language: Language, trees: Trees, columns: Array, y: Array) -> Array:
-    """Each tree's sum of squared errors, in memory that does not grow with the rows."""
+def squared_errors(
+    plan: Array, x: Array, trees: Trees, columns: Array, y: Array, sums: Array
+) -> None:
+    """Add each tree's squared errors to `sums`, in memory that does not grow with the rows."""
     _, values, offsets = trees
-    plan, x = _plan(language, trees, len(columns), np.bool_(False))
-    sums = np.zeros(len(offsets) - 1)
     for first in range(0, len(y), BLOCK):
         count, wanted = _load(columns, first, x), y[first:]
         for tree in range(len(sums)):
             root = _forward(plan, values, offsets[tree], offsets[tree + 1], count, x)
             sums[tree] += _squares(x[root], wanted, count)
-    return sums
 
 
 @kernel
-def linearise(language: Language, tree: Trees, columns: Array, constants: Array) -> Array:
+def linearise(
+    plan: Array, x: Array, d: Array, tree: Trees, columns: Array, constants: Array, result: Array
+) -> None:
     """For a forest of one tree, the derivatives by the nodes `constants`, and last its outputs.
 
-    One backward sweep gives them all. A derivative that is not finite counts as 0.
+    One backward sweep through the registers `d` gives them all. A derivative that is not finite counts as 0.
     """
     _, values, offsets = tree
-    plan, x = _plan(language, tree, len(columns), np.bool_(True))
-    result, d = np.empty((len(constants) + 1, columns.shape[1])), np.empty_like(x)
     for first in range(0, columns.shape[1], BLOCK):
         count = _load(columns, first, x)
         root = _forward(plan, values, offsets[0], offsets[1], count, x)
@@ -233,4 +239,3 @@ def linearise(language: Language, tree: Trees, columns: Array, constants: Array)
             for r in range(count):
                 slope = d[plan[constants[k], 1], r]
                 result[k, first + r] = slope if math.isfinite(slope) else 0.0
-    return result

@@ -44,7 +44,10 @@ class Regression:
 
     def _score(self, trees: gp.Forest) -> list[float]:
         language = lower(trees, len(self._columns))
-        sums = kernels.squared_errors(language, trees.arrays, self._columns, self._y)
+        plan = kernels.planned(language, trees.arrays, len(self._columns), keep=False)
+        kernels.squared_errors(
+            *plan, trees.arrays, self._columns, self._y, sums := np.zeros(len(trees))
+        )
         return np.fmax(-sums / len(self._y), -np.inf).tolist()
 
     def _tune(self, trees: gp.Forest) -> Iterator[np.ndarray]:
@@ -63,7 +66,9 @@ class Fit:
     def __init__(
         self, language: kernels.Language, tree: gp.Forest, columns: np.ndarray, y: np.ndarray
     ) -> None:
-        self._language, self._tree, self._columns, self._y = language, tree.arrays, columns, y
+        self._tree, self._columns, self._y = tree.arrays, columns, y
+        plan, registers = kernels.planned(language, self._tree, len(columns), keep=True)
+        self._room = plan, registers, np.empty_like(registers)
         symbols, values, _ = self._tree
         self._constants = np.flatnonzero(language[1][symbols] == kernels.CONSTANT)
         self._low, self._high, _ = tree.grammar.ranges[:, symbols[self._constants]]
@@ -93,7 +98,8 @@ class Fit:
     def _linearised(self, weights: np.ndarray) -> np.ndarray:
         if weights is not self._last[0]:
             tree = self._tree[0], self.values(weights), self._tree[2]
-            rows = kernels.linearise(self._language, tree, self._columns, self._constants)
+            rows = np.empty((len(weights) + 1, len(self._y)))
+            kernels.linearise(*self._room, tree, self._columns, self._constants, rows)
             rows[:-1][tree[1][self._constants] != weights] = 0.0
             self._last = weights, rows
         return self._last[1]

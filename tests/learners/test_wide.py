@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from evoens.data.folds import Portion
-from evoens.learners.wide_setup import WideConfig, train_wide
+from evoens.learners.wide_setup import Survey, WideConfig, train_wide
 from evoens.losses import CrossEntropy, Link, SquaredError, Tweedie
 from evoens.model.member import BaggedMember
 from evoens.nn.wide.training import Trainer
@@ -21,9 +21,13 @@ def fit(
     """Holds out the last rows."""
     rows = np.arange(table.shape[1])
     weights = np.ones(len(rows)) if weights is None else weights
-    parts = (Portion(r, weights[r]) for r in np.split(rows, [round((1 - held) * len(rows))]))
+    train, held_out = (
+        Portion(r, weights[r]) for r in np.split(rows, [round((1 - held) * len(rows))])
+    )
     levels, rng = levels or [None] * len(table), np.random.default_rng(0)
-    embedding, network = train_wide(config, table, levels, targets, *parts, loss, rng, expired)
+    survey = Survey(table, np.arange(len(table)), levels, targets, train)
+    axes = survey.axes(survey.cuts(rng), config.knots, expired)
+    embedding, network = train_wide(config, survey, axes, held_out, loss, rng, expired)
     return BaggedMember((embedding,), (network,), loss.link)
 
 

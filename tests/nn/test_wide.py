@@ -1,20 +1,25 @@
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
-from evoens.losses import CrossEntropy, SquaredError
-from evoens.nn.wide import layer_kernels, table_kernels
+from evoens import losses
+from evoens.compiling import kernel
+from evoens.nn.wide import kernels, layer_kernels, table_kernels
 from evoens.nn.wide.buffers import Matrices
 from evoens.nn.wide.layers import Layers
 from evoens.nn.wide.tables import Tables, category_column, curved
-from evoens.nn.wide.training import Trainer, batches, draw
+from evoens.nn.wide.training import Batches, Trainer, draw
 from tests import naive
 from tests.support import printed, python
 
-BATCH = np.arange(16)
 SLOTS = 7, 4, 40, 3  # A curve, a category, one with more levels than a batch has rows, a curve.
+LOG = losses.Link("log", np.full(3, -0.5))
+STILL = 100  # After so many steps, the next ones do not turn the bases.
+
+multiply = kernel(layer_kernels.multiply.py_func)
 
 
-def make_trainer(width=4, widths=(32, 16), loss=None):
+def make_trainer(width=4, widths=(32, 16), loss=None, limit=100.0):
     rng, columns, positions = np.random.default_rng(0), [], []
     for j, n_slots in enumerate(SLOTS):
         column = category_column(np.full(n_slots, 1 / n_slots), 100, width, rng)
@@ -30,60 +35,77 @@ def make_trainer(width=4, widths=(32, 16), loss=None):
     layers.weights[-1] *= 10
     targets = np.eye(3)[:, rng.integers(3, size=16)]
     mask = (2 * rng.integers(2, size=16 * widths[-1])).astype("f4")
-    return Trainer(tables, layers, targets, loss or SquaredError(), 100.0), targets, mask
+    return Trainer(tables, layers, targets, loss or losses.SquaredError(), limit), targets, mask
+
+
+def step(trainer, mask, done=STILL, pace=0.0, rate=0.1):
+    """On all 16 rows. At a pace of 0 it only differentiates."""
+    trainer.run(done, np.arange(16)[None], np.array([pace]), np.zeros(1, int), mask, rate)
 
 
 @pytest.mark.parametrize("shape", [(16, 16, 16), (32, 7, 48), (8, 33, 64), (48, 16, 80)])
 @pytest.mark.parametrize("transposed", [False, True])
-def test_product(shape, transposed):
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_product(shape, transposed, dtype):
     n, k, m = shape
-    a, b, out = matrices = Matrices([(k, n) if transposed else (n, k), (k, m), (n, m)])
+    a, b, out = matrices = Matrices([(k, n) if transposed else (n, k), (k, m), (n, m)], dtype)
     matrices.flat[:] = np.random.default_rng(0).normal(size=len(matrices.flat))
-    layer_kernels.multiply(a, b, out, transposed)
-    np.testing.assert_allclose(out, (a.T if transposed else a).astype(float) @ b, atol=1e-4)
+    multiply(a, b, out, transposed)
+    expected = (a.T if transposed else a).astype(float) @ b
+    assert_allclose(out, expected, atol=1000 * np.finfo(dtype).eps)
 
 
 def test_product_on_a_processor_without_wide_vectors(tmp_path):
     code = """
 import numpy as np
+from evoens.compiling import kernel
 from evoens.nn.wide.layer_kernels import multiply
-a, b, out = np.random.default_rng(0).normal(size=(3, 48, 48)).astype("f4")
-multiply(a, b, out, True)
-print(np.abs(out - a.T @ b).max())
+for dtype in "f4", "f8":
+    a, b, out = np.random.default_rng(0).normal(size=(3, 48, 48)).astype(dtype)
+    kernel(multiply.py_func)(a, b, out, True)
+    print(np.abs(out - a.T @ b).max())
 """
     env = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
-    assert float(printed(python(code, env=env))) < 1e-4
+    single, double = map(float, printed(python(code, env=env)).split())
+    assert single < 1e-4 and double < 1e-12
+
+
+def test_cells_are_located_between_their_knots():
+    knots = [np.array([0.0]), np.arange(5.0), np.array([-4e307, -1, 0.5, 3, 7, 9, 4e307])]
+    cells = np.tile([np.nan, -1.7e308, -1, 0, 0.2, 2, 3, 4, 8.5, 1e307, 1.7e308], (3, 1))
+    positions, joined = np.empty(cells.T.shape), np.concatenate([np.r_[0, own] for own in knots])
+    table_kernels.locate(cells, np.array([0, 2, 8, 16]), joined, positions)
+    for own, x, found in zip(knots, cells, positions.T):
+        expected = np.interp(x[1:], own, np.arange(len(own)) + 1)
+        assert_allclose(found, np.r_[0, expected], rtol=1e-14)
 
 
 @pytest.mark.parametrize(
     ("width", "widths", "loss"),
     [
-        (1, [16], SquaredError()),
-        (2, [32, 16], CrossEntropy()),
-        (4, [16, 48, 32], SquaredError()),
-        (8, [16, 16], CrossEntropy()),
+        (1, [16], losses.SquaredError()),
+        (2, [32, 16], losses.CrossEntropy()),
+        (4, [16, 48, 32], losses.Pinball(0.8)),
+        (8, [16, 16], losses.Huber(np.array([[0.1], [0.5], [2.0]]))),
+        (8, [16], losses.Tweedie(1.5, link=LOG)),
     ],
 )
 def test_passes_match_the_obvious_scores_and_their_finite_differences(width, widths, loss):
     trainer, targets, mask = make_trainer(width, widths, loss)
     tables, layers = trainer.tables, trainer.layers
-    trainer.differentiate(BATCH, mask)
+    step(trainer, mask)
 
-    def scores(vectors, log_scales, *matrices):
+    def scores(cells, *matrices):
         inputs = np.zeros(layers.values[0].shape)
-        inputs[:, -1] = 1
-        inputs[:, : 4 * width] = naive.looked_up(
-            tables.positions, tables.starts, vectors, np.exp(log_scales)
-        )
+        inputs[:, -1], inputs[:, : 4 * width] = 1, cells
         return naive.gated_scores(matrices, inputs, mask.reshape(16, -1))[:, :3].T
 
-    point = [a.astype(float) for a in (tables.vectors, np.log(tables.scales), *layers.weights)]
-    np.testing.assert_allclose(layers.forward(layers.weights.flat, mask), scores(*point), atol=1e-4)
-
-    slot_scales = np.append(np.repeat(tables.scales, SLOTS), 0)[:, None]
-    stretches = tables.stretches.reshape(4, -1).sum(axis=1)
-    rng = np.random.default_rng(1)
-    for k, gradient in enumerate([tables.pulls * slot_scales, stretches, *layers.gradient]):
+    cells = naive.looked_up(
+        tables.positions, tables.starts, tables.vectors[:, :width], tables.scales
+    )
+    point, rng = [a.astype(float) for a in (cells, *layers.weights)], np.random.default_rng(1)
+    assert_allclose(layers.values[-1][:, :3].T, scores(*point), atol=1e-4)
+    for k, gradient in enumerate([layers.deltas[0][:, : 4 * width], *layers.gradient]):
         for direction in rng.normal(size=(3, *gradient.shape)):
             up, down = (
                 loss.value(scores(*point[:k], point[k] + h * direction, *point[k + 1 :]), targets)
@@ -94,61 +116,72 @@ def test_passes_match_the_obvious_scores_and_their_finite_differences(width, wid
 
 
 def test_extreme_derivatives_are_cut_off_or_flushed():
-    layers = make_trainer()[0].layers
-    layers.backward(np.repeat([[np.inf], [-1e300], [1e-40]], 16, axis=1), 4.0)
-    assert (layers.deltas[-1][:, :3] == [4, -4, 0]).all()
+    trainer, _, mask = make_trainer(loss=losses.CrossEntropy(), limit=0.25)
+    trainer.layers.weights[-1][-1, :3] = 1e30, -1e30, 0
+    step(trainer, mask)
+    assert set(trainer.layers.deltas[-1][:, :3].ravel()) == {0.25, -0.25, 0}
 
 
-def test_layers_take_adams_steps_in_their_bases():
+def test_layers_take_adams_steps_in_their_bases_and_keep_a_running_mean():
     trainer, _, mask = make_trainer()
-    layers, means, squares = trainer.layers, [0.0] * 3, [0.0] * 3
-    trainer.differentiate(BATCH, mask)
-    layers.refresh()
-    rng = np.random.default_rng(1)
-    for novelty in 1.0, 0.5, 0.1:
-        layers.gradient.flat[:] = rng.normal(size=len(layers.gradient.flat))
-        expected = []
-        for k, (w, g, basis) in enumerate(zip(layers.weights, layers.gradient, layers.bases)):
-            rotated = basis.astype(float) @ g
-            means[k] += (1 - layer_kernels.MOMENTUM) * (rotated - means[k])
-            squares[k] += novelty * (rotated**2 - squares[k])
-            decayed = np.vstack([w[:-1] * (1 - 0.1 * layer_kernels.DECAY), w[-1]])
+    layers = trainer.layers
+    step(trainer, mask, done=0)
+    for number in 3, 5, STILL:
+        before = [
+            [matrix.astype(float) for matrix in matrices]
+            for matrices in (layers.weights, layers.means, layers.squares, layers.trail)
+        ]
+        step(trainer, mask, number - 1, pace=0.5, rate=0.2)
+        for k, (w, mean, square, trail) in enumerate(zip(*before)):
+            rotated = layers.bases[k].astype(float) @ layers.gradient[k]
+            mean += (1 - layer_kernels.MOMENTUM) * (rotated - mean)
+            square += (rotated**2 - square) / min(number, kernels.MEMORY)
+            w[:-1] *= 1 - 0.1 * layer_kernels.DECAY
             rate = 0.1 * np.sqrt(96 / (len(w) if k else 96))
-            expected.append(decayed - rate * basis.T @ (means[k] / np.sqrt(squares[k] + 1e-10)))
-        layers.descend(0.1, novelty)
-        for actual, wanted in zip(layers.weights, expected):
-            np.testing.assert_allclose(actual, wanted, atol=1e-4)
+            w -= rate * layers.bases[k].T @ (mean / np.sqrt(square + 1e-10))
+            assert_allclose(layers.weights[k], w, atol=2e-3)
+            share = min(1, 1 / (kernels.TRAIL * number))
+            assert_allclose(layers.trail[k], trail + share * (w - trail), atol=2e-3)
 
 
-def test_bases_stay_orthonormal_and_turn_to_the_eigenvectors():
+def test_bases_stay_orthonormal_and_turn_to_the_eigenvectors_and_moments_follow():
     trainer, _, mask = make_trainer()
-    trainer.differentiate(BATCH, mask)
+    layers = trainer.layers
     for _ in range(100):
-        trainer.layers.refresh()
-    for values, basis in zip(trainer.layers.values, trainer.layers.bases):
-        np.testing.assert_allclose(basis @ basis.T, np.eye(len(basis)), atol=1e-4)
+        step(trainer, mask, kernels.TURNS - 1)
+    for values, basis, means, gradient in zip(
+        layers.values, layers.bases, layers.means, layers.gradient
+    ):
+        assert_allclose(basis @ basis.T, np.eye(len(basis)), atol=1e-4)
         eigenvalues = np.linalg.eigvalsh(values.T @ values)[::-1]
         along = ((values @ basis.T) ** 2).sum(axis=0)
-        np.testing.assert_allclose(along, eigenvalues, atol=1e-3 * eigenvalues[0])
+        assert_allclose(along, eigenvalues, atol=1e-3 * eigenvalues[0])
+        assert_allclose(basis.T @ means, gradient, atol=1e-3)
 
 
 @pytest.mark.parametrize("width", [1, 2, 4, 8])
 def test_tables_move_by_their_gains(width):
     trainer, _, mask = make_trainer(width)
-    tables = trainer.tables
-    trainer.differentiate(BATCH, mask)
-    energies = (trainer.layers.deltas[0][:, : 4 * width] ** 2).sum(axis=0).reshape(4, -1)
-    steps = tables._gains[:, [table_kernels.OWN]] * tables.pulls[:-1]
-    for j in 0, 3:
-        knots = slice(tables.starts[j] + 1, tables.starts[j + 1])
-        steps[knots] = naive.curve_step(tables.pulls[knots], tables._gains[knots])
-    lengths = np.repeat(0.1 / np.sqrt(energies.mean(axis=1)), SLOTS)[:, None]
-    vectors = tables.vectors[:-1] - lengths * steps
-    scales = tables.scales * np.exp(-0.05 * np.sign(tables.stretches.reshape(4, -1).sum(axis=1)))
-    tables.descend(BATCH, 0.1, 0.5, 1.0)
-    np.testing.assert_allclose(tables.vectors[:-1], vectors, atol=1e-4)
-    np.testing.assert_allclose(tables.scales, scales, rtol=1e-5)
-    assert not tables.pulls.any()
+    tables, layers = trainer.tables, trainer.layers
+    vectors, scales = tables.vectors[:-1, :width].copy(), tables.scales.copy()
+    step(trainer, mask, done=0, pace=0.5)
+    deltas, inputs = (
+        m[0][:, : 4 * width].reshape(16, 4, -1) for m in (layers.deltas, layers.values)
+    )
+    for j, n_slots in enumerate(SLOTS):
+        slots = slice(tables.starts[j], tables.starts[j + 1])
+        nearness = (1 - abs(tables.positions[:, j] - np.arange(n_slots)[:, None])).clip(0)
+        pulls, gains = nearness @ deltas[:, j], tables.gains[slots, :4]
+        steps = gains[:, [table_kernels.OWN]] * pulls
+        if j in (0, 3):
+            steps[1:] = naive.curve_step(pulls[1:], gains[1:])
+        vectors[slots] -= (
+            0.5 * kernels.TABLE_RATE * steps / np.sqrt((deltas[:, j] ** 2).sum() / width)
+        )
+    scales *= np.exp(-0.05 * kernels.SCALE_RATE * np.sign((deltas * inputs).sum(axis=(0, 2))))
+    assert_allclose(tables.vectors[:-1, :width], vectors, atol=1e-5)
+    assert_allclose(tables.scales, scales, rtol=1e-5)
+    assert not tables.vectors[:, width:].any() and not tables.pulls[: tables.vectors.size].any()
 
 
 def test_rows_are_drawn_as_often_as_they_weigh():
@@ -156,5 +189,6 @@ def test_rows_are_drawn_as_often_as_they_weigh():
     weights = rng.random(50)
     counts = np.bincount(draw(weights, 1000, rng), minlength=50)
     assert np.abs(counts - 1000 * weights / weights.sum()).max() < 1
-    stream = batches(np.ones(64), 16, rng)
-    assert sorted(np.concatenate([next(stream) for _ in range(4)])) == list(range(64))
+    stream = Batches(np.ones(64), 16, rng)
+    epochs = np.concatenate([stream.take(count) for count in (3, 8, 1)]).reshape(3, 64)
+    assert (np.sort(epochs) == np.arange(64)).all() and len(np.unique(epochs, axis=0)) == 3

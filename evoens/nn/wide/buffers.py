@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from evoens.nn.wide.intrinsics import LANES
+from evoens.compiling.arrays import aligned
+from evoens.nn.wide.intrinsics import LANES, SLOT
 
 
 def padded(count: int) -> int:
@@ -12,14 +14,19 @@ def padded(count: int) -> int:
     return -(-count // LANES) * LANES
 
 
-class Matrices(list[np.ndarray]):
-    """Float32 matrices of zeros, end to end in `flat`, which starts on a cache line."""
+def slotted(vectors: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """(slots, width) vectors as (slots + 1, `SLOT`), filled up with zeros."""
+    table = Matrices([(len(vectors) + 1, SLOT)], dtype)[0]
+    table[:-1, : vectors.shape[1]] = vectors
+    return table
 
-    def __init__(self, shapes: Iterable[tuple[int, int]]) -> None:
+
+class Matrices(list[np.ndarray]):
+    """Matrices of zeros, end to end in `flat`, which starts on a cache line."""
+
+    def __init__(self, shapes: Iterable[tuple[int, int]], dtype: DTypeLike = np.float32) -> None:
         shapes = list(shapes)
-        ends = np.cumsum([rows * columns for rows, columns in shapes])
-        memory = np.zeros(ends[-1] + LANES, np.float32)
-        self.flat = memory[-memory.ctypes.data // 4 % LANES :][: ends[-1]]
-        super().__init__(
-            self.flat[end - n * m : end].reshape(n, m) for end, (n, m) in zip(ends, shapes)
-        )
+        self.flat = rest = aligned(sum(rows * columns for rows, columns in shapes), dtype)
+        for rows, columns in shapes:
+            self.append(rest[: rows * columns].reshape(rows, columns))
+            rest = rest[rows * columns :]

@@ -1,6 +1,6 @@
-"""Explicit float32 vectors, which LLVM lowers to whatever the processor has.
+"""Explicit vectors in either precision, which LLVM lowers to whatever the processor has.
 
-Arrays are C-contiguous, and nothing here checks bounds.
+Arrays are C-contiguous, positions count numbers from their start, and nothing here checks bounds.
 """
 
 from itertools import product
@@ -9,20 +9,35 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, models, register_model
 
 LANES = 16  # Every side of a matrix is a multiple of this.
-TILE_ROWS = 8
-WIDTHS = (1, 2, 4, 8)  # The lengths that `combine` takes.
+SLOT = 8  # The numbers in a `_Vector`.
 
 _FUSE = ["contract"]
 
 
-class _Floats:
-    """Emits loads and stores of an array, at positions counted in numbers from its start."""
+class _Vector(types.Type):
+    """`SLOT` numbers in a register."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Vector) -> None:
+        number = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(number, SLOT))
+
+
+class _Numbers:
+    """Emits loads and stores of an array."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         self.builder, self.array = builder, context.make_array(kind)(context, builder, value)
+        self.number = context.get_data_type(kind.dtype)
 
     def at(self, row: Any, column: Any) -> Any:
         length = self.builder.extract_value(self.array.shape, 1)
@@ -36,56 +51,96 @@ class _Floats:
 
     def _pointer(self, position: Any, lanes: int) -> Any:
         address = self.builder.gep(self.array.data, [position])
-        return self.builder.bitcast(address, ir.VectorType(ir.FloatType(), lanes).as_pointer())
+        return self.builder.bitcast(address, ir.VectorType(self.number, lanes).as_pointer())
 
 
 def _pick(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
 
 
-def _spread(builder: Any, number: Any, lanes: int) -> Any:
-    one = builder.insert_element(ir.VectorType(number.type, 1)(None), number, ir.IntType(32)(0))
-    return _pick(builder, one, one, [0] * lanes)
+@intrinsic
+def _load(typing_context: Any, array: Any, position: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _Numbers(context, builder, array, values[0]).load(values[1], SLOT)
+
+    return _Vector(array.dtype)(array, types.intp), generate
 
 
-@intrinsic(prefer_literal=True)
-def _multiply_tile(
-    typing_context: Any, a: Any, steps: Any, b: Any, out: Any, corner: Any, vectors: Any
-) -> Any:
-    """The tile of out = A b at `corner`, of `TILE_ROWS` rows and `vectors` * `LANES` columns.
+@intrinsic
+def _store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _Numbers(context, builder, array, values[0]).store(*values[1:])
 
-    A[i, k] is number i * steps[0] + k * steps[1] of `a`, so a transpose is free. The sums stay in
-    registers and nothing is repacked.
+    return types.void(array, types.intp, _Vector(array.dtype)), generate
+
+
+@intrinsic
+def _zeros_for(typing_context: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.get_constant_null(signature.return_type)
+
+    return _Vector(array.dtype)(array), generate
+
+
+@intrinsic
+def _plus(typing_context: Any, vector: Any, factor: Any, other: Any) -> Any:
+    """vector + factor * other, where `factor` is a number or a vector."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        base, factors, term = values
+        if factor != vector:
+            one = builder.insert_element(base.type(None), factors, ir.IntType(32)(0))
+            factors = _pick(builder, one, one, [0] * SLOT)
+        return builder.fadd(base, builder.fmul(factors, term, flags=_FUSE), flags=_FUSE)
+
+    return vector(vector, vector if factor == vector else vector.dtype, vector), generate
+
+
+@intrinsic
+def _multiply_into(typing_context: Any, a: Any, steps: Any, b: Any, out: Any) -> Any:
+    """out = A b, where A[i, k] is number i * steps[0] + k * steps[1] of `a`.
+
+    So a transpose is free. A tile's sums stay in registers, and nothing is repacked.
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         left, right, target = (
-            _Floats(context, builder, signature.args[i], values[i]) for i in (0, 2, 3)
+            _Numbers(context, builder, signature.args[i], values[i]) for i in (0, 2, 3)
         )
         row_step, inner_step = cgutils.unpack_tuple(builder, values[1])
-        top, start = cgutils.unpack_tuple(builder, values[4])
-        rows = [builder.add(top, top.type(i)) for i in range(TILE_ROWS)]
-        columns = [builder.add(start, top.type(LANES * j)) for j in range(vectors.literal_value)]
-        # AVX-512 has registers for all the sums; other processors take 4 x 16 at a time.
-        parts = [(rows, columns)]
-        if "+avx512f" not in context.codegen().magic_tuple()[2]:
-            parts = [(half, [column]) for column in columns for half in (rows[:4], rows[4:])]
-        zero = ir.VectorType(ir.FloatType(), LANES)(None)
-        for part in parts:
-            sums = [(i, j, cgutils.alloca_once_value(builder, zero)) for i, j in product(*part)]
+        n_rows, n_columns = cgutils.unpack_tuple(builder, target.array.shape)
+        whole = n_rows.type
+        wide = "+avx512f" in context.codegen().magic_tuple()[2]
+        height, lanes = (8, 512 // out.dtype.bitwidth) if wide else (4, 256 // out.dtype.bitwidth)
+
+        def tile(top: Any, start: Any, n_vectors: int) -> None:
+            rows = [builder.add(top, whole(i)) for i in range(height)]
+            columns = [builder.add(start, whole(lanes * j)) for j in range(n_vectors)]
+            zero = ir.VectorType(target.number, lanes)(None)
+            sums = {
+                cell: cgutils.alloca_once_value(builder, zero) for cell in product(rows, columns)
+            }
             with cgutils.for_range(builder, builder.extract_value(right.array.shape, 0)) as k:
-                for i, j, total in sums:
+                lines = {j: right.load(right.at(k.index, j), lanes) for j in columns}
+                for i in rows:
                     at = builder.add(builder.mul(i, row_step), builder.mul(k.index, inner_step))
                     factor = left.load(at, 1)
-                    factors = _pick(builder, factor, factor, [0] * LANES)
-                    line = right.load(right.at(k.index, j), LANES)
-                    term = builder.fmul(factors, line, flags=_FUSE)
-                    builder.store(builder.fadd(builder.load(total), term, flags=_FUSE), total)
-            for i, j, total in sums:
+                    factors = _pick(builder, factor, factor, [0] * lanes)
+                    for j, line in lines.items():
+                        term, total = builder.fmul(factors, line, flags=_FUSE), sums[i, j]
+                        builder.store(builder.fadd(builder.load(total), term, flags=_FUSE), total)
+            for (i, j), total in sums.items():
                 target.store(target.at(i, j), builder.load(total))
 
-    pair = types.UniTuple(types.intp, 2)
-    return types.void(a, pair, b, out, pair, vectors), generate
+        paired = builder.and_(n_columns, whole(-2 * lanes))
+        with cgutils.for_range_slice(builder, whole(0), n_rows, whole(height)) as (top, _):
+            with cgutils.for_range_slice(builder, whole(0), paired, whole(2 * lanes)) as (start, _):
+                tile(top, start, 2)
+            if 2 * lanes > LANES:
+                with builder.if_then(builder.icmp_signed("<", paired, n_columns)):
+                    tile(top, paired, 1)
+
+    return types.void(a, types.UniTuple(types.intp, 2), b, out), generate
 
 
 @intrinsic
@@ -93,7 +148,7 @@ def _transpose_tile(typing_context: Any, source: Any, out: Any, row: Any, column
     """Transpose the 8 x 8 tile at (row, column), by three perfect shuffles of its rows."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        origin, target = (_Floats(context, builder, signature.args[i], values[i]) for i in (0, 1))
+        origin, target = (_Numbers(context, builder, signature.args[i], values[i]) for i in (0, 1))
         top, start = values[2:]
         lines = [origin.load(origin.at(builder.add(top, top.type(i)), start), 8) for i in range(8)]
         halves = [0, 8, 1, 9, 2, 10, 3, 11], [4, 12, 5, 13, 6, 14, 7, 15]
@@ -105,35 +160,10 @@ def _transpose_tile(typing_context: Any, source: Any, out: Any, row: Any, column
     return types.void(source, out, types.intp, types.intp), generate
 
 
-@intrinsic
-def _combine(typing_context: Any, width: Any, out: Any, at: Any, first: Any, second: Any) -> Any:
-    """out[at:][:width] = p x[i:][:width] + q y[j:][:width], for (p, x, i) and (q, y, j).
-
-    A loop of so few turns, whose length is not known when it is compiled, is several times slower.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        target = _Floats(context, builder, out, values[1])
-        done = builder.append_basic_block()
-        switch = builder.switch(values[0], done)
-        for lanes in WIDTHS:
-            case = builder.append_basic_block()
-            switch.add_case(lanes, case)
-            builder.position_at_end(case)
-            terms = []
-            for kinds, term in zip((first, second), values[3:]):
-                factor, array, position = cgutils.unpack_tuple(builder, term)
-                factor = context.cast(builder, factor, kinds[0], types.float32)
-                line = _Floats(context, builder, kinds[1], array).load(position, lanes)
-                terms.append(builder.fmul(_spread(builder, factor, lanes), line, flags=_FUSE))
-            target.store(values[2], builder.fadd(*terms, flags=_FUSE))
-            builder.branch(done)
-        builder.position_at_end(done)
-
-    return types.void(types.intp, out, types.intp, first, second), generate
-
-
 # Callers do not pass the typing context, which a type checker cannot know.
-multiply_tile: Any = _multiply_tile
+load: Any = _load
+store: Any = _store
+zeros_for: Any = _zeros_for
+plus: Any = _plus
+multiply_into: Any = _multiply_into
 transpose_tile: Any = _transpose_tile
-combine: Any = _combine

@@ -5,48 +5,45 @@ values and deltas are (batch, n), weights and their moments (n, m), and bases (n
 value of every row is 1, so the last row of weights holds the biases.
 """
 
+import math
 from typing import cast
 
 import numpy as np
 
-from evoens.compiling import kernel, subroutine
-from evoens.nn.wide.intrinsics import LANES, TILE_ROWS, multiply_tile, transpose_tile
+from evoens.compiling import subroutine
+from evoens.compiling.arrays import part
+from evoens.nn.wide.intrinsics import multiply_into, transpose_tile
 
 Array = np.ndarray
 f32 = np.float32
 
 MOMENTUM, DECAY = 0.85, 0.02
-_TINY = f32(1e-12)  # No gradient is smaller, so that no moment decays into the slow subnormals.
+TINY = f32(1e-12)  # No gradient is smaller, so that no moment decays into the slow subnormals.
+_RIDGE = 1e-3  # Of the mean eigenvalue, so that a singular covariance still gives a basis.
 
 # Numba would compile a function anew for each literal argument.
-_ZERO, _PLAIN, _TRANSPOSED = cast(tuple[int, bool, bool], (np.intp(0), np.False_, np.True_))
+_PLAIN, _TRANSPOSED = cast(tuple[bool, bool], (np.False_, np.True_))
+_ZERO, _HALF, _ONE, _TWO = f32(0), f32(0.5), f32(1), f32(2)
 
 
 @subroutine()
-def _matrix(flat: Array, start: int, rows: int, columns: int) -> Array:
-    return flat[start : start + rows * columns].reshape(rows, columns)
-
-
-@kernel
 def multiply(a: Array, b: Array, out: Array, transposed: bool) -> None:
     """out = a b, or a' b if `transposed`."""
-    rows, columns = out.shape
-    steps = (1, a.shape[1]) if transposed else (a.shape[1], 1)
-    for i in range(0, rows, TILE_ROWS):
-        for j in range(0, columns - LANES, 2 * LANES):
-            multiply_tile(a, steps, b, out, (i, j), 2)
-        if columns % (2 * LANES):
-            multiply_tile(a, steps, b, out, (i, columns - LANES), 1)
+    multiply_into(a, (1, a.shape[1]) if transposed else (a.shape[1], 1), b, out)
+
+
+@subroutine()
+def _transpose(matrix: Array, out: Array) -> None:
+    for i in range(0, len(matrix), 8):
+        for j in range(0, len(out), 8):
+            transpose_tile(matrix, out, i, j)
 
 
 @subroutine(reorder_sums=True)
-def _activate(values: Array, slopes: Array) -> None:
-    """z (1 + s) / 2 with s = z / sqrt(z^2 + 2), and its derivative."""
-    for i in range(len(values)):
-        z = values[i]
-        r = f32(1) / np.sqrt(z * z + f32(2))
-        gate = f32(0.5) + f32(0.5) * z * r
-        values[i], slopes[i] = z * gate, gate + z * r * r * r
+def mix(out: Array, kept: np.float32, factor: np.float32, other: Array) -> None:
+    """out = kept out + factor other. `other` may be longer."""
+    for i in range(len(out)):
+        out[i] = kept * out[i] + factor * other[i]
 
 
 @subroutine()
@@ -55,128 +52,128 @@ def _scale(values: Array, factors: Array) -> None:
         values[i] *= factors[i]
 
 
-@kernel
-def forward(
-    sizes: Array, weights: Array, values: Array, slopes: Array, mask: Array, scores: Array
-) -> None:
-    """Fill `values`, `slopes` and the (outputs, batch) `scores` from the first layer's values.
-
-    The last hidden layer is multiplied by `mask`, unless that is empty.
-    """
-    batch, w, v = scores.shape[1], _ZERO, _ZERO
-    for layer in range(len(sizes) - 1):
-        n, m = sizes[layer], sizes[layer + 1]
-        u, end = v + batch * n, v + batch * (n + m)
-        sums = _matrix(values, u, batch, m)
-        multiply(_matrix(values, v, batch, n), _matrix(weights, w, n, m), sums, _PLAIN)
-        if layer < len(sizes) - 2:
-            _activate(values[u:end], slopes[u:end])
-            if layer == len(sizes) - 3 and len(mask):
-                _scale(values[u:end], mask)
-                _scale(slopes[u:end], mask)
-            for last in range(u + m - 1, end, m):
-                values[last], slopes[last] = 1, 0
-        w, v = w + n * m, u
-    for o in range(len(scores)):
-        for i in range(batch):
-            scores[o, i] = values[v + i * sizes[-1] + o]
-
-
-@kernel
-def backward(
-    sizes: Array,
-    weights: Array,
-    values: Array,
-    slopes: Array,
-    pulls: Array,
-    limit: float,
-    deltas: Array,
-    gradient: Array,
-    scratch: Array,
-) -> None:
-    """Fill `deltas` and `gradient` from the scores' derivatives, `pulls`, cut off at `limit`."""
-    batch, w = pulls.shape[1], len(weights)
-    u = len(values) - batch * sizes[-1]
-    for o in range(len(pulls)):
-        for i in range(batch):
-            pull = min(max(pulls[o, i], -limit), limit)
-            deltas[u + i * sizes[-1] + o] = pull if abs(pull) > _TINY else 0.0
-    for layer in range(len(sizes) - 2, -1, -1):
-        n, m = sizes[layer], sizes[layer + 1]
-        w, v = w - n * m, u - batch * n
-        above, matrix = _matrix(deltas, u, batch, m), _matrix(weights, w, n, m)
-        multiply(_matrix(values, v, batch, n), above, _matrix(gradient, w, n, m), _TRANSPOSED)
-        transposed = _matrix(scratch, w, m, n)
-        for i in range(0, n, 8):
-            for j in range(0, m, 8):
-                transpose_tile(matrix, transposed, i, j)
-        multiply(above, transposed, _matrix(deltas, v, batch, n), _PLAIN)
-        if layer:
-            _scale(deltas[v:u], slopes[v:u])
-        u = v
-
-
-@subroutine(reorder_sums=True)
-def _adam(steps: Array, means: Array, squares: Array, novelty: float) -> None:
-    """Turn gradients into steps."""
-    a, b = f32(1 - MOMENTUM), f32(novelty)
-    for i in range(len(steps)):
-        g = steps[i] + _TINY
-        mean, square = means[i] + a * (g - means[i]), squares[i] + b * (g * g - squares[i])
-        means[i], squares[i] = mean, square
-        steps[i] = mean / np.sqrt(square + f32(1e-10))
-
-
-@kernel
-def descend(
-    sizes: Array,
-    weights: Array,
-    gradient: Array,
-    bases: Array,
-    means: Array,
-    squares: Array,
-    scratch: Array,
-    rates: Array,
-    rate: float,
-    novelty: float,
-) -> None:
-    """A step of Adam along the rows of each layer's basis, of length rate * rates[layer].
-
-    `novelty` is this batch's share of `squares`. The gradient is overwritten.
-    """
-    w = q = _ZERO
-    for layer in range(len(sizes) - 1):
-        n, m = sizes[layer], sizes[layer + 1]
-        end, basis = w + n * m, _matrix(bases, q, n, n)
-        plain, rotated = _matrix(gradient, w, n, m), _matrix(scratch, w, n, m)
-        multiply(basis, plain, rotated, _PLAIN)
-        _adam(scratch[w:end], means[w:end], squares[w:end], novelty)
-        multiply(basis, rotated, plain, _TRANSPOSED)
-        own, steps = weights[w:end], gradient[w:end]
-        length, kept = f32(rate * rates[layer]), f32(1 - rate * DECAY)
-        for i in range(len(own)):
-            own[i] = (kept if i < len(own) - m else f32(1)) * own[i] - length * steps[i]
-        w, q = end, q + n * n
-
-
 @subroutine(reorder_sums=True)
 def _dot(a: Array, b: Array) -> np.float32:
-    total = f32(0)
-    for j in range(len(a)):
-        total += a[j] * b[j]
+    total = _ZERO
+    for i in range(len(a)):
+        total += a[i] * b[i]
     return total
 
 
-@kernel
-def orthonormalise(rows: Array) -> None:
-    """Modified Gram-Schmidt, in place."""
-    for i in range(len(rows)):
-        row = rows[i]
-        factor = f32(1) / np.sqrt(_dot(row, row))
-        for j in range(len(row)):
-            row[j] *= factor
-        for k in range(i + 1, len(rows)):
-            later = rows[k]
-            overlap = _dot(row, later)
-            for j in range(len(row)):
-                later[j] -= overlap * row[j]
+@subroutine(reorder_sums=True)
+def _activate(values: Array, slopes: Array) -> None:
+    """z (1 + s) / 2 with s = z / sqrt(z^2 + 2), and its derivative."""
+    for i in range(len(values)):
+        z = values[i]
+        r = _ONE / math.sqrt(z * z + _TWO)
+        gate = _HALF + _HALF * z * r
+        values[i], slopes[i] = z * gate, gate + z * r * r * r
+
+
+@subroutine()
+def forward(
+    sizes: Array, batch: int, weights: Array, values: Array, slopes: Array, mask: Array
+) -> None:
+    """Fill `values` and `slopes` from the first layer's values.
+
+    The last hidden layer is multiplied by `mask`, unless that is empty.
+    """
+    below, w, v = part(values, 0, batch, sizes[0]), 0, 0
+    for layer in range(1, len(sizes)):
+        n, m = sizes[layer - 1], sizes[layer]
+        v += batch * n
+        sums = part(values, v, batch, m)
+        for i in range(batch):
+            below[i, n - 1], slopes[v - 1 - i * n] = 1, 0
+        multiply(below, part(weights, w, n, m), sums, _PLAIN)
+        if layer < len(sizes) - 1:
+            own, own_slopes = part(sums, 0, sums.size), part(slopes, v, sums.size)
+            _activate(own, own_slopes)
+            if layer == len(sizes) - 2 and len(mask):
+                _scale(own, mask)
+                _scale(own_slopes, mask)
+        below, w = sums, w + n * m
+
+
+@subroutine()
+def backward(
+    sizes: Array, batch: int, weights: Array, values: Array, slopes: Array, deltas: Array,
+    gradient: Array, scratch: Array,
+) -> None:  # fmt: skip
+    """Fill `gradient`, and `deltas` from the last layer's."""
+    w, v = len(weights), len(values) - batch * sizes[-1]
+    for layer in range(len(sizes) - 1, 0, -1):
+        n, m = sizes[layer - 1], sizes[layer]
+        above, transposed = part(deltas, v, batch, m), part(scratch, 0, m, n)
+        w, v = w - n * m, v - batch * n
+        multiply(part(values, v, batch, n), above, part(gradient, w, n, m), _TRANSPOSED)
+        _transpose(part(weights, w, n, m), transposed)
+        multiply(above, transposed, part(deltas, v, batch, n), _PLAIN)
+        if v:
+            _scale(part(deltas, v, batch * n), part(slopes, v, batch * n))
+
+
+@subroutine(reorder_sums=True)
+def descend(
+    weights: Array, gradient: Array, basis: Array, means: Array, squares: Array, scratch: Array,
+    length: float, kept: float, novelty: np.float32,
+) -> None:  # fmt: skip
+    """One layer's step of Adam along the rows of its basis, after its weights but for the biases
+    have decayed to the share `kept`. `novelty` is this batch's share of `squares`."""
+    (n, m), size = gradient.shape, gradient.size
+    rotated = part(scratch, 0, n, m)
+    multiply(basis, gradient, rotated, _PLAIN)
+    for i in range(size):
+        g = scratch[i] + TINY
+        mean = means[i] = means[i] + f32(1 - MOMENTUM) * (g - means[i])
+        square = squares[i] = squares[i] + novelty * (g * g - squares[i])
+        scratch[i] = mean / math.sqrt(square + f32(1e-10))
+    multiply(basis, rotated, part(scratch, size, n, m), _TRANSPOSED)
+    mix(part(weights, 0, size - m), f32(kept), f32(-length), part(scratch, size, size))
+    mix(part(weights, size - m, m), _ONE, f32(-length), part(scratch, 2 * size - m, m))
+
+
+@subroutine()
+def turn(
+    values: Array, covariance: Array, basis: Array, means: Array, squares: Array, scratch: Array
+) -> None:
+    """Turn a layer's basis towards the eigenvectors, by one round of orthogonal iteration.
+
+    Its moments follow. `scratch` holds three of the layer's largest matrices.
+    """
+    n, room = len(basis), len(scratch) // 3
+    first, turned, change = (
+        part(scratch, 0, n, n),
+        part(scratch, room, n, n),
+        part(scratch, 2 * room, n, n),
+    )
+    multiply(values, values, first, _TRANSPOSED)
+    mix(covariance, f32(0.7), _ONE, scratch)
+    multiply(basis, part(covariance, 0, n, n), first, _PLAIN)
+    eigenvalues, ridge = change[0], 0.0
+    for i in range(n):
+        eigenvalues[i] = _dot(first[i], basis[i])
+        ridge += _RIDGE / n * eigenvalues[i]
+    for i in range(n):  # Gram-Schmidt, from the largest eigenvalue down.
+        largest = 0
+        for k in range(n):
+            if eigenvalues[k] > eigenvalues[largest]:
+                largest = k
+        row, eigenvalues[largest] = turned[i], -np.inf
+        mix(row, _ZERO, f32(ridge), basis[largest])
+        mix(row, _ONE, _ONE, first[largest])
+    for i in range(n):
+        row = turned[i]
+        factor = _ONE / math.sqrt(_dot(row, row))
+        for k in range(i + 1, n):
+            mix(turned[k], _ONE, -factor * factor * _dot(row, turned[k]), row)
+        mix(row, factor, _ZERO, first[0])
+    _transpose(basis, first)
+    multiply(turned, first, change, _PLAIN)
+    mix(part(basis, 0, n * n), _ZERO, _ONE, part(turned, 0, n * n))
+    for moments in means, squares:
+        m = len(moments) // n
+        multiply(change, part(moments, 0, n, m), part(scratch, 0, n, m), _PLAIN)
+        mix(moments, _ZERO, _ONE, scratch)
+        for i in range(2 * room, 2 * room + n * n):
+            scratch[i] = scratch[i] * scratch[i] + TINY

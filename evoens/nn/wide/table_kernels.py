@@ -2,130 +2,135 @@
 
 `positions` is (rows, columns): a cell's slot within its column, plus the fraction of the way to
 the next. Column j owns the slots from starts[j] up to starts[j + 1], of which the first is the
-gap's. `vectors` and their `pulls` are (slots + 1, width); the spare one is read with a weight of 0.
+gap's. `vectors` and their `pulls` hold `SLOT` numbers for each slot, zeros after the first `width`;
+a spare slot at the end is read with a weight of 0.
 """
+
+import math
 
 import numpy as np
 
 from evoens.compiling import kernel, subroutine
-from evoens.nn.wide.intrinsics import combine
+from evoens.compiling.arrays import part
+from evoens.nn.wide.intrinsics import SLOT, load, plus, store, zeros_for
 
 Array = np.ndarray
 f32 = np.float32
 
-OWN, STEP, ABOVE, LINE = range(4)  # The columns of `gains`.
+OWN, STEP, ABOVE, LINE, CENTRE = range(5)  # The columns of `gains`.
 ENERGY, MEAN, SQUARE = range(3)  # The columns of `moments`.
 MIN_SCALE, MAX_SCALE = 1e-3, 30.0
+USED = np.tri(SLOT + 1, SLOT, -1, f32)  # Row w has ones in its first w lanes.
 
 
 @kernel
+def locate(cells: Array, starts: Array, knots: Array, positions: Array) -> None:
+    """Fill `positions` for `cells` (columns, rows). A number stops at its outermost knots."""
+    for j in range(len(cells)):
+        own = part(knots, starts[j] + 1, starts[j + 1] - starts[j] - 1)
+        for i in range(cells.shape[1]):
+            x, low, size = cells[j, i], np.uint64(0), np.uint64(len(own))
+            while size > np.uint64(1):
+                half = size >> np.uint64(1)
+                low, size = low + half * np.uint64(own[low + half] <= x), size - half
+            position = low + 1.0 if x == x else 0.0
+            if own[0] < x < own[-1]:
+                position += (x - own[low]) / (own[low + np.uint64(1)] - own[low])
+            positions[i, j] = position
+
+
+@subroutine()
 def look_up(
-    positions: Array, rows: Array, starts: Array, vectors: Array, scales: Array, inputs: Array
-) -> None:
-    """Fill the first columns of `inputs` with the scaled vectors of `rows`."""
-    width = vectors.shape[1]
+    positions: Array, rows: Array, starts: Array, vectors: Array, scales: Array, width: int,
+    inputs: Array, stride: int,
+) -> None:  # fmt: skip
+    """Write the scaled vectors of `rows` to `inputs`. Each overwrites the zeros of the last."""
     for i in range(len(rows)):
         cells = positions[rows[i]]
         for j in range(len(cells)):
-            slot = int(cells[j])
-            upper, at = scales[j] * (cells[j] - f32(slot)), (starts[j] + slot) * width
-            low, high = (scales[j] - upper, vectors, at), (upper, vectors, at + width)
-            combine(width, inputs, i * inputs.shape[1] + j * width, low, high)
+            slot = np.int32(cells[j])
+            upper, at = scales[j] * (cells[j] - f32(slot)), (starts[j] + slot) * SLOT
+            low = plus(zeros_for(vectors), scales[j] - upper, load(vectors, at))
+            store(inputs, i * stride + j * width, plus(low, upper, load(vectors, at + SLOT)))
 
 
-@kernel
-def backward(
-    positions: Array,
-    rows: Array,
-    starts: Array,
-    inputs: Array,
-    deltas: Array,
-    pulls: Array,
-    stretches: Array,
-    energies: Array,
+@subroutine()
+def _move_curve(
+    vectors: Array, pulls: Array, gains: Array, first: int, end: int, length: float
 ) -> None:
-    """Add the derivatives for the scaled vectors to `pulls`.
-
-    For each input, sum the derivatives for its log scale in `stretches`, and their squares for
-    the input itself in `energies`.
-    """
-    width = pulls.shape[1]
-    for k in range(len(energies)):
-        stretches[k] = energies[k] = 0
-    for i in range(len(rows)):
-        cells, own, values = positions[rows[i]], deltas[i], inputs[i]
-        for k in range(len(energies)):
-            stretches[k] += own[k] * values[k]
-            energies[k] += own[k] * own[k]
-        for j in range(len(cells)):
-            slot = int(cells[j])
-            upper, at = cells[j] - f32(slot), (starts[j] + slot) * width
-            combine(width, pulls, at, (1, pulls, at), (f32(1) - upper, own, j * width))
-            combine(width, pulls, at + width, (1, pulls, at + width), (upper, own, j * width))
-
-
-@subroutine(reorder_sums=True)
-def _move_curve(vectors: Array, pulls: Array, gains: Array, length: np.float32) -> None:
-    """Move a column's vectors, without its gap's, as a sum of functions of the slot s.
+    """Move the slots from `first` up to `end`, as a sum of functions of the slot s.
 
     They are the line, for each knot k the centred step [s >= k] - ABOVE[k], and each slot alone.
     Each moves by its gain times its own derivative. Running sums make that linear in the knots.
     """
-    for k in range(vectors.shape[1]):
-        total = slope = below = rise = centre = f32(0)
-        for s in range(len(vectors)):
-            total += pulls[s, k]
-            slope += gains[s, LINE] * pulls[s, k]
-        for s in range(len(vectors)):
-            pull = pulls[s, k]
-            step = gains[s, STEP] * (total - below - gains[s, ABOVE] * total)
-            below, rise, centre = below + pull, rise + step, centre + gains[s, ABOVE] * step
-            pulls[s, k] = rise + gains[s, LINE] * slope + gains[s, OWN] * pull
-        for s in range(len(vectors)):
-            vectors[s, k] -= length * (pulls[s, k] - centre)
-            pulls[s, k] = 0
+    total = slope = rise = zeros = zeros_for(pulls)
+    for s in range(np.uint64(first), np.uint64(end)):
+        pull = load(pulls, np.int64(s) * SLOT)
+        total, slope = plus(total, 1.0, pull), plus(slope, gains[s, LINE], pull)
+        rise = plus(rise, -gains[s, CENTRE], pull)
+    rest = total
+    for s in range(np.uint64(first), np.uint64(end)):
+        at = np.int64(s) * SLOT
+        pull, rise = (
+            load(pulls, at),
+            plus(rise, gains[s, STEP], plus(rest, -gains[s, ABOVE], total)),
+        )
+        rest, step = (
+            plus(rest, -1.0, pull),
+            plus(plus(rise, gains[s, LINE], slope), gains[s, OWN], pull),
+        )
+        store(vectors, at, plus(load(vectors, at), -length, step))
+        store(pulls, at, zeros)
 
 
-@kernel
+@subroutine()
 def descend(
-    positions: Array,
-    rows: Array,
-    starts: Array,
-    vectors: Array,
-    scales: Array,
-    pulls: Array,
-    stretches: Array,
-    energies: Array,
-    ordered: Array,
-    gains: Array,
-    moments: Array,
-    rate: float,
-    scale_rate: float,
-    novelty: float,
-) -> None:
-    """Move the vectors and scales, and clear `pulls`. `novelty` is this batch's share of a mean.
+    positions: Array, rows: Array, starts: Array, vectors: Array, scales: Array, width: int,
+    inputs: Array, deltas: Array, stride: int, pulls: Array, ordered: Array, gains: Array,
+    moments: Array, rate: float, scale_rate: float, novelty: float,
+) -> None:  # fmt: skip
+    """Move the vectors and scales by the derivatives for the inputs. `pulls` is left at zero,
+    but for two more slots at its end.
 
-    A column's vectors share one normaliser, so a slot that no row read needs no work.
+    `novelty` is this batch's share of a mean. A column's vectors share one normaliser, so a slot
+    that no row read needs no work.
     """
-    width = vectors.shape[1]
+    zeros, used, sums = (
+        zeros_for(pulls),
+        load(USED, width * SLOT),
+        part(pulls, len(pulls) - 2 * SLOT, 2, SLOT),
+    )
     for j in range(len(scales)):
-        energy = stretch = 0.0
-        for k in range(j * width, (j + 1) * width):
-            energy, stretch = energy + energies[k], stretch + stretches[k]
+        first, end, stretches, energies = starts[j], starts[j + 1], zeros, zeros
+        for i in range(len(rows)):
+            cell, source = positions[rows[i], j], i * stride + j * width
+            slot, delta = np.int32(cell), plus(zeros, used, load(deltas, source))
+            upper, at = cell - f32(slot), (first + slot) * SLOT
+            stretches, energies = (
+                plus(stretches, delta, load(inputs, source)),
+                plus(energies, delta, delta),
+            )
+            store(pulls, at, plus(load(pulls, at), f32(1) - upper, delta))
+            store(pulls, at + SLOT, plus(load(pulls, at + SLOT), upper, delta))
+        store(sums, 0, stretches)
+        store(sums, SLOT, energies)
+        stretch = energy = 0.0
+        for k in range(width):
+            stretch, energy = stretch + sums[0, k], energy + sums[1, k]
+
         own = moments[j]
         own[ENERGY] += novelty * (energy / width + 1e-20 - own[ENERGY])
         own[MEAN] += 0.1 * (stretch + 1e-30 - own[MEAN])
         own[SQUARE] += novelty * (stretch * stretch + 1e-20 - own[SQUARE])
-        scale = scales[j] * np.exp(-scale_rate * own[MEAN] / np.sqrt(own[SQUARE]))
+        scale = scales[j] * math.exp(-scale_rate * own[MEAN] / math.sqrt(own[SQUARE]))
         scales[j] = min(max(scale, MIN_SCALE), MAX_SCALE)
 
-        length, first, end = f32(rate / np.sqrt(own[ENERGY])), starts[j], starts[j + 1]
+        length = rate / math.sqrt(own[ENERGY])
         if ordered[j]:
-            knots = slice(first + 1, end)
-            _move_curve(vectors[knots], pulls[knots], gains[knots], length)
+            _move_curve(vectors, pulls, gains, first + 1, end, length)
             end = first + 1
         for i in range(min(end - first, len(rows))):
-            slot = first + (i if end - first <= len(rows) else int(positions[rows[i], j]))
-            at = slot * width
-            combine(width, vectors, at, (1, vectors, at), (-length * gains[slot, OWN], pulls, at))
-            combine(width, pulls, at, (0, pulls, at), (0, pulls, at))
+            slot = first + (i if end - first <= len(rows) else np.int32(positions[rows[i], j]))
+            at = slot * SLOT
+            store(vectors, at, plus(load(vectors, at), -length * gains[slot, OWN], load(pulls, at)))
+            store(pulls, at, zeros)

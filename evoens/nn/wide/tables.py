@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evoens.nn.wide import table_kernels as kernels
-from evoens.nn.wide.table_kernels import ABOVE, LINE, OWN, STEP
+from evoens.nn.wide.buffers import Matrices, slotted
+from evoens.nn.wide.intrinsics import SLOT
+from evoens.nn.wide.table_kernels import ABOVE, CENTRE, LINE, OWN, STEP
 
 Array = np.ndarray
 
@@ -29,7 +30,7 @@ class Column(NamedTuple):
 
 def category_column(shares: Array, n_rows: int, width: int, rng: np.random.Generator) -> Column:
     """Each level learns alone."""
-    prior, gains = _PRIOR_ROWS / n_rows, np.zeros((len(shares), 4))
+    prior, gains = _PRIOR_ROWS / n_rows, np.zeros((len(shares), 5))
     gains[:, OWN] = 1 / np.sqrt(shares + prior)
     spreads = shares / (shares + prior / 2) * min(1, 2 / len(shares) ** 0.5)
     return Column(
@@ -66,6 +67,9 @@ def curved(
     variances = np.abs(above * (1 - above)) + _PRIOR_ROWS / 2 / n_rows
     gains[2:, STEP] = ((_STEP_GAIN / len(line) + jumps) / np.sqrt(variances))[1:]
     gains[1:, ABOVE], gains[1:, LINE] = above, _LINE_GAIN * line
+    # What a knot's derivative adds to the steps' mean, which is taken off to centre them.
+    means = gains[1:, STEP] * above
+    gains[1:, CENTRE] = means.cumsum() - means @ above
     return Column(shares, vectors, gains, True)
 
 
@@ -82,45 +86,31 @@ class Tables:
         self._owners = np.repeat(np.arange(len(columns)), np.diff(self.starts))
         self._shares, self._ordered = np.concatenate(shares), np.array(ordered)
         varies = (np.add.reduceat(self._shares > 0, self.starts[:-1]) > 1)[self._owners, None]
-        self._gains = (np.concatenate(gains) * varies).astype(np.float32)
+        self.gains = (np.concatenate(gains) * varies).astype(np.float32)
         self._unseen = (self._shares == 0) & ~self._ordered[self._owners]
         self._unseen[self.starts[:-1]] = self._shares[self.starts[:-1]] == 0
 
         start = np.concatenate(vectors)
         start = (start - self._means(start)[self._owners]) * varies
-        self.weights = np.concatenate([start.ravel(), np.zeros(self.width), scales], dtype="f4")
-        self.vectors, self.scales = self.split(self.weights)
-        self.pulls = np.zeros_like(self.vectors)
-        self.stretches, self._energies = np.zeros((2, len(columns) * self.width), np.float32)
+        shapes = [(len(start) + 1, SLOT), (1, len(columns))]
+        self._weights, self._trail = Matrices(shapes), Matrices(shapes)
+        self.vectors, [self.scales] = self._weights
+        self.vectors[:], self.scales[:] = slotted(start, np.float32), scales
+        self._trail.flat[:] = self._weights.flat
+        self.pulls = Matrices([(len(start) + 3, SLOT)]).flat
         self._moments = np.zeros((len(columns), 3))
 
-    def split(self, weights: Array) -> tuple[Array, Array]:
-        """Flat `weights` as vectors and scales."""
-        n_columns = self.positions.shape[1]
-        return weights[:-n_columns].reshape(-1, self.width), weights[-n_columns:]
-
-    def look_up(self, vectors: Array, scales: Array, rows: Array, inputs: Array) -> None:
-        """Fill `inputs` for `rows`."""
-        kernels.look_up(self.positions, rows, self.starts, vectors, scales, inputs)
-
-    def backward(self, rows: Array, inputs: Array, deltas: Array) -> None:
-        """Fill `pulls` and `stretches` from the derivatives for the inputs."""
-        kernels.backward(
-            self.positions, rows, self.starts, inputs, deltas,
-            self.pulls, self.stretches, self._energies,
+    @property
+    def state(self) -> tuple[Array | int, ...]:
+        """As `kernels.train` takes it."""
+        return (
+            self.positions, self.starts, self.width, self._weights.flat, self._trail.flat,
+            self.pulls, self._ordered, self.gains, self._moments,
         )  # fmt: skip
 
-    def descend(self, rows: Array, rate: float, scale_rate: float, novelty: float) -> None:
-        """Take a step. `novelty` is this batch's share of the mean squared gradient."""
-        kernels.descend(
-            self.positions, rows, self.starts, self.vectors, self.scales,
-            self.pulls, self.stretches, self._energies,
-            self._ordered, self._gains, self._moments, rate, scale_rate, novelty,
-        )  # fmt: skip
-
-    def folded(self, weights: Array) -> Array:
-        """The scaled vectors, where a gap or level that training never saw is the average."""
-        vectors, scales = self.split(weights.copy())
+    def folded(self) -> Array:
+        """The running mean of the scaled vectors. A slot that training never saw is the average."""
+        vectors, [scales] = self._trail[0].copy(), self._trail[1]
         own = vectors[:-1]
         own *= scales[self._owners, None]
         own[self._unseen] = self._means(own)[self._owners[self._unseen]]

@@ -1,24 +1,23 @@
 """The mini-batch loop."""
 
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from evoens.losses import Loss
+from evoens.nn.wide import kernels
+from evoens.nn.wide.inference import in_batches
 from evoens.nn.wide.layers import Layers
 from evoens.nn.wide.tables import Tables
 
 Array = np.ndarray
 
 _WARM_UP = 0.03  # Of the steps. The rate then falls in a straight line to zero.
-_MEMORY = 33  # The steps over which squared gradients are averaged.
-_REFRESH = 64  # The bases turn after 1, 2, 4, ... steps, and then once in this many.
-_TRAIL = 0.05  # Checkpoints average about this share of the steps so far.
 _CHECKS, _PATIENCE = 12, 4
-_TABLE_RATE, _SCALE_RATE = 0.03, 0.05
 _MASKS = 4096  # A step's dropout is a window on one long mask, at one of this many offsets.
+_RUN = 64  # The steps in one call of the kernel: few enough for Ctrl-C.
 
 
 class Checkpoint(NamedTuple):
@@ -35,11 +34,23 @@ def draw(row_weights: Array, count: int, rng: np.random.Generator) -> Array:
     return ends[:-1].searchsorted(points, "right")
 
 
-def batches(row_weights: Array, size: int, rng: np.random.Generator) -> Iterator[Array]:
+class Batches:
     """Endless full batches. A heavy row comes more often, so that no batch needs weights."""
-    while True:
-        count = -(-len(row_weights) // size) * size
-        yield from rng.permutation(draw(row_weights, count, rng)).reshape(-1, size)
+
+    def __init__(self, row_weights: Array, size: int, rng: np.random.Generator) -> None:
+        self._row_weights, self._rng, self._left = row_weights, rng, np.empty((0, size), np.intp)
+
+    def take(self, count: int) -> Array:
+        """The next `count`, as (batches, rows)."""
+        if (lacking := count - len(self._left)) > 0:
+            size = self._left.shape[1]
+            each = -(-len(self._row_weights) // size)
+            n_epochs = -(-lacking // each)
+            rows = draw(self._row_weights, n_epochs * each * size, self._rng)
+            epochs = self._rng.permuted(rows.reshape(-1, n_epochs).T.copy(), axis=1)
+            self._left = np.concatenate([self._left, epochs.reshape(-1, size)])
+        taken, self._left = self._left[:count], self._left[count:]
+        return taken
 
 
 class Trainer:
@@ -51,35 +62,29 @@ class Trainer:
     def __init__(
         self, tables: Tables, layers: Layers, targets: Array, loss: Loss, limit: float
     ) -> None:
-        self.tables, self.layers, self._loss, self._limit = tables, layers, loss, limit
-        self._targets = np.asfortranarray(targets)
+        self.tables, self.layers, self._loss, self._targets = tables, layers, loss, targets
+        slope = loss.slope(targets)
+        bounds = np.empty((2, len(targets)))
+        bounds[0], bounds[1] = np.maximum(slope.low, -limit), np.minimum(slope.high, limit)
+        link = kernels.LINKS.index(loss.link.name)
+        self._aim = np.ascontiguousarray(slope.targets.T, np.float32), link, slope.shape, bounds
+        self._state = *tables.state, *layers.state
 
-    def differentiate(self, batch: Array, mask: Array) -> None:
-        """Fill the gradients of the layers and the tables."""
-        tables, layers = self.tables, self.layers
-        tables.look_up(tables.vectors, tables.scales, batch, layers.values[0])
-        scores = layers.forward(layers.weights.flat, mask)
-        pulls = self._loss.gradient(scores, self._targets[:, batch])
-        layers.backward(pulls, self._limit)
-        tables.backward(batch, layers.values[0], layers.deltas[0])
-
-    def step(self, number: int, batch: Array, mask: Array, rate: float, pace: float) -> None:
-        """Step `number`, counted from 1, at the share `pace` of the full rates."""
-        self.differentiate(batch, mask)
-        if number % _REFRESH == 0 or _REFRESH % number == 0:
-            self.layers.refresh()
-        novelty = 1 / min(number, _MEMORY)
-        self.layers.descend(pace * rate, novelty)
-        self.tables.descend(batch, pace * _TABLE_RATE, pace * _SCALE_RATE, novelty)
+    def run(
+        self, done: int, batches: Array, paces: Array, offsets: Array, mask: Array, rate: float
+    ) -> None:
+        """Take a step for each of `batches`. `kernels.train` explains the rest."""
+        kernels.train(done, batches, paces, offsets, mask, rate, *self._aim, *self._state)
 
     def scores(self, checkpoint: Checkpoint, rows: Array) -> Array:
         """The (outputs, rows) scores of some rows of the tables."""
-        parts, layers, ones = [], self.layers, np.ones_like(self.tables.scales)
-        for start in range(0, len(rows), layers.batch):
-            batch = rows[start : start + layers.batch]
-            self.tables.look_up(checkpoint.vectors, ones, batch, layers.values[0])
-            parts.append(layers.forward(checkpoint.weights))
-        return np.concatenate(parts, axis=1)[:, : len(rows)]
+        tables, layers, scores = self.tables, self.layers, np.empty((len(self._targets), len(rows)))
+        kernels.score(
+            in_batches(rows, layers.batch), tables.positions, tables.starts, tables.width,
+            checkpoint.vectors.ravel(), np.ones_like(tables.scales),
+            layers.sizes, checkpoint.weights, layers.values.flat, layers.slopes.flat, scores,
+        )  # fmt: skip
+        return scores
 
     def fit(
         self,
@@ -105,8 +110,7 @@ class Trainer:
 
     def _error(self, checkpoint: Checkpoint, rows: Array, row_weights: Array) -> float:
         outputs = self._loss.link(self.scores(checkpoint, rows))
-        errors = self._loss.error(outputs, self._targets[:, rows]).sum(axis=0)
-        return float(np.average(errors, weights=row_weights))
+        return float(self._loss.error(outputs, self._targets[:, rows]).sum(axis=0) @ row_weights)
 
     def _checkpoints(
         self,
@@ -118,23 +122,18 @@ class Trainer:
         expired: Callable[[], bool],
     ) -> Iterator[Checkpoint]:
         """Running means of the weights, more often at first, when a noisy table peaks."""
-        live = self.tables.weights, self.layers.weights.flat
-        means = [weights.copy() for weights in live]
-        checks = set(np.ceil(np.linspace(0, 1, _CHECKS + 1)[:-1] ** 1.5 * n_steps))
+        checks = np.unique(np.ceil(np.linspace(0, 1, _CHECKS + 1) ** 1.5 * n_steps).astype(int))
         kept = rng.random(self.layers.values[-2].size + _MASKS, np.float32) >= dropout
-        mask, averaged = kept / np.float32(1 - dropout), 0
-        stream = islice(batches(row_weights, self.layers.batch, rng), n_steps)
-        for number, (batch, offset) in enumerate(
-            zip(stream, rng.integers(_MASKS, size=n_steps)), 1
-        ):
-            if expired():
-                break
-            pace = min(number / _WARM_UP, (n_steps + 1 - number) / (1 - _WARM_UP)) / n_steps
-            self.step(number, batch, mask[offset:], rate, min(pace, 1.0))
-            if number in checks or number == n_steps or number - averaged > _TRAIL * number / 4:
-                share, averaged = min(1, (number - averaged) / (_TRAIL * number)), number
-                for mean, weights in zip(means, live):
-                    mean += share * (weights - mean)
-            if number in checks:
-                yield Checkpoint(self.tables.folded(means[0]), means[1].copy())
-        yield Checkpoint(self.tables.folded(means[0]), means[1])
+        mask, offsets = kept / np.float32(1 - dropout), rng.integers(_MASKS, size=n_steps)
+        numbers = np.arange(1, n_steps + 1)
+        paces = np.minimum(numbers / _WARM_UP, numbers[::-1] / (1 - _WARM_UP)).clip(0, n_steps)
+        paces, batches = paces / n_steps, Batches(row_weights, self.layers.batch, rng)
+        for start, stop in pairwise(checks.tolist()):
+            for done in range(start, stop, _RUN):
+                if late := expired():
+                    break
+                rows = batches.take(min(_RUN, stop - done))
+                self.run(done, rows, paces[done:], offsets[done:], mask, rate)
+            yield Checkpoint(self.tables.folded(), self.layers.trail.flat.copy())
+            if late:
+                return

@@ -1,4 +1,7 @@
-"""How evoens compiles: the decorators that every `kernels.py` uses."""
+"""How evoens compiles: the decorators that every `kernels.py` uses.
+
+Compiled code allocates nothing, so it counts no references: its caller brings every array.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -6,11 +9,17 @@ from typing import Any, TypeVar, cast
 
 from numba import njit
 
-from evoens.caching import KernelCache
+from evoens.compiling.caching import KernelCache
+from evoens.compiling.pipeline import Pipeline
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "pipeline_class": Pipeline,
+    "_nrt": False,
+}
 
 
 def kernel(function: Function) -> Function:

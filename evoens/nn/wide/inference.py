@@ -1,0 +1,65 @@
+"""Running a finished wide network on many rows: the kernels that trained it, in double precision."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from evoens.nn.network import Network, uniform_layers
+from evoens.nn.wide import kernels, table_kernels
+from evoens.nn.wide.buffers import Matrices, padded, slotted
+from evoens.nn.wide.intrinsics import SLOT
+
+Array = np.ndarray
+
+_BATCH = 32
+
+
+def in_batches(rows: Array, size: int) -> Array:
+    """As (batches, size), filled up with the last."""
+    return rows.take(np.arange(-(-len(rows) // size) * size), mode="clip").reshape(-1, size)
+
+
+def can_pack(columns: Array, starts: Array, knots: Array, vectors: Array, network: Network) -> bool:
+    """Whether the kernels, which check no bounds, can run this embedding and its network."""
+    return (
+        starts[0] == 0 < vectors.shape[1] <= SLOT
+        and len(starts) == len(columns) + 1
+        and starts[-1] == len(knots) == len(vectors)
+        and all(
+            len(own) > 1 and (abs(own) < 8.9e307).all() and (own[1:-1] < own[2:]).all()
+            for own in np.split(knots, starts[1:-1])
+        )
+        and network.sizes[0] == len(columns) * vectors.shape[1]
+        and network.hidden == uniform_layers(network.sizes[1:-1], "gated")
+    )
+
+
+class PackedNetwork:
+    """The same, in the form that the kernels want."""
+
+    def __init__(
+        self, columns: Array, starts: Array, knots: Array, vectors: Array, network: Network
+    ) -> None:
+        self._columns = columns
+        self._axes = np.array(starts, np.intp), np.array(knots, np.float64)
+        self._table = vectors.shape[1], slotted(vectors, float).ravel(), np.ones(len(starts) - 1)
+        n_inputs, *hidden, self._n_outputs = network.sizes
+        self._sizes = np.array(
+            [n_inputs + 1, *(padded(n + 1) for n in hidden), padded(self._n_outputs)]
+        )
+        self._weights = Matrices(pairwise(self._sizes), float)
+        for matrix, layer in zip(self._weights, network.layers):
+            matrix[: layer.shape[1] - 1, : len(layer)] = layer[:, :-1].T
+            matrix[-1, : len(layer)] = layer[:, -1]
+
+    def __call__(self, table: Array) -> Array:
+        """Scores (outputs, rows) for a table (columns, rows)."""
+        cells = np.ascontiguousarray(table[self._columns])
+        positions, scores = np.empty(cells.shape[::-1]), np.empty((self._n_outputs, cells.shape[1]))
+        values, slopes = Matrices([(_BATCH, self._sizes.sum())] * 2, float)
+        table_kernels.locate(cells, *self._axes, positions)
+        kernels.score(
+            in_batches(np.arange(len(positions)), _BATCH), positions, self._axes[0], *self._table,
+            self._sizes, self._weights.flat, values.ravel(), slopes.ravel(), scores,
+        )  # fmt: skip
+        return scores
