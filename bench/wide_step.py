@@ -1,19 +1,26 @@
 """A wide network's training step, as a share of the fastest float32 product on this machine."""
 
 from collections.abc import Iterator
-from itertools import count, pairwise
+from itertools import pairwise
 
 import numpy as np
 
 from bench.report import fastest, show
 from bench.tables import friedman_1
-from evoens.learners.wide_setup import WideConfig, prepare, vector_width
+from evoens.compiling import kernel
+from evoens.data.folds import Portion
+from evoens.learners.wide_setup import Survey, WideConfig, prepare, vector_width
 from evoens.losses import SquaredError
 from evoens.nn.wide.buffers import Matrices
+from evoens.nn.wide.kernels import TURNS
 from evoens.nn.wide.layer_kernels import multiply
-from evoens.nn.wide.training import batches
+from evoens.nn.wide.training import Batches
 
-_STEPS = 64  # These include one turn of the bases.
+
+@kernel
+def product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    """That of the wide networks."""
+    multiply(a, b, out, False)
 
 
 def product_rates(rows: int, inner: int, columns: int) -> tuple[float, float]:
@@ -21,7 +28,7 @@ def product_rates(rows: int, inner: int, columns: int) -> tuple[float, float]:
     a, b, out = matrices = Matrices([(rows, inner), (inner, columns), (rows, columns)])
     matrices.flat[:] = np.random.default_rng(0).normal(size=len(matrices.flat))
     work, repeats = 2e-9 * rows * inner * columns, 20 if rows > 512 else 500
-    ours = fastest(multiply, a, b, out, False, repeats=repeats)
+    ours = fastest(product, a, b, out, repeats=repeats)
     return work / ours, work / fastest(np.matmul, a, b, out, repeats=repeats)
 
 
@@ -33,16 +40,18 @@ def step_seconds(config: WideConfig, n_rows: int, n_columns: int) -> float:
         (y[None] - y.mean()) / y.std(),
         np.ones(n_rows),
     )
-    rows, levels = np.arange(n_rows), [None] * n_columns
-    trainer, _ = prepare(config, X.T, levels, targets, rows, weights, SquaredError(), rng, bool)
-    stream = zip(count(1), batches(weights, trainer.layers.batch, rng))
-    mask = np.ones(trainer.layers.values[-2].size, np.float32)
+    train = Portion(np.arange(n_rows), weights)
+    survey = Survey(X.T, np.arange(n_columns), [None] * n_columns, targets, train)
+    axes = survey.axes(survey.cuts(rng), config.knots, bool)
+    trainer = prepare(config, survey, axes, train.rows[:0], SquaredError(), rng)
+    batches, paces = Batches(weights, trainer.layers.batch, rng), np.ones(TURNS)
+    mask, offsets = np.ones(trainer.layers.values[-2].size, np.float32), np.zeros(TURNS, int)
 
     def steps() -> None:
-        for _ in range(_STEPS):
-            trainer.step(*next(stream), mask, config.rate, 1.0)
+        """These include one turn of the bases."""
+        trainer.run(10 * TURNS, batches.take(TURNS), paces, offsets, mask, config.rate)
 
-    return fastest(steps) / _STEPS
+    return fastest(steps) / TURNS
 
 
 def step_rows(quick: bool, peak: float) -> Iterator[list[object]]:

@@ -27,8 +27,8 @@ def _part(typing_context: Any, array: Any, start: Any, *shape: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         whole = context.make_array(array)(context, builder, values[0])
-        first, sides, strides = values[1], cgutils.unpack_tuple(builder, values[2]), []
-        size = first.type(1)
+        first, sides = values[1], cgutils.unpack_tuple(builder, values[2])
+        size, strides = first.type(1), list[Any]()
         for side in reversed(sides):
             strides.insert(0, builder.mul(size, whole.itemsize))
             size = builder.mul(size, side)

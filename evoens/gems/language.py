@@ -92,10 +92,12 @@ class Language:
         """The mix that an expression describes."""
         return self.mix(gp.parse(self.grammar, expression))
 
-    def _collapsed(self, trees: tuple[np.ndarray, ...], width: int) -> np.ndarray:
+    def _collapsed(
+        self, trees: tuple[np.ndarray, np.ndarray, np.ndarray], width: int
+    ) -> np.ndarray:
         first, scratch = self._first_member, np.zeros((2, len(trees[0]) + 2))
         sums = np.zeros((len(trees[2]) - 1, first + width))
-        kernels.collapse(*trees, first, *scratch, sums)
+        kernels.collapse(*trees, first, scratch[0], scratch[1], sums)
         totals = sums[:, first:].sum(axis=1, keepdims=True)
         return sums[:, first:] / np.where(totals > 0, totals, 1.0)
 

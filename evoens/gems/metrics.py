@@ -161,8 +161,9 @@ class ErrorRate(Metric):
 
     def _of_distinct(self, weights: np.ndarray) -> np.ndarray:
         (lost, contested), missed = self._rows, np.empty(len(weights))
-        scratch = np.empty(len(self.members) + 1, np.int64), np.empty((2, len(contested[-1])), "f4")
-        kernels.misses(weights, *contested, *scratch, missed)
+        margins, outputs, labels, fractions = contested
+        used, sums = np.empty(len(outputs) + 1, np.int64), np.empty((2, len(labels)), np.float32)
+        kernels.misses(weights, margins, outputs, labels, fractions, used, sums, missed)
         return lost + missed
 
     @cached_property

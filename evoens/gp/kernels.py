@@ -173,9 +173,10 @@ def create(
 ) -> None:
     """Random trees, one for each aimed depth."""
     for tree in range(len(aims)):
+        aim, end = aims[tree], out[2][tree]
         out[2][tree + 1] = _grow(
-            tables, _ROOT, tables[6], tables[7], aims[tree], full[tree], state, scratch, out, out[2][tree]
-        )  # fmt: skip
+            tables, _ROOT, tables[6], tables[7], aim, full[tree], state, scratch, out, end
+        )
 
 
 @kernel

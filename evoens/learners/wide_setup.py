@@ -137,7 +137,7 @@ def prepare(
     positions, shares = np.empty((len(rows), len(axes)), np.float32), np.zeros(len(knots))
     for start in range(0, len(rows), step := 1 + _BLOCK // len(axes)):
         block, weights = positions[start : start + step], row_weights[start : start + step]
-        locate(np.ascontiguousarray(survey.cells(rows[start : start + step])), starts, knots, block)
+        locate(survey.cells(rows[start : start + step]), starts, knots, block)
         shares += _shares(block[: len(weights)], weights / row_weights.sum(), starts)
 
     columns = []

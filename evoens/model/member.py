@@ -70,21 +70,22 @@ class BaggedMember(PlainData):
 
     def __call__(self, table: np.ndarray) -> np.ndarray:
         """Outputs (outputs, rows) for a table (columns, rows)."""
-        outputs = self.without_trend(table)
+        outputs = self.mean(self.scores(table))
         return outputs if self.trend is None else outputs + self.trend.summed(table)
 
-    def without_trend(self, table: np.ndarray) -> np.ndarray:
-        """The same, of the networks alone."""
+    def mean(self, scores: np.ndarray) -> np.ndarray:
+        """Of the outputs that its networks' scores stand for."""
+        return self.link(scores).sum(axis=0) / len(self.networks)
+
+    def scores(self, table: np.ndarray) -> np.ndarray:
+        """As (networks, outputs, rows)."""
         n_rows, step = table.shape[1], self.step
         if n_rows >= self.many_rows and isinstance(self.encoder, Embedding) and self._packed:
-            scores = np.stack([network(table) for network in self._packed])
-        elif n_rows > step:
-            return np.hstack(
-                [self.without_trend(table[:, at : at + step]) for at in range(0, n_rows, step)]
-            )
-        else:
-            scores = forward(self.networks[0].hidden, self.stacked, self.inputs(table))
-        return self.link(scores).sum(axis=0) / len(self.networks)
+            return np.stack([network(table) for network in self._packed])
+        if n_rows > step:
+            blocks = (table[:, start : start + step] for start in range(0, n_rows, step))
+            return np.concatenate(list(map(self.scores, blocks)), axis=2)
+        return forward(self.networks[0].hidden, self.stacked, self.inputs(table))
 
     def inputs(self, table: np.ndarray) -> np.ndarray:
         """As (encoders, inputs, rows)."""

@@ -11,7 +11,7 @@ from evoens.data.frames import Frame
 from evoens.data.imitation import native
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
-from evoens.model.embedding import Embedding
+from evoens.model.ensemble import Ensemble
 from evoens.model.guest import GuestModel, OpaqueMember, blamed
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.member import AnyMember, BaggedMember
@@ -69,15 +69,8 @@ class Model(PlainData):
         X = self.for_guests(X, frame) if own else X
         guests: dict[AnyMember, np.ndarray] = {member: member(X) for member in own}
         for rows, block in self.blocks(frame):
-            lines = {trend: trend.summed(block) for trend in set(self._trends.values())}
-            outputs = [
-                m.without_trend(block) + lines[self._trends[m]]
-                if isinstance(m, BaggedMember) and m.trend
-                else guests[m][:, rows]
-                if m in guests
-                else m(block)
-                for m in self.members
-            ]
+            known = self._ensemble(block) | {m: whole[:, rows] for m, whole in guests.items()}
+            outputs = [known[m] if m in known else m(block) for m in self.members]
             finished = finish(self.target.decode(self.combiner(outputs, block)), block)
             if result is None:
                 result = np.empty((frame.shape[0], *finished.shape[1:]))
@@ -86,16 +79,8 @@ class Model(PlainData):
         return result
 
     @cached_property
-    def _trends(self) -> dict[BaggedMember, Embedding]:
-        """Of the members that have one. Most are equal, and are then one object."""
-        distinct: dict[tuple[bytes, ...], Embedding] = {}
-        return {
-            member: distinct.setdefault(
-                tuple(a.tobytes() for a in (t.columns, t.starts, t.knots, t.vectors)), t
-            )
-            for member in self.members
-            if isinstance(member, BaggedMember) and (t := member.trend)
-        }
+    def _ensemble(self) -> Ensemble:
+        return Ensemble([member for member in self.members if isinstance(member, BaggedMember)])
 
     def blocks(self, frame: Frame, run: int = _ROWS_RUN) -> Iterator[tuple[slice, np.ndarray]]:
         """Rows and their table, at most `run` at a time."""

@@ -81,8 +81,10 @@ def _forward(
     for layer in range(1, len(starts) - 1):
         below, here = starts[layer - 1], starts[layer]
         fan_in, width = here - below, starts[layer + 1] - here - 1
-        fortran("gemm", (PLAIN, PLAIN, count, width, fan_in, 1.0, values[below], stride,
-                          part(weights, offset, 0), fan_in, 0.0, values[here], stride))  # fmt: skip
+        fortran("gemm", (
+            PLAIN, PLAIN, count, width, fan_in, 1.0, values[below], stride,
+            part(weights, offset, 0), fan_in, 0.0, values[here], stride,
+        ))  # fmt: skip
         offset += width * fan_in
         for unit in range(here, here + width):
             _activate(codes[unit], part(values, unit * stride, count), slopes[unit])
@@ -96,8 +98,10 @@ def _backward(starts: Array, weights: Array, slopes: Array, count: int, deltas: 
         below, here = starts[layer - 1], starts[layer]
         fan_in, width = here - below, starts[layer + 1] - here - 1
         offset -= width * fan_in
-        fortran("gemm", (PLAIN, TRANSPOSED, count, fan_in - 1, width, 1.0, deltas[here], stride,
-                          part(weights, offset, 0), fan_in, 0.0, deltas[below], stride))  # fmt: skip
+        fortran("gemm", (
+            PLAIN, TRANSPOSED, count, fan_in - 1, width, 1.0, deltas[here], stride,
+            part(weights, offset, 0), fan_in, 0.0, deltas[below], stride,
+        ))  # fmt: skip
         for unit in range(below, here - 1):
             delta, slope = deltas[unit], slopes[unit]
             for r in range(count):
@@ -188,8 +192,10 @@ def loss_and_gradient(
         for layer in range(1, len(starts) - 1):
             below, here = starts[layer - 1], starts[layer]
             fan_in, width = here - below, starts[layer + 1] - here - 1
-            fortran("gemm", (TRANSPOSED, PLAIN, fan_in, width, count, 1.0, values[below], stride,
-                              deltas[here], stride, 1.0, part(gradient, offset, 0), fan_in))  # fmt: skip
+            fortran("gemm", (
+                TRANSPOSED, PLAIN, fan_in, width, count, 1.0, values[below], stride,
+                deltas[here], stride, 1.0, part(gradient, offset, 0), fan_in,
+            ))  # fmt: skip
             offset += width * fan_in
     return total
 

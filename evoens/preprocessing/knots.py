@@ -143,7 +143,7 @@ def find_cuts(table: Array, categories: Array, signal: Array, rng: np.random.Gen
     splits, gains = np.zeros((TREES, _NODES, 3), np.intp), np.zeros((TREES, _NODES))
     for own in zip(splits, gains):
         nodes, sums = np.ones(len(residuals), np.intp), np.zeros((2, _NODES, len(signal) + 2))
-        _grow(values, order, residuals, nodes, *sums, *own)
+        _grow(values, order, residuals, nodes, sums[0], sums[1], *own)
         residuals -= SHRINKAGE * sums[0, nodes, :-2]
     gains -= _CHANCE * residuals.var(axis=0).sum()
     columns, below, above = splits[gains > 0].T
@@ -182,12 +182,12 @@ def _grow(
             for entry in range(len(flat)):
                 flat[entry] = 0
             for place in range(n_rows):
-                i = np.uint64(order[j, place])
-                node = np.uint64(nodes[i])
+                row = np.uint64(order[j, place])
+                node = np.uint64(nodes[row])
                 mean, sums, square = means[node], left[node], 0.0
                 for o in range(n_outputs):
                     square += sums[o] * sums[o]
-                    sums[o] += residuals[i, o] - mean[o]
+                    sums[o] += residuals[row, o] - mean[o]
                 n, rest = sums[-1], mean[-1] - sums[-1]
                 if square * mean[-1] > gains[node] * n * rest and n >= MIN_LEAF <= rest:
                     before = values[j, np.int64(sums[-2])]
@@ -197,7 +197,7 @@ def _grow(
                 sums[-2], sums[-1] = place, n + 1
         for i in range(n_rows):
             nodes[i] *= 2
-        for node in range(1 << depth, 2 << depth):
-            for place in range(splits[node, 2] if gains[node] > 0 else n_rows, n_rows):
-                i = order[splits[node, 0], place]
-                nodes[i] += nodes[i] == 2 * node
+        for parent in range(1 << depth, 2 << depth):
+            for place in range(splits[parent, 2] if gains[parent] > 0 else n_rows, n_rows):
+                i = order[splits[parent, 0], place]
+                nodes[i] += nodes[i] == 2 * parent

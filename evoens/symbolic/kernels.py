@@ -221,7 +221,7 @@ def linearise(
 ) -> None:
     """For a forest of one tree, the derivatives by the nodes `constants`, and last its outputs.
 
-    One backward sweep through the registers `d` gives them all. A derivative that is not finite counts as 0.
+    One backward sweep, in the registers `d`, gives them all. One that is not finite counts as 0.
     """
     _, values, offsets = tree
     for first in range(0, columns.shape[1], BLOCK):

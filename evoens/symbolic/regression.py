@@ -73,7 +73,7 @@ class Fit:
         self._constants = np.flatnonzero(language[1][symbols] == kernels.CONSTANT)
         self._low, self._high, _ = tree.grammar.ranges[:, symbols[self._constants]]
         self.start = values[self._constants]
-        self._last = np.empty(0), np.empty(0)
+        self._last: tuple[np.ndarray, np.ndarray] = np.empty(0), np.empty(0)
 
     def values(self, weights: np.ndarray) -> np.ndarray:
         """The value of every node, with these constants."""

@@ -1,4 +1,4 @@
-"""Running a finished wide network on many rows: the kernels that trained it, in double precision."""
+"""A finished wide network on many rows: the kernels that trained it, in double precision."""
 
 from itertools import pairwise
 
@@ -54,7 +54,7 @@ class PackedNetwork:
 
     def __call__(self, table: Array) -> Array:
         """Scores (outputs, rows) for a table (columns, rows)."""
-        cells = np.ascontiguousarray(table[self._columns])
+        cells = table[self._columns]
         positions, scores = np.empty(cells.shape[::-1]), np.empty((self._n_outputs, cells.shape[1]))
         values, slopes = Matrices([(_BATCH, self._sizes.sum())] * 2, float)
         table_kernels.locate(cells, *self._axes, positions)

@@ -43,7 +43,7 @@ class Layers:
         self._rates = np.sqrt(96 / np.array([max(n_inputs, 96), *sizes[1:-1]]))
 
     @property
-    def state(self) -> tuple[Array, ...]:
+    def state(self) -> tuple:
         """As `kernels.train` takes it."""
         parts = self.weights, self.trail, self.gradient, self.means, self.squares, self.values
         others = self.slopes, self.deltas, self.bases, self._covariances, self._scratch

@@ -23,20 +23,29 @@ MIN_SCALE, MAX_SCALE = 1e-3, 30.0
 USED = np.tri(SLOT + 1, SLOT, -1, f32)  # Row w has ones in its first w lanes.
 
 
-@kernel
 def locate(cells: Array, starts: Array, knots: Array, positions: Array) -> None:
     """Fill `positions` for `cells` (columns, rows). A number stops at its outermost knots."""
+    _locate(
+        np.ascontiguousarray(cells), starts, knots, np.zeros(len(positions), np.uint32), positions
+    )
+
+
+@kernel
+def _locate(cells: Array, starts: Array, knots: Array, lows: Array, positions: Array) -> None:
+    """All rows halve their search together, so that none waits for its own last comparison."""
     for j in range(len(cells)):
-        own = part(knots, starts[j] + 1, starts[j + 1] - starts[j] - 1)
-        for i in range(cells.shape[1]):
-            x, low, size = cells[j, i], np.uint64(0), np.uint64(len(own))
-            while size > np.uint64(1):
-                half = size >> np.uint64(1)
-                low, size = low + half * np.uint64(own[low + half] <= x), size - half
-            position = low + 1.0 if x == x else 0.0
-            if own[0] < x < own[-1]:
-                position += (x - own[low]) / (own[low + np.uint64(1)] - own[low])
-            positions[i, j] = position
+        size, column = starts[j + 1] - starts[j] - 1, cells[j]
+        own = part(knots, starts[j] + 1, size)
+        lowest, highest, last = own[0], own[-1], np.uint32(size - 1)
+        while size > 1:
+            half, size = np.uint32(size >> 1), size - (size >> 1)
+            for i in range(len(lows)):
+                lows[i] += half * np.uint32(own[lows[i] + half] <= column[i])
+        for i in range(len(lows)):
+            x, low, lows[i] = column[i], lows[i], 0
+            fraction = (x - own[low]) / (own[low + np.uint32(low < last)] - own[low])
+            position = low + 1.0 + (fraction if (lowest < x) & (x < highest) else 0.0)
+            positions[i, j] = 0.0 if math.isnan(x) else position
 
 
 @subroutine()

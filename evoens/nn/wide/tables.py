@@ -101,7 +101,7 @@ class Tables:
         self._moments = np.zeros((len(columns), 3))
 
     @property
-    def state(self) -> tuple[Array | int, ...]:
+    def state(self) -> tuple:
         """As `kernels.train` takes it."""
         return (
             self.positions, self.starts, self.width, self._weights.flat, self._trail.flat,
