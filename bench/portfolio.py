@@ -93,7 +93,7 @@ class Problem:
         file = self._folder / f"{zlib.crc32(repr(learner).encode()):08x}"
         if not file.exists():
             sized = learner.for_table(self.data, np.inf) if learner else linear(self.data)
-            if sized and learner and 5 * sized.seconds(self.data) > 0.6 * budget(self.data):
+            if sized and learner and 5 * sized.seconds(self.data) > 0.6 * budget(self.data, 1.0):
                 sized = None  # A race could hardly pay for it.
             self._folder.mkdir(parents=True, exist_ok=True)
             file.write_bytes(pickle.dumps(sized and tuple(self._train(sized))))
@@ -127,7 +127,7 @@ class Scores:
         self._test = _gram([t.test - problem.test_targets for t in known.values()])
         self.costs = np.zeros(len(trials))
         self.costs[list(known)] = [t.seconds + t.refit_seconds / 2 for t in known.values()]
-        self.costs /= budget(data)
+        self.costs /= budget(data, 1.0)
         self._best = self._loss(list(known))
 
     def regret(self, portfolio: Sequence[int]) -> float:

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from evoens.compiling import kernel
+from evoens.compiling.arrays import part
 from evoens.gp import kernels
 
 
@@ -12,3 +14,10 @@ def test_a_kernels_read_past_the_end_is_caught():
     out = np.zeros(3, np.int32), np.zeros(3), np.zeros(2, np.int64)
     with pytest.raises(IndexError):
         kernels.take(trees, np.zeros(1, np.int64), out)
+
+
+def test_a_part_that_ends_past_its_array_is_caught():
+    rows_of_two = kernel(lambda array, count: len(part(array, 1, count, 2)))
+    assert rows_of_two(np.zeros(5), 2) == 2
+    with pytest.raises(IndexError):
+        rows_of_two(np.zeros(5), 3)

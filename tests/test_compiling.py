@@ -75,6 +75,13 @@ def test_processes_share_a_cold_cache_even_with_different_signatures(toy):
     assert printed(python(code.format([1, 1.5]), **options)) == "[2, 3.0]"
 
 
+def test_compiling_is_announced_once_and_only_when_it_happens(toy):
+    code = "from toy.kernels import entry; entry(1), entry(1.5)"
+    options = {"cwd": toy.parent, "env": {"NUMBA_CACHE_DIR": str(toy / "cache")}}
+    cold, warm = (python(code, **options).communicate() for _ in range(2))
+    assert cold[0] == "" and cold[1].count("evoens is compiling") == 1 and warm == ("", "")
+
+
 @pytest.mark.parametrize(
     ("name", "old", "new", "expected"),
     [

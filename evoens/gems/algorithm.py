@@ -3,6 +3,7 @@ tree that combines them."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import cycle, islice
 
 import numpy as np
@@ -15,7 +16,6 @@ from evoens.gems.portfolio import PORTFOLIO, budget
 from evoens.gems.search import evolve
 from evoens.learners.guest import Guest, read_guests
 from evoens.learners.lm import LMConfig, linear
-from evoens.model.model import Model
 from evoens.model.results import GEMSResult
 from evoens.nn.network import uniform_layers
 from evoens.nn.solver import Damping
@@ -29,7 +29,7 @@ from evoens.stacking.cvdata import CVData, floored
 from evoens.stacking.importance import column_report, fold_models
 from evoens.stacking.learner import Learner
 from evoens.stacking.racing import race
-from evoens.stacking.report import intervals, oof_prediction
+from evoens.stacking.report import findings
 from evoens.stacking.task import Task
 
 
@@ -63,22 +63,16 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
         data, bags, dict(zip((names[i] for i in used), mix.shares)), run.deadline
     )
     finished = [member.pruned() for member in members(run, data, chosen, options.refit)]
-    ensemble = tuple(finished[kept.index(i)] for i in used)
-    errors = {
-        "ensemble": data.error(blended),
+    ensemble = [finished[kept.index(i)] for i in used]
+    rivals = {
         "best member": min(candidate.error for candidate in pool),
         "mean of the pool": data.error(np.mean(outputs, axis=0)),
     }
     return GEMSResult(
-        model=Model(
-            sample.schema, sample.target, ensemble, mix, data.loss_name, intervals(data, blended)
-        ),
+        **findings(task, data, ensemble, mix, blended, rivals),
         columns=columns,
         history=history,
-        discounted=task.discounted,
         cut_short=run.cut_short,
-        losses={name: data.loss.reported(error) for name, error in errors.items()},
-        oof_prediction=oof_prediction(task, data, blended),
         pool_size=len(pool),
         pool=tuple(finished) if options.keep_pool else (),
     )
@@ -120,7 +114,7 @@ def train_pool(
     pool += cross_fit(run, data, entered(guests), deadline, report=True)
     sized = (own for one in PORTFOLIO if not deadline() and (own := one.for_table(data, bound)))
     if size is None:
-        return race(run, data, pool, entered(list(sized)), budget(data), deadline)
+        return race(run, data, pool, entered(list(sized)), partial(budget, data), deadline)
     networks = entered(list(islice(cycle(sized), max(size - 1, 1))))
     pool += cross_fit(run, data, networks, deadline, report=True)
     return pool or cross_fit(run, data, entered([linear(data, bound)]), None)

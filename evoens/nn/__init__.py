@@ -1,1 +1,1 @@
-"""Dense networks and their Levenberg-Marquardt trainer. Only training needs Numba."""
+"""Dense networks and their Levenberg-Marquardt trainer. A finished network needs no Numba."""

@@ -10,7 +10,6 @@ from numpy.random import Generator
 
 from evoens import gp
 from evoens.data.folds import Fold, make_folds
-from evoens.model.model import Model
 from evoens.model.results import SelfAGPResult
 from evoens.options import SelfAGPOptions
 from evoens.parameters import choice, listed
@@ -24,7 +23,7 @@ from evoens.selfagp.operators import asr, edits, ladder, random_architecture
 from evoens.stacking.crossfit import Candidate, members
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.importance import column_report, fold_models, stand_ins
-from evoens.stacking.report import intervals, oof_prediction
+from evoens.stacking.report import findings
 from evoens.stacking.selection import greedy_selection
 from evoens.stacking.task import Task
 
@@ -61,23 +60,12 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> SelfAG
     columns = column_report(*(anew or (data, bags)), shares, run.deadline)
     named = [(names[c], c, len(folds)) for c in ensemble] + [(names[c], c, 1) for c in front]
     finished = tuple(members(run, data, named, options.refit))
-    errors = {"ensemble": data.error(outputs), "best network": front[-1].error}
     networks, combiner = finished[: len(ensemble)], decision.combiner(ensemble)
     return SelfAGPResult(
-        model=Model(
-            sample.schema,
-            sample.target,
-            networks,
-            combiner,
-            data.loss_name,
-            intervals(data, outputs),
-        ),
+        **findings(task, data, networks, combiner, outputs, {"best network": front[-1].error}),
         columns=columns,
         history=history,
-        discounted=task.discounted,
         cut_short=run.cut_short,
-        losses={name: data.loss.reported(error) for name, error in errors.items()},
-        oof_prediction=oof_prediction(task, data, outputs),
         n_trained=evaluator.n_tried,
         front=finished[len(ensemble) :],
     )

@@ -57,11 +57,11 @@ def cross_fit(
     With `report`, each is a step of the run's progress.
     """
     n_folds, limit = n_folds or len(data.splits), deadline or Deadline()
-    todo = [(c, fold) for c in candidates for fold in range(len(c.models), n_folds)]
-    jobs = [(candidate.learner, candidate.seed, fold, limit) for candidate, fold in todo]
+    lacking = [(c, fold) for c in candidates for fold in range(len(c.models), n_folds)]
+    jobs = [(candidate.learner, candidate.seed, fold, limit) for candidate, fold in lacking]
     done: dict[Candidate, dict[int, FoldResult]] = {candidate: {} for candidate in candidates}
     for position, result in run.map(_fit, data, jobs):
-        candidate, fold = todo[position]
+        candidate, fold = lacking[position]
         if result is not None and (abs(result.outputs) < 1e100).all():
             done[candidate][fold] = result
         if done[candidate] and len(candidate.models) + len(done[candidate]) == n_folds:
@@ -80,16 +80,16 @@ def members(
 ) -> list[AnyMember]:
     """For each (name, candidate, count), the models of its last `count` folds as one member."""
     folds = range(len(data.splits))
-    todo = [(candidate, fold) for _, candidate, count in chosen for fold in folds[-count:]]
+    kept = [(candidate, fold) for _, candidate, count in chosen for fold in folds[-count:]]
     # The slowest go first, so that no worker is left alone with one at the end.
-    todo.sort(key=lambda job: -job[0].learner.seconds(data))
-    models = {(candidate, fold): candidate.models[fold] for candidate, fold in todo}
+    kept.sort(key=lambda job: -job[0].learner.seconds(data))
+    models = {(candidate, fold): candidate.models[fold] for candidate, fold in kept}
     if refit:
-        run.begin("refit", len(todo))
-        jobs = [(c.learner, fold, c.models[fold], c.error, run.deadline) for c, fold in todo]
+        run.begin("refit", len(kept))
+        jobs = [(c.learner, fold, c.models[fold], c.error, run.deadline) for c, fold in kept]
         for position, model in run.map(_refit, data, jobs):
             if model is not None:
-                models[todo[position]] = model
+                models[kept[position]] = model
             run.step()
     run.cut_short |= run.deadline()
     return [

@@ -1,6 +1,6 @@
 """Spending a budget on a portfolio: learners race on few folds, and only winners get the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from evoens.stacking.cvdata import CVData
 from evoens.stacking.selection import greedy_selection
 
 HEAT = 3  # Learners that race at once.
-RACE_ROWS = 500  # Held-out rows that tell a loser.
+RACE_ROWS = 200  # Held-out rows that tell a loser.
 RESERVE, LEAD = 3, 0.4  # An entrant needs this many times its race in hand; a leading share.
 PATIENCE, GAIN = 2, 0.002  # Heats in a row that may lower the pool's error by less than this.
 
@@ -21,28 +21,29 @@ def race(
     data: CVData,
     pool: Sequence[Candidate],
     entrants: Sequence[Candidate],
-    budget: float,
+    budget: Callable[[float], float],
     deadline: Deadline,
 ) -> list[Candidate]:
     """The pool, and those entrants that a blend with it would use.
 
-    Entrants come in heats, in their order, while the `budget` of seconds pays for them. If the
-    deadline stops a heat that was far ahead, all keep only the folds of the race.
+    Entrants come in heats, in their order, while the budget pays for them. It gives seconds for
+    the share of the first error that the pool has shed. If the deadline stops a heat that was far
+    ahead, all keep only the folds of the race.
     """
     pool, waiting, n_folds = list(pool), list(entrants), len(data.splits)
     held_out = np.cumsum([len(split.held_out.rows) for split in data.splits])
     first = min(int(held_out.searchsorted(RACE_ROWS)) + 1, n_folds)
     cost = {entrant: entrant.learner.seconds(data) for entrant in entrants}
-    left, lowest, failures = budget, blend_of(data, pool)[1], 0
+    spent, failures = 0.0, 0
+    lowest = at_first = blend_of(data, pool)[1] + 1e-300
     while failures < PATIENCE and not deadline():
-        heat: list[Candidate] = []
+        heat, allowed = list[Candidate](), budget(1 - lowest / at_first)
         while waiting and len(heat) < HEAT:
             each = cost[entrant := waiting.pop(0)]
-            if (RESERVE * first * each <= left and n_folds * each <= budget) or len(pool) + len(
-                heat
-            ) < 2:
+            affordable = spent + RESERVE * first * each <= allowed and n_folds * each <= allowed
+            if affordable or len(pool) + len(heat) < 2:
                 heat.append(entrant)
-                left -= first * each
+                spent += first * each
         if not heat:
             break
         # Cheap ones go first, in case time runs out.
@@ -53,9 +54,9 @@ def race(
         for share, entrant in sorted(zip(shares, heat), key=lambda pair: -pair[0]):
             rest = (n_folds - first) * cost[entrant]
             # One that would lead the blend is worth more than the budget.
-            if not rest or (share and rest <= left) or share > LEAD:
+            if not rest or (share and spent + rest <= allowed) or share > LEAD:
                 winners.append(entrant)
-                left -= rest
+                spent += rest
         pool += cross_fit(run, data, winners, deadline, report=True)
         if deadline() and blend_of(data, pool, held_out[first - 1])[1] > 1.05 * raced:
             return [one.first(data, first) for one in dict.fromkeys([*pool, *heat])]

@@ -92,6 +92,17 @@ def test_exact_ties_count_as_predict_decides_them(seed, n_classes):
     assert_allclose(make_metric("accuracy", members, targets, weights).of_weights(mixes), expected)
 
 
+@given(seeds, st.integers(2, 4))
+def test_tied_scores_count_half_in_the_area_under_the_curve(seed, n_classes):
+    members, targets, weights, _ = pool(seed, n_classes, hard=True)
+    mixes = np.random.default_rng(seed).multinomial(4, np.ones(6) / 6, 5) / 4
+    expected = [
+        1 - metrics.roc_auc_score(targets.T, Mix(w)(members).T, sample_weight=weights)
+        for w in mixes
+    ]
+    assert_allclose(make_metric("roc_auc", members, targets, weights).of_weights(mixes), expected)
+
+
 @given(seeds)
 def test_non_linear_nodes_match_recursion_also_after_pruning(seed):
     members, nodes = pool(seed)[0], {"vote": vote, "top": np.maximum}

@@ -3,9 +3,10 @@ import os
 import pytest
 from dask.distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
+from sklearn.tree import DecisionTreeRegressor
 
 from evoens import GEMSClassifier, GEMSRegressor, MLPRegressor, SelfAGPRegressor
-from tests.support import mixed, outputs, quick
+from tests.support import mixed, numbers, outputs, quick
 
 
 @pytest.fixture(scope="module")
@@ -38,9 +39,15 @@ def test_a_callback_stops_a_fit_on_a_cluster(client):
 
 
 def test_the_table_travels_a_few_times_and_a_dead_worker_changes_nothing(client, monkeypatch):
-    X, y = mixed(GEMSRegressor)
-    model, executor, carried = quick(GEMSRegressor, n_networks=20, cv=5), client.get_executor(), []
-    expected = model.fit(X, y).predict(X)
+    (X, y), guests = numbers(GEMSRegressor, 150), {"tree": DecisionTreeRegressor(random_state=0)}
+    model = quick(GEMSRegressor, n_networks=20, cv=5, estimators=guests, keep_pool=True)
+    executor, carried = client.get_executor(), []
+
+    def of_all(model):
+        return [model.predict(X), *(member.predict(X) for member in model.pool_)]
+
+    expected = of_all(model.fit(X, y))
+    assert all(word in repr(model.pool_) for word in ("wide", "ard", "DecisionTree"))
     submit, workers = executor.submit, client.run(os.getpid)
 
     def counting(function, *arguments):
@@ -52,8 +59,7 @@ def test_the_table_travels_a_few_times_and_a_dead_worker_changes_nothing(client,
             os.kill(min(workers.values()), 9)
 
     monkeypatch.setattr(executor, "submit", counting)
-    assert_array_equal(
-        model.set_params(callback=kill_one).fit(X, y, executor=executor).predict(X), expected
-    )
+    model.set_params(callback=kill_one).fit(X, y, executor=executor)
+    assert_array_equal(of_all(model), expected)
     assert min(workers.values()) not in client.run(os.getpid).values()
     assert len(carried) > 100 and 1 <= sum(carried) <= 20

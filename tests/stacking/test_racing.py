@@ -32,10 +32,11 @@ class Sum(Learner):
         return self.cost
 
 
-def raced(learners, budget=100, run=None):
+def raced(learners, budget=100, earned=0, run=None):
     data, run = cv_data(GEMSRegressor(), X, X[:, :4].sum(axis=1)), run or Run()
     pool = cross_fit(run, data, [Candidate(Sum([0]), 0)], None)
-    return race(run, data, pool, [Candidate(one, 0) for one in learners], budget, run.deadline)
+    entrants = [Candidate(one, 0) for one in learners]
+    return race(run, data, pool, entrants, lambda shed: budget + earned * shed, run.deadline)
 
 
 def test_losers_get_one_fold_and_winners_all():
@@ -56,6 +57,13 @@ def test_the_budget_passes_by_what_it_cannot_pay_for():
     assert not dear.folds and len(cheap.folds) == 5
 
 
+@pytest.mark.parametrize(("columns", "paid"), [([0, 1, 2], True), ([1], False)])
+def test_a_heat_that_lowers_the_error_earns_the_next_its_budget(columns, paid):
+    late = Sum([0, 1, 2, 3], cost=5)
+    raced([*(Sum(columns) for _ in range(3)), late], budget=2, earned=100)
+    assert bool(late.folds) == paid
+
+
 def test_a_race_that_runs_out_of_time_keeps_its_leader(monkeypatch):
     leader = Sum([0, 1, 2, 3])
     monkeypatch.setattr("evoens.runtime.deadline.now", lambda: len(leader.folds))
@@ -67,7 +75,7 @@ def test_a_race_that_runs_out_of_time_keeps_its_leader(monkeypatch):
 def test_a_fit_that_is_stopped_in_the_race_is_better_than_linear(monkeypatch):
     clock, y = count(), X[:, 0] * X[:, 1]
     monkeypatch.setattr("evoens.runtime.deadline.now", lambda: next(clock))
-    model = GEMSRegressor(max_time=1500, random_state=0).fit(X[:2500], y[:2500])
+    model = GEMSRegressor(max_time=300, random_state=0).fit(X[:2500], y[:2500])
     assert model.score(X[2500:], y[2500:]) > 0.8 and "cut short" in model.summary()
     assert 0.5 < np.isnan(model.oof_prediction_).mean() < 1
 

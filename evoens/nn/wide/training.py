@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evoens.losses import Loss
+from evoens.losses import Loss, SquaredError, Tweedie
 from evoens.nn.wide import kernels
 from evoens.nn.wide.inference import in_batches
 from evoens.nn.wide.layers import Layers
@@ -17,6 +17,7 @@ Array = np.ndarray
 _WARM_UP = 0.03  # Of the steps. The rate then falls in a straight line to zero.
 _CHECKS, _PATIENCE = 12, 4
 _MASKS = 4096  # A step's dropout is a window on one long mask, at one of this many offsets.
+_LEVELLING_ROWS = 2**15  # Enough to know the mean residual.
 _RUN = 64  # The steps in one call of the kernel: few enough for Ctrl-C.
 
 
@@ -106,7 +107,16 @@ class Trainer:
             elif (waited := waited + 1) == _PATIENCE:
                 break
         assert best is not None
+        if isinstance(self._loss, SquaredError | Tweedie):
+            self._level(best, draw(train_weights, min(len(train_weights), _LEVELLING_ROWS), rng))
         return best
+
+    def _level(self, checkpoint: Checkpoint, rows: Array) -> None:
+        """A Newton step on the last biases. Under a heavy tail, a network that stops early is
+        otherwise off the mean by a tenth, and mostly below it."""
+        at = self.scores(checkpoint, rows), self._targets[:, rows]
+        step = self._loss.gradient(*at).sum(axis=1) / self._loss.curvature(*at).sum(axis=1)
+        checkpoint.weights[-self.layers.sizes[-1] :][: len(step)] -= step.clip(-1, 1)
 
     def _error(self, checkpoint: Checkpoint, rows: Array, row_weights: Array) -> float:
         outputs = self._loss.link(self.scores(checkpoint, rows))
