@@ -27,6 +27,11 @@ class Rows(NamedTuple):
     targets: np.ndarray
     row_weights: np.ndarray
 
+    @property
+    def weights_by_output(self) -> np.ndarray:
+        """As (outputs, rows), or (1, rows) for all outputs alike."""
+        return self.row_weights if self.row_weights.ndim == 2 else self.row_weights[None]
+
     def take(self, rows: np.ndarray) -> "Rows":
         """A copy of the chosen rows."""
         return Rows(*(part.take(rows, axis=-1) for part in self))
@@ -102,7 +107,7 @@ class Objective:
 
     def jacobian(self, weights: np.ndarray, rows: Rows) -> np.ndarray:
         """J' as (weights, residuals), with the residuals ordered by output, then by row."""
-        inputs, targets, row_weights = rows.inputs, rows.targets, np.atleast_2d(rows.row_weights)
+        inputs, targets, row_weights = rows.inputs, rows.targets, rows.weights_by_output
         out = np.empty((self.n_weights, len(targets) - self.softmax, targets.shape[1]))
         kernels.jacobian(*self._network, self._checked(weights), inputs, row_weights, out)
         return out.reshape(self.n_weights, -1)
@@ -118,7 +123,7 @@ class Objective:
             kinds, units, stride = self._buffers.shape
             count = (kinds - 1) * units + 4 + (tiles[:, 1] - tiles[:, 0]).max()
             self._scratch = aligned(count * stride, dtype).reshape(count, stride)
-        at = *self._network, self._checked(weights), rows.inputs, np.atleast_2d(rows.row_weights)
+        at = *self._network, self._checked(weights), rows.inputs, rows.weights_by_output
         for span in self._spans(rows.targets.shape[1], len(packed)):
             trace = kernels.add_curvature(*at, *span, self._scratch, *self._room)
         return out, trace
@@ -149,7 +154,7 @@ class Objective:
     ) -> float:
         anchor = self._checked(anchor) if len(anchor) else anchor
         total, weights, self._swept = 0.0, self._checked(weights), None
-        given = rows.inputs, rows.targets, np.atleast_2d(rows.row_weights)
+        given = rows.inputs, rows.targets, rows.weights_by_output
         for span in self._spans(rows.targets.shape[1], 20 * self.n_weights):
             total += kernels.loss_and_gradient(
                 *self._network, weights, anchor, *given, *span, gradient, self._notes

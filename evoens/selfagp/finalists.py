@@ -99,7 +99,7 @@ def _binned(
     config = replace(
         evaluator.config(key),
         settings=Settings(regularization, 20, 1e-3, accelerate=False),
-        encoding="fine bins",
+        encoding="bins",
         columns=None,
         max_inputs=size,
         n_components=size,

@@ -10,10 +10,9 @@ from evoens.stacking.crossfit import Candidate, cross_fit
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.selection import greedy_selection
 
-HEAT = 3  # Learners that race at once.
+HEAT = 4  # Learners that race at once.
 RACE_ROWS = 200  # Held-out rows that tell a loser.
 RESERVE, LEAD = 3, 0.4  # An entrant needs this many times its race in hand; a leading share.
-PATIENCE, GAIN = 2, 0.002  # Heats in a row that may lower the pool's error by less than this.
 
 
 def race(
@@ -34,10 +33,9 @@ def race(
     held_out = np.cumsum([len(split.held_out.rows) for split in data.splits])
     first = min(int(held_out.searchsorted(RACE_ROWS)) + 1, n_folds)
     cost = {entrant: entrant.learner.seconds(data) for entrant in entrants}
-    spent, failures = 0.0, 0
-    lowest = at_first = blend_of(data, pool)[1] + 1e-300
-    while failures < PATIENCE and not deadline():
-        heat, allowed = list[Candidate](), budget(1 - lowest / at_first)
+    spent, at_first = 0.0, blend_of(data, pool)[1] + 1e-300
+    while waiting and not deadline():
+        heat, allowed = list[Candidate](), budget(max(1 - blend_of(data, pool)[1] / at_first, 0))
         while waiting and len(heat) < HEAT:
             each = cost[entrant := waiting.pop(0)]
             affordable = spent + RESERVE * first * each <= allowed and n_folds * each <= allowed
@@ -46,10 +44,9 @@ def race(
                 spent += first * each
         if not heat:
             break
-        # Cheap ones go first, in case time runs out.
-        heat = cross_fit(
-            run, data, sorted(heat, key=cost.__getitem__), deadline, first, report=first == n_folds
-        )
+        # Slow ones go first, so that workers end together; unless time may run out.
+        heat.sort(key=cost.__getitem__, reverse=deadline.at == np.inf)
+        heat = cross_fit(run, data, heat, deadline, first, report=first == n_folds)
         (shares, raced), winners = blend_of(data, [*heat, *pool]), list[Candidate]()
         for share, entrant in sorted(zip(shares, heat), key=lambda pair: -pair[0]):
             rest = (n_folds - first) * cost[entrant]
@@ -60,8 +57,6 @@ def race(
         pool += cross_fit(run, data, winners, deadline, report=True)
         if deadline() and blend_of(data, pool, held_out[first - 1])[1] > 1.05 * raced:
             return [one.first(data, first) for one in dict.fromkeys([*pool, *heat])]
-        error = blend_of(data, pool)[1]
-        failures, lowest = 0 if error < (1 - GAIN) * lowest else failures + 1, min(lowest, error)
     run.cut_short |= deadline()
     return pool
 

@@ -45,10 +45,10 @@ def test_losers_get_one_fold_and_winners_all():
     assert bad.folds == [0] and good.folds == [0, 1, 2, 3, 4]
 
 
-def test_the_race_ends_when_the_pool_stops_improving():
+def test_the_race_ends_when_the_budget_is_spent():
     learners = [Sum([0, 1, 2, 3]), *(Sum([5]) for _ in range(11))]
-    raced(learners)
-    assert [bool(one.folds) for one in learners] == [True] * 9 + [False] * 3
+    raced(learners, budget=1.25)  # Five folds of the winner, one of each loser, and a reserve.
+    assert [bool(one.folds) for one in learners] == [True] * 6 + [False] * 6
 
 
 def test_the_budget_passes_by_what_it_cannot_pay_for():
@@ -60,7 +60,7 @@ def test_the_budget_passes_by_what_it_cannot_pay_for():
 @pytest.mark.parametrize(("columns", "paid"), [([0, 1, 2], True), ([1], False)])
 def test_a_heat_that_lowers_the_error_earns_the_next_its_budget(columns, paid):
     late = Sum([0, 1, 2, 3], cost=5)
-    raced([*(Sum(columns) for _ in range(3)), late], budget=2, earned=100)
+    raced([*(Sum(columns) for _ in range(4)), late], budget=2, earned=100)
     assert bool(late.folds) == paid
 
 
