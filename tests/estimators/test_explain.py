@@ -13,7 +13,7 @@ from evoens.data.frames import Frame
 from evoens.data.mixing import joined, take_cells
 from evoens.data.reading import read_sample
 from evoens.model import explanation, walks
-from tests.io.test_export import random_model
+from tests.io.exporting import random_model
 from tests.io.test_files import FIXTURES, RECORDED
 from tests.support import mixed, numbers, outputs, printed, python, quick
 

@@ -21,7 +21,7 @@ from evoens.model.derivatives import SLOPES
 from evoens.model.mix import vote
 from evoens.model.results import Result
 from evoens.nn.activations import ACTIVATIONS, NAMES
-from tests.io.test_export import COLUMNS, assert_exports_match, random_model, with_tree
+from tests.io.exporting import COLUMNS, assert_exports_match, random_model, with_tree
 from tests.io.test_files import FIXTURES
 from tests.support import mixed, numbers, quick
 
