@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evoens.data.sample import Sample
+from evoens.data.times import DAY, time_of_year
 from evoens.model.embedding import Embedding
 from evoens.preprocessing.additive import Additive
 from evoens.preprocessing.encodings import MARGIN
@@ -51,10 +52,15 @@ def fit_trend(
     targets, row_weights = sample.targets[:, additive.rows], additive.row_weights
     constant, terms = additive.fit(targets, row_weights)
     residuals = targets - constant - sum(term(additive.table) for term in terms)
+    seasons = _seasons(sample)
     for term in (term for term in terms if sample.schema.levels[term.column] is None):
         x, (low, high) = additive.table[term.column], term.knots[[0, -1]]
         rows = np.flatnonzero((low <= x) & (x <= high))
         unit, effect = (x[rows] - low) / (high - low), (residuals + term(additive.table))[:, rows]
+        if term.column in seasons:
+            cycle = (other for other in terms if other.column in seasons[term.column])
+            effect += sum((other(additive.table[:, rows]) for other in cycle), 0.0)
+            effect = _year_on_year(x[rows], effect, row_weights[rows])
         slopes = _slopes(unit, effect, row_weights[rows])
         gap, rise = np.zeros(len(targets)), slopes.within * within
         base = -rise * np.average(unit, weights=row_weights[rows])
@@ -87,6 +93,36 @@ def beyond_rows(trend: Embedding) -> Embedding:
 def _lines(trend: Embedding) -> dict[int, _Line]:
     parts = (np.split(part, trend.starts[1:-1]) for part in (trend.knots, trend.vectors))
     return dict(zip(trend.columns.tolist(), map(_Line, *parts)))
+
+
+def _seasons(sample: Sample) -> dict[int, tuple[int, int]]:
+    """For the trend of each date that has a season, the features of that season."""
+    schema = sample.schema
+    columns = [time.column for time in schema.times if "season sine" in time.parts]
+    return {
+        first: (first + 1, first + 2) for first in schema.sources.searchsorted(columns).tolist()
+    }
+
+
+def _year_on_year(seconds: np.ndarray, effect: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A date's effect without its season, so that a peak in the last December tilts no line.
+
+    Each half of a month is compared only with itself. Within a single year, nothing tells the
+    season from the trend, and the whole effect must be straight.
+    """
+    halves = (24 * time_of_year((seconds // DAY).astype(np.int64))).astype(np.intp)
+    halves, years = np.unique(halves, return_inverse=True)[1], seconds / (365.25 * DAY)
+    both = np.vstack([years, effect])
+    means = [np.bincount(halves, weights * row) / np.bincount(halves, weights) for row in both]
+    apart = both - np.array(means)[:, halves]
+    slope = _line(apart[0], apart[1:], weights)[0][:, None]
+    # The scatter is widened until a line through it has the standard error of this slope.
+    share = apart[0].var() / years.var()
+    left = share * (1 - len(means[0]) / len(years))
+    compared = (
+        slope * (years - years.mean()) + (apart[1:] - slope * apart[0]) / (left + 1e-9) ** 0.5
+    )
+    return effect + np.interp(share, [0.1, 0.25], [0, 1]) * (compared - effect)
 
 
 def _continued(
