@@ -13,6 +13,7 @@ from evoens.data.predictions import read_predictions
 from evoens.estimators.documenting import parameters_of, section
 from evoens.estimators.summary import remarks, table
 from evoens.io import files
+from evoens.model.fences import fenced
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.results import BlendResult
 from evoens.options import SearchOptions
@@ -79,8 +80,8 @@ class Blend:
 
     def predict(self, members: Any) -> np.ndarray:
         """Blend new predictions into one of the same shape. Only the `used` members are needed."""
-        layout = self.result_.layout
-        return layout.present(self.result_.mix(layout.read(members, self.used)))
+        layout, fences = self.result_.layout, [self.result_.fences.get(name) for name in self.used]
+        return layout.present(self.result_.mix(fenced(layout.read(members, self.used), fences)))
 
     def predict_interval(
         self, members: Any, coverage: float = 0.9
@@ -108,6 +109,8 @@ class Blend:
             lines.append("Cross-validated, on rows that did not choose the weights:")
             scores = [(method, *score) for method, score in self.comparison.items()]
             lines += table(("method", self.metric, "members"), scores)
+        if wild := ", ".join(map(repr, self.result_.fences)):
+            lines.append(f"Predictions far outside the range of y are replaced, for: {wild}.")
         return "\n".join([*lines, *remarks(self.discounted_, self.result_.cut_short)])
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -68,7 +68,10 @@ class SelfAGPResult(EnsembleResult):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BlendResult(Course):
-    """`mix` is over the members that are `used`. `losses` has each member's, by `metric`."""
+    """`mix` is over the members that are `used`. `losses` has each member's, by `metric`.
+
+    `fences` has the range of y for each member that made a wild prediction.
+    """
 
     layout: Layout
     used: tuple[str, ...]
@@ -79,3 +82,4 @@ class BlendResult(Course):
     n_rows: int
     comparison: dict[str, tuple[float, float]]
     intervals: ResidualQuantiles | None
+    fences: dict[str, np.ndarray] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Finding targets that are mistakes: slipped decimals, codes such as 9999, a sheet's totals."""
+"""Finding targets that are mistakes: slipped decimals, and codes such as 9999."""
 
 import numpy as np
 
@@ -55,16 +55,6 @@ def _codes(values: np.ndarray) -> np.ndarray:
     others = values[~nines]
     alone = 0 < nines.mean() < 0.1 and len(np.unique(others)) >= 20
     return nines & (abs(values) > 3 * abs(others).max()) if alone else np.zeros(len(values), bool)
-
-
-def totals(y: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Those of the rows whose target is the sum of all the others', which no tail could tell."""
-    values = y[:, rows] / (abs(y[:, rows]).max(axis=1, keepdims=True) + 1e-300)
-    matches = (abs(2 * values - values.sum(axis=1, keepdims=True)) < 1e-4) & (abs(values) == 1)
-    matches &= (matches.sum(axis=1) == 1)[:, None] & (np.count_nonzero(values, axis=1) >= 10)[
-        :, None
-    ]
-    return rows[matches.any(axis=0)]
 
 
 def _is_running(x: np.ndarray) -> bool:

@@ -13,7 +13,8 @@ from evoens.data.targets import Classes, Quantities, read_quantities
 from evoens.data.weighting import counted, replicates
 from evoens.options import ClassificationOptions, Options, RegressionOptions
 from evoens.parameters import number, refuse
-from evoens.preprocessing.gross_errors import robust_residuals, totals, trust
+from evoens.preprocessing.gross_errors import robust_residuals, trust
+from evoens.preprocessing.totals import totals
 
 
 class Given(NamedTuple):
@@ -50,43 +51,44 @@ class Task:
     ) -> "Task":
         """From the sample that was read. `merge` is as for `counted`. Without `rescale`, the
         targets keep a scaling that gross errors may have set, as a warm start needs."""
-        groups, factors = read_groups(given.groups, len(sample)), np.ones(len(sample))
+        groups = read_groups(given.groups, len(sample))
         merge = merge and groups is None
-        if not isinstance(options, RegressionOptions):
-            if isinstance(options, ClassificationOptions) and options.class_weight is not None:
-                row_weights = sample.row_weights * _class_factors(options.class_weight, sample)
-                sample = replace(sample, row_weights=row_weights)
-                given = given._replace(sample_weight=row_weights / row_weights.mean())
-            sample, positions = counted(sample, merge)
-            return cls(
-                given,
-                sample,
-                losses.CrossEntropy(),
-                replicates(sample) if merge else groups,
-                positions,
-                {},
-            )
+        if isinstance(options, RegressionOptions):
+            task = cls._regression(given, sample, options, merge, rescale)
+        else:
+            task = cls._classification(given, sample, options, merge)
+        return replace(task, groups=replicates(task.sample) if merge else groups)
 
+    @classmethod
+    def _classification(cls, given: Given, sample: Sample, options: Options, merge: bool) -> "Task":
+        if isinstance(options, ClassificationOptions) and options.class_weight is not None:
+            row_weights = sample.row_weights * _class_factors(options.class_weight, sample)
+            sample = replace(sample, row_weights=row_weights)
+            given = given._replace(sample_weight=row_weights / row_weights.mean())
+        sample, positions = counted(sample, merge)
+        return cls(given, sample, losses.CrossEntropy(), None, positions, {})
+
+    @classmethod
+    def _regression(
+        cls, given: Given, sample: Sample, options: RegressionOptions, merge: bool, rescale: bool
+    ) -> "Task":
         y = read_quantities(given.y, len(sample)).reshape(len(sample), -1).T
         _check_domain(options, y.T, sample.row_weights)
-        factors[totals(y, sample.used)] = 0.0
-        sample, positions = counted(
-            replace(sample, row_weights=sample.row_weights * factors), merge
-        )
+        factors = np.ones(len(sample))
+        factors[totals(sample, y)] = 0.0
+        sample = replace(sample, row_weights=sample.row_weights * factors)
+        sample, positions = counted(sample, merge)
         kept, own = np.flatnonzero(positions >= 0), np.zeros(sample.targets.shape)
         own[:, positions[kept]] = y[:, kept]
         residuals = robust_residuals(sample, own)
         trusted = trust(sample, own, residuals)
         factors[kept] *= trusted[positions[kept]]
         if factors.min() < 1 or not rescale:
-            sample = _standardised(
-                replace(sample, row_weights=sample.row_weights * trusted), own, rescale
-            )
+            sample = replace(sample, row_weights=sample.row_weights * trusted)
+            sample = _standardised(sample, own, rescale)
         loss = _regression_loss(options, sample, residuals[:, sample.some(20_000)])
         discounted = {int(row): float(factors[row]) for row in np.flatnonzero(factors < 1)}
-        return cls(
-            given, sample, loss, replicates(sample) if merge else groups, positions, discounted
-        )
+        return cls(given, sample, loss, None, positions, discounted)
 
 
 def log_link(sample: Sample) -> losses.Link:

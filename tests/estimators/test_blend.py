@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import log_loss, mean_absolute_error, r2_score, roc_auc_score
 
-from evoens import blend
+from evoens import blend, load
 
 QUICK = {"population_size": 60, "generations": 20, "random_state": 0}
 
@@ -199,3 +199,24 @@ def test_what_could_be_misread_is_refused():
     ]:
         with pytest.raises(ValueError, match=cause):
             blend(*arguments)
+
+
+@pytest.mark.parametrize("wild", [30, -1e9, 1e100])
+@pytest.mark.parametrize("names", [["a", "b"], ["a", "b", "noise"]])
+def test_one_wild_prediction_spoils_neither_the_blend_nor_later_rows(names, wild, tmp_path):
+    members, y = regression(800)
+    past, new = ({name: members[name][rows] for name in names} for rows in np.s_[:400, 400:])
+    clean = blend(past, y[:400], **QUICK)
+    expected = clean.predict(new)
+    past["a"][7] = new["a"][9] = wild
+    blend(past, y[:400], **QUICK).save(tmp_path / "blend")
+    mix = load(tmp_path / "blend")
+    assert not mix.discounted_ and "replaced, for: 'a'." in mix.summary()
+    assert "replaced" not in clean.summary()
+    assert np.mean((mix.predict(new) - y[400:]) ** 2) < 1.03 * np.mean((expected - y[400:]) ** 2)
+
+
+def test_a_member_on_another_scale_or_right_about_an_extreme_is_taken_as_it_is():
+    members, y = regression()
+    y[0] = members["a"][0] = 500
+    assert not blend(members | {"cents": 100 * members["b"]}, y, **QUICK).result_.fences
