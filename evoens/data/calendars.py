@@ -1,11 +1,12 @@
 """Deciding whether a column holds times, and which of their parts training can teach."""
 
+import re
 from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
 
-from evoens.data.cells import Column, is_placeholder, some
+from evoens.data.cells import Column, as_number, is_placeholder, some
 from evoens.data.levels import MIN_ROWS
 from evoens.data.numerals import FEW_LEVELS
 from evoens.data.times import DAY, TimeColumn, order_of, time_of_year, weekday
@@ -13,12 +14,16 @@ from evoens.data.timetext import ORDERS, Stamps, duration
 from evoens.data.zones import Zone
 
 _HOUR = ("hour", "hour sine", "hour cosine")
+FIRST_COMPACT = 19_000_101
+_SERIAL = re.compile(r"\d{8}[-_]\d+")  # A day with a time, or with a running number.
 _YEAR = 357 * DAY  # What a year of weekly rows spans.
 
 
 def infer_time(index: int, column: Column, used: np.ndarray) -> TimeColumn | None:
     """The reading of a column of times, by its `used` rows; None for any other column."""
-    if column.declared_categorical or column.is_numeric:
+    if column.declared_categorical:
+        return None
+    if column.is_numeric and not _may_be_compact(column.numbers()):
         return None
     time = None
     try:
@@ -44,6 +49,10 @@ def _reading(index: int, column: Column) -> TimeColumn | None:
         zone = Zone.of(column.zone) if column.zone else None
         return TimeColumn(index, column.values.dtype.kind == "M", zone=zone)
     texts = [text for text in some(column.texts) if not is_placeholder(text)]
+    if all(as_number(text) is not None or _SERIAL.fullmatch(text) for text in texts):
+        # One that is no date makes them all quantities or codes.
+        whole = texts and _are_dates(texts) and _are_dates(column.texts)
+        return TimeColumn(index, True, compact=True) if whole else None
     if 2 * np.isfinite([duration(text) for text in texts]).sum() > len(texts):
         return TimeColumn(index, False)
     stamps = Stamps.of(texts)
@@ -51,6 +60,19 @@ def _reading(index: int, column: Column) -> TimeColumn | None:
         return None
     stamps = Stamps.of(column.texts)
     return TimeColumn(index, True, order=order_of(column, stamps), zone=_zone(column, stamps))
+
+
+def _may_be_compact(numbers: np.ndarray) -> bool:
+    """A quick test, which spares other numbers the reading as text."""
+    if not np.fmin.reduce(numbers) >= FIRST_COMPACT:
+        return False
+    first = numbers[~np.isnan(numbers)][:20]
+    return _are_dates([f"{number:.0f}" for number in first])
+
+
+def _are_dates(texts: list[str]) -> bool:
+    stamps = Stamps.of(text for text in texts if not is_placeholder(text))
+    return bool(np.isfinite(stamps.seconds("ymd")).all())
 
 
 def _zone(column: Column, stamps: Stamps) -> Zone | None:

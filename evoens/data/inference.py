@@ -7,7 +7,7 @@ from numbers import Integral
 
 import numpy as np
 
-from evoens.data.calendars import infer_time
+from evoens.data.calendars import FIRST_COMPACT, infer_time
 from evoens.data.cells import Column
 from evoens.data.frames import Frame
 from evoens.data.levels import Rows, common_levels
@@ -34,11 +34,11 @@ def infer_schema(
             "that are fullest or clearly tied to y. The rest are left out.",
             stacklevel=2,
         )
-    if frame.is_matrix and not declared:
-        schema = Schema(frame.names, (None,) * len(wanted), np.delete(every, wanted))
-    else:
+    schema = Schema(frame.names, (None,) * len(wanted), np.delete(every, wanted))
+    table = schema.read(frame) if frame.is_matrix and not declared else None
+    if table is None or (np.fmin.reduce(table, axis=1) >= FIRST_COMPACT).any():
         schema = _by_column(frame, dict(frame.columns(wanted, declared)), targets, used)
-    table = schema.read(frame)
+        table = schema.read(frame)
     return _with_habits(schema, table if len(used) == len(weights) else table[:, used]), table
 
 

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from evoens.data.cells import NUMERAL, Column, as_number, is_placeholder, some
+from evoens.data.levels import MIN_ROWS
 
 _MONEY = r"[$€£¥₹₩₽₺₪₫฿₦]|r\$|us\$|(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|pln|rs|kr)\b\.?"
 # Thousands come in threes, unlike the parts of a telephone number or a version.
@@ -19,6 +20,7 @@ _WITH_UNIT = re.compile(
     r"[-+−]?\d[\d\s.,]*(?P<unit>([^\W\d_]|°)[^\s\d]{0,7}\d?|\s[^\W\d_]\D{0,11})"
 )
 _STREET = re.compile(r"\D (st|street|rd|road|ave|avenue|lane|ln|way|dr|drive|blvd)\.?$", re.I)
+_SECTION = re.compile(r"\d+(\.(0|[1-9]\d*))?")  # 1.10, but not 1.05 or 2.00.
 FEW_LEVELS = 10
 
 
@@ -26,7 +28,11 @@ def is_categorical(column: Column) -> bool:
     """Whether the column holds categories. Raises where it looks like damaged numbers."""
     if column.declared_categorical or column.typed_categorical:
         return True
-    if column.is_numeric or all(as_number(text) is not None for text in column.texts):
+    if column.is_numeric:
+        return False
+    if _are_sections(column):
+        return True
+    if all(as_number(text) is not None for text in column.texts):
         return False
     if not _mostly_numeric([text for text in some(column.texts) if not is_placeholder(text)]):
         return True
@@ -42,6 +48,15 @@ def is_categorical(column: Column) -> bool:
         "Clean it (pandas.read_csv has decimal, thousands and na_values) or, if its values are "
         "categories, list it in the `categorical` parameter.",
     )
+
+
+def _are_sections(column: Column) -> bool:
+    """Whether these are versions or sections, among which 1.1 and 1.10 are both in use."""
+    if not all(_SECTION.fullmatch(text) or is_placeholder(text) for text in column.texts):
+        return False
+    texts, codes = column.distinct
+    common = {text for text, count in zip(texts, np.bincount(codes)) if count >= MIN_ROWS}
+    return any(text and "." in text and f"{text}0" in common for text in common)
 
 
 def _mostly_numeric(texts: list[str]) -> bool:

@@ -14,7 +14,7 @@ from evoens.data.zones import Zone
 DAY = 86_400
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 PARTS = ("seconds", "season sine", "season cosine", "weekday", "hour", "hour sine", "hour cosine")
-_TOTAL = re.compile(r"((grand )?totals?|subtotal|sum):?", re.I)  # A sheet's last row has no date.
+_TOTAL = re.compile(r"\D*\b((sub)?totals?|sum)\b\D*", re.I)  # Such a row has no date.
 _REMEDY = "Clean it or, if its values are categories, list it in the `categorical` parameter."
 
 
@@ -24,7 +24,8 @@ class TimeColumn:
 
     It holds dates, or else times of day or durations. `order` is how its text writes day, month
     and year, if training showed that. Dates that state a zone are moved to `zone`. The levels of
-    its weekday are `weekdays`, counted from Monday.
+    its weekday are `weekdays`, counted from Monday. It is `compact` if training had numbers such as
+    20240131, which exports then take as well as seconds.
     """
 
     column: int
@@ -33,6 +34,7 @@ class TimeColumn:
     order: str | None = None
     zone: Zone | None = None
     weekdays: tuple[int, ...] = ()
+    compact: bool = False
 
     @property
     def levels(self) -> list[tuple[str, ...] | None]:

@@ -25,6 +25,10 @@ _IN_DIGITS = re.compile(
     r"\d+([-/])\d+\1\d+|\d{4}\.\d+\.\d+|\d+\. ?\d+\. ?\d{4}|\d\d\.\d\d\.\d\d"
     r"|(19|20)\d\d[-/]\d\d|\d\d?[-/](19|20)\d\d|\d{4}年\d+月(\d+日)?"
 )
+# 20240131, 20240131T1200 and 20240131120000. Ten digits may as well be Unix seconds.
+_COMPACT = re.compile(
+    r"((?:19|20)\d\d)(\d\d)(\d\d)(?:[T _-]?([01]\d|2[0-3])([0-5]\d)([0-5]\d)?)?(?!\d)"
+)
 # By the fields of a date: Y has four digits, n one or two, and b is a month's name.
 _FORMATS = {
     "Ynn": "%Y %m %d",
@@ -96,6 +100,10 @@ def duration(text: str) -> float:
 
 
 def _cut(text: str) -> tuple[str, str]:
+    if compact := _COMPACT.match(text):
+        year, month, day, hour, minute, second = compact.groups("00")
+        time = f" {hour}:{minute}:{second}" if compact[4] else ""
+        text = f"{year}-{month}-{day}{time}{text[compact.end() :]}"
     colon = text.find(":")
     if colon < 0:
         return text, ""

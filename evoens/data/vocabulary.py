@@ -16,7 +16,7 @@ class Vocabulary:
     """The code of each level: as written, and loosely where that leaves no doubt."""
 
     def __init__(self, levels: tuple[str, ...]) -> None:
-        keys = [loosely(level) for level in levels]
+        keys = loose_keys(levels)
         counts = Counter(keys)
         self._exact = {level: code for code, level in enumerate(levels)}
         self._loose = {key: code for code, key in enumerate(keys) if counts[key] == 1}
@@ -57,11 +57,19 @@ class Vocabulary:
         if text is None:
             return math.nan
         return (
-            self._exact[text] if text in self._exact else self._loose.get(loosely(text), math.nan)
+            self._exact[text] if text in self._exact else self._loose.get(_loosely(text), math.nan)
         )
 
 
-def loosely(level: str) -> str | float:
+def loose_keys(levels: tuple[str, ...]) -> list[str | float]:
+    """What each level is matched by. Where 1.1 and 1.10 differ, 1.20 is not 1.2 either."""
+    keys = [_loosely(level) for level in levels]
+    fractions = [key for key in keys if isinstance(key, float) and key % 1]
+    spelled = set(fractions) if len(set(fractions)) < len(fractions) else set()
+    return [level.casefold() if key in spelled else key for level, key in zip(levels, keys)]
+
+
+def _loosely(level: str) -> str | float:
     """What stays of a level when case, or a number's spelling and precision, is ignored."""
     value = as_number(level)
     if value is None or abs(value) >= 2**53:

@@ -11,7 +11,7 @@ from evoens.data.schema import Schema
 from evoens.data.targets import Classes
 from evoens.data.times import PARTS, TimeColumn
 from evoens.data.timetext import ORDERS
-from evoens.data.vocabulary import loosely
+from evoens.data.vocabulary import loose_keys
 from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
 from evoens.model.intervals import ResidualQuantiles
@@ -86,8 +86,8 @@ class _Constants:
         for column, names, top in zip(schema.sources.tolist(), schema.levels, tops.tolist()):
             part = next(parts) if column in times else -1
             features.append(_braced(column, len(names or ()), times.get(column, -1), part, top))
-            for code, level in enumerate(() if column in times else names or ()):
-                key = loosely(level)
+            texts = () if column in times else names or ()
+            for code, (level, key) in enumerate(zip(texts, loose_keys(texts))):
                 number = (1, repr(key)) if isinstance(key, float) else (0, 0)
                 levels.append(_braced(column, code, _text(level), *number))
         return _braced(
@@ -103,6 +103,7 @@ class _Constants:
         return _braced(
             time.column,
             int(time.holds_dates),
+            int(time.compact),
             list(ORDERS).index(time.order) if time.order else -1,
             _braced(
                 *(time.weekdays.index(day) if day in time.weekdays else -1 for day in range(7))

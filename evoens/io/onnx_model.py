@@ -88,6 +88,8 @@ def _table(graph: Graph, schema: Schema, names: Sequence[str]) -> np.ndarray:
 def _parts(time: TimeColumn, cells: np.ndarray) -> list[np.ndarray]:
     """As `TimeColumn.expand`."""
     seconds = np.where(np.isnan(cells), 0.0, cells)
+    if time.compact:
+        seconds = _compact(seconds)
     days = np.floor(seconds).astype(np.int64) // DAY
     hour = (seconds - days * DAY) / 3600
     angle = np.pi / 12 * hour
@@ -104,6 +106,22 @@ def _parts(time: TimeColumn, cells: np.ndarray) -> list[np.ndarray]:
         codes = [time.weekdays.index(day) if day in time.weekdays else np.nan for day in range(7)]
         parts["weekday"] = lookup(np.array(codes, float), weekday(days))
     return [np.where(np.isnan(cells), np.nan, parts[part]) for part in time.parts]
+
+
+def _compact(numbers: np.ndarray) -> np.ndarray:
+    """The seconds of numbers such as 20240131 or 20240131120000. Others are seconds already."""
+    digits = np.minimum(np.maximum(numbers, 0.0), 1e15)
+    digits = digits * np.where(digits < 1e8, 1e6, np.where(digits < 1e12, 100.0, 1.0))
+    year = np.floor(digits / 1e10) - 1900
+    month, day, hour, minute, second = (
+        (digits.astype(np.int64) // 100**k % 100).astype(float) for k in range(4, -1, -1)
+    )
+    starts = (np.datetime64("1900-01") + np.arange(2401)).astype("M8[D]").astype(float)
+    slot = np.minimum(np.maximum(12 * year + month - 1, 0), 2399).astype(np.int64)
+    days = lookup(starts, slot) + day - 1
+    valid = (year > -1) & (year < 200) & (month > 0) & (month < 13)
+    valid = valid & (day > 0) & (days < lookup(starts, slot + 1))
+    return np.where(valid, days * DAY + 3600 * hour + 60 * minute + second, numbers)
 
 
 def _search(knots: np.ndarray, first: np.ndarray, last: np.ndarray, x: np.ndarray) -> np.ndarray:

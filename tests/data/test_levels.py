@@ -5,6 +5,8 @@ import uuid
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -130,3 +132,32 @@ def test_a_column_that_never_varied_may_hold_anything_later(idle):
     for later in ["call back", "paid"] * 25, range(50), None, pd.Timestamp("2021-01-01"):
         assert_array_equal(model.predict(X.assign(note=later)), model.predict(X))
     assert model.model_.schema.read(Frame(X))[0].tolist() == X["x"].tolist()
+
+
+def test_every_type_of_text_column_gives_the_same_sample():
+    cells = ["b", "a ", None, "None", "B", "", "b", "b", "b", "é"] * 9
+    text = pd.DataFrame({"c": pd.Series(cells, dtype=object)})
+    types = "string[python]", "string[pyarrow]", "category", pd.ArrowDtype(pa.string())
+    backwards = pd.CategoricalDtype(["unused", *sorted(set(cells) - {None}, reverse=True)], True)
+    forms = [text.astype(dtype) for dtype in (*types, backwards)]
+    forms += [pa.table({"c": c}) for c in (pa.array(cells), pa.array(cells).dictionary_encode())]
+    forms += [pl.DataFrame({"c": cells}, {"c": dtype}) for dtype in (pl.String, pl.Categorical)]
+    first = read_sample(text, range(90))
+    for X in forms:
+        sample = read_sample(X, range(90))
+        assert sample.schema.levels == first.schema.levels == (("None", "a", "b", "é"),)
+        assert_array_equal([sample.table, first.schema.read(Frame(X))], [first.table] * 2)
+
+
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_versions_that_are_equal_as_numbers_stay_apart(dtype):
+    X = pd.DataFrame({"c": pd.Series(["1", "1.1", "1.10", "1.2"] * 5, dtype=dtype)})
+    schema = read_sample(X, range(20)).schema
+    cells, codes = ["1.1", "1.10", "1.20", 1.1, 1.0, "1.0", "1"], [1, 2, np.nan, 1, 0, 0, 0]
+    for copies in 1, 9:
+        assert_array_equal(schema.read(Frame({"c": cells * copies}))[0], codes * copies)
+
+
+def test_numbers_written_with_and_without_trailing_zeros_stay_numbers():
+    assert levels(["1.1", "1.10", "2.00", "2"] * 5) is None
+    assert levels(["1.1", "1.2"] * 9 + ["1.10"]) is None

@@ -161,7 +161,7 @@ def test_a_cell_that_is_no_date_is_named(cell):
 
 
 def test_placeholders_and_a_totals_row_are_gaps():
-    sample = fitted([*DAYS.astype(str), "?", "n/a", "Total"])
+    sample = fitted([*DAYS.astype(str), "?", "n/a", "North Subtotal"])
     assert_array_equal(sample.table[:, :-3], fitted(DAYS).table)
     assert np.isnan(sample.table[:, -3:]).all()
 
@@ -191,3 +191,25 @@ def test_every_estimator_learns_the_season_and_the_weekday(kind):
 )
 def test_names_that_resemble_times_are_categories(names):
     assert fitted(list(names) * 5).schema.levels == (names,)
+
+
+@pytest.mark.parametrize(
+    ("real", "form"),
+    [(DAYS, "%Y%m%d"), *((HOURS, f"%Y%m%d{t}") for t in ("%H%M", "%H%M%S", "T%H%M", "-%H%M%S"))],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_compact_timestamps_are_dates_as_text_and_as_numbers(real, form):
+    real = real.mask(real.index == 3)
+    text = real.dt.strftime(form)
+    assert_read_alike(real, text)
+    if text[0].isdigit():
+        for number in text.astype(float), text.astype("Int64"), text.to_numpy(float):
+            assert_read_alike(real, number)
+
+
+def test_numbers_and_codes_that_only_begin_like_dates_are_none():
+    for running in np.arange(20_240_101, 20_240_141), np.arange(20_240_101, 20_240_120) + 0.25:
+        for column in running, running.astype(str).tolist():
+            assert_array_equal(fitted(column).table[0], running)
+    with pytest.warns(UserWarning, match="Left out"):
+        fitted([f"20240131-{k:04}" for k in range(80)])

@@ -54,7 +54,7 @@ def c_cell(library, schema, column, cell):
     features = np.flatnonzero(schema.sources == column)
     if not len(features) or pd.isna(cell):
         return np.nan
-    if column in [time.column for time in schema.times]:
+    if column in [time.column for time in schema.times] and not isinstance(cell, int | float):
         return library.model_time(column, str(cell).encode())
     return library.model_level(column, str(cell).encode()) if schema.levels[features[0]] else cell
 
@@ -80,6 +80,8 @@ def served(model, X, **options):
     for index, column in frame.columns(np.unique(schema.sources)):
         feature = schema.sources.searchsorted(index)
         cells = times[index].seconds(column) if index in times else table[feature].copy()
+        if index in times and column.is_numeric:
+            cells = column.numbers()
         if levels := schema.levels[feature]:
             unknown = np.where(np.arange(len(cells)) % 2, -1, -2)
             codes = np.where(np.isnan(cells), unknown, cells).astype(int)
@@ -225,9 +227,14 @@ COLUMNS = {
         form: written(form)
         for form in (
             *("%d.%m.%Y", "%m/%d/%y %I:%M %p", "%b-%Y", "%a, %d %B %Y %H:%M:%S -0330", "%c"),
-            *("%Y-%m-%dT%H:%M:%S.25Z", "%G-W%V"),
+            *("%Y-%m-%dT%H:%M:%S.25Z", "%G-W%V", "%Y%m%d", "%Y%m%dT%H%M", "%Y%m%d_%H%M%S"),
+            *("%Y%m%dT%H%M%S.5+0100", "%Y%m%d %H:%M"),
         )
     },
+    "day key": lambda rng, n: written("%Y%m%d")(rng, n).astype(int),
+    "minute key": lambda rng, n: written("%Y%m%d%H%M")(rng, n).astype(int),
+    "second key": lambda rng, n: written("%Y%m%d%H%M%S")(rng, n).astype(int),
+    "section": lambda rng, n: [*rng.choice(["1.1", "1.10", "1.2"], n - 2), "1.20", "1.100"],
 }
 
 
