@@ -1,4 +1,4 @@
-"""Levels and labels that differ only by case or outer spaces."""
+"""Levels and labels that differ only by case, spaces or invisible marks."""
 
 import re
 import warnings
@@ -41,7 +41,7 @@ def warn_of_alike(label: str, texts: Iterable[str]) -> None:
 
 
 def _tidy(text: str) -> str:
-    return normalize("NFC", text.strip())
+    return normalize("NFC", " ".join(text.replace("\u200b", "").replace("\ufeff", "").split()))
 
 
 def _alike(texts: Iterable[str]) -> list[list[str]]:

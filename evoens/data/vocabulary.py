@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from evoens.data.cells import Column, as_number, is_placeholder
+from evoens.data.spellings import folded
 
 LARGE_BATCH = 30
 _MANY_LEVELS = 24
@@ -66,14 +67,14 @@ def loose_keys(levels: tuple[str, ...]) -> list[str | float]:
     keys = [_loosely(level) for level in levels]
     fractions = [key for key in keys if isinstance(key, float) and key % 1]
     spelled = set(fractions) if len(set(fractions)) < len(fractions) else set()
-    return [level.casefold() if key in spelled else key for level, key in zip(levels, keys)]
+    return [folded(level) if key in spelled else key for level, key in zip(levels, keys)]
 
 
 def _loosely(level: str) -> str | float:
-    """What stays of a level when case, or a number's spelling and precision, is ignored."""
+    """What stays of a level when case, spacing, or a number's spelling and precision, is ignored."""
     value = as_number(level)
     if value is None or abs(value) >= 2**53:
-        return level.casefold()
+        return folded(level)
     return value if value.is_integer() else float(np.float32(value))
 
 

@@ -67,11 +67,15 @@ def _singled_out(sample: Sample, rows: np.ndarray) -> bool:
     """Whether these rows lie closer together in one or two columns than chance would put them.
 
     k random rows span a fraction q of a column, or less, with a chance of about k q^(k - 1). Times
-    and running numbers do not count: a faulty sensor errs on neighbouring rows.
+    and running numbers do not count: a faulty sensor errs on neighbouring rows. Nor does a lack of
+    every number, which marks subtotals whose groups are no longer whole.
     """
     if len(rows) < 2 or not len(sample.table):
         return False
     own, others = sample.table[:, rows], sample.table[:, sample.some(5000)]
+    numbers = own[[j for j, levels in enumerate(sample.schema.levels) if levels is None]]
+    if len(numbers) > 1 and np.isnan(numbers).all():
+        return False
     telling = (
         ~np.isin(sample.schema.sources, [time.column for time in sample.schema.times])
         if sample.schema.levels

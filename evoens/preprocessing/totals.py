@@ -7,7 +7,7 @@ import numpy as np
 from evoens.data.sample import Sample
 
 _FEWEST_ROWS, _FEWEST_TERMS = 10, 3  # Sums of fewer are too often coincidences to be evidence.
-_COVERED = 0.6  # Of the rows: groups with subtotals fill a sheet, and coincidences do not.
+_COVERED = 0.5  # Of the rows: groups with subtotals fill a sheet, and coincidences do not.
 _ROUNDING = 1e-3  # Of a subtotal.
 
 
@@ -21,11 +21,19 @@ def totals(sample: Sample, y: np.ndarray) -> np.ndarray:
             own = values[rows] / abs(values[rows]).max()
             sums = next(filter(len, _subtotals(own, (x[rows] for x in categories))), None)
             if sums is None:
-                whole = (abs(own) == 1) & (abs(2 * own - own.sum()) < 1e-4)
-                found[rows[whole]] |= whole.sum() == 1
+                found[rows[_total(own, found.any())]] = True
                 break
             found[rows[sums]], rows = True, np.delete(rows, sums)
     return np.flatnonzero(found)
+
+
+def _total(values: np.ndarray, has_subtotals: bool) -> np.ndarray:
+    """The position of the largest value, which is 1 or -1, if it sums all others. In a sheet with
+    subtotals, which may have been cut short, those on one side of it suffice."""
+    top = np.flatnonzero(abs(values) == 1)
+    above, below = values[: top[0]].sum(), values[top[0] + 1 :].sum()
+    sums = np.array([above + below, above, below] if has_subtotals else [above + below])
+    return top if len(top) == 1 and (abs(sums - values[top]) < 1e-4).any() else top[:0]
 
 
 def _subtotals(values: np.ndarray, categories: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
@@ -60,7 +68,9 @@ def _of_several(sums: np.ndarray, counts: np.ndarray, squares: np.ndarray) -> np
     return (counts >= _FEWEST_TERMS) & (squares < 0.9 * sums**2)
 
 
-def _beyond_chance(values: np.ndarray, sums: np.ndarray, sizes: np.ndarray, covered: int) -> bool:
+def _beyond_chance(
+    values: np.ndarray, sums: np.ndarray, sizes: np.ndarray, covered: np.intp
+) -> bool:
     """A sum of k steps is met by chance about once in k times. The largest group is no evidence,
     since one value of a heavy tail can match a run that covers most rows."""
     largest = sizes.max(initial=0)

@@ -107,8 +107,8 @@ def _seasons(sample: Sample) -> dict[int, tuple[int, int]]:
 def _year_on_year(seconds: np.ndarray, effect: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """A date's effect without its season, so that a peak in the last December tilts no line.
 
-    Each half of a month is compared only with itself. Within a single year, nothing tells the
-    season from the trend, and the whole effect must be straight.
+    Each half of a month is compared only with itself. Within a single year that cannot be done,
+    and only a plain wave counts as season: all else must be straight for a trend to go on.
     """
     halves = (24 * time_of_year((seconds // DAY).astype(np.int64))).astype(np.intp)
     halves, years = np.unique(halves, return_inverse=True)[1], seconds / (365.25 * DAY)
@@ -122,7 +122,10 @@ def _year_on_year(seconds: np.ndarray, effect: np.ndarray, weights: np.ndarray) 
     compared = (
         slope * (years - years.mean()) + (apart[1:] - slope * apart[0]) / (left + 1e-9) ** 0.5
     )
-    return effect + np.interp(share, [0.1, 0.25], [0, 1]) * (compared - effect)
+    waves = np.array([np.sin(2 * np.pi * years), np.cos(2 * np.pi * years)])
+    basis, roots = np.vstack([waves, years - years.mean(), np.ones(len(years))]), weights**0.5
+    single = effect - np.linalg.lstsq((basis * roots).T, (effect * roots).T)[0][:2].T @ waves
+    return single + np.interp(share, [0.1, 0.25], [0, 1]) * (compared - single)
 
 
 def _continued(

@@ -161,3 +161,10 @@ def test_versions_that_are_equal_as_numbers_stay_apart(dtype):
 def test_numbers_written_with_and_without_trailing_zeros_stay_numbers():
     assert levels(["1.1", "1.10", "2.00", "2"] * 5) is None
     assert levels(["1.1", "1.2"] * 9 + ["1.10"]) is None
+
+
+def test_spaces_and_marks_that_a_sheet_does_not_show_make_no_level():
+    cells = ["New York", "New\xa0York", "New  York", "\ufeffNew York", "Oslo\u200b", "Oslo"] * 5
+    sample = read_sample(pd.DataFrame({"c": cells}), range(30))
+    assert sample.schema.levels == (("New York", "Oslo"),)
+    assert sample.table[0].tolist() == [0, 0, 0, 0, 1, 1] * 5

@@ -213,6 +213,9 @@ COLUMNS = {
     "word": lambda rng, n: rng.choice(
         ["red", "blé", " RED", "Aa", "aa"], n, p=[0.4, 0.2, 0.04, 0.2, 0.16]
     ),
+    "town": lambda rng, n: rng.choice(
+        ["Le Mans", "Le\xa0Mans", "\ufeffLe  Mans", "LeMans", "Le", "Le\u200b "], n
+    ),
     "dose": lambda rng, n: pd.Categorical(rng.choice(np.float32([0.1, 0.7, 2, 1e-5]), n)),
     "name": lambda rng, n: [f"p{k}" for k in rng.integers(10**9, size=n)],
     "moment": moments,

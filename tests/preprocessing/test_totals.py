@@ -56,3 +56,12 @@ def test_sums_by_coincidence_are_no_subtotals(draw):
         y = draw(rng, n_rows) * 1.0
         sample = read_sample(rng.integers(n_rows // 6, size=(n_rows, 1)), y, categorical=[0])
         assert len(totals(sample, y[None])) <= 1
+
+
+def test_blank_subtotal_rows_are_discounted_after_a_random_split():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(248, 2))
+    y = 300 + 40 * X[:, 0] + rng.normal(0, 10, 248)
+    X[30::31], y[30::31] = np.nan, y.reshape(8, 31)[:, :30].sum(axis=1)
+    train = rng.permutation(248)[:190]
+    assert discounted(X[train], y[train]) == dict.fromkeys(np.flatnonzero(train % 31 == 30), 0.0)

@@ -7,6 +7,7 @@ from evoens.preprocessing.trend import fit_trend
 
 PEAKS = {
     "none": lambda days: 0,
+    "wave": lambda days: 15 * np.sin((days - days[0]).days / 58.13),
     "December": lambda days: 40 * (days.month == 12),
     "Christmas": lambda days: 60 * ((days.month == 12) & (days.day > 14)),
     "fourth quarter": lambda days: 30 * (days.month > 9),
@@ -33,6 +34,7 @@ def test_a_peak_at_the_end_of_each_year_neither_tilts_nor_hides_the_trend(years,
 
 
 @pytest.mark.parametrize("peak", PEAKS)
-def test_a_single_year_has_a_trend_only_if_it_is_straight(peak):
+def test_a_single_year_has_a_trend_only_if_it_is_straight_but_for_a_wave(peak):
     assert yearly_rise(1, "D", 0, peak) == 0
-    assert yearly_rise(1, "D", 10, peak) == pytest.approx(10 * (peak == "none"), abs=1.5)
+    rise = 10 * (peak in ("none", "wave"))
+    assert yearly_rise(1, "D", 10, peak) == pytest.approx(rise, abs=2.5)
