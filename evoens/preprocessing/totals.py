@@ -21,7 +21,7 @@ def totals(sample: Sample, y: np.ndarray) -> np.ndarray:
             own = values[rows] / abs(values[rows]).max()
             sums = next(filter(len, _subtotals(own, (x[rows] for x in categories))), None)
             if sums is None:
-                found[rows[_total(own, found.any())]] = True
+                found[rows[_total(own, bool(found.any()))]] = True
                 break
             found[rows[sums]], rows = True, np.delete(rows, sums)
     return np.flatnonzero(found)
