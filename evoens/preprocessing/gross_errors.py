@@ -1,4 +1,4 @@
-"""Finding targets that are mistakes: slipped decimals, codes such as 9999, a sheet's totals."""
+"""Finding targets that are mistakes: slipped decimals, and codes such as 9999."""
 
 import numpy as np
 
@@ -57,16 +57,6 @@ def _codes(values: np.ndarray) -> np.ndarray:
     return nines & (abs(values) > 3 * abs(others).max()) if alone else np.zeros(len(values), bool)
 
 
-def totals(y: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Those of the rows whose target is the sum of all the others', which no tail could tell."""
-    values = y[:, rows] / (abs(y[:, rows]).max(axis=1, keepdims=True) + 1e-300)
-    matches = (abs(2 * values - values.sum(axis=1, keepdims=True)) < 1e-4) & (abs(values) == 1)
-    matches &= (matches.sum(axis=1) == 1)[:, None] & (np.count_nonzero(values, axis=1) >= 10)[
-        :, None
-    ]
-    return rows[matches.any(axis=0)]
-
-
 def _is_running(x: np.ndarray) -> bool:
     """Whether it has many values, whose commonest step is the smallest."""
     steps = np.diff(np.unique(x[abs(x) < 1e300]))
@@ -77,11 +67,15 @@ def _singled_out(sample: Sample, rows: np.ndarray) -> bool:
     """Whether these rows lie closer together in one or two columns than chance would put them.
 
     k random rows span a fraction q of a column, or less, with a chance of about k q^(k - 1). Times
-    and running numbers do not count: a faulty sensor errs on neighbouring rows.
+    and running numbers do not count: a faulty sensor errs on neighbouring rows. Nor does a lack of
+    every number, which marks subtotals whose groups are no longer whole.
     """
     if len(rows) < 2 or not len(sample.table):
         return False
     own, others = sample.table[:, rows], sample.table[:, sample.some(5000)]
+    numbers = own[[j for j, levels in enumerate(sample.schema.levels) if levels is None]]
+    if len(numbers) > 1 and np.isnan(numbers).all():
+        return False
     telling = (
         ~np.isin(sample.schema.sources, [time.column for time in sample.schema.times])
         if sample.schema.levels
