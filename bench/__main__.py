@@ -36,6 +36,7 @@ BENCHMARKS = {
     "parallel": "two threads, and a cluster of two workers",
     "limits": "how closely max_time and Ctrl-C are obeyed",
     "scaling": "default GEMS from a thousand to a million rows",
+    "growth": "time and memory at ten times the rows, columns, classes or levels",
 }
 
 

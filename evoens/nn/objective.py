@@ -17,6 +17,7 @@ from evoens.nn.tiling import layer_starts, tiling
 MAX_SYSTEM_ENTRIES = 25_000_000
 _WORK_PER_CALL = 4 * 10**9  # Multiplications: a kernel returns, and Ctrl-C is heard, within 0.2 s.
 _FLOAT32_RESOLUTION = 1e-7
+_RESIDUALS_PER_WEIGHT = 24  # A sample with so many gives J'J to about a fifth.
 _NOTHING = np.empty(0)
 
 
@@ -166,12 +167,14 @@ class Objective:
         """The rows that J'J is summed over.
 
         Rows whose class is sure are many and add little, so a weighted sample stands for them.
+        With many rows or classes, it stands for the others too.
         """
         if not self.softmax:
             return self.rows
         if weights is not self._swept:
             self.loss(weights)
-        chances = np.minimum(self._notes[0] / (0.25 * self._notes.mean() + 1e-300), 1.0)
+        thinning = max(self.n_residuals / (_RESIDUALS_PER_WEIGHT * self.n_weights), 0.25)
+        chances = np.minimum(self._notes[0] / (thinning * self._notes.mean() + 1e-300), 1.0)
         if not 1 <= chances.sum() < 0.8 * len(chances):
             return self.rows
         drawn = np.flatnonzero(np.diff(np.floor(chances.cumsum() + 0.5), prepend=0))

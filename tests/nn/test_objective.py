@@ -98,6 +98,15 @@ def test_a_sample_of_the_sure_rows_gives_nearly_the_whole_curvature():
     assert_allclose(objective.system(weights, 1.0).determined(np.full(6, 5.0)), whole, atol=0.02)
 
 
+def test_with_many_classes_a_sample_of_all_rows_gives_nearly_the_same_step():
+    objective, rows, weights, _ = problem((), 4, 20, 5000, True)
+    assert len(objective._curved_rows(weights).row_weights) < 200
+    at = np.full(len(weights), 50.0), 0.0, objective.evaluate(weights)[1]
+    whole = Primal(objective.curvature(weights, rows)[0], False).solve(*at)
+    gap = objective.system(weights, 1.0).solve(*at) - whole
+    assert np.linalg.norm(gap) < 0.25 * np.linalg.norm(whole)
+
+
 @pytest.mark.parametrize(("single", "tolerance"), [(False, 1e-10), (True, 1e-3)])
 def test_primal_and_dual_solve_the_same_system(single, tolerance):
     rng = np.random.default_rng(0)
