@@ -8,7 +8,14 @@ import numpy as np
 from bench.report import fastest, show
 from evoens import gp
 from evoens.gems.language import Language
-from evoens.gems.metrics import METRICS, make_metric
+from evoens.gems.metrics import METRICS, Metric, make_metric
+
+
+def _unremembered(metric: Metric, weights: np.ndarray) -> np.ndarray:
+    """A metric remembers the mixes that it has seen, so each call gets slightly different ones."""
+    return metric.of_weights(
+        weights * np.random.default_rng().uniform(1, 1 + 1e-9, (len(weights), 1))
+    )
 
 
 def run(quick: bool) -> None:
@@ -24,7 +31,7 @@ def run(quick: bool) -> None:
         "trees to weights": (language.weights, trees),
     }
     for name in METRICS:
-        calls[name] = make_metric(name, members, targets, np.ones(1000)).of_weights, weights
+        calls[name] = _unremembered, make_metric(name, members, targets, np.ones(1000)), weights
     repeats = 3 if quick else 20
     timed = partial(gp.time_operator, repeats=repeats, clock=time.process_time)
     timings = {

@@ -174,7 +174,11 @@ class SearchOptions(Options):
     population_size: int = option(200, "Trees in each generation.", whole, 2, 100_000)
     generations: int = option(200, "The most generations.", whole, 1)
     patience: int | None = option(
-        40, "Generations without a fitter tree before stopping, or `None`.", whole, 1, also=None
+        40,
+        "Stop when so many generations gain under 0.01 % of the loss; `None` never does.",
+        whole,
+        1,
+        also=None,
     )
     size_penalty: float = option(
         0.01,

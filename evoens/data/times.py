@@ -98,6 +98,8 @@ class TimeColumn:
 
 def order_of(column: Column, stamps: Stamps) -> str | None:
     """The order of day, month and year that fits the column; None if it makes no difference."""
+    if stamps.need_no_order:
+        return None
     readings = {order: stamps.seconds(order) for order in ORDERS}
     counts = {order: np.isfinite(seconds).sum() for order, seconds in readings.items()}
     best = {order: readings[order] for order in ORDERS if counts[order] == max(counts.values())}

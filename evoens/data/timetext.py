@@ -78,6 +78,11 @@ class Stamps:
         micros, offsets = np.array([_clock(clock) for clock in clocks]).reshape(-1, 2)[clock_of].T
         return cls(list(days), day_of, micros, offsets)
 
+    @property
+    def need_no_order(self) -> bool:
+        """Whether every day is the same in all `ORDERS`."""
+        return all(_day(day, "dmy") == _day(day, "mdy") == _day(day, "ymd") for day in self.days)
+
     def seconds(self, order: str) -> np.ndarray:
         """Since 1970 by each text's own clock, or NaN where it is no date in this order."""
         days = np.array([_day(day, order) for day in self.days])[self.day_of]

@@ -12,6 +12,8 @@ from evoens.model.mix import Mix
 from evoens.options import SearchOptions
 from evoens.runtime.run import Run
 
+_PROGRESS = 1e-4  # Of the best member's loss. A smaller gain is far below what rows can confirm.
+
 
 def start(language: Language, options: SearchOptions, rng: np.random.Generator) -> gp.Evolution:
     """The engine, with its first population."""
@@ -102,15 +104,17 @@ def evolve(
     """
     expired = run.until(fraction_of_time)
     fitness, losses = Fitness(language, metric, options, expired), []
+    bests, patience = list[float](), options.patience or options.generations
+    enough = _PROGRESS * (metric.singles.min() - metric.perfect) / metric.row_worth
     run.begin("evolution", options.generations)
 
-    def record(_: gp.Generation) -> bool:
+    def record(generation: gp.Generation) -> bool:
         losses.append(shown(fitness.lowest_loss))
-        return run.step(losses[-1]) or expired()
+        bests.append(max([generation.best[0], *bests[-1:]]))
+        stalled = len(bests) > patience and bests[-1] - bests[-1 - patience] <= enough
+        return run.step(losses[-1]) or expired() or stalled
 
-    evolution = start(language, options, rng).run(
-        fitness, options.generations, options.patience, record
-    )
+    evolution = start(language, options, rng).run(fitness, options.generations, callback=record)
     run.cut_short |= expired()
     # However short the search, it does not return less than the best member alone.
     evolution.archive.add(language.singles(), fitness.of_losses(metric.singles, 1, 1)[:, None])

@@ -140,6 +140,15 @@ def test_the_search_comes_close_to_the_best_weights_on_the_simplex():
     assert best <= blend(y + errors, y, member_penalty=0, random_state=0).loss < 1.005 * best
 
 
+def test_the_search_ends_when_its_gains_are_negligible():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=20_000)
+    members = list(y + rng.normal(0, np.linspace(1, 2, 8)[:, None], (8, 20_000)))
+    patient, endless = (blend(members, y, patience=n, random_state=0).result_ for n in (40, None))
+    assert 40 < len(patient.history["loss"]) < 120 and len(endless.history["loss"]) == 200
+    assert patient.loss == pytest.approx(endless.loss, rel=1e-3)
+
+
 def test_greedy_selection_finds_errors_that_cancel():
     y, error = np.random.default_rng(0).normal(size=(2, 1, 50))
     metric = make_metric(
