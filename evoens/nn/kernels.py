@@ -4,8 +4,8 @@
 inner loops run along rows and vectorise. A *unit* is an input, a neuron, or the constant 1 that
 closes each layer and carries the next layer's biases; the caller has set its value.
 `starts[l]` is the first unit of layer l; layer 0 is the inputs. `codes` gives each unit's
-activation. `row_weights` is (outputs, rows), or (1, rows) for all outputs alike. BLAS is
-column-major, so it sees every array here transposed.
+activation. `row_weights` is (outputs, rows), or (1, rows) for all outputs alike. Products
+run on to a multiple of `LANES` rows; the errors of those spare rows are 0.
 """
 
 import math
@@ -14,16 +14,17 @@ import numpy as np
 
 from evoens.compiling import kernel, subroutine
 from evoens.compiling.arrays import part
-from evoens.nn.intrinsics import add_dots, float_from_bits, fortran, polynomial
+from evoens.nn.intrinsics import float_from_bits, polynomial
+from evoens.nn.products import LANES, add_dots, multiplier
 
 Array = np.ndarray
 
 BLOCK = 496  # Not a power of two, so that units do not compete for the same cache sets.
 TANH, LOGISTIC, SMOOTH_RELU, RELU, GAUSSIAN, SINE, SOFTSIGN, IDENTITY = range(8)
-PLAIN, TRANSPOSED = np.uint8(ord("N")), np.uint8(ord("T"))
 _TAYLOR = tuple(1.0 / math.factorial(power) for power in range(12, -1, -1))
 _LN2_HIGH, _LN2_LOW, _PER_LN2 = 0.693145751953125, 1.4286068203094173e-06, 1 / math.log(2)
 _NEGLIGIBLE = 1e-15  # Products of smaller factors would be subnormal in float32, and slow.
+_multiply = multiplier(4)
 
 
 @subroutine()
@@ -81,10 +82,11 @@ def _forward(
     for layer in range(1, len(starts) - 1):
         below, here = starts[layer - 1], starts[layer]
         fan_in, width = here - below, starts[layer + 1] - here - 1
-        fortran("gemm", (
-            PLAIN, PLAIN, count, width, fan_in, 1.0, values[below], stride,
-            part(weights, offset, 0), fan_in, 0.0, values[here], stride,
-        ))  # fmt: skip
+        sources = part(values, below * stride, fan_in, stride)
+        sums = part(values, here * stride, width, stride)
+        _multiply(
+            part(weights, offset, 0), (fan_in, 1), sources, sums, (count + LANES - 1) & -LANES
+        )
         offset += width * fan_in
         for unit in range(here, here + width):
             _activate(codes[unit], part(values, unit * stride, count), slopes[unit])
@@ -98,10 +100,9 @@ def _backward(starts: Array, weights: Array, slopes: Array, count: int, deltas: 
         below, here = starts[layer - 1], starts[layer]
         fan_in, width = here - below, starts[layer + 1] - here - 1
         offset -= width * fan_in
-        fortran("gemm", (
-            PLAIN, TRANSPOSED, count, fan_in - 1, width, 1.0, deltas[here], stride,
-            part(weights, offset, 0), fan_in, 0.0, deltas[below], stride,
-        ))  # fmt: skip
+        above = part(deltas, here * stride, width, stride)
+        sums = part(deltas, below * stride, fan_in - 1, stride)
+        _multiply(part(weights, offset, 0), (1, fan_in), above, sums, (count + LANES - 1) & -LANES)
         for unit in range(below, here - 1):
             delta, slope = deltas[unit], slopes[unit]
             for r in range(count):
@@ -142,6 +143,8 @@ def _block_loss(
             gap = output[r] - target[r]
             error[r] = weight[r] * gap
             total += 0.5 * weight[r] * gap * gap
+        for r in range(count, (count + LANES - 1) & -LANES):
+            error[r] = 0.0
         for r in range(0 if softmax or not len(notes) else count):
             notes[k, first + r] = output[r]
     if softmax:
@@ -154,6 +157,29 @@ def _block_loss(
             total -= row_weights[0, first + r] * math.log(likelihood)
             notes[0, first + r] = row_weights[0, first + r] * (1.0 - certainty)
     return total
+
+
+@subroutine()
+def _add_gradient(
+    starts: Array, values: Array, deltas: Array, count: int, dots: Array, gradient: Array
+) -> None:
+    """Add each neuron's deltas times its sources' values, four by four. `dots` is scratch."""
+    offset, stride, padded = 0, values.shape[1], (count + LANES - 1) & -LANES
+    for layer in range(1, len(starts) - 1):
+        below, here = starts[layer - 1], starts[layer]
+        fan_in, width = here - below, starts[layer + 1] - here - 1
+        for a in range(0, fan_in, 4):
+            sources = part(values, (below + a) * stride, fan_in - a, stride)
+            for i in range(0, width, 4):
+                for k in range(16):
+                    dots[k] = 0.0
+                add_dots(
+                    part(deltas, (here + i) * stride, width - i, stride), sources, padded, dots
+                )
+                for k in range(16):
+                    if i + (k >> 2) < width and a + (k & 3) < fan_in:
+                        gradient[offset + (i + (k >> 2)) * fan_in + a + (k & 3)] += dots[k]
+        offset += width * fan_in
 
 
 @kernel
@@ -188,15 +214,7 @@ def loss_and_gradient(
         if len(anchor):
             _forward(starts, codes, anchor, inputs, first, count, values, slopes)
         _backward(starts, anchor if len(anchor) else weights, slopes, count, deltas)
-        offset = 0
-        for layer in range(1, len(starts) - 1):
-            below, here = starts[layer - 1], starts[layer]
-            fan_in, width = here - below, starts[layer + 1] - here - 1
-            fortran("gemm", (
-                TRANSPOSED, PLAIN, fan_in, width, count, 1.0, values[below], stride,
-                deltas[here], stride, 1.0, part(gradient, offset, 0), fan_in,
-            ))  # fmt: skip
-            offset += width * fan_in
+        _add_gradient(starts, values, deltas, count, slopes[-1], gradient)
     return total
 
 
@@ -284,7 +302,7 @@ def _add_tiles(
     buffers: Array, count: int, pairs: Array, tiles: Array, scratch: Array, packed: Array
 ) -> None:
     """Add one block's share of J'J, in the precision of `scratch`."""
-    (kinds, units, stride), padded = buffers.shape, (count + 15) & -16
+    (kinds, units, stride), padded = buffers.shape, (count + LANES - 1) & -LANES
     n_factors = (kinds - 1) * units
     for row in range(n_factors):
         source, target = part(buffers, (units + row) * stride, stride), scratch[row]

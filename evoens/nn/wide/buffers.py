@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from evoens.compiling.arrays import aligned
-from evoens.nn.wide.intrinsics import LANES, SLOT
+from evoens.nn.products import LANES
+from evoens.nn.wide.intrinsics import SLOT
 
 
 def padded(count: int) -> int:

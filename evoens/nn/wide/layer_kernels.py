@@ -12,7 +12,8 @@ import numpy as np
 
 from evoens.compiling import subroutine
 from evoens.compiling.arrays import part
-from evoens.nn.wide.intrinsics import multiply_into, transpose_tile
+from evoens.nn.products import multiplier
+from evoens.nn.wide.intrinsics import transpose_tile
 
 Array = np.ndarray
 f32 = np.float32
@@ -24,12 +25,13 @@ _RIDGE = 1e-3  # Of the mean eigenvalue, so that a singular covariance still giv
 # Numba would compile a function anew for each literal argument.
 _PLAIN, _TRANSPOSED = cast(tuple[bool, bool], (np.False_, np.True_))
 _ZERO, _HALF, _ONE, _TWO = f32(0), f32(0.5), f32(1), f32(2)
+_multiply = multiplier(8)
 
 
 @subroutine()
 def multiply(a: Array, b: Array, out: Array, transposed: bool) -> None:
     """out = a b, or a' b if `transposed`."""
-    multiply_into(a, (1, a.shape[1]) if transposed else (a.shape[1], 1), b, out)
+    _multiply(a, (1, a.shape[1]) if transposed else (a.shape[1], 1), b, out, out.shape[1])
 
 
 @subroutine()

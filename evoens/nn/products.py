@@ -1,0 +1,153 @@
+"""Matrix products whose sums stay in vector registers, in either precision.
+
+Nothing is repacked, so on a network's thin matrices they are about twice as fast as BLAS. Arrays
+are C-contiguous, and nothing here checks bounds.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+LANES = 16  # The rows of a matrix are read in multiples of this many numbers.
+FUSE = ["contract"]
+
+
+class Numbers:
+    """Emits loads and stores of an array."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        self.builder, self.array = builder, context.make_array(kind)(context, builder, value)
+        self.number = context.get_data_type(kind.dtype)
+
+    def at(self, row: Any, column: Any) -> Any:
+        length = self.builder.extract_value(self.array.shape, 1)
+        return self.builder.add(self.builder.mul(row, length), column)
+
+    def row(self, row: Any) -> Any:
+        """That row or, beyond the end, the last."""
+        last = self.builder.sub(self.builder.extract_value(self.array.shape, 0), row.type(1))
+        return self.builder.select(self.builder.icmp_signed("<", row, last), row, last)
+
+    def load(self, position: Any, lanes: int) -> Any:
+        return self.builder.load(self._pointer(position, lanes), align=4)
+
+    def store(self, position: Any, vector: Any) -> None:
+        self.builder.store(vector, self._pointer(position, vector.type.count), align=4)
+
+    def _pointer(self, position: Any, lanes: int) -> Any:
+        address = self.builder.gep(self.array.data, [position])
+        return self.builder.bitcast(address, ir.VectorType(self.number, lanes).as_pointer())
+
+
+def pick(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
+    """Emits a vector of these lanes of the two, which are numbered in one row."""
+    mask = ir.VectorType(ir.IntType(32), len(lanes))(list(lanes))
+    return builder.shuffle_vector(first, second, mask)
+
+
+def _register_bits(context: Any) -> int:
+    """AVX-512 has 32 registers of 512 bits. Other processors count as having 16 of 256."""
+    return 512 if "+avx512f" in context.codegen().magic_tuple()[2] else 256
+
+
+def _add_product(builder: Any, total: Any, a: Any, b: Any) -> None:
+    term = builder.fmul(a, b, flags=FUSE)
+    builder.store(builder.fadd(builder.load(total), term, flags=FUSE), total)
+
+
+def multiplier(tallest: int) -> Any:
+    """`multiply(a, steps, b, out, count)`, which fills `tallest` rows at a time, or fewer.
+
+    out[:, :count] = A b[:, :count], where A[i, k] is number i * steps[0] + k * steps[1] of `a`.
+    So a transpose is free.
+    """
+
+    @intrinsic
+    def multiply(typing_context: Any, a: Any, steps: Any, b: Any, out: Any, count: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            left, right, target = (
+                Numbers(context, builder, signature.args[i], values[i]) for i in (0, 2, 3)
+            )
+            row_step, inner_step = cgutils.unpack_tuple(builder, values[1])
+            n_rows, depth = (builder.extract_value(m.array.shape, 0) for m in (target, right))
+            whole, bits = n_rows.type, _register_bits(context)
+            height, lanes = min(tallest, bits // 64), bits // out.dtype.bitwidth
+
+            def tile(top: Any, start: Any, n_vectors: int) -> None:
+                rows = [target.row(builder.add(top, whole(i))) for i in range(height)]
+                columns = [builder.add(start, whole(lanes * j)) for j in range(n_vectors)]
+                zero = ir.VectorType(target.number, lanes)(None)
+                sums = {c: cgutils.alloca_once_value(builder, zero) for c in product(rows, columns)}
+                with cgutils.for_range(builder, depth) as k:
+                    lines = {j: right.load(right.at(k.index, j), lanes) for j in columns}
+                    for i in rows:
+                        at = builder.add(builder.mul(i, row_step), builder.mul(k.index, inner_step))
+                        factor = left.load(at, 1)
+                        factors = pick(builder, factor, factor, [0] * lanes)
+                        for j, line in lines.items():
+                            _add_product(builder, sums[i, j], factors, line)
+                for (i, j), total in sums.items():
+                    target.store(target.at(i, j), builder.load(total))
+
+            paired, pair = builder.and_(values[4], whole(-2 * lanes)), whole(2 * lanes)
+            with cgutils.for_range_slice(builder, whole(0), n_rows, whole(height)) as (top, _):
+                with cgutils.for_range_slice(builder, whole(0), paired, pair) as (start, _):
+                    tile(top, start, 2)
+                if 2 * lanes > LANES:
+                    with builder.if_then(builder.icmp_signed("<", paired, values[4])):
+                        tile(top, paired, 1)
+
+        return types.void(a, types.UniTuple(types.intp, 2), b, out, types.intp), generate
+
+    return multiply
+
+
+@intrinsic
+def _add_dots(typing_context: Any, left: Any, right: Any, count: Any, out: Any) -> Any:
+    """out[4 i + j] += left[i, :count] . right[j, :count] for i, j < 4, in double precision."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        a, b, target = (Numbers(context, builder, signature.args[i], values[i]) for i in (0, 1, 3))
+        bits, whole = _register_bits(context), values[2].type
+        lanes = bits // left.dtype.bitwidth
+        zero = ir.VectorType(a.number, lanes)(None)
+        sums = [cgutils.alloca_once_value(builder, zero) for _ in range(16)]
+        for rows in [range(4)] if bits == 512 else [range(2), range(2, 4)]:
+            lefts, rights = {i: a.row(whole(i)) for i in rows}, [b.row(whole(j)) for j in range(4)]
+            with cgutils.for_range_slice(builder, whole(0), values[2], whole(lanes)) as (column, _):
+                lines = [b.load(b.at(row, column), lanes) for row in rights]
+                for i, row in lefts.items():
+                    own = a.load(a.at(row, column), lanes)
+                    for j, line in enumerate(lines):
+                        _add_product(builder, sums[4 * i + j], own, line)
+
+        dots = _lane_sums(builder, [builder.load(total) for total in sums])
+        before = target.load(whole(0), 16)
+        dots = dots if dots.type == before.type else builder.fpext(dots, before.type)
+        target.store(whole(0), builder.fadd(before, dots))
+
+    return types.void(left, right, types.intp, out), generate
+
+
+def _lane_sums(builder: Any, vectors: list[Any]) -> Any:
+    """One vector whose lane k is the sum of the lanes of `vectors[k]`."""
+    wanted = len(vectors)
+    while len(vectors) > 1:
+        both, halves = 2 * vectors[0].type.count, list(zip(vectors[::2], vectors[1::2]))
+        if both * len(halves) > wanted:
+            vectors = [
+                builder.fadd(*(pick(builder, a, b, range(odd, both, 2)) for odd in (0, 1)))
+                for a, b in halves
+            ]
+        else:
+            vectors = [pick(builder, a, b, range(both)) for a, b in halves]
+    return vectors[0]
+
+
+# Callers do not pass the typing context, which a type checker cannot know.
+add_dots: Any = _add_dots
