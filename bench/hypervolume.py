@@ -71,7 +71,9 @@ def rival_front(
     with Run() as run:
         evaluator = ArchitectureEvaluator(run, data, SelfAGPOptions(inherit=False), run.deadline)
         next(None for _ in search(evaluator, rng) if process_time() > end)
-        front = members(run, data, [("net", c, 1) for c in evaluator.front()], refit=True)
+        front = members(
+            run, data, [("net", c, [len(data.splits) - 1]) for c in evaluator.front()], refit=True
+        )
     model = Model(sample.schema, sample.target, (front[0],), Mix(np.ones(1)), data.loss_name, None)
     result = Result(model=model, columns=ColumnReport(make_background(sample)))
     return [Member.of(result, member) for member in front]

@@ -106,7 +106,9 @@ class Problem:
                 run, self.data, [Candidate(learner, zlib.crc32(repr(learner).encode()))], None
             )
             fitted = time.process_time()
-            [member] = members(run, self.data, [("", candidate, len(self.data.splits))], True)
+            [member] = members(
+                run, self.data, [("", candidate, range(len(self.data.splits)))], True
+            )
             seconds = fitted - started, time.process_time() - fitted
             test = np.hstack([member(part) for part in np.array_split(self._table, 10, axis=1)])
         return Trial(candidate.outputs, test, *seconds, member.n_weights)

@@ -70,7 +70,7 @@ def one_fold(table: Table, train: np.ndarray, test: np.ndarray, rng: Generator) 
             trained = cross_fit(
                 run, data, [Candidate(c, seed) for seed, c in enumerate(sized)], None
             )
-            bagged = members(run, data, [("", c, len(folds)) for c in trained], refit)
+            bagged = members(run, data, [("", c, range(len(folds))) for c in trained], refit)
         return [c.outputs for c in trained], [m(new) for m in bagged], data.targets
 
     subsets = [

@@ -226,8 +226,8 @@ class GEMSOptions(SearchOptions):
 
     n_networks: int | str = option(
         "auto",
-        'Networks in the pool, each trained once per fold. `"auto"` races the portfolio, and '
-        "stops when the pool stops improving or its budget is spent.",
+        'Networks in the pool, each trained once per fold. `"auto"` races the portfolio until '
+        "a budget is spent, which grows with the table and with what networks gain on it.",
         whole,
         1,
         1000,

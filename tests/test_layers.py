@@ -9,7 +9,7 @@ BELOW_CORE = {"preprocessing", "model", "nn", "data", "runtime"}
 ALGORITHM = BELOW_CORE | {"stacking", "learners"}
 MAY_IMPORT = {
     "compiling": set(),
-    "nn": set(),
+    "nn": {"runtime"},
     "gp": set(),
     "symbolic": {"gp", "nn"},
     "data": set(),

@@ -57,11 +57,11 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
 
     # 3. Refit the members that the tree uses.
     kept = list(range(len(pool))) if options.keep_pool else used.tolist()
-    chosen = [(names[i], pool[i], counts[pool[i]]) for i in kept]
+    shares = {pool[i]: share for i, share in zip(used, mix.shares)}
+    folds = _bagged_folds(len(data.splits), counts, shares)
+    chosen = [(names[i], pool[i], folds[pool[i]]) for i in kept]
     bags = {name: fold_models(data, candidate) for name, candidate, _ in chosen}
-    columns = column_report(
-        data, bags, dict(zip((names[i] for i in used), mix.shares)), run.deadline
-    )
+    columns = column_report(data, bags, {names[i]: shares[pool[i]] for i in used}, run.deadline)
     finished = [member.pruned() for member in members(run, data, chosen, options.refit)]
     ensemble = [finished[kept.index(i)] for i in used]
     rivals = {
@@ -167,6 +167,24 @@ def _bag_sizes(
         if size <= max_weights
     }
     return counts, np.array([candidate.size(data, count) for candidate, count in counts.items()])
+
+
+def _bagged_folds(
+    n_folds: int, counts: dict[Candidate, int], shares: dict[Candidate, float]
+) -> dict[Candidate, list[int]]:
+    """Of each candidate's last `counts` folds, those that its share is worth.
+
+    Members take them in turn, so that they do not all lack the same rows.
+    """
+    folds = {
+        candidate: list(range(n_folds - count, n_folds)) for candidate, count in counts.items()
+    }
+    turn = 0
+    for candidate, share in shares.items():
+        count = candidate.learner.bag_size(share, counts[candidate])
+        folds[candidate] = sorted(np.roll(folds[candidate], -turn)[:count].tolist())
+        turn += count
+    return folds
 
 
 def _metric(data: CVData, outputs: Sequence[np.ndarray], options: GEMSOptions) -> Metric:

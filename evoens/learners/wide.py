@@ -19,6 +19,7 @@ from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
 
 MAX_COLUMNS = 256
+_NETWORKS = 8  # In a whole ensemble. All folds' would be twice as slow, for 0.1 % of the loss.
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ class Wide(Learner[BaggedMember]):
         batch, steps = self.config.schedule(n_rows)
         work = sum(n * m * (6 * batch + 4 * n) for n, m in pairwise(sizes))
         return steps * (3.3e-5 + 2.5e-12 * work) + 3e-7 * n_rows * _n_columns(data)
+
+    def bag_size(self, share: float, n_folds: int) -> int:
+        # A mean's variance, the sum of share^2 / count, is least for counts that follow the shares.
+        return min(max(round(_NETWORKS * share + 0.25), 1), n_folds)
 
     def _survey(self, data: CVData, fold: int, train: Portion) -> Survey:
         sample, columns = data.sample, _columns(data, fold)

@@ -360,18 +360,16 @@ def add_curvature(
     row_weights: Array, start: int, stop: int, scratch: Array, pairs: Array, tiles: Array,
     first_weight: Array, packed: Array, out: Array,
 ) -> float:  # fmt: skip
-    """Sum J'J of rows [start, stop) in `packed`, tile by tile; `evoens.nn.tiling` explains how.
+    """Add J'J of rows [start, stop) to `packed`, tile by tile; `evoens.nn.tiling` explains how.
 
-    The first row starts a new sum. After the last, `out` gets it, and its trace is returned.
+    Unless `out` is empty, it then gets the whole sum, whose trace is returned.
     """
-    for entry in range(0 if start else len(packed)):
-        packed[entry] = 0.0
     for first in range(start, stop, buffers.shape[2]):
         count = min(buffers.shape[2], stop - first)
         _sensitivities(starts, codes, softmax, buffers, weights, inputs, row_weights, first, count)
         _add_tiles(buffers, count, pairs, tiles, scratch, packed)
     trace = 0.0
-    if stop == row_weights.shape[1]:
+    if len(out):
         _unpack(packed, pairs, tiles, first_weight, out)
         for i in range(len(out)):
             trace += out[i, i]

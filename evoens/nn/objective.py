@@ -1,41 +1,17 @@
 """A network's loss on a set of rows, in the form that the solver asks for."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
-from evoens.compiling.arrays import aligned
-from evoens.nn import kernels
-from evoens.nn.activations import NAMES
 from evoens.nn.network import Hidden, count_weights
-from evoens.nn.solver import OutOfTime
+from evoens.nn.passes import Passes, Rows
 from evoens.nn.systems import Dual, Primal
-from evoens.nn.tiling import layer_starts, tiling
 
 MAX_SYSTEM_ENTRIES = 25_000_000
-_WORK_PER_CALL = 4 * 10**9  # Multiplications: a kernel returns, and Ctrl-C is heard, within 0.2 s.
 _FLOAT32_RESOLUTION = 1e-7
 _RESIDUALS_PER_WEIGHT = 24  # A sample with so many gives J'J to about a fifth.
 _NOTHING = np.empty(0)
-
-
-class Rows(NamedTuple):
-    """Inputs (inputs, rows), targets (outputs, rows) and a positive weight for each row."""
-
-    inputs: np.ndarray
-    targets: np.ndarray
-    row_weights: np.ndarray
-
-    @property
-    def weights_by_output(self) -> np.ndarray:
-        """As (outputs, rows), or (1, rows) for all outputs alike."""
-        return self.row_weights if self.row_weights.ndim == 2 else self.row_weights[None]
-
-    def take(self, rows: np.ndarray) -> "Rows":
-        """A copy of the chosen rows."""
-        return Rows(*(part.take(rows, axis=-1) for part in self))
 
 
 def check_size(sizes: tuple[int, ...], residuals: int) -> None:
@@ -68,24 +44,13 @@ class Objective:
         self.rows = Rows(*(np.require(part, np.float64, ["C", "A", "W"]) for part in rows))
         if not rows.inputs.shape[1] == rows.targets.shape[1] == len(rows.row_weights) > 0:
             raise ValueError("Inputs, targets and weights must cover the same, one or more, rows.")
-        self.sizes = (len(rows.inputs), *map(len, hidden), len(rows.targets))
-        self.n_weights = count_weights(self.sizes)
+        self._passes = Passes(hidden, self.rows, softmax, expired)
+        self.sizes, self.n_weights = self._passes.sizes, self._passes.n_weights
         self.n_residuals = len(rows.row_weights) * (len(rows.targets) - softmax)
-        self.softmax, self.float32, self._expired = softmax, float32, expired
+        self.softmax, self.float32 = softmax, float32
         self._to_mean = (1 if softmax else 2 / len(rows.targets)) / float(rows.row_weights.sum())
-        starts = layer_starts(self.sizes)
-        codes = np.full(starts[-1], kernels.IDENTITY, np.int64)
-        for start, layer in zip(starts[1:], hidden):
-            codes[start : start + len(layer)] = [NAMES.index(name) for name in layer]
         self._notes: np.ndarray = np.empty((int(softmax), len(rows.row_weights)))
         self._swept: np.ndarray | None = None
-        self._room: tuple[np.ndarray, ...] = ()
-        stride = min(kernels.BLOCK, -(-len(rows.row_weights) // 16) * 16)
-        shape = 2 + len(rows.targets) - softmax, starts[-1], stride
-        self._buffers = aligned(math.prod(shape), float).reshape(shape)
-        self._buffers[1, starts[1:] - 1] = 1.0
-        self._scratch = np.empty((0, 0), bool)
-        self._network = (starts, codes, softmax, self._buffers)
 
     def loss(self, weights: np.ndarray) -> float:
         """The loss at `weights`."""
@@ -107,27 +72,12 @@ class Objective:
         return self._sweep(weights, anchor, gradient, self.rows), gradient
 
     def jacobian(self, weights: np.ndarray, rows: Rows) -> np.ndarray:
-        """J' as (weights, residuals), with the residuals ordered by output, then by row."""
-        inputs, targets, row_weights = rows.inputs, rows.targets, rows.weights_by_output
-        out = np.empty((self.n_weights, len(targets) - self.softmax, targets.shape[1]))
-        kernels.jacobian(*self._network, self._checked(weights), inputs, row_weights, out)
-        return out.reshape(self.n_weights, -1)
+        """As `Passes.jacobian`."""
+        return self._passes.jacobian(weights, rows)
 
     def curvature(self, weights: np.ndarray, rows: Rows) -> tuple[np.ndarray, float]:
-        """The upper triangle of J'J, which the next call overwrites, and its trace."""
-        if not self._room:
-            plan = tiling(self.sizes)
-            sums = np.empty(plan.packed_size), np.zeros((self.n_weights, self.n_weights))
-            self._room = plan.pairs, plan.tiles, plan.first_weight, *sums
-        _, tiles, _, packed, out = self._room
-        if self._scratch.dtype != (dtype := np.float32 if self.float32 else np.float64):
-            kinds, units, stride = self._buffers.shape
-            count = (kinds - 1) * units + 4 + (tiles[:, 1] - tiles[:, 0]).max()
-            self._scratch = aligned(count * stride, dtype).reshape(count, stride)
-        at = *self._network, self._checked(weights), rows.inputs, rows.weights_by_output
-        for span in self._spans(rows.targets.shape[1], len(packed)):
-            trace = kernels.add_curvature(*at, *span, self._scratch, *self._room)
-        return out, trace
+        """As `Passes.curvature`, in the present precision."""
+        return self._passes.curvature(weights, rows, self.float32)
 
     def system(self, weights: np.ndarray, typical_diagonal: float) -> Primal | Dual:
         """The Gauss-Newton system at `weights`, in whichever form is smaller.
@@ -153,13 +103,8 @@ class Objective:
     def _sweep(
         self, weights: np.ndarray, anchor: np.ndarray, gradient: np.ndarray, rows: Rows
     ) -> float:
-        anchor = self._checked(anchor) if len(anchor) else anchor
-        total, weights, self._swept = 0.0, self._checked(weights), None
-        given = rows.inputs, rows.targets, rows.weights_by_output
-        for span in self._spans(rows.targets.shape[1], 20 * self.n_weights):
-            total += kernels.loss_and_gradient(
-                *self._network, weights, anchor, *given, *span, gradient, self._notes
-            )
+        self._swept = None
+        total = self._passes.loss(weights, anchor, gradient, rows, self._notes)
         self._swept = weights
         return total
 
@@ -180,19 +125,3 @@ class Objective:
         drawn = np.flatnonzero(np.diff(np.floor(chances.cumsum() + 0.5), prepend=0))
         inputs, targets, row_weights = self.rows.take(drawn)
         return Rows(inputs, targets, row_weights / np.maximum(chances[drawn], 1e-3))
-
-    def _checked(self, weights: np.ndarray) -> np.ndarray:
-        if weights.shape != (self.n_weights,):
-            raise ValueError(f"Expected {self.n_weights} weights, got shape {weights.shape}.")
-        return weights
-
-    def _spans(self, rows: int, work_per_row: int) -> Iterable[tuple[int, int]]:
-        if rows * work_per_row <= _WORK_PER_CALL:
-            return ((0, rows),)
-        return self._interruptible(rows, max(1, _WORK_PER_CALL // work_per_row // kernels.BLOCK))
-
-    def _interruptible(self, rows: int, blocks: int) -> Iterator[tuple[int, int]]:
-        for start in range(0, rows, blocks * kernels.BLOCK):
-            if start and self._expired():
-                raise OutOfTime
-            yield start, min(start + blocks * kernels.BLOCK, rows)

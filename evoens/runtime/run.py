@@ -70,6 +70,7 @@ class Run:
             self._pool = Threads(self._threads, limit_this_thread)
             stack.callback(self._pool.shutdown, cancel_futures=True)
             stack.callback(self.deadline.cancelled.set)
+            stack.enter_context(self._pool.lent())
             self._exits = stack.pop_all()
         return self
 

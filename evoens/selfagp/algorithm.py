@@ -58,7 +58,8 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> SelfAG
     anew = own and stand_ins(run, task, data, {name: c.learner for c, name in names.items()})
     shares = {names[candidate]: 1 / len(ensemble) for candidate in ensemble}
     columns = column_report(*(anew or (data, bags)), shares, run.deadline)
-    named = [(names[c], c, len(folds)) for c in ensemble] + [(names[c], c, 1) for c in front]
+    every = range(len(folds))
+    named = [(names[c], c, every) for c in ensemble] + [(names[c], c, every[-1:]) for c in front]
     finished = tuple(members(run, data, named, options.refit))
     networks, combiner = finished[: len(ensemble)], decision.combiner(ensemble)
     return SelfAGPResult(

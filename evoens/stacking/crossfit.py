@@ -76,11 +76,10 @@ def cross_fit(
 
 
 def members(
-    run: Run, data: CVData, chosen: Sequence[tuple[str, Candidate, int]], refit: bool
+    run: Run, data: CVData, chosen: Sequence[tuple[str, Candidate, Sequence[int]]], refit: bool
 ) -> list[AnyMember]:
-    """For each (name, candidate, count), the models of its last `count` folds as one member."""
-    folds = range(len(data.splits))
-    kept = [(candidate, fold) for _, candidate, count in chosen for fold in folds[-count:]]
+    """For each (name, candidate, folds), the models of those folds as one member."""
+    kept = [(candidate, fold) for _, candidate, folds in chosen for fold in folds]
     # The slowest go first, so that no worker is left alone with one at the end.
     kept.sort(key=lambda job: -job[0].learner.seconds(data))
     models = {(candidate, fold): candidate.models[fold] for candidate, fold in kept}
@@ -94,14 +93,11 @@ def members(
     run.cut_short |= run.deadline()
     return [
         bag(
-            [
-                candidate.learner.finished(data, fold, models[candidate, fold])
-                for fold in folds[-count:]
-            ],
+            [candidate.learner.finished(data, fold, models[candidate, fold]) for fold in folds],
             name,
             data.loss.reported(candidate.error),
         )
-        for name, candidate, count in chosen
+        for name, candidate, folds in chosen
     ]
 
 

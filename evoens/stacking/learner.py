@@ -53,6 +53,10 @@ class Learner(Generic[Fitted]):
         """The model after it has also seen the held-out rows, on which it had this `error`."""
         return model
 
+    def bag_size(self, share: float, n_folds: int) -> int:
+        """How many folds' models are worth keeping, for a member with this share of the answer."""
+        return n_folds
+
     def finished(self, data: CVData, fold: int, model: Fitted) -> Predictor:
         """The model as it will predict. Only a `BaggedMember` can be saved and exported."""
         return cast(Predictor, model)

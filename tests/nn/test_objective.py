@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from evoens.nn import objective as objective_module
+from evoens.nn import passes
 from evoens.nn.activations import NAMES
 from evoens.nn.cholesky import Cholesky
 from evoens.nn.network import Network, count_weights, uniform_layers
@@ -72,7 +72,9 @@ def test_sums_over_blocks_tiles_and_calls_equal_one_product(softmax, float32, mo
     hidden = uniform_layers((5, 3), "tanh")
     objective, rows, weights, _ = problem(hidden, 30, 3, 1100, softmax, float32=float32)
     whole = objective.evaluate(weights)
-    monkeypatch.setattr(objective_module, "_WORK_PER_CALL", 1)
+    for name in "_WORK_PER_CALL", "_WORK_PER_SHARD":
+        monkeypatch.setattr(passes, name, 1)
+    monkeypatch.setattr(passes, "_shards", passes._shards.__wrapped__)
     jacobian = objective.jacobian(weights, rows)
     objective.curvature(weights + 1, rows)  # Nothing of an earlier sum may remain.
     upper, trace = objective.curvature(weights, rows)

@@ -98,6 +98,18 @@ def test_max_weights_bounds_the_whole_ensemble(kind, bound, tmp_path):
     assert model.score(*mixed(kind, seed=1)) > 0.75
 
 
+def test_wide_members_keep_networks_by_their_shares_with_or_without_the_pool():
+    y = np.sign(X[:, 0] * X[:, 1]) + np.floor(X[:, 2]) + np.sin(5 * X[:, 3])
+    model, keeping = (
+        GEMSRegressor(n_networks=8, member_penalty=0, keep_pool=keep, random_state=0).fit(X, y)
+        for keep in (False, True)
+    )
+    pairs = zip(model.model_.members, model.model_.combiner.shares)
+    wide = [(len(member.networks), share) for member, share in pairs if "wide" in member.note]
+    assert len(wide) > 1 and all(abs(n - min(8 * share, 5)) < 1 for n, share in wide)
+    assert_allclose(keeping.predict(X), model.predict(X))
+
+
 def test_a_bound_that_nothing_meets_names_the_least():
     with pytest.raises(ValueError, match=r"max_weights must be at least \d+"):
         quick(GEMSClassifier, max_weights=1).fit(*numbers(GEMSClassifier))

@@ -1,0 +1,158 @@
+"""The kernels' passes over rows: their memory, and how a long pass is cut up.
+
+A pass has *shards*, which threads may share. They depend on sizes alone and are summed in order,
+so the result does not depend on the threads. Each shard runs in calls short enough for Ctrl-C.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from evoens.compiling.arrays import aligned
+from evoens.nn import kernels
+from evoens.nn.activations import NAMES
+from evoens.nn.network import Hidden, count_weights
+from evoens.nn.products import LANES
+from evoens.nn.solver import OutOfTime
+from evoens.nn.tiling import layer_starts, tiling
+from evoens.runtime.threads import share
+
+Array = np.ndarray
+Span = tuple[int, int]
+
+_WORK_PER_CALL = 4 * 10**9  # Multiplications: a kernel returns, and Ctrl-C is heard, within 0.2 s.
+_WORK_PER_SHARD = 8 * 10**6  # Less would end before another thread had woken.
+_MAX_SHARDS, _MAX_SUMS = 16, 2**23  # Each shard has its own sums.
+_UNFINISHED = np.empty((0, 0))
+
+
+class Rows(NamedTuple):
+    """Inputs (inputs, rows), targets (outputs, rows) and a positive weight for each row."""
+
+    inputs: Array
+    targets: Array
+    row_weights: Array
+
+    @property
+    def weights_by_output(self) -> Array:
+        """As (outputs, rows), or (1, rows) for all outputs alike."""
+        return self.row_weights if self.row_weights.ndim == 2 else self.row_weights[None]
+
+    def take(self, rows: Array) -> "Rows":
+        """A copy of the chosen rows."""
+        return Rows(*(part.take(rows, axis=-1) for part in self))
+
+
+class Passes:
+    """For networks of one shape, on at most as many rows as `rows` has."""
+
+    def __init__(
+        self, hidden: Hidden, rows: Rows, softmax: bool, expired: Callable[[], bool]
+    ) -> None:
+        self.sizes = (len(rows.inputs), *map(len, hidden), len(rows.targets))
+        self.n_weights, self._expired = count_weights(self.sizes), expired
+        starts = layer_starts(self.sizes)
+        codes = np.full(starts[-1], kernels.IDENTITY, np.int64)
+        for start, layer in zip(starts[1:], hidden):
+            codes[start : start + len(layer)] = [NAMES.index(name) for name in layer]
+        self._network = starts, codes, softmax
+        stride = min(kernels.BLOCK, -(-rows.targets.shape[1] // LANES) * LANES)
+        self._shape = 2 + len(rows.targets) - softmax, int(starts[-1]), stride
+        self._memory: dict[object, Array] = {}
+
+    def loss(
+        self, weights: Array, anchor: Array, gradient: Array, rows: Rows, notes: Array
+    ) -> float:
+        """As `kernels.loss_and_gradient`, over all `rows`."""
+        self._check(weights, anchor if len(anchor) else weights)
+        given = weights, anchor, rows.inputs, rows.targets, rows.weights_by_output
+
+        def run(span: Span, worker: int, sums: Array, _: bool) -> float:
+            network = *self._network, self._buffers(worker)
+            return kernels.loss_and_gradient(*network, *given, *span, sums, notes)
+
+        return self._summed(run, rows, 4 * self.n_weights + 100 * self._shape[1], gradient)
+
+    def jacobian(self, weights: Array, rows: Rows) -> Array:
+        """J' as (weights, residuals), with the residuals ordered by output, then by row."""
+        self._check(weights)
+        out = np.empty((self.n_weights, self._shape[0] - 2, rows.targets.shape[1]))
+        network = *self._network, self._buffers(0)
+        kernels.jacobian(*network, weights, rows.inputs, rows.weights_by_output, out)
+        return out.reshape(self.n_weights, -1)
+
+    def curvature(self, weights: Array, rows: Rows, float32: bool) -> tuple[Array, float]:
+        """The upper triangle of J'J, which the next call overwrites, and its trace."""
+        self._check(weights)
+        (plan, packed, out), given = self._room, (weights, rows.inputs, rows.weights_by_output)
+
+        def run(span: Span, worker: int, sums: Array, last: bool) -> float:
+            network, scratch = (
+                (*self._network, self._buffers(worker)),
+                self._scratch(worker, float32),
+            )
+            result = out if last else _UNFINISHED
+            return kernels.add_curvature(*network, *given, *span, scratch, *plan, sums, result)
+
+        packed.fill(0.0)
+        return out, self._summed(run, rows, len(packed), packed)
+
+    def _summed(
+        self, run: Callable[[Span, int, Array, bool], float], rows: Rows, work: int, sums: Array
+    ) -> float:
+        """The total of `run` over the rows, at `work` for each. The last call has all `sums`."""
+        shards = _shards(rows.targets.shape[1], work, len(sums))
+        if len(shards) == len(shards[0]) == 1:
+            return run(shards[0][0], 0, sums, True)
+
+        def of_shard(shard: int, worker: int) -> tuple[float, Array]:
+            total, own = 0.0, np.zeros(len(sums)) if shard else sums
+            for span in shards[shard]:
+                if span[0] * work > _WORK_PER_CALL and self._expired():
+                    raise OutOfTime
+                total += run(span, worker, own, False)
+            return total, own
+
+        totals, parts = zip(*share(of_shard, len(shards)))
+        for part in parts[1:]:
+            sums += part
+        return sum(totals) + run((0, 0), 0, sums, True)
+
+    @cached_property
+    def _room(self) -> tuple[tuple[Array, Array, Array], Array, Array]:
+        plan, out = tiling(self.sizes), np.zeros((self.n_weights, self.n_weights))
+        return (plan.pairs, plan.tiles, plan.first_weight), np.empty(plan.packed_size), out
+
+    def _buffers(self, worker: int) -> Array:
+        if worker not in self._memory:
+            buffers = aligned(math.prod(self._shape), float).reshape(self._shape)
+            buffers[1, self._network[0][1:] - 1] = 1.0
+            self._memory[worker] = buffers
+        return self._memory[worker]
+
+    def _scratch(self, worker: int, float32: bool) -> Array:
+        if (key := (worker, float32)) not in self._memory:
+            (kinds, units, stride), tiles = self._shape, self._room[0][1]
+            count = (kinds - 1) * units + 4 + (tiles[:, 1] - tiles[:, 0]).max()
+            memory = aligned(count * stride, np.float32 if float32 else np.float64)
+            self._memory[key] = memory.reshape(count, stride)
+        return self._memory[key]
+
+    def _check(self, *given: Array) -> None:
+        for weights in given:
+            if weights.shape != (self.n_weights,):
+                raise ValueError(f"Expected {self.n_weights} weights, got shape {weights.shape}.")
+
+
+@lru_cache(maxsize=256)
+def _shards(n_rows: int, work: int, n_sums: int) -> list[list[Span]]:
+    """Each shard's calls. A power of two of them suits most numbers of threads."""
+    most = min(n_rows * work // _WORK_PER_SHARD, n_rows // kernels.BLOCK, _MAX_SHARDS)
+    count = 1 << max(min(most, _MAX_SUMS // (n_sums + 1)), 1).bit_length() - 1
+    step = max(_WORK_PER_CALL // work // kernels.BLOCK, 1) * kernels.BLOCK
+    edges = pairwise(n_rows * shard // count for shard in range(count + 1))
+    return [list(pairwise([*range(start, stop, step), stop])) for start, stop in edges]
