@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evoens.data.folds import Fold, Portion, thinned
-from evoens.learners.response import Response, detrended_sample, response
+from evoens.learners.response import Origin, Response, detrended_sample, response
 from evoens.losses import SquaredError
 from evoens.model.member import BaggedMember
 from evoens.nn.network import Checkpoint, Hidden, Network, count_weights
@@ -52,7 +52,7 @@ class LMConfig(Learner[Trained]):
     columns: tuple[int, ...] | None = None
     max_inputs: int | None = MAX_INPUTS
     n_components: int = 0
-    log: bool = False
+    log: bool | Origin = False
     squared: bool = False
     max_rows: int = 20_000
     max_refit_steps: int = 100

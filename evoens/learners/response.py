@@ -20,6 +20,9 @@ from evoens.stacking.task import log_link
 
 _BLOCK = 2**14
 
+Origin = tuple[float, ...]
+"""For each output, the standardised value from which a log link measures, in place of y = 0."""
+
 
 class Response(NamedTuple):
     """The sample's targets are trend + `scale` * `targets`, and `loss` is for `targets`.
@@ -62,14 +65,21 @@ def allows_log(data: CVData) -> bool:
     return bool(positive) and isinstance(data.loss, SquaredError)
 
 
-def response(data: CVData, log: bool = False) -> Response:
+def response(data: CVData, log: bool | Origin = False) -> Response:
     """With `log`, the Tweedie loss stands in for squared error: it also estimates the mean."""
     return data.cached(("response", log), lambda: _response(data, log))
 
 
-def _response(data: CVData, log: bool) -> Response:
+def _log_link(sample: Sample, log: bool | Origin) -> Link:
+    if isinstance(log, bool):
+        return log_link(sample)
+    largest = (1 - sample.targets[:, sample.used] / np.array(log)[:, None]).max(axis=1)
+    return Link("log", np.array(log), np.log([1e-12 * largest, (1 + MARGIN) * largest]))
+
+
+def _response(data: CVData, log: bool | Origin) -> Response:
     sample, trend, scale = data.sample, data.trend, np.ones((len(data.sample.targets), 1))
-    loss, rest = Tweedie(1.5, link=log_link(sample)) if log else data.loss, sample.targets
+    loss, rest = Tweedie(1.5, link=_log_link(sample, log)) if log else data.loss, sample.targets
     guards = data.cached("guards", lambda: find_guards(sample))
     if loss.link.name != "identity":
         # A line is no part of a product, but where the network stops, it can still go on.

@@ -1,22 +1,22 @@
 """One network on all rows: held-out rows choose its size, and how long it trains."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
 from evoens.data.folds import Fold, Portion, make_folds
 from evoens.data.sample import Sample
-from evoens.learners.lm import MAX_INPUTS, Inputs, LMConfig, linear, widths_for
+from evoens.learners.lm import MAX_INPUTS, Inputs, LMConfig, linear
 from evoens.learners.response import response, scaled
 from evoens.mlp.diagnosis import noise_levels, relevance
 from evoens.mlp.layers import read_layers
+from evoens.mlp.sizing import JUDGED_STEPS, Plan, folds_for, sized
 from evoens.model.columns import ColumnReport
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.model import Model
 from evoens.model.results import MLPResult
-from evoens.nn.network import Checkpoint, Network, uniform_layers
+from evoens.nn.network import Checkpoint, Network
 from evoens.nn.solver import Stop
 from evoens.nn.training import Settings, Trained
 from evoens.options import MLPOptions
@@ -27,26 +27,13 @@ from evoens.preprocessing.typos import unguarded
 from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
 from evoens.stacking.calibration import calibrated
-from evoens.stacking.crossfit import Candidate, cross_fit
-from evoens.stacking.cvdata import CVData, Split, floored
+from evoens.stacking.crossfit import Candidate
+from evoens.stacking.cvdata import CVData, Split
 from evoens.stacking.importance import Bag, column_report, fold_models, stand_ins
 from evoens.stacking.swapping import FoldModel
 from evoens.stacking.task import Task
 
-_LADDER = ((25, 1), (60, 2), (130, 3), (330, 3))  # Weights and hidden layers.
-_FIRST_STEPS, _JUDGED_STEPS = 25, 100
-_MARGIN = 0.99  # Of the lowest error so far: what a larger network, or longer training, must reach.
 _STAND_IN_STEPS, _STAND_IN_ROWS = 10, 3000
-_SURE = 1.5  # Standard errors by which it must lead.
-
-
-class Plan(NamedTuple):
-    """The training whose network is kept. Without a `start`, it has `n_init` random ones."""
-
-    config: LMConfig
-    inputs: Inputs
-    portion: Portion
-    start: tuple[Network, Checkpoint] | None = None
 
 
 def fit(
@@ -78,7 +65,7 @@ def fit(
     if earlier:
         plan = _resumed(data, config, earlier, hidden is None, portion)
     elif hidden is None:
-        chosen, plan = _sized(run, data, config, options, portion, rng)
+        chosen, plan = sized(run, data, config, options, portion, rng)
     else:
         plan = Plan(config, config.inputs(data, 0), portion)
     trained = _best_start(run, data, plan, options.n_init, rng)
@@ -145,95 +132,17 @@ def _split(
             task, make_folds(options.validation_fraction, sample, task.groups, rng, 0), rng
         )
         return replace(data, splits=tuple(s._replace(validation=s.held_out) for s in data.splits))
-    if sizing and len(used if task.groups is None else np.unique(task.groups[used])) > 1:
-        cv = 5 if len(used) <= 2000 else 3 if len(used) <= 8000 else 0.25
-        return CVData.of(task, make_folds(cv, sample, task.groups, rng, 0), rng)
-    return CVData.of(task, [Fold(used, used)], rng)
-
-
-def _sized(
-    run: Run, data: CVData, config: LMConfig, options: MLPOptions, portion: Portion, rng: Generator
-) -> tuple[Candidate, Plan]:
-    """Ever larger networks until two in a row are no better; then ever longer training."""
-    validated, most = len(data.splits[0].validation.rows) > 0, options.max_iter
-    steps = most if validated else min(_FIRST_STEPS, most)
-    config, deadline = (
-        replace(config, settings=replace(config.settings, max_iter=steps)),
-        run.until(0.8),
-    )
-    run.begin("sizes", 1 + len(_LADDER) * options.n_init)
-    line = replace(linear(data), encoding=config.encoding, settings=config.settings)
-    [best], failures = cross_fit(run, data, [Candidate(line, 0)], None, report=True), 0
-    for layers in _ladder(data, config, str(options.activation)):
-        starts = [
-            Candidate(layers, seed) for seed in rng.integers(2**32, size=options.n_init).tolist()
-        ]
-        tried = min(
-            cross_fit(run, data, starts, deadline, report=True), key=lambda c: c.error, default=best
-        )
-        best, failures = (tried, 0) if _beats(data, tried, best) else (best, failures + 1)
-        if failures == 2 + (best.learner is line):
-            break
-
-    learner, further = best.learner, steps // 2
-    assert isinstance(learner, LMConfig)
-    while learner.hidden and steps < min(_JUDGED_STEPS, most) and not deadline():
-        longer = Candidate(learner.longer(best.models, max_iter=min(steps, most - steps)), 0)
-        if not cross_fit(run, data, [longer], deadline) or not _beats(data, longer, best):
-            break
-        # An error that still falls this fast is not yet noise.
-        further = (
-            most
-            if longer.error < 0.8 * best.error and 2 * steps >= min(_JUDGED_STEPS, most)
-            else steps
-        )
-        best, steps = longer, 2 * steps
-
-    rows = data.sample.some(2000)
-    errors = [
-        data.loss.error(
-            learner.outputs(data, learner.inputs(data, fold), model, rows),
-            data.sample.targets[:, rows],
-        ).sum(axis=0)
-        @ data.sample.row_weights[rows]
-        for fold, model in enumerate(best.models)
-    ]
-    fold, further = int(np.argmin(errors)), further if learner.hidden and not validated else most
-    final = replace(
-        learner, settings=replace(learner.settings, max_iter=int(np.clip(further, 1, most)))
-    )
-    start = best.models[fold].network, best.models[fold].checkpoint
-    return best, Plan(final, learner.inputs(data, fold), portion, start)
-
-
-def _beats(data: CVData, rival: Candidate, best: Candidate) -> bool:
-    """By more than chance: in a heavy tail, a lucky row or two can make all the difference."""
-    new, old = (data.loss.error(c.outputs, data.targets) for c in (rival, best))
-    units = np.ones(len(old)) if data.sample.classify else 1 / floored(data.errors(best.outputs))
-    # Tempered, or a few heavy rows would choose the size for all.
-    new, old = (units @ errors * np.sqrt(data.oof_rows.row_weights) for errors in (new, old))
-    sure = (old - new).mean() * len(old) ** 0.5 > _SURE * (old - new).std()
-    return bool(new.sum() < (_MARGIN if sure else 0.5) * old.sum())
-
-
-def _ladder(data: CVData, config: LMConfig, activation: str) -> list[LMConfig]:
-    configs: list[LMConfig] = []
-    for n_weights, depth in _LADDER:
-        widths = widths_for(n_weights, config.n_inputs(data), len(data.targets), depth)
-        if not configs or (
-            n_weights < 2 * len(data.sample) and sum(widths) > sum(map(len, configs[-1].hidden))
-        ):
-            configs.append(replace(config, hidden=uniform_layers(widths, activation)))
-    return configs
+    folds = folds_for(task, rng) if sizing else []
+    return CVData.of(task, folds or [Fold(used, used)], rng)
 
 
 def _resumed(
-    data: CVData, config: LMConfig, earlier: MLPResult, sized: bool, portion: Portion
+    data: CVData, config: LMConfig, earlier: MLPResult, auto: bool, portion: Portion
 ) -> Plan:
     """The same function of the same inputs, which now also reach the new rows."""
     [member], (new, projection) = earlier.model.plain_members(), config.inputs(data, 0)
     encoder, network = member.encoder, scaled(member.networks[0], 1 / response(data).scale)
-    if not sized and config.hidden != network.hidden:
+    if not auto and config.hidden != network.hidden:
         raise ValueError("warm_start needs the hidden layers of the earlier fit.")
     assert isinstance(encoder, type(new.encoder))
     encoder, network = unguarded(encoder, network)
@@ -307,7 +216,7 @@ def _intervals(
         0.7 if isinstance(plan.config.settings.regularization, str) else 0.1
     )
     # Folds that were stopped long before the final network was would overstate its errors.
-    short = plan.config.settings.max_iter > _JUDGED_STEPS and plan.config.hidden
+    short = plan.config.settings.max_iter > JUDGED_STEPS and plan.config.hidden
     if chosen and not (short and sound):
         return calibrated(data.sample, data.oof_rows, chosen.outputs)
     widened_outputs = data.targets + (outputs - data.targets) / (1 - min(used, 0.7))

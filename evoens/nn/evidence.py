@@ -30,6 +30,7 @@ class Evidence:
 
     groups: np.ndarray
     objective: Objective
+    keep_decay: bool = False
     effective_parameters: float = math.nan
     noise_variances: np.ndarray = field(default_factory=lambda: np.full(1, np.nan))
     _noise: float = 1.0
@@ -56,7 +57,7 @@ class Evidence:
     def update(self, solver: Solver) -> float:
         """Move the solver's decay towards the estimate; returns the typical change of its log."""
         determined = self.measure(solver)
-        if determined is None:
+        if determined is None or self.keep_decay:
             return 0.0
         gamma = np.bincount(self.groups, determined)
         squares = np.bincount(self.groups, solver.weights**2)

@@ -22,7 +22,10 @@ _SETTLED = 0.05  # A change of the decay's logarithm that no longer matters.
 
 @dataclass(frozen=True)
 class Settings:
-    """How to train. `regularization` is "bayesian", "ard" or a fixed weight decay."""
+    """How to train. `regularization` is "bayesian", "ard" or a fixed weight decay.
+
+    With `keep_decay`, the evidence is measured, but a checkpoint's decay stays as it is.
+    """
 
     regularization: str | float = "bayesian"
     max_iter: int = 100
@@ -31,6 +34,7 @@ class Settings:
     damping: Damping = field(default_factory=Damping)
     accelerate: bool = True
     float32: bool = True
+    keep_decay: bool = False
     output_weights: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
@@ -87,7 +91,9 @@ def train(
         input_groups = np.zeros(len(rows.inputs), int)
     elif input_groups is None:
         input_groups = np.arange(len(rows.inputs))
-    evidence = Evidence(weight_groups(objective.sizes, input_groups), objective)
+    evidence = Evidence(
+        weight_groups(objective.sizes, input_groups), objective, settings.keep_decay
+    )
 
     first = (2.0 if objective.softmax else 0.3) if adaptive else settings.regularization
     decay, damping = np.full(objective.n_weights, float(first)), settings.damping.initial

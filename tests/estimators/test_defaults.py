@@ -41,6 +41,19 @@ def test_the_mlp_never_loses_much_to_ridge(table, seed):
     assert rmse(MLPRegressor(random_state=seed).fit(X[:n], y[:n]), X[n:], y[n:]) < 1.04 * ridge
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("sign", "shift"), [(1, 0), (1, -5), (-1, 100)])
+def test_the_mlp_beats_ridge_on_a_heavy_tail_wherever_it_starts(sign, shift, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(4400, 5))
+    y = shift + sign * np.exp(X[:, 0] + X[:, 1] / 2 + 0.6 * rng.normal(size=4400))
+    ours, ridge = (
+        model.fit(X[:400], y[:400]).score(X[400:], y[400:])
+        for model in (MLPRegressor(random_state=seed), RidgeCV())
+    )
+    assert ours > ridge + 0.15
+
+
 @regressors
 def test_gross_errors_are_discounted_and_named(kind):
     (X, y, _), (X_new, _, truth) = curved(), curved(2000, 1)
