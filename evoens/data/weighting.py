@@ -23,10 +23,7 @@ def counted(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
         order = np.lexsort((weights, equals))
         firsts, equals = used[order], np.argsort(order)
     totals = np.bincount(equals, weights)
-    evidence = _capped(sample, firsts, totals)
-    # Regularisation reads weights as numbers of rows. They must neither add evidence nor let a few
-    # rows hide the rest, so their total is sum(sqrt w)^2 / sum(w), which is n for equal weights.
-    evidence = evidence * (np.sqrt(evidence).sum() / evidence.sum()) ** 2
+    evidence = as_evidence(_capped(sample, firsts, totals, _FEWEST_ROWS))
     if merge:
         positions = np.full(len(sample), -1)
         positions[used] = equals
@@ -36,14 +33,39 @@ def counted(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
     return replace(sample, row_weights=row_weights), np.arange(len(sample))
 
 
-def _capped(sample: Sample, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def as_evidence(weights: np.ndarray) -> np.ndarray:
+    """Regularisation reads weights as numbers of rows. They must neither add evidence nor let a few
+    rows hide the rest, so their total is sum(sqrt w)^2 / sum(w), which is n for equal weights."""
+    return weights * (np.sqrt(weights).sum() / weights.sum()) ** 2
+
+
+def evened(sample: Sample) -> np.ndarray | None:
+    """Row weights, capped so that half of the rows count; None if they already do.
+
+    Each class gets its total back, as far as the cap took more from it than chance explains.
+    """
+    rows, given = sample.used, sample.row_weights[sample.used]
+    capped, labels = _capped(sample, rows, given, np.inf), sample.labels[rows]
+    if np.allclose(capped, given, 1e-6, 0):
+        return None
+    lost = given / given.sum() - capped / capped.sum()
+    members = sample.targets[:, rows]
+    shifts = (members - members @ capped[:, None] / capped.sum()) * lost
+    errors = abs(shifts.sum(axis=1)) / (np.linalg.norm(shifts, axis=1) + 1e-300)
+    factors = np.bincount(labels, given)[labels] / np.bincount(labels, capped)[labels]
+    weights = np.zeros(len(sample))
+    weights[rows] = as_evidence(capped * factors ** np.interp(errors.max(), [1, 2], [0, 1]))
+    return weights
+
+
+def _capped(sample: Sample, rows: np.ndarray, weights: np.ndarray, enough: float) -> np.ndarray:
     """The weights of these rows, with the heaviest lowered until Kish's effective number of rows
-    is enough.
+    is `enough`, or half of them.
 
     Weights are compared within a class, and rows with equal inputs share their fate, so that the
     cap changes no probability.
     """
-    labels, enough = sample.labels[rows], min(len(rows) / 2, _FEWEST_ROWS)
+    labels, enough = sample.labels[rows], min(len(rows) / 2, enough)
     typical = np.bincount(labels, np.log(weights)) / np.maximum(np.bincount(labels), 1)
     relative = weights / np.exp(typical)[labels]
     relative /= relative.max()

@@ -10,6 +10,7 @@ from evoens.data.sample import Sample
 from evoens.learners.lm import MAX_INPUTS, Inputs, LMConfig, linear
 from evoens.learners.response import response, scaled
 from evoens.mlp.diagnosis import noise_levels, relevance
+from evoens.mlp.heavy_rows import tempered
 from evoens.mlp.layers import read_layers
 from evoens.mlp.sizing import JUDGED_STEPS, Plan, folds_for, sized
 from evoens.model.columns import ColumnReport
@@ -52,6 +53,8 @@ def fit(
     )
     narrowed = MAX_INPUTS if hidden is None else None
     config = LMConfig(hidden or (), settings, encoding, max_inputs=narrowed)
+    if task.sample.classify and isinstance(settings.regularization, str):
+        task = tempered(run, task, hidden == (), rng)
     data = _split(task, validation, options, hidden is None and not earlier, rng)
     if encoding != "standard":
         # Layers that the user chose are the whole model among the rows.
