@@ -38,20 +38,19 @@ class MLP(Estimator, MLPOptions):
         split divides one of `groups`. An `executor` runs the folds and the restarts.
         """
         from evoens.mlp import algorithm
+        from evoens.mlp.further_rows import read_further
         from evoens.stacking.task import Given, Task
 
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")
         with self._run(executor) as run:
             earlier = self._own if self.warm_start and self.__sklearn_is_fitted__() else None
-            owner, validation = type(self).__name__, None
+            owner, validation, rescale = type(self).__name__, None, True
             if earlier:
-                sample = read_like(
-                    earlier.model.schema, earlier.model.target, X, y, sample_weight, owner
-                )
+                sample, rescale = read_further(earlier.model, X, y, sample_weight, owner)
             else:
                 sample = read_sample(X, y, sample_weight, self._classify, self.categorical)
-            task = Task.of(Given(X, y, sample_weight, groups), sample, self, True, not earlier)
+            task = Task.of(Given(X, y, sample_weight, groups), sample, self, True, rescale)
             del sample
             if X_val is not None:
                 try:

@@ -73,7 +73,7 @@ def response(data: CVData, log: bool | Origin = False) -> Response:
 def _log_link(sample: Sample, log: bool | Origin) -> Link:
     if isinstance(log, bool):
         return log_link(sample)
-    largest = (1 - sample.targets[:, sample.used] / np.array(log)[:, None]).max(axis=1)
+    largest = (1 - sample.targets[:, sample.used] / np.array(log)[:, None]).max(axis=1, initial=1)
     return Link("log", np.array(log), np.log([1e-12 * largest, (1 + MARGIN) * largest]))
 
 

@@ -7,11 +7,12 @@ from numpy.random import Generator
 
 from evoens.data.folds import Fold, Portion, make_folds
 from evoens.data.sample import Sample
-from evoens.learners.lm import MAX_INPUTS, Inputs, LMConfig, linear
-from evoens.learners.response import response, scaled
+from evoens.data.targets import Quantities
+from evoens.learners.lm import MAX_INPUTS, LMConfig, linear
 from evoens.mlp.diagnosis import noise_levels, relevance
 from evoens.mlp.heavy_rows import tempered
 from evoens.mlp.layers import read_layers
+from evoens.mlp.resuming import earlier_member, resumed
 from evoens.mlp.sizing import JUDGED_STEPS, Plan, folds_for, sized
 from evoens.model.columns import ColumnReport
 from evoens.model.intervals import ResidualQuantiles
@@ -22,9 +23,7 @@ from evoens.nn.solver import Stop
 from evoens.nn.training import Settings, Trained
 from evoens.options import MLPOptions
 from evoens.parameters import gather, listed, number, refuse
-from evoens.preprocessing.encodings import Encoding, widened
 from evoens.preprocessing.trend import fit_trend
-from evoens.preprocessing.typos import unguarded
 from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
 from evoens.stacking.calibration import calibrated
@@ -46,6 +45,38 @@ def fit(
     rng: Generator,
 ) -> MLPResult:
     """`validation` rows stop the training, and `earlier` is a fit to go on from."""
+    result = _fit(task, validation, options, earlier, run, rng)
+    if earlier is None or not _stalled(result, earlier):
+        return result
+    fresh = _fit(task, validation, options, None, run, rng)
+    if _noise(fresh) >= 0.5 * _noise(result):
+        return result
+    best_step = len(result.history["loss"]) + fresh.best_step
+    return replace(fresh, history=_joined(result.history, fresh.history), best_step=best_step)
+
+
+def _stalled(result: MLPResult, earlier: MLPResult) -> bool:
+    """Whether a warm start has come to rest, and fits worse than before. A network that was pruned
+    or sized for one function may be a trap for another."""
+    rested = result.stop_reason in (Stop.CONVERGED, Stop.NO_DESCENT)
+    return rested and _noise(result) > 1.25 * _noise(earlier)
+
+
+def _noise(result: MLPResult) -> float:
+    """The geometric mean of the outputs' standardised noise levels; 0 for classes."""
+    if result.noise_level is None or not isinstance(target := result.model.target, Quantities):
+        return 0.0
+    return float(np.exp(np.log(result.noise_level / (target.scale + 1e-300) + 1e-9).mean()))
+
+
+def _fit(
+    task: Task,
+    validation: Sample | None,
+    options: MLPOptions,
+    earlier: MLPResult | None,
+    run: Run,
+    rng: Generator,
+) -> MLPResult:
     hidden, settings = read_layers(options), gather(Settings, vars(options))
     _check_output_weights(settings.output_weights, len(task.sample.targets))
     encoding = {"auto": "standard" if hidden == () else "robust"}.get(
@@ -58,7 +89,7 @@ def fit(
     data = _split(task, validation, options, hidden is None and not earlier, rng)
     if encoding != "standard":
         # Layers that the user chose are the whole model among the rows.
-        kept = earlier.model.plain_members()[0].trend if earlier else None
+        kept = earlier_member(earlier, data.sample).trend if earlier else None
         data = replace(data, trend=fit_trend(data.sample, hidden is None and not earlier, kept))
     if hidden is None and config.n_inputs(data) < len(config.encoded(data).encoder.columns):
         config = replace(config, max_inputs=MAX_INPUTS // 2, n_components=MAX_INPUTS // 4)
@@ -66,7 +97,7 @@ def fit(
     stopping, chosen = data.splits[0].validation, None
     portion = data.splits[0].train if len(stopping.rows) else data.everything
     if earlier:
-        plan = _resumed(data, config, earlier, hidden is None, portion)
+        plan = resumed(data, config, earlier, hidden is None, portion)
     elif hidden is None:
         chosen, plan = sized(run, data, config, options, portion, rng)
     else:
@@ -137,28 +168,6 @@ def _split(
         return replace(data, splits=tuple(s._replace(validation=s.held_out) for s in data.splits))
     folds = folds_for(task, rng) if sizing else []
     return CVData.of(task, folds or [Fold(used, used)], rng)
-
-
-def _resumed(
-    data: CVData, config: LMConfig, earlier: MLPResult, auto: bool, portion: Portion
-) -> Plan:
-    """The same function of the same inputs, which now also reach the new rows."""
-    [member], (new, projection) = earlier.model.plain_members(), config.inputs(data, 0)
-    encoder, network = member.encoder, scaled(member.networks[0], 1 / response(data).scale)
-    if not auto and config.hidden != network.hidden:
-        raise ValueError("warm_start needs the hidden layers of the earlier fit.")
-    assert isinstance(encoder, type(new.encoder))
-    encoder, network = unguarded(encoder, network)
-    alike = np.array_equal(encoder.columns, new.encoder.columns)
-    same_levels = (
-        alike
-        and len(encoder.lookups) == len(new.encoder.lookups)
-        and np.allclose(encoder.lookups, new.encoder.lookups)
-    )
-    encoding = Encoding(widened(encoder, new.encoder), new.held_out if same_levels else {})
-    network, projection = projection.holding(network) if projection and alike else (network, None)
-    config = replace(config, hidden=network.hidden)
-    return Plan(config, Inputs(encoding, projection), portion, (network, earlier.checkpoint))
 
 
 def _best_start(run: Run, data: CVData, plan: Plan, n_init: int, rng: Generator) -> Trained:

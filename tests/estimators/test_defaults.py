@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
 from sklearn.linear_model import RidgeCV
 
-from evoens import GEMSRegressor, MLPRegressor, SelfAGPRegressor, blend
+from evoens import GEMSRegressor, MLPClassifier, MLPRegressor, SelfAGPRegressor, blend
 from tests.support import REGRESSORS, numbers, outputs, quick, target
 
 regressors = pytest.mark.parametrize("kind", REGRESSORS)
@@ -103,6 +104,30 @@ def test_copies_or_a_heavy_weight_do_not_undo_the_other_rows(kind):
     assert (
         model.fit(X[:600], y[:600], rng.lognormal(0, 2, 600)).score(X[600:], y[600:]) > plain - 0.15
     )
+
+
+@pytest.mark.parametrize("sizes", ["auto", 10])
+@pytest.mark.parametrize("noise", [0.1, 1.0])
+def test_twenty_heavy_rows_do_not_undo_a_classifier(sizes, noise):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2600, 4))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + rng.normal(0, noise, 2600) > 0
+    plain, heavy = (
+        MLPClassifier(sizes, random_state=0).fit(X[:600], y[:600], weights).score(X[600:], y[600:])
+        for weights in (None, np.where(np.arange(600) < 20, 300, 1))
+    )
+    assert heavy > plain - 0.05
+
+
+@pytest.mark.parametrize(("slope", "shift"), [(1, 2), (-1, 0)])
+def test_a_classifier_follows_a_heavy_stratum_with_a_rule_of_its_own(slope, shift):
+    rng = np.random.default_rng(0)
+    X, heavy = rng.normal(size=(4000, 2)), np.arange(4000) < 400
+    others, own = expit(X[:, 0] - 1), expit(slope * X[:, 0] - 1 + shift)
+    y = rng.random(4000) < np.where(heavy, own, others)
+    model = MLPClassifier(random_state=0).fit(X, y, np.where(heavy, 27, 1))
+    errors = model.predict_proba(X)[:, 1] - (0.75 * own + 0.25 * others)
+    assert abs(errors.mean()) < 0.04 and errors.std() < 0.06
 
 
 @regressors
