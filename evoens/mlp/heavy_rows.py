@@ -43,7 +43,7 @@ def tempered(run: Run, task: Task, linear: bool, rng: Generator) -> Task:
     ]
     if len(outputs) < 2:
         return task
-    agreement = np.vecdot(data.targets - outputs[0], outputs[1] - outputs[0], axis=0)
+    agreement = ((data.targets - outputs[0]) * (outputs[1] - outputs[0])).sum(axis=0)
     terms = agreement * (given / given.sum() - even / even.sum())[data.oof_rows.rows]
     kept = np.interp(terms.sum() / (np.linalg.norm(terms) + 1e-300), [1.5, 3.5], [0, 1])
     return _weighted(task, as_evidence(given**kept * even ** (1 - kept)))
