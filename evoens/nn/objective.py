@@ -51,6 +51,7 @@ class Objective:
         self._to_mean = (1 if softmax else 2 / len(rows.targets)) / float(rows.row_weights.sum())
         self._notes: np.ndarray = np.empty((int(softmax), len(rows.row_weights)))
         self._swept: np.ndarray | None = None
+        self._primal: dict[bool, Primal] = {}
 
     def loss(self, weights: np.ndarray) -> float:
         """The loss at `weights`."""
@@ -93,7 +94,9 @@ class Objective:
         single, (curvature, trace) = self.float32, self.curvature(weights, rows)
         if single and not self._float32_will_do(trace, typical_diagonal):
             curvature, _ = self.curvature(weights, rows)
-        return Primal(curvature, self.float32)
+        if self.float32 not in self._primal:  # `curvature` is always the same array.
+            self._primal = {self.float32: Primal(curvature, self.float32)}
+        return self._primal[self.float32]
 
     def _float32_will_do(self, trace: float, added: float) -> bool:
         rounding = _FLOAT32_RESOLUTION * trace / self.n_weights

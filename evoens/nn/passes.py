@@ -26,7 +26,7 @@ Span = tuple[int, int]
 
 _WORK_PER_CALL = 4 * 10**9  # Multiplications: a kernel returns, and Ctrl-C is heard, within 0.2 s.
 _WORK_PER_SHARD = 8 * 10**6  # Less would end before another thread had woken.
-_MAX_SHARDS, _MAX_SUMS = 16, 2**23  # Each shard has its own sums.
+_MAX_SHARDS, _MIN_ROWS, _MAX_SUMS = 16, 1500, 2**23  # Each has its own sums to clear and add.
 _UNFINISHED = np.empty((0, 0))
 
 
@@ -110,7 +110,7 @@ class Passes:
             return run(shards[0][0], 0, sums, True)
 
         def of_shard(shard: int, worker: int) -> tuple[float, Array]:
-            total, own = 0.0, np.zeros(len(sums)) if shard else sums
+            total, own = 0.0, self._cleared(shard, len(sums)) if shard else sums
             for span in shards[shard]:
                 if span[0] * work > _WORK_PER_CALL and self._expired():
                     raise OutOfTime
@@ -142,6 +142,13 @@ class Passes:
             self._memory[key] = memory.reshape(count, stride)
         return self._memory[key]
 
+    def _cleared(self, shard: int, size: int) -> Array:
+        """Kept from pass to pass: threads would wait for each other to map fresh memory."""
+        if (key := ("sums", shard, size)) not in self._memory:
+            self._memory[key] = np.empty(size)
+        self._memory[key].fill(0.0)
+        return self._memory[key]
+
     def _check(self, *given: Array) -> None:
         for weights in given:
             if weights.shape != (self.n_weights,):
@@ -151,7 +158,7 @@ class Passes:
 @lru_cache(maxsize=256)
 def _shards(n_rows: int, work: int, n_sums: int) -> list[list[Span]]:
     """Each shard's calls. A power of two of them suits most numbers of threads."""
-    most = min(n_rows * work // _WORK_PER_SHARD, n_rows // kernels.BLOCK, _MAX_SHARDS)
+    most = min(n_rows * work // _WORK_PER_SHARD, n_rows // _MIN_ROWS, _MAX_SHARDS)
     count = 1 << max(min(most, _MAX_SUMS // (n_sums + 1)), 1).bit_length() - 1
     step = max(_WORK_PER_CALL // work // kernels.BLOCK, 1) * kernels.BLOCK
     edges = pairwise(n_rows * shard // count for shard in range(count + 1))

@@ -72,7 +72,7 @@ def test_sums_over_blocks_tiles_and_calls_equal_one_product(softmax, float32, mo
     hidden = uniform_layers((5, 3), "tanh")
     objective, rows, weights, _ = problem(hidden, 30, 3, 1100, softmax, float32=float32)
     whole = objective.evaluate(weights)
-    for name in "_WORK_PER_CALL", "_WORK_PER_SHARD":
+    for name in "_WORK_PER_CALL", "_WORK_PER_SHARD", "_MIN_ROWS":
         monkeypatch.setattr(passes, name, 1)
     monkeypatch.setattr(passes, "_shards", passes._shards.__wrapped__)
     jacobian = objective.jacobian(weights, rows)
