@@ -19,6 +19,7 @@ from evoens.stacking.cvdata import CVData, floored
 from evoens.stacking.task import Task
 
 _LADDER = ((25, 1), (60, 2), (130, 3), (330, 3))  # Weights and hidden layers.
+_DEAR = 700  # Weights beyond which a failure counts for more, as many outputs force them to be.
 _FIRST_STEPS, JUDGED_STEPS = 25, 100
 _MARGIN = 0.99  # Of the lowest error so far: what a larger network, or longer training, must reach.
 _SURE = 1.5  # Standard errors by which it must lead.
@@ -113,7 +114,7 @@ def _grown(
     """Ever larger networks with the line's link, until two in a row are no better; then ever longer
     training. Also gives the steps that the best may take on all rows."""
     assert isinstance(line.learner, LMConfig)
-    best, failures, steps, most = line, 0, config.settings.max_iter, options.max_iter
+    best, failures, steps, most = line, 0.0, config.settings.max_iter, options.max_iter
     for layers in _ladder(data, replace(config, log=line.learner.log), str(options.activation)):
         starts = [
             Candidate(layers, seed) for seed in rng.integers(2**32, size=options.n_init).tolist()
@@ -121,8 +122,9 @@ def _grown(
         tried = min(
             cross_fit(run, data, starts, deadline, report=True), key=lambda c: c.error, default=best
         )
-        best, failures = (tried, 0) if _beats(data, tried, best) else (best, failures + 1)
-        if failures == 2 + (best is line):
+        cost = max(layers.n_weights(data) / _DEAR, 1.0)
+        best, failures = (tried, 0.0) if _beats(data, tried, best) else (best, failures + cost)
+        if failures >= 2 + (best is line):
             break
 
     learner, further = best.learner, steps // 2
