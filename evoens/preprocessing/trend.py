@@ -9,7 +9,7 @@ import numpy as np
 from evoens.data.sample import Sample
 from evoens.data.times import DAY, time_of_year
 from evoens.model.embedding import Embedding
-from evoens.preprocessing.additive import Additive
+from evoens.preprocessing.additive import Additive, Term
 from evoens.preprocessing.encodings import MARGIN
 from evoens.preprocessing.tails import tail_index
 
@@ -49,9 +49,9 @@ def fit_trend(
     if sample.classify:
         return None
     additive, lines = Additive(sample), {} if earlier is None else _lines(earlier)
-    targets, row_weights = sample.targets[:, additive.rows], additive.row_weights
-    constant, terms = additive.fit(targets, row_weights)
-    residuals = targets - constant - sum(term(additive.table) for term in terms)
+    targets = sample.targets[:, additive.rows]
+    row_weights = _evenly_noisy(additive, targets, sample)
+    terms, residuals = _fitted(additive, targets, row_weights)
     seasons = _seasons(sample)
     for term in (term for term in terms if sample.schema.levels[term.column] is None):
         x, (low, high) = additive.table[term.column], term.knots[[0, -1]]
@@ -93,6 +93,50 @@ def beyond_rows(trend: Embedding) -> Embedding:
 def _lines(trend: Embedding) -> dict[int, _Line]:
     parts = (np.split(part, trend.starts[1:-1]) for part in (trend.knots, trend.vectors))
     return dict(zip(trend.columns.tolist(), map(_Line, *parts)))
+
+
+def _fitted(
+    additive: Additive, targets: np.ndarray, row_weights: np.ndarray
+) -> tuple[list[Term], np.ndarray]:
+    """The terms, and the residuals."""
+    constant, terms = additive.fit(targets, row_weights)
+    return terms, targets - constant - sum(term(additive.table) for term in terms)
+
+
+def _evenly_noisy(additive: Additive, targets: np.ndarray, sample: Sample) -> np.ndarray:
+    """Row weights that undo a noise that grows with y, as far as no number then has a bend.
+
+    With equal weights, the scatter of the few largest rows would pass for one. But where there are
+    true bends, that scatter may be misfit, and those rows are the ones that can refute a line.
+    """
+    given = weights = additive.row_weights
+    terms, residuals = _fitted(additive, targets, given)
+    for _ in range(2):
+        weights = given * _precisions(targets - residuals, residuals)
+        terms, residuals = _fitted(additive, targets, weights)
+    bends, freedom = np.zeros(len(targets)), 0
+    for term in (term for term in terms if sample.schema.levels[term.column] is None):
+        x, (low, high) = additive.table[term.column], term.knots[[0, -1]]
+        rows = np.flatnonzero((low <= x) & (x <= high))
+        unit, effect = (x[rows] - low) / (high - low), term(additive.table[:, rows])
+        bends += len(rows) * _line(unit, effect, weights[rows])[2] ** 2
+        freedom += len(term.knots) - 2
+    if not freedom:  # Among very many columns none is given bends, so none is shown to lack them.
+        return given
+    chance = freedom * residuals**2 @ weights / len(weights) + 1e-300  # An F test.
+    return given * (weights / given) ** np.interp((bends / chance).max(), [1.5, 3], [1, 0])
+
+
+def _precisions(fitted: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """One over each row's variance, with a mean of 1, if the noise grows in step with the fit."""
+    variances = np.zeros(fitted.shape[1])
+    for fit, sizes in zip(fitted, abs(residuals)):
+        heights = fit - fit.min()
+        [slope], [error], _ = _line(heights, sizes[None], np.ones(len(fit)))
+        slope *= np.interp(slope / error, [4, 8], [0, 1])
+        spread = np.maximum(1 + slope * (heights - heights.mean()) / (sizes.mean() + 1e-300), 0.3)
+        variances += spread**2
+    return 1 / variances / np.mean(1 / variances)
 
 
 def _seasons(sample: Sample) -> dict[int, tuple[int, int]]:

@@ -1,7 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
 
+from evoens import MLPRegressor
 from evoens.data.reading import read_sample
 from evoens.preprocessing.trend import fit_trend
 
@@ -38,3 +40,17 @@ def test_a_single_year_has_a_trend_only_if_it_is_straight_but_for_a_wave(peak):
     assert yearly_rise(1, "D", 0, peak) == 0
     rise = 10 * (peak in ("none", "wave"))
     assert yearly_rise(1, "D", 10, peak) == pytest.approx(rise, abs=2.5)
+
+
+def test_noise_that_grows_with_y_does_not_hide_a_straight_line():
+    gaps = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = rng.lognormal(0, 1.5, (3400, 6))
+        y = X[:, :4] @ [1, 2, 3, 4] * rng.lognormal(0, 0.3, len(X))
+        ours, ridge = (
+            model.fit(X[:400], y[:400]).score(X[400:], y[400:])
+            for model in (MLPRegressor(random_state=0), Ridge())
+        )
+        gaps.append(ours - ridge)
+    assert min(gaps) > -0.02
