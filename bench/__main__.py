@@ -33,7 +33,7 @@ BENCHMARKS = {
     "hypervolume": "SelfAGP's search against random search",
     "explain": "explanations against exact Shapley values and shap; the cost of importances",
     "interfaces": "every feature through every interface, beside a peer or a floor",
-    "parallel": "two threads, and a cluster of two workers",
+    "parallel": "two threads, two processes, and a cluster of two workers",
     "limits": "how closely max_time and Ctrl-C are obeyed",
     "scaling": "default GEMS from a thousand to a million rows",
     "growth": "time and memory at ten times the rows, columns, classes or levels",

@@ -10,7 +10,7 @@ def run(quick: bool) -> None:
     compile_kernels()
     timings = chain.from_iterable(part.timings(quick) for part in (serving, searching, fitting))
     show(
-        "Milliseconds for a call, on one thread unless stated",
+        "Milliseconds for a call, on one thread",
         ["work", "input", "evoens", "beside", "theirs", "ratio"],
         (
             [work, given, 1e3 * ours, peer, 1e3 * theirs, ours / theirs]

@@ -1,4 +1,4 @@
-"""Fitting: each estimator, container and number of threads, and the first compilation."""
+"""Fitting: each estimator and container, many classes, and the first compilation."""
 
 import os
 from collections.abc import Iterator
@@ -39,8 +39,6 @@ def _fits(name: str) -> Iterator[Timing]:
         }
         for kind, seconds in ours.items():
             yield Timing(f"fit {label}", f"{name}, {kind}", seconds, "CatBoost", theirs)
-        two = timed(make(table.classify, 0).set_params(n_jobs=2).fit, inputs["pandas"], y)[0]
-        yield Timing(f"fit {label}, two threads", f"{name}, pandas", two, "one", ours["pandas"])
 
 
 def _classes(count: int, n_rows: int) -> float:

@@ -32,7 +32,8 @@ class Estimator(Predictor, Conventions, RunOptions):
         """Arrays with one entry for each iteration or generation. All have `loss`.
 
         An MLP's is the mean squared error of standardised targets, the mean cross-entropy, or its
-        own `loss`; it also has `damping`, `gradient_norm`, `seconds`, and where they apply
+        own `loss`; with a log link that it chose, half the Tweedie deviance.
+        It also has `damping`, `gradient_norm`, `seconds`, and where they apply
         `validation_loss` and `effective_parameters`, which is NaN for five steps. GEMS has
         `best_fitness` and `mean_size`. SelfAGP has `run`, `stage`, `mean_neurons`, `mean_layers`
         and `probabilities`, whose columns `recipes` names.
