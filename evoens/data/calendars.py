@@ -23,7 +23,7 @@ def infer_time(index: int, column: Column, used: np.ndarray) -> TimeColumn | Non
     """The reading of a column of times, by its `used` rows; None for any other column."""
     if column.declared_categorical:
         return None
-    if column.is_numeric and not _may_be_compact(column.numbers()):
+    if column.is_numeric and (column.values.dtype == np.float32 or not _may_be_compact(column)):
         return None
     time = None
     try:
@@ -51,20 +51,20 @@ def _reading(index: int, column: Column) -> TimeColumn | None:
     texts = [text for text in some(column.texts) if not is_placeholder(text)]
     if all(as_number(text) is not None or _SERIAL.fullmatch(text) for text in texts):
         # One that is no date makes them all quantities or codes.
-        whole = texts and _are_dates(texts) and _are_dates(column.texts)
+        whole = texts and _are_dates(texts) and _are_dates(column.texts) and _are_clocks(texts)
         return TimeColumn(index, True, compact=True) if whole else None
     if 2 * np.isfinite([duration(text) for text in texts]).sum() > len(texts):
         return TimeColumn(index, False)
-    stamps = Stamps.of(texts)
+    stamps = Stamps.of(text for text in texts if not text.isdigit())  # Among words, it is a name.
     if 2 * np.isfinite([stamps.seconds(order) for order in ORDERS]).any(0).sum() <= len(texts):
         return None
     stamps = Stamps.of(column.texts)
     return TimeColumn(index, True, order=order_of(column, stamps), zone=_zone(column, stamps))
 
 
-def _may_be_compact(numbers: np.ndarray) -> bool:
+def _may_be_compact(column: Column) -> bool:
     """A quick test, which spares other numbers the reading as text."""
-    if not np.fmin.reduce(numbers) >= FIRST_COMPACT:
+    if not np.fmin.reduce(numbers := column.numbers()) >= FIRST_COMPACT:
         return False
     first = numbers[~np.isnan(numbers)][:20]
     return _are_dates([f"{number:.0f}" for number in first])
@@ -73,6 +73,11 @@ def _may_be_compact(numbers: np.ndarray) -> bool:
 def _are_dates(texts: list[str]) -> bool:
     stamps = Stamps.of(text for text in texts if not is_placeholder(text))
     return bool(np.isfinite(stamps.seconds("ymd")).all())
+
+
+def _are_clocks(texts: list[str]) -> bool:
+    """Whether what follows the days is no running number, which never passes for a second hour."""
+    return not 0 < np.ptp(Stamps.of(texts).micros) < 3600e6
 
 
 def _zone(column: Column, stamps: Stamps) -> Zone | None:

@@ -51,8 +51,12 @@ def is_categorical(column: Column) -> bool:
 
 
 def _are_sections(column: Column) -> bool:
-    """Whether these are versions or sections, among which 1.1 and 1.10 are both in use."""
+    """Whether these are versions or sections: 1.1 and 1.10 are both in use, and the numbers after
+    the point count up, as those of prices such as 9.5, 9.50 and 4.99 do not."""
     if not all(_SECTION.fullmatch(text) or is_placeholder(text) for text in column.texts):
+        return False
+    minors = {text.partition(".")[2] for text in column.texts if not is_placeholder(text)}
+    if (np.diff(np.unique([9.0, *(float(m) for m in minors if len(m) > 1)])) > 3).any():
         return False
     texts, codes = column.distinct
     common = {text for text, count in zip(texts, np.bincount(codes)) if count >= MIN_ROWS}

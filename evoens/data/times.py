@@ -57,6 +57,11 @@ class TimeColumn:
                 return seconds
             zone = self.zone or Zone.of(column.zone, np.nanmin(seconds), np.nanmax(seconds))
             return seconds + zone.offset(seconds)
+        if self.compact and values.dtype == np.float32 and column.texts:
+            raise ValueError(
+                f"{column.label} holds dates such as 20240131, whose last digit float32 loses. "
+                "Pass integers or float64."
+            )
         texts, codes = column.distinct
         seconds = np.full(len(texts), np.nan)
         if column.texts:
@@ -73,7 +78,7 @@ class TimeColumn:
         days = np.floor(np.where(np.isnan(seconds), 0.0, seconds)).astype(np.int64) // DAY
         if "season sine" in self.parts:
             angle = 2 * math.pi * time_of_year(days) + gaps
-            parts |= {"season sine": np.sin(angle), "season cosine": np.cos(angle)}
+            parts |= waves("season", angle)
         if "weekday" in self.parts:
             codes = np.full(7, np.nan)
             codes[list(self.weekdays)] = range(len(self.weekdays))
@@ -81,7 +86,7 @@ class TimeColumn:
         if "hour" in self.parts:
             hour = (seconds - days * DAY) / 3600
             angle = math.pi / 12 * hour
-            parts |= {"hour": hour, "hour sine": np.sin(angle), "hour cosine": np.cos(angle)}
+            parts |= {"hour": hour} | waves("hour", angle)
         return [parts[part] for part in self.parts]
 
     def _dates(self, column: Column) -> np.ndarray:
@@ -119,6 +124,12 @@ def order_of(column: Column, stamps: Stamps) -> str | None:
                 "Convert it, as with pandas.to_datetime(column, format=...)."
             )
     return next(iter(best)) if len(best) == 1 else None
+
+
+def waves(cycle: str, angle: np.ndarray) -> dict[str, np.ndarray]:
+    """Rounded, or a network could tell sin(a) from sin(pi - a) by one library's last bit."""
+    pair = {"sine": np.sin(angle), "cosine": np.cos(angle)}
+    return {f"{cycle} {name}": np.floor(x * 2.0**33 + 0.5) / 2.0**33 for name, x in pair.items()}
 
 
 def time_of_year(days: np.ndarray) -> np.ndarray:

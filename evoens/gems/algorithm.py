@@ -58,7 +58,7 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
     # 3. Refit the members that the tree uses.
     kept = list(range(len(pool))) if options.keep_pool else used.tolist()
     shares = {pool[i]: share for i, share in zip(used, mix.shares)}
-    folds = _bagged_folds(len(data.splits), counts, shares)
+    folds = _bagged_folds(data, counts, shares)
     chosen = [(names[i], pool[i], folds[pool[i]]) for i in kept]
     bags = {name: fold_models(data, candidate) for name, candidate, _ in chosen}
     columns = column_report(data, bags, {names[i]: shares[pool[i]] for i in used}, run.deadline)
@@ -170,20 +170,22 @@ def _bag_sizes(
 
 
 def _bagged_folds(
-    n_folds: int, counts: dict[Candidate, int], shares: dict[Candidate, float]
+    data: CVData, counts: dict[Candidate, int], shares: dict[Candidate, float]
 ) -> dict[Candidate, list[int]]:
     """Of each candidate's last `counts` folds, those that its share is worth.
 
-    Members take them in turn, so that they do not all lack the same rows.
+    Members take them in turn, so that they do not all lack the same rows. But in time order the
+    last have seen most.
     """
+    n_folds = len(data.splits)
     folds = {
         candidate: list(range(n_folds - count, n_folds)) for candidate, count in counts.items()
     }
     turn = 0
     for candidate, share in shares.items():
         count = candidate.learner.bag_size(share, counts[candidate])
-        folds[candidate] = sorted(np.roll(folds[candidate], -turn)[:count].tolist())
-        turn += count
+        folds[candidate] = sorted(np.roll(folds[candidate], turn)[-count:].tolist())
+        turn += 0 if data.leaves_rows_out else count
     return folds
 
 

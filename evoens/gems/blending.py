@@ -100,6 +100,8 @@ def _fences(names: tuple[str, ...], outputs: np.ndarray, sample: Sample) -> dict
         far = inside & (beyond(own, fence) > 0)
         errors = abs(own - y)
         wild = far & (errors > 5 * np.quantile(errors, 0.9, axis=1, keepdims=True, method="lower"))
+        # In a long tail, a true mean may well be twice the largest y so far.
+        wild &= abs(own - fence.mean(axis=0)) > 2 * np.ptp(fence, axis=0)
         if wild.any() and far.mean() <= 0.1:
             fences[name] = fence
     return fences

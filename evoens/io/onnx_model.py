@@ -14,7 +14,7 @@ import numpy as np
 
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes
-from evoens.data.times import DAY, TimeColumn, weekday
+from evoens.data.times import DAY, TimeColumn, waves, weekday
 from evoens.io.tracing import Graph, lookup, positions
 from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
@@ -94,14 +94,14 @@ def _parts(time: TimeColumn, cells: np.ndarray) -> list[np.ndarray]:
     hour = (seconds - days * DAY) / 3600
     angle = np.pi / 12 * hour
     parts = {"seconds": seconds, "hour": hour}
-    parts |= {"hour sine": np.sin(angle), "hour cosine": np.cos(angle)}
+    parts |= waves("hour", angle)
     if "season sine" in time.parts:
         # The calendar repeats after 400 years, in which a search finds the first of the month.
         starts = np.arange(4800).astype("M8[M]").astype("M8[D]").astype(float)
         day = (days % 146_097).astype(float)
         month = _search(starts, np.zeros(1, int), np.full(1, len(starts) - 1), day)
         angle = 2 * np.pi * (month % 12 + (day - lookup(starts, month)) / 31) / 12
-        parts |= {"season sine": np.sin(angle), "season cosine": np.cos(angle)}
+        parts |= waves("season", angle)
     if "weekday" in time.parts:
         codes = [time.weekdays.index(day) if day in time.weekdays else np.nan for day in range(7)]
         parts["weekday"] = lookup(np.array(codes, float), weekday(days))

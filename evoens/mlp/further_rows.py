@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from evoens.data.calendars import infer_time
-from evoens.data.cells import Column
+from evoens.data.cells import Column, as_number
 from evoens.data.frames import Frame
 from evoens.data.levels import Rows, common_levels
 from evoens.data.numerals import is_categorical
@@ -69,6 +69,11 @@ def _grown(schema: Schema, frame: Frame, used: np.ndarray) -> Schema:
     if frame.is_matrix and not known:
         return schema
     columns = dict(frame.columns(np.arange(frame.shape[1]), known))
+    for index in set(schema.idle.tolist()) & known.keys():
+        now, [level, *_] = columns[index], known[index]
+        if now.is_numeric and now.texts and as_number(level) is None:
+            inputs[index] = [None]  # It held only a word such as "n/a".
+            del known[index]
     for index in {*schema.idle.tolist(), *schema.left_out.tolist()} - known.keys():
         if (time := infer_time(index, columns[index], used)) and time.parts:
             times[index], inputs[index] = time, list(time.levels)

@@ -44,7 +44,7 @@ def _subtotals(values: np.ndarray, categories: Iterator[np.ndarray]) -> Iterator
         groups = np.nan_to_num(codes + 1).astype(np.intp)
         counts, sums, squares = (np.bincount(groups, values**k)[groups] for k in range(3))
         equal = (abs(2 * values - sums) <= _ROUNDING * abs(values)) & (counts > 2)
-        sure = equal & _of_several(values, counts - 1, squares - values**2)
+        sure = _telling(equal, sums - values, counts - 1, squares - values**2)
         covered = np.count_nonzero(np.isin(groups, groups[sure]))
         yield np.flatnonzero(equal & _beyond_chance(values, values[sure], counts[sure], covered))
 
@@ -53,9 +53,9 @@ def _after_runs(values: np.ndarray) -> np.ndarray:
     """The positions of values that sum a run just before them, if such runs fill the column."""
     starts, ends = _runs(values)
     follows, precedes = np.isin(starts - 1, [-1, *ends]), np.isin(ends + 1, [*starts, len(values)])
-    squares = np.cumsum(values**2) - values**2
-    sure = _of_several(values[ends], ends - starts, squares[ends] - squares[starts])
-    sure &= follows | precedes
+    sums, squares = (np.append(0.0, np.cumsum(values**power)) for power in (1, 2))
+    terms = sums[ends] - sums[starts], ends - starts, squares[ends] - squares[starts]
+    sure = _telling(follows | precedes, *terms)
     opened, closed = (np.bincount(at[sure], minlength=len(values) + 1) for at in (starts, ends + 1))
     covered = np.count_nonzero(np.cumsum(opened - closed) == 1)  # Overlaps are coincidences.
     if not _beyond_chance(values, values[ends[sure]], (ends + 1 - starts)[sure], covered):
@@ -63,9 +63,22 @@ def _after_runs(values: np.ndarray) -> np.ndarray:
     return ends[sure | follows & precedes]
 
 
-def _of_several(sums: np.ndarray, counts: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """Whether sums have enough terms, none of which is nearly all, given the terms' squares."""
-    return (counts >= _FEWEST_TERMS) & (squares < 0.9 * sums**2)
+def _telling(
+    found: np.ndarray, sums: np.ndarray, counts: np.ndarray, squares: np.ndarray
+) -> np.ndarray:
+    """Those `found` sums that have enough terms, none of which is nearly all, given their squares.
+
+    Groups that all have the same proportions are one coincidence, such as a price list for 6, 12,
+    18 and 36 months.
+    """
+    found = found & (counts >= _FEWEST_TERMS) & (squares < 0.9 * sums**2)
+    for count in np.unique(counts[found]):
+        alike = np.flatnonzero(found & (counts == count))
+        spreads = np.sqrt(abs(count * squares[alike] / sums[alike] ** 2 - 1))
+        usual = np.median(spreads)
+        if len(alike) > 2 and np.median(abs(spreads - usual)) < 0.005 * usual + 1e-6:
+            found[alike] = False
+    return found
 
 
 def _beyond_chance(

@@ -161,6 +161,8 @@ def test_versions_that_are_equal_as_numbers_stay_apart(dtype):
 def test_numbers_written_with_and_without_trailing_zeros_stay_numbers():
     assert levels(["1.1", "1.10", "2.00", "2"] * 5) is None
     assert levels(["1.1", "1.2"] * 9 + ["1.10"]) is None
+    assert levels(["9.5", "9.50", "4.99"] * 5) is None
+    assert levels(["2.1", "2.10", "2.2", "2.20"] * 5) is None
 
 
 def test_spaces_and_marks_that_a_sheet_does_not_show_make_no_level():

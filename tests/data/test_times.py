@@ -213,3 +213,22 @@ def test_numbers_and_codes_that_only_begin_like_dates_are_none():
             assert_array_equal(fitted(column).table[0], running)
     with pytest.warns(UserWarning, match="Left out"):
         fitted([f"20240131-{k:04}" for k in range(80)])
+
+
+def test_a_day_with_a_running_number_or_among_names_is_no_date():
+    orders = [f"{day}-{k:04}" for day in DAYS.dt.strftime("%Y%m%d")[:30] for k in range(1, 6)]
+    with pytest.warns(UserWarning, match="Left out"):
+        assert not fitted(orders).schema.times
+    assert not fitted([int(order.replace("-", "")) for order in orders]).schema.times
+    assert not fitted(["20230101", "20230601", "20240101", "legacy"] * 9).schema.times
+
+
+def test_compact_dates_in_single_precision_are_refused():
+    days = DAYS.dt.strftime("%Y%m%d").to_numpy(float)[:, None]
+    with pytest.raises(ValueError, match="float32 loses"):
+        read_sample(days, range(len(days))).schema.read(Frame(days.astype("f4")))
+
+
+def test_hours_with_the_same_sine_get_exactly_the_same():
+    hours = pd.Series(pd.date_range("2020-01-01", periods=48, freq="h"))
+    assert [len(np.unique(wave)) for wave in fitted(hours).table[-2:]] == [13, 13]

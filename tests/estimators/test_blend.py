@@ -220,3 +220,11 @@ def test_a_member_on_another_scale_or_right_about_an_extreme_is_taken_as_it_is()
     members, y = regression()
     y[0] = members["a"][0] = 500
     assert not blend(members | {"cents": 100 * members["b"]}, y, **QUICK).result_.fences
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_member_that_is_right_about_a_long_tail_is_not_wild(seed):
+    rng = np.random.default_rng(seed)
+    mean = rng.lognormal(0, 1.5, 2000)
+    members = {"line": mean * rng.lognormal(0, 0.05, 2000), "tree": mean.clip(max=17)}
+    assert not blend(members, mean * rng.gamma(3, 1 / 3, 2000), **QUICK).result_.fences

@@ -51,7 +51,12 @@ def test_new_levels_are_learned_and_saved(first, second, tmp_path):
 
 @pytest.mark.parametrize(
     ("column", "cell"),
-    [("b", 1.0), ("b", np.nan), ("shop", "s1"), ("shop", np.nan), ("day", pd.Timestamp(0))],
+    [
+        *(("b", cell) for cell in (1.0, np.nan, "n/a")),
+        ("shop", "s1"),
+        ("shop", np.nan),
+        ("day", pd.Timestamp(0)),
+    ],
 )
 def test_a_column_that_was_constant_or_empty_is_learned(column, cell):
     X, y = table(0)

@@ -65,3 +65,12 @@ def test_blank_subtotal_rows_are_discounted_after_a_random_split():
     X[30::31], y[30::31] = np.nan, y.reshape(8, 31)[:, :30].sum(axis=1)
     train = rng.permutation(248)[:190]
     assert discounted(X[train], y[train]) == dict.fromkeys(np.flatnonzero(train % 31 == 30), 0.0)
+
+
+@pytest.mark.parametrize("amounts", [[6, 12, 18, 36], [5, 10, 15, 20, 50], [1, 1, 1, 3]])
+@pytest.mark.parametrize("categorical", [None, [0]])
+def test_a_price_list_whose_amounts_happen_to_add_up_has_no_subtotals(amounts, categorical):
+    rates = np.random.default_rng(0).uniform(10, 60, 60)
+    X = np.column_stack([np.arange(60).repeat(len(amounts)), np.tile(amounts, 60)])
+    y = np.outer(rates, amounts).ravel().round(2)
+    assert not len(totals(read_sample(X, y, categorical=categorical), y[None]))
