@@ -153,13 +153,16 @@ def _unexplained(data: CVData, candidate: Candidate, curve: Candidate) -> float:
 
 
 def _beats(data: CVData, rival: Candidate, best: Candidate) -> bool:
-    """By more than chance: in a heavy tail, a lucky row or two can make all the difference."""
+    """By more than chance: in a heavy tail, a lucky row or two can make all the difference.
+
+    Errors on classes have no tail, and on an easy table all of them lie in a few rows.
+    """
     new, old = (data.loss.error(c.outputs, data.targets) for c in (rival, best))
     units = np.ones(len(old)) if data.sample.classify else 1 / floored(data.errors(best.outputs))
     # Tempered, or a few heavy rows would choose the size for all.
     new, old = (units @ errors * np.sqrt(data.oof_rows.row_weights) for errors in (new, old))
     sure = (old - new).mean() * len(old) ** 0.5 > _SURE * (old - new).std()
-    return bool(new.sum() < (_MARGIN if sure else 0.5) * old.sum())
+    return bool(new.sum() < (_MARGIN if sure or data.sample.classify else 0.5) * old.sum())
 
 
 def _ladder(data: CVData, config: LMConfig, activation: str) -> list[LMConfig]:
