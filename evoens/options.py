@@ -102,7 +102,8 @@ class MLPOptions(Options):
     hidden_layer_sizes: int | Sequence[int] | str = option(
         "auto",
         'The width of each hidden layer; `()` is linear. `"auto"` lets held-out rows choose '
-        "among a few sizes, linear included, and narrows a table of more than 96 inputs to 48.",
+        "among a few sizes, linear included, and narrows a table of more than 96 inputs to 48; "
+        "with many outputs, of more than 40 to 40.",
     )
     activation: str | Sequence[str | Sequence[str]] = option(
         "auto",

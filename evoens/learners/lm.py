@@ -213,6 +213,11 @@ def linear(data: CVData, max_weights: float = np.inf) -> LMConfig:
     return LMConfig((), settings, "robust", None, size, n_components, max_rows=5000)
 
 
+def affordable_inputs(n_outputs: int) -> int:
+    """Fewer for many outputs, which widen the layers."""
+    return int(np.clip(700 // n_outputs, 40, MAX_INPUTS))
+
+
 def widths_for(n_weights: float, n_inputs: int, n_outputs: int, depth: int = 2) -> tuple[int, ...]:
     """The widest hidden layers with about that many weights, each two thirds of the one before.
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evoens.learners.lm import MAX_INPUTS, LMConfig, widths_for
+from evoens.learners.lm import MAX_INPUTS, LMConfig, affordable_inputs, widths_for
 from evoens.learners.response import allows_log
 from evoens.nn.network import uniform_layers
 from evoens.nn.training import Settings
@@ -31,7 +31,6 @@ class ConfigTemplate(Learner):
         n_rows, n_outputs = len(data.splits[0].train.rows), len(data.sample.targets)
         settings = Settings(self.regularization, 25, 1e-3, accelerate=False)
         config = LMConfig((), settings, self.encoding, log=self.log)
-        affordable = int(np.clip(700 // n_outputs, 40, MAX_INPUTS))  # Outputs widen the layers.
         if self.encoding == "robust" and len(config.encoded(data).encoder.columns) > MAX_INPUTS:
             # Whether a few columns hold the signal, or all of them share it, the blend decides.
             size = int(rng.choice([12, 24, 48]))
@@ -40,7 +39,7 @@ class ConfigTemplate(Learner):
             n_components = size * rng.choice([1, 3]) // 4 * dense
             config = replace(config, max_inputs=size, n_components=n_components)
         else:
-            config = replace(config, max_inputs=affordable)
+            config = replace(config, max_inputs=affordable_inputs(n_outputs))
         n_weights = min(self.weights * np.clip(n_rows / 2000, 1, 8) ** 0.25, max_weights)
         if config.n_inputs(data) > (room := max(max_weights / 5 - 6, 1)):
             config = replace(config, max_inputs=int(room), n_components=0)

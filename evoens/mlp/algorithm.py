@@ -8,7 +8,7 @@ from numpy.random import Generator
 from evoens.data.folds import Fold, Portion, make_folds
 from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
-from evoens.learners.lm import MAX_INPUTS, LMConfig, linear
+from evoens.learners.lm import MAX_INPUTS, LMConfig, affordable_inputs, linear
 from evoens.mlp.diagnosis import noise_levels, relevance
 from evoens.mlp.heavy_rows import tempered
 from evoens.mlp.layers import read_layers
@@ -82,8 +82,8 @@ def _fit(
     encoding = {"auto": "standard" if hidden == () else "robust"}.get(
         options.encoding, options.encoding
     )
-    narrowed = MAX_INPUTS if hidden is None else None
-    config = LMConfig(hidden or (), settings, encoding, max_inputs=narrowed)
+    most = affordable_inputs(len(task.sample.targets))
+    config = LMConfig(hidden or (), settings, encoding, max_inputs=most if hidden is None else None)
     if task.sample.classify and isinstance(settings.regularization, str):
         task = tempered(run, task, hidden == (), rng)
     data = _split(task, validation, options, hidden is None and not earlier, rng)
@@ -92,7 +92,8 @@ def _fit(
         kept = earlier_member(earlier, data.sample).trend if earlier else None
         data = replace(data, trend=fit_trend(data.sample, hidden is None and not earlier, kept))
     if hidden is None and config.n_inputs(data) < len(config.encoded(data).encoder.columns):
-        config = replace(config, max_inputs=MAX_INPUTS // 2, n_components=MAX_INPUTS // 4)
+        size = min(most, MAX_INPUTS // 2)
+        config = replace(config, max_inputs=size, n_components=size // 2)
 
     stopping, chosen = data.splits[0].validation, None
     portion = data.splits[0].train if len(stopping.rows) else data.everything

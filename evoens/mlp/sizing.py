@@ -89,7 +89,8 @@ def folds_for(task: Task, rng: Generator) -> list[Fold]:
     used = task.sample.used
     if len(used if task.groups is None else np.unique(task.groups[used])) < 2:
         return []
-    cv = 5 if len(used) <= 2000 else 3 if len(used) <= 8000 else 0.25
+    size = len(used) * max(len(task.sample.targets) / 5, 1)  # Many outputs make each fold dear.
+    cv = 5 if size <= 2000 else 3 if size <= 8000 else 0.25
     return list(make_folds(cv, task.sample, task.groups, rng, 0))
 
 
