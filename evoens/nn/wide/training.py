@@ -108,14 +108,15 @@ class Trainer:
                 break
         assert best is not None
         if isinstance(self._loss, SquaredError | Tweedie):
-            self._level(best, draw(train_weights, min(len(train_weights), _LEVELLING_ROWS), rng))
+            rows = np.sort(rng.permutation(len(train_weights))[:_LEVELLING_ROWS])
+            self._level(best, rows, train_weights[rows])
         return best
 
-    def _level(self, checkpoint: Checkpoint, rows: Array) -> None:
+    def _level(self, checkpoint: Checkpoint, rows: Array, row_weights: Array) -> None:
         """A Newton step on the last biases. Under a heavy tail, a network that stops early is
         otherwise off the mean by a tenth, and mostly below it."""
         at = self.scores(checkpoint, rows), self._targets[:, rows]
-        step = self._loss.gradient(*at).sum(axis=1) / self._loss.curvature(*at).sum(axis=1)
+        step = (self._loss.gradient(*at) @ row_weights) / (self._loss.curvature(*at) @ row_weights)
         checkpoint.weights[-self.layers.sizes[-1] :][: len(step)] -= step.clip(-1, 1)
 
     def _error(self, checkpoint: Checkpoint, rows: Array, row_weights: Array) -> float:
