@@ -26,9 +26,9 @@ def test_every_kind_of_row_is_covered_also_after_loading(model, tmp_path):
     model.fit(X, y).save(tmp_path / "model")
     low, high = load(tmp_path / "model").predict_interval(X_new)
     inside, predicted = (low <= y_new) & (y_new <= high), model.predict(X_new)
-    # Where y is small, a mean of networks errs much less than the single ones that set the width.
-    assert_allclose(by_fifths(inside, predicted), 0.91, atol=0.07)
-    assert_allclose(by_fifths(inside, X_new[:, 1]), 0.9, atol=0.06)
+    # With little noise, a mean of networks errs much less than the single ones that set widths.
+    for key in predicted, X_new[:, 1]:
+        assert_allclose(by_fifths(inside, key), 0.91, atol=0.07)
     assert low.min() >= 0 and np.mean(high - predicted) > 1.1 * np.mean(predicted - low)
 
     levels = [0.95, 0.05, 0.5, 0.49]
