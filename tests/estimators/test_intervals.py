@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from evoens import MLPRegressor, blend, load
+from evoens import GEMSRegressor, MLPRegressor, SelfAGPRegressor, blend, load
 from tests.support import REGRESSORS, quick
 
 
@@ -18,17 +18,25 @@ def by_fifths(values, key):
     return [part.mean() for part in np.array_split(values[np.argsort(key)], 5)]
 
 
+# GEMS has its defaults: two folds' wide networks miss the mean in opposite ways, which only their
+# out-of-fold errors show, and so overstate the spread.
 @pytest.mark.parametrize(
-    "model", [*map(quick, REGRESSORS), MLPRegressor(6, random_state=0)], ids=str
+    "model",
+    [
+        quick(MLPRegressor),
+        GEMSRegressor(random_state=0),
+        quick(SelfAGPRegressor),
+        MLPRegressor(6, random_state=0),
+    ],
+    ids=str,
 )
 def test_every_kind_of_row_is_covered_also_after_loading(model, tmp_path):
     (X, y, _), (X_new, y_new, _) = prices(2500, 0), prices(10_000, 1)
     model.fit(X, y).save(tmp_path / "model")
     low, high = load(tmp_path / "model").predict_interval(X_new)
     inside, predicted = (low <= y_new) & (y_new <= high), model.predict(X_new)
-    # With little noise, a mean of networks errs much less than the single ones that set widths.
-    for key in predicted, X_new[:, 1]:
-        assert_allclose(by_fifths(inside, key), 0.91, atol=0.07)
+    assert_allclose(by_fifths(inside, predicted), 0.9, atol=0.06)
+    assert_allclose(by_fifths(inside, X_new[:, 1]), 0.9, atol=0.06)
     assert low.min() >= 0 and np.mean(high - predicted) > 1.1 * np.mean(predicted - low)
 
     levels = [0.95, 0.05, 0.5, 0.49]
