@@ -11,7 +11,7 @@ MAY_IMPORT = {
     "compiling": set(),
     "nn": {"runtime"},
     "gp": set(),
-    "symbolic": {"gp", "nn"},
+    "symbolic": {"gp", "nn", "data"},
     "data": set(),
     "runtime": set(),
     "model": {"nn", "data"},

@@ -7,10 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
-from numba import njit
+from numba import config, njit
 
 from evoens.compiling.caching import KernelCache
 from evoens.compiling.pipeline import Pipeline
+
+if config.DISABLE_JIT:  # type: ignore[attr-defined]
+    raise RuntimeError("The kernels of evoens cannot run as plain Python: unset NUMBA_DISABLE_JIT.")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

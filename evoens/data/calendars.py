@@ -7,8 +7,8 @@ from datetime import timedelta
 import numpy as np
 
 from evoens.data.cells import Column, as_number, is_placeholder, some
-from evoens.data.levels import MIN_ROWS
 from evoens.data.numerals import FEW_LEVELS
+from evoens.data.spellings import MIN_ROWS
 from evoens.data.times import DAY, TimeColumn, order_of, time_of_year, weekday
 from evoens.data.timetext import ORDERS, Stamps, duration
 from evoens.data.zones import Zone
@@ -59,7 +59,9 @@ def _reading(index: int, column: Column) -> TimeColumn | None:
     if 2 * np.isfinite([stamps.seconds(order) for order in ORDERS]).any(0).sum() <= len(texts):
         return None
     stamps = Stamps.of(column.texts)
-    return TimeColumn(index, True, order=order_of(column, stamps), zone=_zone(column, stamps))
+    offsets = np.unique(stamps.offsets[~np.isnan(stamps.offsets)])
+    time = TimeColumn(index, True, order=order_of(column, stamps), zone=_zone(column, offsets))
+    return time if time.zone else replace(time, offsets=tuple(offsets.tolist()))
 
 
 def _may_be_compact(column: Column) -> bool:
@@ -80,9 +82,8 @@ def _are_clocks(texts: list[str]) -> bool:
     return not 0 < np.ptp(Stamps.of(texts).micros) < 3600e6
 
 
-def _zone(column: Column, stamps: Stamps) -> Zone | None:
+def _zone(column: Column, offsets: np.ndarray) -> Zone | None:
     """The zone that all cells share. Without one, each keeps its own clock."""
-    offsets = np.unique(stamps.offsets[~np.isnan(stamps.offsets)])
     if len(offsets) and (zone := getattr(column.example, "tzinfo", None)):
         zones = {str(cell.tzinfo) for cell in column.values if getattr(cell, "tzinfo", None)}
         if len(zones) == 1:

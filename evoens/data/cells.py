@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, time, timedelta, tzinfo
@@ -65,6 +66,15 @@ class Column:
     def texts(self) -> list[str]:
         """The distinct cells that are not missing."""
         return [text for text in self.distinct[0] if text is not None]
+
+    def counts(self, rows: np.ndarray | slice = slice(None)) -> Counter[str]:
+        """How often each text occurs in these rows."""
+        texts, codes = self.distinct
+        counts = Counter[str]()
+        for text, count in zip(texts, np.bincount(codes[rows]).tolist()):
+            if text is not None and count:
+                counts[text] += count
+        return counts
 
     @property
     def example(self) -> object:

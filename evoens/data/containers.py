@@ -4,7 +4,7 @@ Types are asked for those: a pandas object also answers to the names of its colu
 """
 
 from collections.abc import Sequence
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -20,6 +20,25 @@ def header(data: Any) -> list[object] | None:
     if (labels := getattr(data, "columns", None)) is None or len(getattr(data, "shape", ())) != 2:
         return None
     return labels.tolist() if hasattr(labels, "tolist") else list(labels)
+
+
+def index_columns(data: Any) -> list[str]:
+    """The columns of an Arrow table that hold the index of the pandas frame that it came from."""
+    notes = data.schema.pandas_metadata if hasattr(type(data), "column_names") else None
+    return [name for name in data.column_names if name in notes["index_columns"]] if notes else []
+
+
+def without_index(data: Any) -> Any:
+    """An Arrow table without those. An index is no feature, in any container."""
+    names = index_columns(data)
+    return data.drop_columns(names) if names else data
+
+
+def is_sparse_frame(data: Any) -> bool:
+    """Whether it is a pandas frame of sparse columns that leave out zeros, as SciPy's do."""
+    return hasattr(type(data), "iloc") and all(
+        getattr(dtype, "fill_value", None) == 0 and dtype.kind in "biuf" for dtype in data.dtypes
+    )
 
 
 def series_of(
@@ -109,6 +128,8 @@ def _arrow(series: Any) -> Any:
 def _decoded(series: Any) -> Any:
     """An Arrow dictionary's values."""
     coded = hasattr(type(series), "to_pylist") and hasattr(series.type, "index_type")
+    if coded and str(series.type.value_type).endswith("_view"):  # Arrow cannot cast those.
+        return np.array(series.to_pylist(), object)
     return series.cast(series.type.value_type) if coded else series
 
 
@@ -116,13 +137,15 @@ def _zone(dtype: object) -> tzinfo | None:
     zone = getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None)
     if not isinstance(zone, str):
         return zone
-    return datetime.strptime(zone, "%z").tzinfo if zone[0] in "+-" else ZoneInfo(zone)
+    if zone[0] in "+-":
+        return datetime.strptime(zone.ljust(5, "0"), "%z").tzinfo
+    return UTC if zone == "UTC" else ZoneInfo(zone)  # Not every system has a database of zones.
 
 
 def take_rows(data: Any, rows: np.ndarray) -> Any:
     """Those rows, in the same kind of container."""
     if hasattr(data, "iloc") or hasattr(data, "to_pylist"):
-        return data.take(rows)
+        return without_index(data).take(rows)
     if isinstance(data, Sequence):
         return [data[row] for row in rows.tolist()]
     return (data.tocsr() if hasattr(data, "tocsr") else data)[rows]

@@ -7,14 +7,26 @@ from typing import Any
 import numpy as np
 
 from evoens.data.cells import Column
-from evoens.data.containers import as_array, as_column, cells_of, header, series_of
+from evoens.data.containers import (
+    as_array,
+    as_column,
+    cells_of,
+    header,
+    index_columns,
+    is_sparse_frame,
+    series_of,
+    without_index,
+)
+
+FEW_ROWS = 16
+"""Their cells are read sooner one by one than as columns."""
 
 
 class Frame:
     """A two-dimensional input. `names` is None unless its columns have names of their own.
 
     `header` holds their labels as given. The columns of a `keyed` input, which is a dict or a
-    list of dicts, have no order.
+    list of dicts, have no order. `index_columns` came with an Arrow table, and are left out.
     """
 
     def __init__(self, data: Any, label: str = "X") -> None:
@@ -23,6 +35,7 @@ class Frame:
                 f"{label} is a {type(data).__name__}. Pass a table that is in memory: use "
                 ".collect() or .compute()."
             )
+        self.index_columns, data = index_columns(data), without_index(data)
         self.is_sparse = hasattr(type(data), "tocsr")
         keyed = None if self.is_sparse else _by_key(data, label)
         self.keyed = keyed is not None
@@ -42,6 +55,8 @@ class Frame:
                 f"{label} is empty: it has 0 {'feature' if self.shape[0] else 'sample'}(s) "
                 f"(shape={self.shape}) while a minimum of 1 is required."
             )
+        if self.header and self.shape[0] > FEW_ROWS and is_sparse_frame(data):
+            self.is_sparse, data = True, data.sparse.to_coo()
         self.data = data.tocsr() if self.is_sparse else data
         self.names: tuple[str, ...] | None = None
         if self.header and (self.keyed or self.header != list(range(self.shape[1]))):
@@ -53,7 +68,7 @@ class Frame:
     @property
     def is_matrix(self) -> bool:
         """Whether it is a dense or sparse array of numbers."""
-        return self.header is None and self.data.dtype.kind in "biuf"
+        return (self.header is None or self.is_sparse) and self.data.dtype.kind in "biuf"
 
     def label(self, index: int) -> str:
         """A column's name in errors."""
@@ -81,7 +96,7 @@ class Frame:
         self, wanted: np.ndarray, categorical: Container[int] = (), rows: slice = slice(0, None)
     ) -> Iterator[tuple[int, Column]]:
         """The ascending `wanted` columns with their positions, cut to `rows`."""
-        if self.header is None:
+        if self.header is None or self.is_sparse:
             parts = list(self.block(rows, wanted))
         else:
             parts = (

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evoens.data.containers import as_array, series_of
+from evoens.data.containers import as_array, series_of, without_index
 from evoens.data.frames import Frame
 from evoens.data.spellings import folded
 
@@ -14,6 +14,7 @@ def native(blank: Any, X: Any, frame: Frame) -> Any:
     """X, which was read as `frame`, as the kind of table that `blank` is."""
     if frame.keyed:
         return like(blank, frame.data)
+    X = without_index(X)
     if type(X) is type(blank) and _categories(X) == _categories(blank):
         return X
     if hasattr(blank, "tocsr") and frame.is_sparse:

@@ -15,6 +15,7 @@ from evoens.data.numerals import is_categorical
 from evoens.data.relevance import is_numeric_id, worth_reading
 from evoens.data.schema import Schema
 from evoens.data.times import TimeColumn
+from evoens.data.vocabulary import Vocabulary
 from evoens.parameters import refuse
 
 _NO_LEVEL = ("",)  # Empty text is missing, so no cell has this level.
@@ -24,7 +25,7 @@ def infer_schema(
     frame: Frame, categorical: object, targets: np.ndarray, weights: np.ndarray
 ) -> tuple[Schema, np.ndarray]:
     """The schema, and the table that it reads. Rows without weight have no say."""
-    declared, used = _positions(frame, categorical), np.flatnonzero(weights)
+    declared, used = declared_columns(frame, categorical), np.flatnonzero(weights)
     every = wanted = np.arange(frame.shape[1])
     if frame.is_sparse:
         wanted = worth_reading(frame, targets, weights, declared)
@@ -35,6 +36,8 @@ def infer_schema(
             stacklevel=2,
         )
     schema = Schema(frame.names, (None,) * len(wanted), np.delete(every, wanted))
+    if frame.index_columns:
+        warnings.warn(f"Left out, as a pandas index: {frame.index_columns}.", stacklevel=2)
     table = schema.read(frame) if frame.is_matrix and not declared else None
     if table is None or (np.fmin.reduce(table, axis=1) >= FIRST_COMPACT).any():
         schema = _by_column(frame, dict(frame.columns(wanted, declared)), targets, used)
@@ -64,13 +67,9 @@ def _by_column(
     ids, seen = [index for index in levels if not levels[index]], targets[:, used]
     if frame.names:
         ids += [i for i, x in numbers.items() if is_numeric_id(frame.names[i], x[used], seen)]
-    if ids:
-        names = ", ".join(frame.label(index).removeprefix("Column ") for index in sorted(ids))
-        warnings.warn(
-            f"Left out, as ids, names or free text whose values single out rows: column {names}. "
-            "The model stores nothing of them.",
-            stacklevel=3,
-        )
+    codes = {i: Vocabulary(own).read(columns[i]) for i, own in levels.items() if own}
+    rare = {i: (np.isnan(codes[i]) & ~np.isnan(_codes(columns[i])))[used].sum() for i in codes}
+    _warn_of_unstored(frame, sorted(ids), rare)
 
     inputs = {i: times[i].levels if i in times else [levels.get(i)] for i in columns}
     inputs = {index: own for index, own in inputs.items() if own and index not in ids}
@@ -82,7 +81,37 @@ def _by_column(
         np.delete(np.arange(frame.shape[1]), list(inputs)),
         tuple(time for time in times.values() if time.parts),
         complete=np.array(complete, np.int64),
+        spellings=tuple(
+            (index, text)
+            for index, own in codes.items()
+            for text in _other_spellings(columns[index].values[used[own[used] >= 0]], levels[index])
+        ),
     )
+
+
+def _warn_of_unstored(frame: Frame, ids: list[int], rare: dict[int, int]) -> None:
+    """One warning for the columns of ids, and for each column's count of cells in rare levels."""
+
+    def name(index: int) -> str:
+        return frame.label(index).removeprefix("Column ")
+
+    sentences = []
+    if ids:
+        sentences.append(
+            "Left out, as ids, names or free text whose values single out rows: column "
+            f"{', '.join(map(name, ids))}."
+        )
+    if counts := [f"{count:,} in column {name(index)}" for index, count in rare.items() if count]:
+        sentences.append(
+            f"Cells read as missing, since their levels are too rare: {', '.join(counts[:10])}."
+        )
+    if sentences:
+        remedy = "The model stores nothing of them. To keep every level, use `categorical`."
+        warnings.warn(" ".join([*sentences, remedy]), stacklevel=4)
+
+
+def _other_spellings(cells: np.ndarray, levels: tuple[str, ...]) -> list[str]:
+    return sorted(cell for cell in set(cells.tolist()).difference(levels) if isinstance(cell, str))
 
 
 def _codes(column: Column) -> np.ndarray:
@@ -104,7 +133,7 @@ def _with_habits(schema: Schema, table: np.ndarray) -> Schema:
     return replace(schema, idle=idle, complete=np.setdiff1d(complete, idle))
 
 
-def _positions(frame: Frame, categorical: object) -> frozenset[int]:
+def declared_columns(frame: Frame, categorical: object) -> frozenset[int]:
     """The columns that `categorical` lists. A number is a label if the columns have such."""
     if categorical is None:
         return frozenset()

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from evoens.data.cells import Column, some
-from evoens.data.spellings import usual_spellings, warn_of_alike
+from evoens.data.spellings import MIN_ROWS, usual_spellings, warn_of_spellings
 
-MIN_ROWS = 3
 _TINY_TABLE = 12  # With so few rows, any level that repeats is common.
 _FEW_LEVELS, _MANY_EQUALS = 24, 5
 _COVERED = 0.25  # With fewer of its cells in common levels, a column names rows and not kinds.
@@ -47,30 +46,23 @@ class Rows:
 
 
 def common_levels(column: Column, rows: Rows) -> tuple[str, ...]:
-    """The levels to store, sorted. A column of ids, names or free text has none."""
-    declared, examples = column.declared_categorical, some(column.texts)
-    if not declared and 2 * sum(bool(_EMAIL.search(text)) for text in examples) > len(examples):
+    """The levels to store, sorted. A column of ids, names or free text has none, and one that the
+    user declared has all."""
+    everywhere, examples = column.counts(rows.used), some(column.texts)
+    if column.declared_categorical:
+        return tuple(sorted(set(usual_spellings(everywhere, join_cases=False).values())))
+    if 2 * sum(bool(_EMAIL.search(text)) for text in examples) > len(examples):
         return ()
-    everywhere = _count(column, rows.used)
     usual = usual_spellings(everywhere)
     counts, apart = Counter[str](), Counter[str]()
     for text, count in everywhere.items():
         counts[usual[text]] += count
-    for text, count in _count(column, rows.distinct).items():
+    for text, count in column.counts(rows.distinct).items():
         apart[usual[text]] += count
     least = 2 if len(rows.used) <= _TINY_TABLE else MIN_ROWS
     equals = np.inf if rows.copies else least if len(counts) <= _FEW_LEVELS else _MANY_EQUALS
-    levels = sorted(text for text in counts if apart[text] >= least or counts[text] >= equals)
-    if not declared and sum(counts[level] for level in levels) < _COVERED * counts.total():
+    levels = {text for text in counts if apart[text] >= least or counts[text] >= equals}
+    if sum(counts[level] for level in levels) < _COVERED * counts.total():
         return ()
-    warn_of_alike(column.label, levels)
-    return tuple(levels)
-
-
-def _count(column: Column, rows: np.ndarray) -> dict[str, int]:
-    texts, codes = column.distinct
-    counts: dict[str, int] = {}
-    for text, count in zip(texts, np.bincount(codes[rows]).tolist()):
-        if text is not None and count:
-            counts[text] = counts.get(text, 0) + count
-    return counts
+    warn_of_spellings(column.label, {text: own for text, own in usual.items() if own in levels})
+    return tuple(sorted(levels))

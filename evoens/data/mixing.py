@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from evoens.data.containers import as_array, header, series_of, take_rows
+from evoens.data.containers import as_array, header, series_of, take_rows, without_index
 from evoens.data.frames import Frame
 
 
 def take_cells(data: Any, rows: np.ndarray) -> Any:
     """The table whose j-th column is that of `data` at `rows[j]`."""
+    data = without_index(data)
     if (labels := header(data)) is not None:
         columns = list(map(take_rows, series_of(data), rows))
         if hasattr(data, "iloc"):

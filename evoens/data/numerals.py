@@ -1,11 +1,13 @@
 """Telling a column of numbers written as text from one of categories."""
 
 import re
+import warnings
+from collections import Counter, defaultdict
 
 import numpy as np
 
 from evoens.data.cells import NUMERAL, Column, as_number, is_placeholder, some
-from evoens.data.levels import MIN_ROWS
+from evoens.data.spellings import MIN_ROWS
 
 _MONEY = r"[$€£¥₹₩₽₺₪₫฿₦]|r\$|us\$|(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|pln|rs|kr)\b\.?"
 # Thousands come in threes, unlike the parts of a telephone number or a version.
@@ -16,12 +18,11 @@ _DIGITS = (
 # 3,5   1 200   1'200.50   $5   USD 5   (12)   <0.1   12%   3 €, and a typographic minus sign.
 _FORMATTED = re.compile(rf"([-+−–<>≤≥~≈(\s]|{_MONEY})*{_DIGITS}([-\s%‰)*]|{_MONEY})*", re.I)
 # 12kg   5 m2   20 °C   637.9 sq ft   5.1 mg / dL
-_WITH_UNIT = re.compile(
-    r"[-+−]?\d[\d\s.,]*(?P<unit>([^\W\d_]|°)[^\s\d]{0,7}\d?|\s[^\W\d_]\D{0,11})"
-)
-_STREET = re.compile(r"\D (st|street|rd|road|ave|avenue|lane|ln|way|dr|drive|blvd)\.?$", re.I)
+_WITH_UNIT = re.compile(r"[-+−]?\d[\d\s.,]*(?P<unit>(?:[^\W\d_]|°)(\S{0,11}|\D{0,6}))")
+_ANSWER = re.compile(r"[<>≤≥]=?\s*[\d.]+|[\d.]+\s*\+")  # <5   90+
+_ZERO_PADDED = re.compile(r"0\d+")
 _SECTION = re.compile(r"\d+(\.(0|[1-9]\d*))?")  # 1.10, but not 1.05 or 2.00.
-FEW_LEVELS = 10
+FEW_LEVELS = 24
 
 
 def is_categorical(column: Column) -> bool:
@@ -30,24 +31,39 @@ def is_categorical(column: Column) -> bool:
         return True
     if column.is_numeric:
         return False
-    if _are_sections(column):
-        return True
-    if all(as_number(text) is not None for text in column.texts):
-        return False
-    if not _mostly_numeric([text for text in some(column.texts) if not is_placeholder(text)]):
-        return True
     odd = [text for text in column.texts if as_number(text) is None]
-    if len(set(column.texts)) <= FEW_LEVELS:
-        # Few levels with common words among them, as in 2, 3, 4, "more", are categories.
-        texts, codes = column.distinct
-        cells, common = np.array(texts, object)[codes], max(2, 0.05 * len(codes))
-        if all(_is_word(text) and (cells == text).sum() >= common for text in odd):
+    if _are_codes(column) or _are_sections(column):
+        return True
+    if not odd:
+        return False
+    filled = [text for text in some(column.texts) if not is_placeholder(text)]
+    quantities = _quantities(filled)
+    if not quantities or 2 * len(quantities) < len(filled):
+        return True
+    # Numerals beside answers such as "5+", "2B" or "more" are categories too, if they all repeat.
+    recurring = _recurring(column)
+    has_answers = any(text in recurring and not _is_damage(text) for text in odd)
+    if has_answers and 2 * recurring.total() > column.counts().total():
+        if len(column.texts) <= FEW_LEVELS:
+            return True
+        if 2 * sum(map(str.isdigit, quantities)) > len(quantities):
+            warnings.warn(
+                f"{column.label} is read as categories, since it holds {odd[0]!r} among whole "
+                "numbers. If it is a quantity, replace such cells by numbers or by NaN.",
+                stacklevel=2,
+            )
             return True
     column.refuse_number(
-        odd[0],
+        next(filter(_is_damage, odd), odd[0]),
         "Clean it (pandas.read_csv has decimal, thousands and na_values) or, if its values are "
         "categories, list it in the `categorical` parameter.",
     )
+
+
+def _are_codes(column: Column) -> bool:
+    """Whether these are whole numbers with leading zeros, as postal codes are."""
+    texts = [text for text in column.texts if not is_placeholder(text)]
+    return all(map(str.isdigit, texts)) and any(map(_ZERO_PADDED.fullmatch, texts))
 
 
 def _are_sections(column: Column) -> bool:
@@ -58,19 +74,25 @@ def _are_sections(column: Column) -> bool:
     minors = {text.partition(".")[2] for text in column.texts if not is_placeholder(text)}
     if (np.diff(np.unique([9.0, *(float(m) for m in minors if len(m) > 1)])) > 3).any():
         return False
-    texts, codes = column.distinct
-    common = {text for text, count in zip(texts, np.bincount(codes)) if count >= MIN_ROWS}
-    return any(text and "." in text and f"{text}0" in common for text in common)
+    recurring = _recurring(column)
+    return any("." in text and f"{text}0" in recurring for text in recurring)
 
 
-def _mostly_numeric(texts: list[str]) -> bool:
-    others = [text for text in texts if not (NUMERAL.fullmatch(text) or _FORMATTED.fullmatch(text))]
-    matches = (_WITH_UNIT.fullmatch(text) for text in others if not _STREET.search(text))
-    units = [match["unit"].strip().lower() for match in matches if match]
-    # A quantity has few units. Addresses and codes have many endings.
-    numeric = len(texts) - len(others) + len(units) * (len(set(units)) <= FEW_LEVELS)
-    return numeric > 0 and 2 * numeric >= len(texts)
+def _quantities(texts: list[str]) -> list[str]:
+    """Those that are numbers in any notation, or with the commonest unit. Codes have many."""
+    numbers, by_unit = [], defaultdict(list)
+    for text in texts:
+        if NUMERAL.fullmatch(text) or _FORMATTED.fullmatch(text):
+            numbers.append(text)
+        elif match := _WITH_UNIT.fullmatch(text):
+            by_unit[match["unit"].lower()].append(text)
+    return numbers + max(by_unit.values(), key=len, default=[])
 
 
-def _is_word(text: str) -> bool:
-    return not is_placeholder(text) and not _FORMATTED.fullmatch(text)
+def _is_damage(text: str) -> bool:
+    """Whether it can only be a missing cell, or a number in another notation."""
+    return is_placeholder(text) or bool(_FORMATTED.fullmatch(text) and not _ANSWER.fullmatch(text))
+
+
+def _recurring(column: Column) -> Counter[str]:
+    return Counter({text: rows for text, rows in column.counts().items() if rows >= MIN_ROWS})

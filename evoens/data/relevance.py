@@ -7,7 +7,7 @@ from collections.abc import Collection
 import numpy as np
 
 from evoens.data.frames import Frame
-from evoens.data.levels import MIN_ROWS
+from evoens.data.spellings import MIN_ROWS
 
 _SMALL_TABLE, _CELLS_PER_ENTRY, _FEWEST_COLUMNS = 2**22, 8, 32
 _FALSE_DISCOVERIES = 0.1
@@ -18,6 +18,7 @@ _ID_NAME = re.compile(
     r"|invoice|member|mobile|order|passport|patient|phone|policy|serial|ticket|user) "
     r"(no|nr|num|number|key))"
 )
+_INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: 0|")  # From Parquet, and from a CSV file.
 _RUNNING = 20  # The mean step of a running number, of which the table may be a sample.
 
 
@@ -60,10 +61,13 @@ def worth_reading(
 
 
 def is_numeric_id(name: str, values: np.ndarray, targets: np.ndarray) -> bool:
-    """Whether a column is named as an id, and is scattered whole numbers that say nothing of y.
+    """Whether a column is a saved pandas index; or is named as an id, and is scattered whole
+    numbers that say nothing of y.
 
     A running number stays: it tells the time, and its range gives nothing away.
     """
+    if _INDEX_NAME.fullmatch(name):
+        return len(np.unique(values)) == len(values) and bool((values == values.round()).all())
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     if not _ID_NAME.fullmatch(" ".join(words).lower()):
         return False

@@ -43,6 +43,12 @@ class Sample:
             return self.used
         return np.sort(np.random.default_rng(0).choice(self.used, count, replace=False))
 
+    def discounting(self, factors: dict[int, float]) -> "Sample":
+        """With the weights of some rows multiplied by their `factors`."""
+        row_weights = self.row_weights.copy()
+        row_weights[list(factors)] *= list(factors.values())
+        return replace(self, row_weights=row_weights)
+
     def take(self, rows: np.ndarray) -> "Sample":
         """The rows at the given positions."""
         if len(rows) == len(self) and (rows == np.arange(len(self))).all():

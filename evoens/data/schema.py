@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 
 from evoens.data.cells import Column, plain_number
-from evoens.data.frames import Frame
+from evoens.data.frames import FEW_ROWS, Frame
 from evoens.data.keys import matched
 from evoens.data.times import TimeColumn
 from evoens.data.vocabulary import LARGE_BATCH, Vocabulary
-
-_FEW_ROWS = 16  # Their cells are read sooner one by one than as columns.
 
 
 def _no_columns() -> np.ndarray:
@@ -29,7 +27,8 @@ class Schema:
     `levels` has each feature's categories, or None for a number. A column gives one feature,
     unless it is `left_out` or among the `times`. In training, the `idle` columns never varied and
     the `complete` ones had no gap. `ranges` (features, 2) has each number's lowest and highest
-    value there, and NaN for a category.
+    value there, and NaN for a category. `spellings` has, each with its column, the other ways in
+    which training wrote a level.
     """
 
     names: tuple[str, ...] | None
@@ -39,6 +38,7 @@ class Schema:
     idle: np.ndarray = field(default_factory=_no_columns)
     complete: np.ndarray = field(default_factory=_no_columns)
     ranges: np.ndarray | None = None
+    spellings: tuple[tuple[int, str], ...] = ()
 
     def __getstate__(self) -> dict[str, object]:
         """Without what it caches, so that predicting never enlarges a pickle."""
@@ -67,6 +67,13 @@ class Schema:
         if (time := self._times.get(column)) and len(time.parts) > 1:
             return f"{self.column_name(column)} ({time.parts[feature - self._first[column]]})"
         return self.column_name(column)
+
+    def codes_by_spelling(self, column: int) -> dict[str, int]:
+        """For exports, which match text literally: a category's levels, then their spellings."""
+        levels = self.levels[self._first[column]] or ()
+        others = [text for own, text in self.spellings if own == column]
+        codes = self._vocabularies[column].read(Column("", np.array(others, object)))
+        return dict(zip([*levels, *others], [*range(len(levels)), *map(int, codes)]))
 
     def widened(self, table: np.ndarray) -> "Schema":
         """With `ranges` that also hold these further training rows."""
@@ -110,7 +117,7 @@ class Schema:
             table = frame.block(rows, self.sources).astype(np.float64, copy=False)
         else:
             table = np.empty((len(self.levels), len(range(frame.shape[0])[rows])))
-            cells = frame.cells() if table.shape[1] == frame.shape[0] <= _FEW_ROWS else None
+            cells = frame.cells() if table.shape[1] == frame.shape[0] <= FEW_ROWS else None
             wanted = self._read_plain(cells, table) if cells else self._columns
             for index, column in (
                 frame.columns(wanted, self._vocabularies, rows) if len(wanted) else ()

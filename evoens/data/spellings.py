@@ -1,53 +1,64 @@
 """Levels and labels that differ only by case, spaces or invisible marks."""
 
-import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from unicodedata import normalize
 
-_STRAY = 0.25  # Of the rows of the usual spelling.
-_GENOTYPE = re.compile(r"(([a-z])\2)+")  # AA, Aa and aa all occur, and some of them seldom.
+MIN_ROWS = 3
+"""A value in so many rows recurs: it is no slip of the hand, and points at no single row."""
+
+
+def tidy(text: str) -> str:
+    """The text as a sheet shows it: without stray spaces, and with accents in one form."""
+    return normalize("NFC", " ".join(text.replace("\u200b", "").replace("\ufeff", "").split()))
 
 
 def folded(text: str) -> str:
     """What its spellings have in common."""
-    return _tidy(text).casefold()
+    return tidy(text).casefold()
 
 
-def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
-    """For each text, the spelling that it is a stray form of, or else itself."""
-    usual = {text: text for text in counts}
-    for group in _alike(counts):
-        group.sort(key=lambda text: (-counts[text], text != _tidy(text), text))
-        for text in group:
-            stray = counts[text] <= max(1, _STRAY * counts[group[0]]) < counts[group[0]]
-            if stray and not _GENOTYPE.fullmatch(folded(text)):
-                usual[text] = group[0]
-            else:
-                usual[text] = usual[next(other for other in group if _tidy(other) == _tidy(text))]
-    return usual
+def usual_spellings(counts: Mapping[str, int], join_cases: bool = True) -> dict[str, str]:
+    """For each text, the spelling that stands for it.
+
+    Texts that look the same are one. With `join_cases`, one that does not recur also joins the
+    only spelling in another case that does.
+    """
+    usual, totals = {}, Counter[str]()
+    for group in _groups(counts, tidy):
+        commonest = min(group, key=lambda text: (-counts[text], text != tidy(text), text))
+        usual |= dict.fromkeys(group, commonest)
+        totals[commonest] = sum(counts[text] for text in group)
+    joined = {}
+    for group in _groups(totals, folded) if join_cases else ():
+        recurring = [text for text in group if totals[text] >= MIN_ROWS]
+        if len(recurring) == 1:
+            joined |= dict.fromkeys(group, recurring[0])
+    return {text: joined.get(usual[text], usual[text]) for text in counts}
 
 
-def warn_of_alike(label: str, texts: Iterable[str]) -> None:
-    """Name the texts that stay apart although they differ only by case."""
-    if groups := _alike(texts):
-        named = "; ".join(" and ".join(map(repr, group)) for group in groups[:5])
+def warn_of_spellings(label: str, usual: Mapping[str, str]) -> None:
+    """Name the texts that joined another case of theirs, and those that stay apart."""
+    joined = [f"{text!r} as {own!r}" for text, own in usual.items() if tidy(text) != tidy(own)]
+    groups = _groups(dict.fromkeys(usual.values()), folded)
+    apart = [" and ".join(map(repr, sorted(group))) for group in groups if len(group) > 1]
+    if joined:
         warnings.warn(
-            f"{label} holds values that differ only by case, and they are kept apart: {named}. "
-            "If they mean the same, spell them alike.",
+            f"{label} holds stray spellings of under {MIN_ROWS} rows each, and reads "
+            f"{'; '.join(joined[:5])}.",
+            stacklevel=2,
+        )
+    if apart:
+        warnings.warn(
+            f"{label} holds values that differ only by case, and they are kept apart: "
+            f"{'; '.join(apart[:5])}. If they mean the same, spell them alike.",
             stacklevel=2,
         )
 
 
-def _tidy(text: str) -> str:
-    return normalize("NFC", " ".join(text.replace("\u200b", "").replace("\ufeff", "").split()))
-
-
-def _alike(texts: Iterable[str]) -> list[list[str]]:
-    keys = {text: folded(text) for text in texts}
-    sizes, groups = Counter(keys.values()), defaultdict(list)
-    for text, key in keys.items():
-        if sizes[key] > 1:
-            groups[key].append(text)
-    return list(groups.values())
+def _groups(texts: Iterable[str], key: Callable[[str], str]) -> Iterable[list[str]]:
+    groups = defaultdict(list)
+    for text in texts:
+        groups[key(text)].append(text)
+    return groups.values()

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Number
 from typing import Any
 
@@ -10,9 +10,10 @@ import numpy as np
 
 from evoens.data.cells import Column
 from evoens.data.containers import as_array
-from evoens.data.spellings import folded, usual_spellings, warn_of_alike
+from evoens.data.spellings import folded, tidy, usual_spellings, warn_of_spellings
 
 MAX_CLASSES = 200
+_ROUNDING = 1e-3  # In spreads of y.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class Classes:
         if isinstance(found[0], str):
             usual = usual_spellings(dict(zip(found.tolist(), counts.tolist())))
             found = found[[label == spelling for label, spelling in usual.items()]]
-            warn_of_alike("y", found.tolist())
+            warn_of_spellings("y", usual)
         if len(found) > MAX_CLASSES:
             raise ValueError(
                 f"y has {len(found):,} classes, and the limit is {MAX_CLASSES}. Merge the rare "
@@ -49,7 +50,7 @@ class Classes:
         found = {label: code for code, label in enumerate(known)}
         for label in set(given) - found.keys():
             text = str(label)
-            alike = [k for k, own in enumerate(known) if str(own).strip() == text.strip()]
+            alike = [k for k, own in enumerate(known) if tidy(str(own)) == tidy(text)]
             alike += [k for k, own in enumerate(known) if folded(str(own)) == folded(text)]
             found[label] = alike[0] if alike else -1
         return np.array([found[label] for label in given], np.intp)
@@ -83,7 +84,8 @@ class Classes:
 class Quantities:
     """Numeric targets. Networks see them standardised; `flat` means that y was a vector.
 
-    `floor` is 0 for an output that was never negative, and otherwise minus infinity.
+    `floor` is 0 or minus infinity for each output. While fitting, it is 0 wherever y was never
+    negative; a finished model keeps it only where it is of use.
     """
 
     centre: np.ndarray
@@ -102,6 +104,14 @@ class Quantities:
         variance = np.average((shifted - mean) ** 2, axis=0, weights=weights[weights > 0])
         floor = np.where(used.min(axis=0) < 0, -np.inf, 0.0)
         return cls(used[0] + mean * size, np.sqrt(variance) * size, values.ndim == 1, floor)
+
+    def floored_where_useful(self, outputs: np.ndarray) -> "Quantities":
+        """With a floor only where it lowers the loss of these held-out `outputs` (outputs, rows).
+
+        As y is not negative, it does so if they fall below it by more than an exact fit's rounding.
+        """
+        below = self.floor - (outputs.T * self.scale + self.centre).min(axis=0)
+        return replace(self, floor=np.where(below > _ROUNDING * self.scale, self.floor, -np.inf))
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         """Standardised targets, (outputs, rows)."""
@@ -166,6 +176,8 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     """
     if sample_weight is None:
         return np.ones(n_rows)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
     weights = read_quantities(sample_weight, n_rows, "sample_weight")
     if weights.ndim != 1:
         raise ValueError(f"sample_weight must be a vector, but its shape is {weights.shape}.")

@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -25,7 +26,8 @@ class TimeColumn:
     It holds dates, or else times of day or durations. `order` is how its text writes day, month
     and year, if training showed that. Dates that state a zone are moved to `zone`. The levels of
     its weekday are `weekdays`, counted from Monday. It is `compact` if training had numbers such as
-    20240131, which exports then take as well as seconds.
+    20240131, which exports then take as well as seconds. Where training stated several `offsets`
+    from UTC, there is no zone, and each cell is read by its own clock.
     """
 
     column: int
@@ -35,6 +37,7 @@ class TimeColumn:
     zone: Zone | None = None
     weekdays: tuple[int, ...] = ()
     compact: bool = False
+    offsets: tuple[float, ...] = ()
 
     @property
     def levels(self) -> list[tuple[str, ...] | None]:
@@ -56,6 +59,7 @@ class TimeColumn:
             if column.zone is None or np.isnan(seconds).all():
                 return seconds
             zone = self.zone or Zone.of(column.zone, np.nanmin(seconds), np.nanmax(seconds))
+            self._check_offsets(column, zone.offset(seconds[~np.isnan(seconds)]))
             return seconds + zone.offset(seconds)
         if self.compact and values.dtype == np.float32 and column.texts:
             raise ValueError(
@@ -96,9 +100,20 @@ class TimeColumn:
             written = f" with the {ORDERS[self.order]}" if self.order else ""
             _refuse_unread(column, seconds, f"dates{written}")
         if self.zone is None:
+            self._check_offsets(column, stamps.offsets[~np.isnan(stamps.offsets)])
             return seconds
         instants = seconds - stamps.offsets
         return np.where(np.isnan(instants), seconds, instants + self.zone.offset(instants))
+
+    def _check_offsets(self, column: Column, offsets: np.ndarray) -> None:
+        if self.offsets and len(new := np.setdiff1d(offsets, self.offsets)):
+            known = ", ".join(f"UTC{offset / 3600:+g}" for offset in self.offsets)
+            warnings.warn(
+                f"{column.label} holds times in UTC{new[0] / 3600:+g}, which are read as local "
+                f"times of another place: training had {known}. If it is the same place, convert "
+                "them to its time zone, or fit on dates that have one.",
+                stacklevel=2,
+            )
 
 
 def order_of(column: Column, stamps: Stamps) -> str | None:

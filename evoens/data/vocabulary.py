@@ -10,7 +10,7 @@ from evoens.data.cells import Column, as_number, is_placeholder
 from evoens.data.spellings import folded
 
 LARGE_BATCH = 30
-_MANY_LEVELS = 24
+_CODE = re.compile(r"[A-Za-z]{1,2}|[A-Z]{3}|\S*\d\S*")
 
 
 class Vocabulary:
@@ -44,9 +44,8 @@ class Vocabulary:
         if np.array([cell is not None for cell in cells])[rows].sum() < LARGE_BATCH:
             foreign = coded and not isinstance(column.example, str | bytes)
         else:
-            # The rows of one new shop, or of new customers with codes like the old, are just new.
-            numbered = len(levels) > _MANY_LEVELS and _forms(texts) <= _forms(levels)
-            foreign = coded or (len(set(texts)) > 1 and not numbered)
+            # The rows of one new shop, or of new units with names like the old, are just new.
+            foreign = coded or (len(set(texts)) > 1 and _forms(texts).isdisjoint(_forms(levels)))
         if foreign:
             raise ValueError(
                 f"{column.label} holds none of the levels that it had in training: it holds values "
@@ -79,4 +78,11 @@ def _loosely(level: str) -> str | float:
 
 
 def _forms(texts: list[str]) -> set[str]:
-    return {re.sub(r"\d", "0", text) for text in texts}
+    """Whether each is a numeral, a code such as "TX" or "S104", or a name."""
+    forms = set()
+    for text in texts:
+        if as_number(text) is not None:
+            forms.add("numeral")
+        else:
+            forms.add("code" if _CODE.fullmatch(text) else "name")
+    return forms

@@ -1,5 +1,6 @@
 """What a row counts for: copies, and weights as amounts of evidence."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain, islice
@@ -9,6 +10,7 @@ import numpy as np
 from evoens.data.sample import Sample
 
 _FEWEST_ROWS = 15  # Weights may make a table this small, but no smaller.
+_FEW_COPIES = 5  # Of a typical row, after a join or a resampling.
 
 
 def counted(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
@@ -19,11 +21,18 @@ def counted(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
     """
     used, weights = sample.used, sample.row_weights[sample.used]
     firsts, equals = _equal_rows(chain(sample.targets, sample.table), used)
-    if not _has_copies(sample, firsts):
+    if not _are_copies(sample, firsts, equals):
         order = np.lexsort((weights, equals))
         firsts, equals = used[order], np.argsort(order)
     totals = np.bincount(equals, weights)
-    evidence = as_evidence(_capped(sample, firsts, totals, _FEWEST_ROWS))
+    capped = _capped(sample, firsts, totals, _FEWEST_ROWS)
+    if len(lowered := np.sort(firsts[capped < 0.999 * totals])):
+        warnings.warn(
+            f"By their weights or their copies, {len(lowered):,} of the rows would hide all "
+            f"others, so they count for less: row {', '.join(map(str, lowered[:5]))}.",
+            stacklevel=2,
+        )
+    evidence = as_evidence(capped)
     if merge:
         positions = np.full(len(sample), -1)
         positions[used] = equals
@@ -87,22 +96,39 @@ def replicates(sample: Sample) -> np.ndarray | None:
     Across folds, such twins would reward a network for learning each specimen's noise by heart.
     """
     firsts, equals = _equal_rows(sample.table, np.arange(len(sample)))
-    if not 30 <= len(firsts) < 0.8 * len(sample):
-        return None
-    numbers = (x[firsts] for x, levels in zip(sample.table, sample.schema.levels) if levels is None)
-    telling = (x for x in numbers if len(np.unique(x)) > len(firsts) / 2)
-    return equals if len(list(islice(telling, 2))) == 2 else None
+    many_repeat = 30 <= len(firsts) < 0.8 * len(sample)
+    return equals if many_repeat and _n_identifying(sample, firsts) == 2 else None
 
 
-def _has_copies(sample: Sample, distinct: np.ndarray) -> bool:
-    """Whether rows repeat although some column all but identifies them.
+def _are_copies(sample: Sample, firsts: np.ndarray, equals: np.ndarray) -> bool:
+    """Whether chance cannot explain the equal rows, of which `equals` gives the sets.
 
-    In a table of a few categories, equal rows are separate observations.
+    That needs measurements that all but identify a row, and equal inputs that bring equal targets
+    more often than any two rows do. One measurement that recurs many times is a kind, not a row.
     """
-    if len(distinct) == len(sample.used):
+    if len(firsts) == len(sample.used):
         return False
-    columns = (column[distinct] for column in chain(sample.targets, sample.table))
-    return any(len(np.unique(column)) > max(len(distinct) / 2, 4) for column in columns)
+    needed = 1 if np.median(np.bincount(equals)) <= _FEW_COPIES else 2
+    if _n_identifying(sample, firsts) < needed:
+        return False
+    same_inputs, same_targets = (
+        _n_pairs(_equal_rows(part, sample.used)[1]) for part in (sample.table, sample.targets)
+    )
+    by_chance = same_targets / _n_pairs(np.zeros(len(equals), np.intp))
+    return _n_pairs(equals) / same_inputs > (1 + by_chance) / 2
+
+
+def _n_identifying(sample: Sample, rows: np.ndarray) -> int:
+    """The columns of numbers that tell most of these rows apart, counted up to two."""
+    numbers = (x[rows] for x, levels in zip(sample.table, sample.schema.levels) if levels is None)
+    identifying = (x for x in numbers if len(np.unique(x)) > max(len(rows) / 2, 4))
+    return len(list(islice(identifying, 2)))
+
+
+def _n_pairs(sets: np.ndarray) -> int:
+    """Of rows within one set."""
+    sizes = np.bincount(sets)
+    return int(sizes @ (sizes - 1)) // 2
 
 
 def _equal_rows(columns: Iterable[np.ndarray], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -47,7 +47,9 @@ class MLP(Estimator, MLPOptions):
             earlier = self._own if self.warm_start and self.__sklearn_is_fitted__() else None
             owner, validation, rescale = type(self).__name__, None, True
             if earlier:
-                sample, rescale = read_further(earlier.model, X, y, sample_weight, owner)
+                sample, rescale = read_further(
+                    earlier.model, X, y, sample_weight, self.categorical, owner
+                )
             else:
                 sample = read_sample(X, y, sample_weight, self._classify, self.categorical)
             task = Task.of(Given(X, y, sample_weight, groups), sample, self, True, rescale)

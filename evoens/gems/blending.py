@@ -7,17 +7,15 @@ import numpy as np
 from evoens.data.folds import Portion, make_folds, read_groups
 from evoens.data.predictions import Layout
 from evoens.data.sample import Sample
+from evoens.data.schema import Schema
 from evoens.data.weighting import counted
 from evoens.gems.language import Language, read_nodes
 from evoens.gems.metrics import Metric, check_metric, make_metric
 from evoens.gems.rivals import compare
 from evoens.gems.search import evolve
-from evoens.model.fences import beyond, fenced
 from evoens.model.results import BlendResult
 from evoens.options import SearchOptions
-from evoens.preprocessing.gross_errors import trust
-from evoens.preprocessing.tails import plausible_limit
-from evoens.preprocessing.totals import totals
+from evoens.preprocessing.gross_errors import discounts, warn_of_codes
 from evoens.runtime.run import Run
 from evoens.stacking.calibration import calibrated
 
@@ -37,16 +35,14 @@ def search(
     language = Language(
         layout.names, read_nodes(options.nodes, sample.classify, len(sample.targets))
     )
-    grouping, factors = read_groups(groups, len(sample)), np.ones(len(sample))
-    fences = {} if sample.classify else _fences(layout.names, outputs, sample)
-    if fences:
-        outputs = np.array(fenced(list(outputs), [fences.get(name) for name in layout.names]))
+    grouping = read_groups(groups, len(sample))
     # The members' predictions take the place of columns.
-    described = replace(sample, table=outputs.reshape(-1, len(sample))[:64])
-    if not sample.classify:
-        factors = trust(described, sample.targets, np.median(outputs, axis=0) - sample.targets)
-        factors[totals(sample, sample.targets)] = 0.0
-    described = counted(replace(described, row_weights=sample.row_weights * factors))[0]
+    table = outputs.reshape(-1, len(sample))[:64]
+    described = replace(sample, schema=Schema(None, (None,) * len(table)), table=table)
+    discounted = {} if sample.classify else discounts(described, sample.targets)
+    described = described.discounting(discounted)
+    warn_of_codes(described, sample.targets)
+    described = counted(described)[0]
     sample = replace(sample, row_weights=described.row_weights)
 
     def measured_on(rows: np.ndarray) -> Metric:
@@ -79,29 +75,6 @@ def search(
             sample, Portion(sample.used, sample.row_weights[sample.used]), blended
         ),
         history=history,
-        discounted={int(row): float(factors[row]) for row in np.flatnonzero(factors < 1)},
+        discounted=discounted,
         cut_short=run.cut_short,
-        fences=fences,
     )
-
-
-def _fences(names: tuple[str, ...], outputs: np.ndarray, sample: Sample) -> dict[str, np.ndarray]:
-    """The range of y, for each member with a prediction far outside it and its usual errors.
-
-    A member that is often that far off is just a poor one.
-    """
-    y = sample.targets[:, sample.used]
-    sizes = abs(y - np.median(y, axis=1, keepdims=True))
-    plausible = [values[own <= plausible_limit(own)] for values, own in zip(y, sizes)]
-    fence = np.array([[values.min(), values.max()] for values in plausible]).T[:, :, None]
-    inside, fences = beyond(y, fence) == 0, {}
-    for name, member in zip(names, outputs):
-        own = member[:, sample.used]
-        far = inside & (beyond(own, fence) > 0)
-        errors = abs(own - y)
-        wild = far & (errors > 5 * np.quantile(errors, 0.9, axis=1, keepdims=True, method="lower"))
-        # In a long tail, a true mean may well be twice the largest y so far.
-        wild &= abs(own - fence.mean(axis=0)) > 2 * np.ptp(fence, axis=0)
-        if wild.any() and far.mean() <= 0.1:
-            fences[name] = fence
-    return fences

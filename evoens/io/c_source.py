@@ -86,8 +86,11 @@ class _Constants:
         for column, names, top in zip(schema.sources.tolist(), schema.levels, tops.tolist()):
             part = next(parts) if column in times else -1
             features.append(_braced(column, len(names or ()), times.get(column, -1), part, top))
-            texts = () if column in times else names or ()
-            for code, (level, key) in enumerate(zip(texts, loose_keys(texts))):
+            if column in times or not names:
+                continue
+            keys = dict(zip(names, loose_keys(names)))
+            for level, code in schema.codes_by_spelling(column).items():
+                key = keys.get(level)
                 number = (1, repr(key)) if isinstance(key, float) else (0, 0)
                 levels.append(_braced(column, code, _text(level), *number))
         return _braced(
@@ -183,11 +186,11 @@ class _Constants:
         return self._structs("neighbours", [fields])
 
     def _numbers(self, values: np.ndarray) -> str:
-        """Weights in single precision where that is theirs. Nine digits give a float exactly."""
+        """Weights in single precision where that is theirs. NumPy writes a float exactly."""
         if values.itemsize == 8:
             return _braced(self._doubles(values), _NULL)
         distinct, codes = np.unique(values.astype(np.float32).ravel(), return_inverse=True)
-        texts = np.array([f"{value:.9g}" for value in distinct.tolist()], object)
+        texts = np.array([f"{value!s}f" for value in distinct], object)
         return _braced(_NULL, self._array("float", texts[codes].tolist()))
 
     def _ints(self, values: ArrayLike) -> str:

@@ -70,19 +70,23 @@ def _labels(target: Classes) -> np.ndarray:
 
 
 def _table(graph: Graph, schema: Schema, names: Sequence[str]) -> np.ndarray:
-    """As `Schema.read`. A column that was left out has no input."""
-    times, features = {time.column: time for time in schema.times}, list[np.ndarray]()
-    for column in np.unique(schema.sources).tolist():
-        levels = schema.levels[len(features)]
-        cells = graph.input(names[column], np.float64 if levels is None else object)
+    """As `Schema.read`. A column that was left out or never varied has no input, unless the graph
+    needs one to count the rows."""
+    times, features = {time.column: time for time in schema.times}, dict[int, np.ndarray]()
+    varying = np.setdiff1d(schema.sources, schema.idle)
+    for column in varying.tolist() or schema.sources[:1].tolist():
+        first = int(schema.sources.searchsorted(column))
+        cells = graph.input(names[column], np.float64 if schema.levels[first] is None else object)
         if column in times:
-            features += _parts(times[column], cells)
-        elif levels is None:
-            features.append(cells)
+            features |= dict(enumerate(_parts(times[column], cells), first))
+        elif schema.levels[first] is None:
+            features[first] = cells
         else:
-            codes = positions(levels, cells)
-            features.append(np.where(codes < 0, np.nan, codes))
-    return np.stack(features)
+            codes = positions(schema.codes_by_spelling(column), cells)
+            features[first] = np.where(codes < 0, np.nan, codes)
+    missing = next(iter(features.values())) * np.nan
+    table = [features.get(feature, missing) for feature in range(len(schema.levels))]
+    return np.stack(table)
 
 
 def _parts(time: TimeColumn, cells: np.ndarray) -> list[np.ndarray]:
@@ -249,6 +253,7 @@ def _ends(
     centres = predictions.reshape(-1, n_outputs).T
     scale = np.exp(_Vectors(intervals.log_scale).summed(table)) if intervals.log_scale else 1.0
     both = _Vectors(residuals)(centres)
-    lower = np.maximum(centres + scale * both[0::2], intervals.floor[:, None])
+    floors = np.where(centres < intervals.floor[:, None], -np.inf, intervals.floor[:, None])
+    lower = np.maximum(centres + scale * both[0::2], floors)
     upper = np.maximum(centres + scale * both[1::2], lower)
     return [end.T.reshape(-1, *predictions.shape[1:]) for end in (lower, upper)]

@@ -177,15 +177,15 @@ def lookup(values: ArrayLike, indices: np.ndarray, axis: int = 0) -> np.ndarray:
     return cast(np.ndarray, indices.graph.constant(values).take(indices, axis))
 
 
-def positions(texts: Sequence[str], cells: np.ndarray) -> np.ndarray:
-    """Of each cell among `texts`, or -1. Empty text is never found."""
+def positions(texts: Mapping[str, int], cells: np.ndarray) -> np.ndarray:
+    """The code of each cell among `texts`, or -1. Empty text is never found."""
     codes = cast(Tensor, cells).graph.node(
         "LabelEncoder",
         [cells],
         [0],
         domain="ai.onnx.ml",
         keys_strings=[text.encode(errors="backslashreplace") for text in texts],
-        values_int64s=[code if text else -1 for code, text in enumerate(texts)],
+        values_int64s=[code if text else -1 for text, code in texts.items()],
         default_int64=-1,
     )
     return cast(np.ndarray, codes)

@@ -8,8 +8,9 @@ import numpy as np
 
 from evoens.data.folds import Fold, Portion, thinned
 from evoens.learners.response import Origin, Response, detrended_sample, response
-from evoens.losses import SquaredError
+from evoens.losses import CrossEntropy, SquaredError
 from evoens.model.member import BaggedMember
+from evoens.nn.closed_form import solve_linear
 from evoens.nn.network import Checkpoint, Hidden, Network, count_weights
 from evoens.nn.objective import Rows, check_size
 from evoens.nn.training import Settings, Trained, train
@@ -21,6 +22,8 @@ from evoens.stacking.learner import Learner
 
 MAX_INPUTS, MAX_COMPONENTS = 96, 64
 _NARROWEST, _WIDEST = 4, 32
+_LINEAR_WEIGHTS = 600  # More would make the first model, which no time limit stops, slow.
+_FEWEST_INPUTS = 40
 _REFIT_WORK = 2e10  # Rows times weights squared, for one iteration of all of a member's networks.
 _REFIT_CELLS = 5e6
 
@@ -43,7 +46,7 @@ class LMConfig(Learner[Trained]):
     `columns` restricts it to some of the table's. Inputs beyond `max_inputs` are narrowed to that
     many, of which `n_components` are principal components. A fold's rows are sampled down to
     `max_rows`. `log` gives it a log link, and `squared` trains classes on squared error. With
-    `start`, each fold goes on from its earlier training.
+    `start`, each fold goes on from its earlier training. A linear model may be `closed_form`.
     """
 
     hidden: Hidden
@@ -56,6 +59,7 @@ class LMConfig(Learner[Trained]):
     squared: bool = False
     max_rows: int = 20_000
     max_refit_steps: int = 100
+    closed_form: bool = False
     start: tuple[Trained, ...] = field(default=(), repr=False)
 
     def fit(self, data: CVData, fold: int, rng: np.random.Generator, deadline: Deadline) -> Trained:
@@ -111,11 +115,13 @@ class LMConfig(Learner[Trained]):
     ) -> Trained:
         """Train on the portion: from random weights, or on from a network and its checkpoint."""
         aim, (encoding, projection) = self._response(data), inputs
-        check_size(self._sizes(data), (len(aim.targets) - data.sample.classify) * len(portion.rows))
 
         def rows_of(part: Portion) -> Rows:
             return Rows(inputs(data, part.rows), aim.targets[:, part.rows], part.row_weights)
 
+        if self.closed_form:
+            return solve_linear(rows_of(portion), data.sample.classify)
+        check_size(self._sizes(data), (len(aim.targets) - data.sample.classify) * len(portion.rows))
         rows = rows_of(portion)
         stopping = rows_of(validation) if validation and len(validation.rows) else None
         if isinstance(start, np.random.Generator):
@@ -202,15 +208,23 @@ class LMConfig(Learner[Trained]):
         aim = response(data, self.log)
         if self.squared and data.sample.classify:
             aim = aim._replace(loss=SquaredError())
-        return aim._replace(link=aim.loss.link, guards=[]) if self.encoding == "standard" else aim
+        return aim._replace(link=aim.loss.link) if self.encoding == "standard" else aim
 
 
 def linear(data: CVData, max_weights: float = np.inf) -> LMConfig:
     """The model that every fit starts with, and that no time limit stops."""
-    size = int(np.clip(min(600, max_weights) // len(data.sample.targets) - 1, 1, 200))
+    n_outputs = len(data.sample.targets)
+    size = int(np.clip(min(_LINEAR_WEIGHTS, max_weights) // n_outputs - 1, 1, 200))
+    # Among many outputs, that many weights would leave each of them only a few inputs.
+    needed = min(len(data.sample.table), _FEWEST_INPUTS, max_weights / n_outputs - 2)
+    closed_form = size < needed and isinstance(data.loss, SquaredError | CrossEntropy)
+    if closed_form:
+        size = int(min(max_weights / n_outputs - 1, 200))
     n_components = min(size // 2, MAX_COMPONENTS) * (max_weights == np.inf)
     settings = Settings(max_iter=20, tol=1e-3, accelerate=False)
-    return LMConfig((), settings, "robust", None, size, n_components, max_rows=5000)
+    return LMConfig(
+        (), settings, "robust", None, size, n_components, max_rows=5000, closed_form=closed_form
+    )
 
 
 def affordable_inputs(n_outputs: int) -> int:

@@ -14,9 +14,8 @@ from evoens.model.member import BaggedMember
 from evoens.nn.network import Network
 from evoens.preprocessing.encodings import MARGIN
 from evoens.preprocessing.trend import beyond_rows, handovers
-from evoens.preprocessing.typos import Guard, find_guards, guarded
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.task import log_link
+from evoens.stacking.task import log_link, rounded_down
 
 _BLOCK = 2**14
 
@@ -35,14 +34,12 @@ class Response(NamedTuple):
     scale: np.ndarray
     trend: Embedding | None
     link: Link
-    guards: list[Guard]
 
     def member(self, encoder: Encoder | Embedding, network: Network, note: str) -> BaggedMember:
         """A network that was trained on this response, as a model of the sample's targets."""
         note += ", log link" * (self.loss.link.name == "log")
         network = scaled(network, self.scale)
         encoder = encoder if self.trend is None else encoder.within(handovers(self.trend))
-        encoder, network = guarded(encoder, network, self.guards)
         return BaggedMember((encoder,), (network,), self.link, self.trend, note=note)
 
 
@@ -70,31 +67,27 @@ def response(data: CVData, log: bool | Origin = False) -> Response:
     return data.cached(("response", log), lambda: _response(data, log))
 
 
-def _log_link(sample: Sample, log: bool | Origin) -> Link:
-    if isinstance(log, bool):
-        return log_link(sample)
-    largest = (1 - sample.targets[:, sample.used] / np.array(log)[:, None]).max(axis=1, initial=1)
-    return Link("log", np.array(log), np.log([1e-12 * largest, (1 + MARGIN) * largest]))
-
-
 def _response(data: CVData, log: bool | Origin) -> Response:
     sample, trend, scale = data.sample, data.trend, np.ones((len(data.sample.targets), 1))
-    loss, rest = Tweedie(1.5, link=_log_link(sample, log)) if log else data.loss, sample.targets
-    guards = data.cached("guards", lambda: find_guards(sample))
+    origin = None if isinstance(log, bool) else np.array(log)
+    loss, rest = Tweedie(1.5, link=log_link(sample, origin)) if log else data.loss, sample.targets
     if loss.link.name != "identity":
         # A line is no part of a product, but where the network stops, it can still go on.
         line = trend and beyond_rows(trend)
         if line and not log:  # A falling one would reach 0, which these losses cannot judge.
             line = replace(line, vectors=line.vectors.clip(0))
-        return Response(loss, rest, scale, line, loss.link, guards)
+        return Response(loss, rest, scale, line, loss.link)
     if trend is not None:
         blocks = np.array_split(sample.table, 1 + len(sample) // _BLOCK, axis=1)
         rest = rest - np.hstack([trend.summed(block) for block in blocks])
         # Where the trend is nearly all, what is left would be too faint for a network's start.
         scale = np.minimum(4 * _spread(rest, data) / _spread(sample.targets, data), 1.0)
     low, high = rest[:, sample.used].min(axis=1), rest[:, sample.used].max(axis=1)
-    link = Link(limits=np.array([low, high]) + np.outer([-MARGIN, MARGIN], high - low))
-    return Response(loss.for_targets_over(scale), rest / scale, scale, trend, link, guards)
+    margin = MARGIN * (high - low)
+    link = Link(
+        limits=np.array([-rounded_down(margin - low, margin), rounded_down(high + margin, margin)])
+    )
+    return Response(loss.for_targets_over(scale), rest / scale, scale, trend, link)
 
 
 def _spread(values: np.ndarray, data: CVData) -> np.ndarray:

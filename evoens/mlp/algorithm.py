@@ -116,13 +116,14 @@ def _fit(
     member, sample = plan.config.member(data, plan.inputs, trained), data.sample
     cut_short = run.cut_short or trained.stop in (Stop.TIME, Stop.CALLBACK)
     columns = _columns(run, task, data, plan, trained, chosen)
+    outputs = plan.config.outputs(data, plan.inputs, trained, data.oof_rows.rows)
     return MLPResult(
         model=Model(
             sample.schema,
-            sample.target,
+            data.final_target(chosen.outputs if chosen else outputs),
             (member,),
             loss_name=data.loss_name,
-            intervals=_intervals(task, data, plan, trained, chosen),
+            intervals=_intervals(task, data, plan, trained, outputs, chosen),
         ),
         columns=columns,
         history=_joined(earlier.history, trained.history) if earlier else trained.history,
@@ -213,12 +214,16 @@ def _at_least_linear(
 
 
 def _intervals(
-    task: Task, data: CVData, plan: Plan, trained: Trained, chosen: Candidate | None
+    task: Task,
+    data: CVData,
+    plan: Plan,
+    trained: Trained,
+    outputs: np.ndarray,
+    chosen: Candidate | None,
 ) -> ResidualQuantiles | None:
     """From outputs that are as wrong as those for new rows will be; None if there are none."""
     if data.sample.classify:
         return None
-    outputs = plan.config.outputs(data, plan.inputs, trained, data.oof_rows.rows)
     if len(data.splits[0].validation.rows):
         return calibrated(data.sample, data.oof_rows, outputs)
     # Generalised cross-validation: a row's residual would be larger without the row. Parameters

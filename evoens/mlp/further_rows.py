@@ -8,6 +8,7 @@ import numpy as np
 from evoens.data.calendars import infer_time
 from evoens.data.cells import Column, as_number
 from evoens.data.frames import Frame
+from evoens.data.inference import declared_columns
 from evoens.data.levels import Rows, common_levels
 from evoens.data.numerals import is_categorical
 from evoens.data.reading import read_like
@@ -19,12 +20,13 @@ from evoens.model.model import Model
 
 
 def read_further(
-    model: Model, X: Any, y: Any, sample_weight: Any, owner: str
+    model: Model, X: Any, y: Any, sample_weight: Any, categorical: object, owner: str
 ) -> tuple[Sample, bool]:
     """The rows, by a schema that has grown to hold them; and whether all of y has a new scaling."""
     frame = model.schema.frame(X, owner)
     used = np.flatnonzero(read_weights(sample_weight, frame.shape[0]))
-    schema = model.schema if frame.is_sparse else _grown(model.schema, frame, used)
+    declared = declared_columns(frame, categorical)
+    schema = model.schema if frame.is_sparse else _grown(model.schema, frame, used, declared)
     sample = read_like(schema, model.target, X, y, sample_weight, owner)
     sample = replace(sample, schema=_awake(sample))
     if not isinstance(old := model.target, Quantities):
@@ -59,7 +61,7 @@ def features(old: Schema, new: Schema) -> np.ndarray:
     return new.sources.searchsorted(old.sources) + part
 
 
-def _grown(schema: Schema, frame: Frame, used: np.ndarray) -> Schema:
+def _grown(schema: Schema, frame: Frame, used: np.ndarray, declared: frozenset[int]) -> Schema:
     """New levels follow the old ones. A column that never varied is free to be text or times."""
     inputs: dict[int, list[tuple[str, ...] | None]] = {}
     for index, levels in zip(schema.sources.tolist(), schema.levels):
@@ -83,7 +85,10 @@ def _grown(schema: Schema, frame: Frame, used: np.ndarray) -> Schema:
         numbers = [c.numbers() for i, c in columns.items() if i not in known and c.is_numeric]
         rows = Rows.of(used, numbers, [columns[index].distinct[1] * 1.0 for index in known])
         for index, levels in known.items():
-            inputs[index] = [levels + _new_levels(levels, columns[index], rows) or None]
+            column = replace(
+                columns[index], declared_categorical=index in declared, typed_categorical=True
+            )
+            inputs[index] = [levels + _new_levels(levels, column, rows) or None]
     grown = replace(
         schema,
         levels=tuple(levels for index in sorted(inputs) for levels in inputs[index]),

@@ -17,7 +17,6 @@ from evoens.model.results import MLPResult
 from evoens.preprocessing.encodings import Encoding, widened
 from evoens.preprocessing.levels import MAX_ONE_HOT, Lookup, slots_of
 from evoens.preprocessing.narrowing import Screening
-from evoens.preprocessing.typos import unguarded
 from evoens.stacking.cvdata import CVData
 
 
@@ -41,9 +40,8 @@ def resumed(
     )
     assert isinstance(member.encoder, Encoder)
     network = scaled(member.networks[0], 1 / response(data, config.log).scale)
-    encoder, network = unguarded(member.encoder, network)
     new, (first, *rest) = config.encoded(data), network.layers
-    encoding, first = _extended(data.sample, widened(encoder, new.encoder), first, new)
+    encoding, first = _extended(data.sample, widened(member.encoder, new.encoder), first, new)
     network, projection = replace(network, layers=(first, *rest)), None
     if (size := config.n_inputs(data)) < len(new.encoder.columns):
         screening = Screening.of(detrended_sample(data), encoding, portion, config.n_components)

@@ -21,7 +21,8 @@ from evoens.stacking.task import Task
 _LADDER = ((25, 1), (60, 2), (130, 3), (330, 3))  # Weights and hidden layers.
 _DEAR = 700  # Weights beyond which a failure counts for more, as many outputs force them to be.
 _FIRST_STEPS, JUDGED_STEPS = 25, 100
-_MARGIN = 0.99  # Of the lowest error so far: what a larger network, or longer training, must reach.
+_MARGIN = 0.01  # Of the lowest error so far: what a larger network, or longer training, must gain.
+_FAR_ERROR = 100  # Times the error that nine rows in ten stay below.
 _SURE = 1.5  # Standard errors by which it must lead.
 _WORTH = 0.025  # Of y's variance: what a log link must explain besides.
 _BEYOND = 0.1  # Of the way from the median to the end of the short tail: room for new rows.
@@ -49,7 +50,10 @@ def sized(
     [line] = cross_fit(run, data, [Candidate(plain, 0)], None, report=True)
     origin = _origin(data)
     curves = cross_fit(
-        run, data, [Candidate(replace(plain, log=origin), 0)] * bool(origin), deadline
+        run,
+        data,
+        [Candidate(replace(plain, log=origin), 0)] if origin and not plain.closed_form else [],
+        deadline,
     )
     best, further = _grown(run, data, line, config, options, deadline, rng)
     # Where the noise grows with y, squared error has a network learn the few largest rows by heart.
@@ -163,7 +167,11 @@ def _beats(data: CVData, rival: Candidate, best: Candidate) -> bool:
     # Tempered, or a few heavy rows would choose the size for all.
     new, old = (units @ errors * np.sqrt(data.oof_rows.row_weights) for errors in (new, old))
     sure = (old - new).mean() * len(old) ** 0.5 > _SURE * (old - new).std()
-    return bool(new.sum() < (_MARGIN if sure or data.sample.classify else 0.5) * old.sum())
+    # The errors of far-out targets, which no network can lower, must not hide a gain on the rest.
+    ordinary = np.minimum(old, _FAR_ERROR * np.quantile(old, 0.9)).sum()
+    if sure or data.sample.classify:
+        return bool(old.sum() - new.sum() > _MARGIN * ordinary)
+    return bool(new.sum() < 0.5 * old.sum())
 
 
 def _ladder(data: CVData, config: LMConfig, activation: str) -> list[LMConfig]:

@@ -4,6 +4,7 @@ A walk and its reverse are exact where no more than two columns interact. Every 
 walks of its own, so the errors of higher interactions cancel in the mean.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
 from functools import partial
@@ -146,9 +147,11 @@ def _shown(column: Column) -> np.ndarray:
         return column.values
     # NumPy would turn nanoseconds into whole numbers, not into dates.
     cells, zone = column.values.astype(f"{kind}8[us]").astype(object), column.zone
-    return (
-        np.array([c and c.replace(tzinfo=UTC).astimezone(zone) for c in cells]) if zone else cells
-    )
+    if zone:
+        for row in np.flatnonzero(~np.isnat(column.values)):
+            with suppress(OverflowError):  # An open end such as 9999-12-31 stays as it is.
+                cells[row] = cells[row].replace(tzinfo=UTC).astimezone(zone)
+    return cells
 
 
 def _credit(

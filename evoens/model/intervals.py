@@ -11,7 +11,9 @@ from evoens.parameters import number, refuse
 
 @dataclass(frozen=True, eq=False)
 class ResidualQuantiles:
-    """A quantile of y is prediction + exp(summed `log_scale`) * residual, and at least `floor`.
+    """A quantile of y is prediction + exp(summed `log_scale`) * residual.
+
+    It is at least `floor`, unless the prediction itself is not.
 
     The residual is interpolated in `residuals` (outputs, knots, levels), between the `levels` and
     between the predictions in `knots` (outputs, knots). `n_rows` rows calibrated it.
@@ -42,9 +44,8 @@ class ResidualQuantiles:
                 quantiles[:, level, output] = column + scale * residual
         order = np.argsort(levels)  # Rounding must not make neighbours cross.
         quantiles[:, order] = np.maximum.accumulate(quantiles[:, order], axis=1)
-        return np.maximum(quantiles, self.floor).reshape(
-            len(predictions), -1, *predictions.shape[1:]
-        )
+        floors = np.where(self.floor > columns.T, -np.inf, self.floor)[:, None]
+        return np.maximum(quantiles, floors).reshape(len(predictions), -1, *predictions.shape[1:])
 
     @property
     def widest(self) -> float:

@@ -25,7 +25,9 @@ from evoens.plot.style import (
     short,
 )
 
-_POINTS, _LEVELS, _ROWS, _SINGLE_ROWS = 50, 20, 200, 30
+_POINTS = 50  # On a curve.
+_LEVELS = 60  # More would not be legible, and the picture then says how many it leaves out.
+_ROWS, _SINGLE_ROWS = 200, 30  # Rows that are averaged, and rows that get a faint line.
 
 
 def importances(model: Predictor, ax: Axes | None = None, *, max_columns: int = 15) -> Axes:
@@ -52,14 +54,17 @@ def explanation(
     """The way from the base value to the prediction, on `ax`, for one `row` of `why`, the result
     of `explain`. The `max_columns` that move it most have a bar each.
 
-    `output` is a class, by default the predicted one, or a position in a table of y.
+    `output` is a position in a table of y, or a class: by default the second of two, as in the
+    other pictures, and otherwise the predicted one.
     """
     values = needed(why, "feature_names", "the result of explain") and why.values
     row = whole("row", row, -len(values), len(values) - 1)
     parts, base, label = values[row], why.base_values[row], "prediction"
     if names := why.output_names:
         classes = names[0] != "y0"
-        if output is None:
+        if output is None and classes and len(names) == 2:
+            which = 1
+        elif output is None:
             which = int((base + parts.sum(axis=0)).argmax()) if classes else 0
         elif (name := str(output) if str(output) in names else f"y{output}") in names:
             which = names.index(name)
@@ -102,7 +107,8 @@ def partial_dependence(model: Predictor, X: Any, column: str | int, ax: Axes | N
         origins[position] = donor
         return fitted(take_cells(X, origins)).reshape(len(rows), -1)
 
-    curves, axes = np.array([predicted(donor) for donor in (*donors, *gaps)]), axes_or_new(ax)
+    curves = np.array([predicted(donor) for donor in (*donors, *gaps)])
+    axes = axes_or_new(ax, max(4.5, 1 + 0.18 * len(curves)) if levels else 4.5)
     cells, label = as_cells(schema, table[:, donors])[:, position].tolist(), "prediction"
     if hasattr(model, "classes_"):
         label = "probability"
@@ -116,6 +122,8 @@ def partial_dependence(model: Predictor, X: Any, column: str | int, ax: Axes | N
         name_ticks(axes.yaxis, [*cells, *["(missing)"] * len(gaps)])
         axes.set_ylim(len(curves) - 0.5, -0.5)
         axes.grid(axis="y", alpha=0.3)
+        if (count := len(np.unique(feature[feature >= 0]))) > len(donors):
+            axes.set_title(f"the {len(donors)} commonest of {count:,} levels", fontsize=10)
     else:
         _curves(axes, cells, curves, names)
     name_axis.set_label_text(short(schema.column_name(position), 60), **LITERAL)
@@ -172,7 +180,7 @@ def _grid(feature: np.ndarray, coded: bool) -> np.ndarray:
     rows, counts = rows[~np.isnan(values)], counts[~np.isnan(values)]
     if not len(rows):
         raise ValueError("Every cell of that column is missing or unknown in X.")
-    if coded or len(rows) <= _LEVELS:
+    if coded or len(rows) <= _POINTS:
         return rows[np.sort(np.argsort(-counts, kind="stable")[:_LEVELS])]
     shares = np.linspace(0.01, 0.99, _POINTS)
     return rows[np.unique(counts.cumsum().searchsorted(shares * counts.sum()))]

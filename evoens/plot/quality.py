@@ -84,14 +84,16 @@ def calibration(
             axes.plot(levels, shares, "o-", markersize=4, label=name)
         axes.set(xlabel="predicted quantile", ylabel="share of the rows at or below it")
         legend(axes)
+    top = min(1.2 * axes.dataLim.max.max(), 1.0)  # A rare class's points all lie near 0.
     axes.plot([0, 1], [0, 1], color=GREY, lw=1, zorder=0)
-    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect=1)
+    axes.set(xlim=(-0.02 * top, 1.02 * top), ylim=(-0.02 * top, 1.02 * top), aspect=1)
     return axes
 
 
 def _reliability(axes: Axes, chances: np.ndarray, hits: np.ndarray, bins: int) -> None:
-    """Bins of equal width, each with Wilson's interval."""
-    _, which, n = np.unique(np.minimum(chances * bins, bins - 1).astype(int), False, True, True)
+    """Bins of equally many rows, each with Wilson's interval."""
+    edges = np.quantile(chances, np.arange(1, bins) / bins)
+    _, which, n = np.unique(edges.searchsorted(chances), return_inverse=True, return_counts=True)
     promised, seen, z = np.bincount(which, chances) / n, np.bincount(which, hits) / n, 1.96
     centre = (n * seen + z**2 / 2) / (n + z**2)
     reach = z * np.sqrt(n * seen * (1 - seen) + z**2 / 4) / (n + z**2)

@@ -1,11 +1,10 @@
-"""A quick additive model, which shows gross errors and straight trends before any network does."""
+"""A quick additive model, which shows trends and the size of the noise before any network does."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from evoens.data.sample import Sample
-from evoens.preprocessing.tails import plausible_limit
 
 _MAX_ROWS, _MAX_COLUMNS, _MAX_BENDS = 5000, 64, 160
 
@@ -14,7 +13,7 @@ _MAX_ROWS, _MAX_COLUMNS, _MAX_BENDS = 5000, 64, 160
 class Term:
     """One column's effect: `values` (knots, outputs) at its `knots`, then at a missing cell.
 
-    A number's outer knots are its plausible range. A category's knots are its codes.
+    A number's outer knots are its range. A category's knots are its codes.
     """
 
     column: int
@@ -75,14 +74,24 @@ class Additive:
         return np.sort(np.argsort(-explained, kind="stable")[:_MAX_COLUMNS])
 
 
+def robust_residuals(sample: Sample) -> np.ndarray:
+    """The residuals (outputs, some rows) of an additive fit that far-out targets cannot pull."""
+    additive = Additive(sample)
+    targets = sample.targets[:, additive.rows]
+    residuals = targets - np.median(targets, axis=1, keepdims=True)
+    for _ in range(4):
+        sizes = abs(residuals).max(axis=0)
+        cauchy = 1 / (1 + (sizes / (2 * np.quantile(sizes, 0.85) + 1e-9)) ** 2)
+        constant, terms = additive.fit(targets, cauchy)
+        residuals = targets - constant - sum(term(additive.table) for term in terms)
+    return residuals
+
+
 def _bends(column: int, x: np.ndarray, n_knots: int) -> Term | None:
     """A basis: the line, a hat at each inner quantile, and the gap."""
     known = x[~np.isnan(x)]
     if not len(known):
         return None
-    middle = np.quantile(known, 0.5, method="lower")
-    sizes = abs(known / 2 - middle / 2)
-    known = known[sizes <= plausible_limit(sizes)]
     knots = np.unique(np.quantile(known, np.linspace(0, 1, n_knots), method="lower"))
     if not 1e-290 + 1e-13 * abs(knots).max() < knots[-1] / 2 - knots[0] / 2 < 1e305:
         return None

@@ -1,89 +1,118 @@
-"""Finding targets that are mistakes: slipped decimals, and codes such as 9999."""
+"""Gross errors: the very few targets that are all but certain to be mistakes.
+
+A slipped decimal or a totals row is one. Whatever recurs, or belongs to a long tail, is data.
+"""
+
+import warnings
 
 import numpy as np
 
 from evoens.data.sample import Sample
-from evoens.preprocessing.additive import Additive
-from evoens.preprocessing.tails import plausible_limit
 
-_HARMLESS = 0.1  # In spreads of y: a smaller error is no danger, however exact the other rows are.
-
-
-def robust_residuals(sample: Sample, y: np.ndarray) -> np.ndarray:
-    """Of y (outputs, rows) from an additive fit that gross errors cannot pull far."""
-    additive = Additive(sample)
-    own = y[:, additive.rows]
-    middle = np.median(own, axis=1, keepdims=True)
-    spread = np.quantile(abs(own - middle), 0.85, axis=1, keepdims=True)
-    spread = np.where(spread > 0, spread, abs(own - middle).max(axis=1, keepdims=True) + 1e-300)
-    own, fitted = ((own - middle) / spread).clip(-1e12, 1e12), np.zeros(own.shape)
-    for _ in range(4):
-        sizes = abs(own - fitted).max(axis=0)
-        cauchy = 1 / (1 + (sizes / (2 * np.quantile(sizes, 0.85) + 1e-6)) ** 2)
-        constant, terms = additive.fit(own, cauchy)
-        fitted = constant + sum(term(additive.table) for term in terms)
-    return y - middle - spread * (constant + sum(term(sample.table) for term in terms))
+MAX_ROWS = 3
+_FEWEST_OTHERS = 8  # Fewer values do not show what is ordinary.
+_LEAST_RATIO = 3.0  # Between a gross error and the next value, however light the tail is.
+_SURPRISE = 9.0  # Minus the log of the chance that a true tail leaves so wide a gap.
+_FADE = 0.3  # A weight falls from 1 to 0 while the log of the error's size grows by this much.
+_COINCIDENCE = 0.02  # Rows that chance would put so close together less often have a common cause.
 
 
-def trust(sample: Sample, y: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """A factor for each row's weight: 1, or for a gross error less, and soon 0.
+def discounts(sample: Sample, y: np.ndarray) -> dict[int, float]:
+    """The factor on the weight of each row that has a gross error in y (outputs, rows).
 
-    An error is gross if it lies far beyond the tail that the other residuals form, and the inputs
-    do not single out the rows that have such errors, or these all hold one value.
-    Both arrays are (outputs, rows).
+    There are at most `MAX_ROWS` of them, and a warning names them.
     """
     factors, used = np.ones(len(sample)), sample.used
-    for values, sizes in zip(y[:, used], abs(residuals[:, used])):
-        # A value that fills much of y, as 0 does among claims, says nothing about the tail.
+    for values in y[:, used]:
+        values = values / (abs(values).max() + 1e-300)  # Keeps the squares finite.
+        positions, factor = _isolated(values, sample.row_weights[used])
+        if len(positions) and not _foretold(sample, used[positions]):
+            factors[used[positions]] *= factor
+        if _has_total(values):
+            factors[used[abs(values).argmax()]] = 0.0
+    rows = np.flatnonzero(factors < 1).tolist()
+    if not rows or len(rows) > MAX_ROWS:
+        return {}
+    named = ", ".join(f"row {row} ({', '.join(f'{v:g}' for v in y[:, row])})" for row in rows)
+    warnings.warn(
+        f"Discounted as a gross error or a total, which would outweigh the rest of y: {named}. "
+        "If a column marks such rows, or more of them occur, they are fitted.",
+        stacklevel=2,
+    )
+    return {row: float(factors[row]) for row in rows}
+
+
+def warn_of_codes(sample: Sample, y: np.ndarray) -> None:
+    """Name a far-out value that recurs and that no column foretells: it may stand for "unknown"."""
+    for values in y[:, sample.used] / 2:  # Halves, so that nothing overflows.
         distinct, counts = np.unique(values, return_counts=True)
-        varied = (values != distinct[counts.argmax()]) | (counts.max() <= len(used) / 4)
-        spread = np.quantile(abs(values - np.median(values)), 0.85)
-        sizes = np.maximum(sizes, _HARMLESS * spread) * varied
-        limit = plausible_limit(sizes)
-        wild = np.flatnonzero(sizes > limit)
-        if len(wild) and not (np.ptp(values[wild]) and _singled_out(sample, used[wild])):
-            factors[used[wild]] *= np.interp(np.log(sizes[wild] / limit), [0, 0.3], [1, 0])
-        factors[used[_codes(values)]] = 0.0
-    return factors
+        if len(distinct) <= _FEWEST_OTHERS:
+            continue
+        for end, inner in (0, 1), (-1, -2):
+            others = values[values != distinct[end]]
+            bulk = np.ptp(np.quantile(others, [0.1, 0.9]))
+            far = abs(distinct[end] - distinct[inner]) / _LEAST_RATIO > bulk > 0
+            rows = sample.used[values == distinct[end]]
+            if far and MAX_ROWS < counts[end] < len(others) and not _foretold(sample, rows):
+                warnings.warn(
+                    f"y is {2 * distinct[end]:g} in {len(rows):,} rows, far from its other values, "
+                    "and no column foretells that. They are fitted as they are. If it is a code "
+                    "for a missing value, drop those rows.",
+                    stacklevel=2,
+                )
 
 
-def _codes(values: np.ndarray) -> np.ndarray:
-    """Where a few values are 999, -9999 or the like, three times as far out as any other."""
-    nines = np.isin(abs(values), 10.0 ** np.arange(2, 10) - 1) & (
-        abs(values) >= abs(values).max() / 11
-    )
-    others = values[~nines]
-    alone = 0 < nines.mean() < 0.1 and len(np.unique(others)) >= 20
-    return nines & (abs(values) > 3 * abs(others).max()) if alone else np.zeros(len(values), bool)
+def _foretold(sample: Sample, rows: np.ndarray) -> bool:
+    """Whether some column sets these rows apart: they lie far out in it too, or close together.
 
-
-def _is_running(x: np.ndarray) -> bool:
-    """Whether it has many values, whose commonest step is the smallest."""
-    steps = np.diff(np.unique(x[abs(x) < 1e300]))
-    return len(steps) >= 20 and bool((steps < 1.01 * steps.min()).mean() > 0.5)
-
-
-def _singled_out(sample: Sample, rows: np.ndarray) -> bool:
-    """Whether these rows lie closer together in one or two columns than chance would put them.
-
-    k random rows span a fraction q of a column, or less, with a chance of about k q^(k - 1). Times
-    and running numbers do not count: a faulty sensor errs on neighbouring rows. Nor does a lack of
-    every number, which marks subtotals whose groups are no longer whole.
+    k random rows span a share q of a column, or less, with a chance of about k q^(k - 1).
     """
-    if len(rows) < 2 or not len(sample.table):
-        return False
-    own, others = sample.table[:, rows], sample.table[:, sample.some(5000)]
-    numbers = own[[j for j, levels in enumerate(sample.schema.levels) if levels is None]]
-    if len(numbers) > 1 and np.isnan(numbers).all():
-        return False
-    telling = (
-        ~np.isin(sample.schema.sources, [time.column for time in sample.schema.times])
-        if sample.schema.levels
-        else True
-    )
-    telling = telling & ~np.array([_is_running(column) for column in others])
-    own, others = (np.where(np.isnan(part), np.inf, part) for part in (own, others))
-    low, high = own.min(axis=1, keepdims=True), own.max(axis=1, keepdims=True)
-    spanned = ((low <= others) & (others <= high)).mean(axis=1) + 1 / others.shape[1]
-    chances = np.log(len(rows) * len(own)) + (len(rows) - 1) * np.log(spanned)
-    return bool(np.sort(chances[telling])[:2].clip(max=0).sum() < np.log(0.001))
+    others = np.setdiff1d(sample.used, rows)
+    for column, levels in zip(sample.table, sample.schema.levels):
+        own, rest = column[rows], column[others]
+        if np.isnan(own).any() or np.isnan(rest).all():
+            continue
+        low, high = np.nanmin(rest) / 2, np.nanmax(rest) / 2  # Halves, so that nothing overflows.
+        beyond = np.maximum(low - own / 2, own / 2 - high)
+        if levels is None and (beyond > (high - low) / 2).all():
+            return True
+        share = (len(rows) + np.sum((own.min() <= rest) & (rest <= own.max()))) / len(sample.used)
+        if len(sample.table) * len(rows) * share ** (len(rows) - 1) < _COINCIDENCE:
+            return True
+    return False
+
+
+def tail_index(ranked: np.ndarray) -> float:
+    """Hill's estimate from descending positive values: about 0.2 for a normal tail, and 1 / a for
+    a Pareto tail of exponent a."""
+    top = np.log(ranked[: int(2 * len(ranked) ** 0.5) + 1])
+    return float(np.mean(top[:-1] - top[-1])) if len(top) > 1 else 1.0
+
+
+def _isolated(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """The few values that lie beyond the tail and each outweigh the rest, and their discount.
+
+    In a tail of index g, the log of the ratio between the k-th largest value and the next is
+    exponential with mean g / k.
+    """
+    sizes = abs(values - np.median(values))
+    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    for count in range(min(MAX_ROWS, len(order) - _FEWEST_OTHERS), 0, -1):
+        far, rest = order[:count], order[count:]
+        gap = np.hypot(np.log(_LEAST_RATIO), _SURPRISE * tail_index(sizes[rest]) / count)
+        others = np.linalg.norm(sizes[rest] / sizes[rest[0]] * np.sqrt(weights[rest]))
+        needed = max(gap, np.log(others / np.sqrt(weights[far].min())))
+        margin = np.log(sizes[far[-1]]) - np.log(sizes[rest[0]]) - needed
+        if margin > 0:
+            return far, float(np.interp(margin, [0, _FADE], [1, 0]))
+    return order[:0], 1.0
+
+
+def _has_total(values: np.ndarray) -> bool:
+    """Whether the largest value, which is 1 or -1, is the sum of many others.
+
+    In a series that doubles, each value is nearly that too, but only twice the next.
+    """
+    *others, total = values[np.argsort(abs(values))]
+    many = len(np.unique(others)) >= _FEWEST_OTHERS
+    return many and abs(others[-1]) < 0.45 and bool(abs(np.sum(others) - total) < 1e-4)

@@ -8,11 +8,11 @@ from scipy.sparse import csr_array
 
 from evoens.data.folds import Fold
 from evoens.data.sample import Sample
+from evoens.data.spellings import MIN_ROWS
 
 MAX_ONE_HOT = 24
 _HOT = 1.5  # The step of a one-hot input: about that between typical values of a scaled number.
 _MAX_TARGETS, _MAX_SLOPES = 10, 3
-_FEWEST_ROWS = 3  # A statistic of fewer would give their targets away.
 
 
 class Lookup(NamedTuple):
@@ -123,7 +123,8 @@ class _RandomEffects:
         """The effects (slots, basis) that these rows show."""
         gram, moments, counts = self._sums(rows)
         effects = np.linalg.solve(gram + np.diag(self._penalties), moments[:, :, None])[:, :, 0]
-        return effects * (counts >= _FEWEST_ROWS)[:, None]
+        effects[0] *= counts[0] >= MIN_ROWS  # Fewer missing cells would give their targets away.
+        return effects
 
     def _sums(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         member, basis = self._member[rows].T, self._basis[rows]

@@ -1,19 +1,19 @@
 """Straight trends. Networks go flat beyond their rows, so a column that acts linearly out to its
 edge gets a line of its own, and they learn what is left."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from evoens.data.sample import Sample
+from evoens.data.schema import Schema
 from evoens.data.times import DAY, time_of_year
 from evoens.model.embedding import Embedding
 from evoens.preprocessing.additive import Additive, Term
 from evoens.preprocessing.encodings import MARGIN
-from evoens.preprocessing.tails import tail_index
+from evoens.preprocessing.gross_errors import tail_index
 
-_REACH = 3.0  # In ranges. A cell much further out is more likely mistyped than true.
+_REACH = 3.0  # In ranges: how far a trend goes on before it levels off.
 _HANDOVER = 0.05  # In ranges beyond the rows: where a sure trend takes over from the networks.
 _OUTER, _INNER = 0.1, 0.6  # Of a column's rows, from an edge: held out, and up to where fitted.
 
@@ -32,7 +32,7 @@ class _Slopes(NamedTuple):
 
 
 class _Line(NamedTuple):
-    """A column's seven slots: the gap, and then two knots below, around and above its rows."""
+    """A column's five slots: a missing cell; then its reach and handover below, and those above."""
 
     knots: np.ndarray
     vectors: np.ndarray
@@ -53,9 +53,9 @@ def fit_trend(
     row_weights = _evenly_noisy(additive, targets, sample)
     terms, residuals = _fitted(additive, targets, row_weights)
     seasons = _seasons(sample)
-    for term in (term for term in terms if sample.schema.levels[term.column] is None):
-        x, (low, high) = additive.table[term.column], term.knots[[0, -1]]
-        rows = np.flatnonzero((low <= x) & (x <= high))
+    for term in (term for term in terms if _may_trend(sample.schema, term.column)):
+        x, (low, high) = additive.table[term.column], _range(sample, term.column)
+        rows = np.flatnonzero(~np.isnan(x))
         unit, effect = (x[rows] - low) / (high - low), (residuals + term(additive.table))[:, rows]
         if term.column in seasons:
             cycle = (other for other in terms if other.column in seasons[term.column])
@@ -65,9 +65,9 @@ def fit_trend(
         gap, rise = np.zeros(len(targets)), slopes.within * within
         base = -rise * np.average(unit, weights=row_weights[rows])
         if term.column in lines:
-            knots, (gap, _, _, start, end, _, _) = lines[term.column]
-            rise = (end - start) * ((high - low) / (knots[4] - knots[3]))
-            base = start + rise * ((low - knots[3]) / (high - low))
+            gap, (below, above), (start, end) = _among_rows(lines[term.column])
+            rise = (end - start) * ((high - low) / (above - below))
+            base = start + rise * ((low - below) / (high - low))
         elif not rise.any() and not slopes.beyond.any():
             continue
         steps, vectors = _continued(unit, base, rise, slopes)
@@ -75,19 +75,48 @@ def fit_trend(
             lines[term.column] = _Line(np.append(0.0, knots), np.vstack([gap, vectors]))
     if not lines:
         return None
-    knots, vectors = (np.concatenate(parts) for parts in zip(*lines.values()))
-    return Embedding(np.array(list(lines)), np.arange(0, len(knots) + 1, 7), knots, vectors)
+    return _embedding(lines)
 
 
 def handovers(trend: Embedding) -> dict[int, np.ndarray]:
     """For each of its columns, the two values beyond which networks must not move as well."""
-    return {column: line.knots[3:5] for column, line in _lines(trend).items()}
+    return {column: _among_rows(line)[1] for column, line in _lines(trend).items()}
 
 
 def beyond_rows(trend: Embedding) -> Embedding:
     """Only what the trend adds beyond the handovers."""
-    lines = trend.vectors.reshape(len(trend.columns), 7, -1)
-    return replace(trend, vectors=np.concatenate(lines - lines[:, [0, 3, 3, 3, 4, 4, 4]]))
+    lines = _lines(trend)
+    for column, line in lines.items():
+        gap, _, ends = _among_rows(line)
+        at_handovers = np.vstack([gap, ends.repeat(len(line.knots) // 2, axis=0)])
+        lines[column] = line._replace(vectors=line.vectors - at_handovers)
+    return _embedding(lines)
+
+
+def _may_trend(schema: Schema, feature: int) -> bool:
+    """A number may. The season and the hour come round again, and so lead nowhere."""
+    column = schema.sources[feature]
+    for time in schema.times:
+        if time.column == column:
+            return time.parts[feature - schema.sources.searchsorted(column)] == "seconds"
+    return schema.levels[feature] is None
+
+
+def _range(sample: Sample, feature: int) -> tuple[float, float]:
+    cells = sample.table[feature, sample.used]
+    return np.nanmin(cells), np.nanmax(cells)
+
+
+def _among_rows(line: _Line) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Its value for a missing cell; its middle knots, which are the handovers; its values there."""
+    middle = slice(len(line.knots) // 2, len(line.knots) // 2 + 2)
+    return line.vectors[0], line.knots[middle], line.vectors[middle]
+
+
+def _embedding(lines: dict[int, _Line]) -> Embedding:
+    knots, vectors = zip(*lines.values())
+    starts = np.cumsum([0, *map(len, knots)])
+    return Embedding(np.array(list(lines)), starts, np.concatenate(knots), np.concatenate(vectors))
 
 
 def _lines(trend: Embedding) -> dict[int, _Line]:
@@ -175,8 +204,8 @@ def _year_on_year(seconds: np.ndarray, effect: np.ndarray, weights: np.ndarray) 
 def _continued(
     x: np.ndarray, base: np.ndarray, rise: np.ndarray, slopes: _Slopes
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Six knots, and the values there: base + rise x among the rows, each edge's slope as far as
-    the trend reaches, and then back, for a cell so far out that it is no true one."""
+    """Four knots, and the values there: base + rise x among the rows, and each edge's slope as far
+    as the trend reaches."""
     sizes = -np.sort(-abs(x - np.median(x)))
     # A heavy tail will bring values many times the largest so far.
     reach = max(_REACH, sizes[0] * np.exp(5 * min(tail_index(sizes[sizes > 0]), 1.0)))
@@ -187,8 +216,7 @@ def _continued(
         start - (reach - below) * slopes.beyond[0],
         end + (reach - above) * slopes.beyond[1],
     )
-    steps = np.array([-5 / 3 * reach, -reach, -below, 1 + above, 1 + reach, 1 + 5 / 3 * reach])
-    return steps, np.array([start, first, start, end, last, end])
+    return np.array([-reach, -below, 1 + above, 1 + reach]), np.array([first, start, end, last])
 
 
 def _slopes(x: np.ndarray, effect: np.ndarray, weights: np.ndarray) -> _Slopes:

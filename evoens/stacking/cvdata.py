@@ -9,6 +9,7 @@ import numpy as np
 
 from evoens.data.folds import Fold, Portion, random_folds, thinned
 from evoens.data.sample import Sample
+from evoens.data.targets import Classes, Quantities
 from evoens.losses import CrossEntropy, Loss
 from evoens.model.embedding import Embedding
 from evoens.stacking.task import Given, Task
@@ -117,6 +118,13 @@ class CVData:
         """What the loss reports for `error`."""
         several = not self.sample.classify and len(self.sample.targets) > 1
         return "standardised " * several + self.loss.name
+
+    def final_target(self, outputs: np.ndarray) -> Classes | Quantities:
+        """The target of a model that gave these `outputs` for `oof_rows`."""
+        target = self.sample.target
+        if isinstance(target, Classes) or self.loss.link.name == "log":
+            return target
+        return target.floored_where_useful(outputs)
 
     def errors(self, outputs: np.ndarray) -> np.ndarray:
         """Each output's mean error on `oof_rows`, or on as many of the first as `outputs` has."""

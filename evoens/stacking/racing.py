@@ -44,9 +44,11 @@ def race(
                 spent += first * each
         if not heat:
             break
-        # Slow ones go first, so that workers end together; unless time may run out.
-        heat.sort(key=cost.__getitem__, reverse=deadline.at == np.inf)
-        heat = cross_fit(run, data, heat, deadline, first, report=first == n_folds)
+        # Slow ones start first, so that workers end together; unless time may run out. That
+        # order must not reach the pool, or a limit that is never reached would change the model.
+        schedule = sorted(heat, key=cost.__getitem__, reverse=deadline.at == np.inf)
+        finished = cross_fit(run, data, schedule, deadline, first, report=first == n_folds)
+        heat = [entrant for entrant in heat if entrant in finished]
         (shares, raced), winners = blend_of(data, [*heat, *pool]), list[Candidate]()
         for share, entrant in sorted(zip(shares, heat), key=lambda pair: -pair[0]):
             rest = (n_folds - first) * cost[entrant]

@@ -31,7 +31,7 @@ def findings(
     sample, errors = task.sample, {"ensemble": data.error(outputs), **rivals}
     parts = tuple(members), combiner, data.loss_name, _intervals(data, outputs)
     return {
-        "model": Model(sample.schema, sample.target, *parts),
+        "model": Model(sample.schema, data.final_target(outputs), *parts),
         "discounted": task.discounted,
         "losses": {name: data.loss.reported(error) for name, error in errors.items()},
         "oof_prediction": _oof_prediction(task, data, outputs),
@@ -50,4 +50,4 @@ def _oof_prediction(task: Task, data: CVData, outputs: np.ndarray) -> np.ndarray
     sums = np.array([np.bincount(rows, own, length) for own in outputs[:, data.unseen]])
     counts = np.bincount(rows, minlength=length)
     means = np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=counts > 0)
-    return task.sample.target.decode(means[:, task.positions])
+    return data.final_target(outputs).decode(means[:, task.positions])

@@ -13,8 +13,11 @@ from evoens.data.targets import Classes, Quantities, read_quantities
 from evoens.data.weighting import counted, replicates
 from evoens.options import ClassificationOptions, Options, RegressionOptions
 from evoens.parameters import number, refuse
-from evoens.preprocessing.gross_errors import robust_residuals, trust
-from evoens.preprocessing.totals import totals
+from evoens.preprocessing.additive import robust_residuals
+from evoens.preprocessing.gross_errors import discounts, warn_of_codes
+
+_ROBUST_LOSSES = ("absolute_error", "huber", "quantile")
+_BULK_MARGIN = 10.0  # In ranges of the bulk of y. Targets further out do not set a robust scale.
 
 
 class Given(NamedTuple):
@@ -74,35 +77,54 @@ class Task:
     ) -> "Task":
         y = read_quantities(given.y, len(sample)).reshape(len(sample), -1).T
         _check_domain(options, y.T, sample.row_weights)
-        factors = np.ones(len(sample))
-        factors[totals(sample, y)] = 0.0
-        sample = replace(sample, row_weights=sample.row_weights * factors)
+        discounted = {} if options.loss == "quantile" else discounts(sample, y)
+        sample = sample.discounting(discounted)
+        warn_of_codes(sample, y)
+        if discounted or not rescale or options.loss in _ROBUST_LOSSES:
+            sample = _standardised(sample, y, options, rescale)
         sample, positions = counted(sample, merge)
-        kept, own = np.flatnonzero(positions >= 0), np.zeros(sample.targets.shape)
-        own[:, positions[kept]] = y[:, kept]
-        residuals = robust_residuals(sample, own)
-        trusted = trust(sample, own, residuals)
-        factors[kept] *= trusted[positions[kept]]
-        if factors.min() < 1 or not rescale:
-            sample = replace(sample, row_weights=sample.row_weights * trusted)
-            sample = _standardised(sample, own, rescale)
-        loss = _regression_loss(options, sample, residuals[:, sample.some(20_000)])
-        discounted = {int(row): float(factors[row]) for row in np.flatnonzero(factors < 1)}
+        loss = _regression_loss(options, sample)
         return cls(given, sample, loss, None, positions, discounted)
 
 
-def log_link(sample: Sample) -> losses.Link:
-    """For targets that are never negative. It reaches half as far again as the largest."""
+def log_link(sample: Sample, origin: np.ndarray | None = None) -> losses.Link:
+    """For targets that never pass y = 0, or the standardised `origin` of each output.
+
+    It reaches about half as far again as the furthest target.
+    """
     target = sample.target
     assert isinstance(target, Quantities)
-    zero = -target.centre / np.where(target.scale > 0, target.scale, 1.0)
-    largest = 1 - sample.targets[:, sample.used].max(axis=1) / zero
-    return losses.Link("log", zero, np.log([1e-12 * largest, 1.5 * largest]))
+    if origin is None:
+        origin = -target.centre / np.where(target.scale > 0, target.scale, 1.0)
+    largest = (1 - sample.targets[:, sample.used] / origin[:, None]).max(axis=1, initial=1)
+    reach = rounded_down(1.5 * largest, 0.5 * largest)
+    return losses.Link("log", origin, np.log([1e-12 * reach, reach]))
 
 
-def _standardised(sample: Sample, y: np.ndarray, rescale: bool) -> Sample:
-    """With targets made anew from y (outputs, rows), leaving out the rows without weight."""
-    target, own = sample.target, Quantities.infer(y.T, sample.row_weights)
+def rounded_down(limit: np.ndarray, margin: np.ndarray) -> np.ndarray:
+    """Lowered by up to half of the `margin` by which it clears the targets.
+
+    A model holds its limits, and an exact one would give away the most extreme row's target.
+    """
+    step = np.exp2(np.floor(np.log2(margin / 2 + 1e-300)))
+    return limit - limit % step
+
+
+def _standardised(
+    sample: Sample, y: np.ndarray, options: RegressionOptions, rescale: bool
+) -> Sample:
+    """With targets made anew from y (outputs, rows), leaving out the rows without weight.
+
+    A robust loss hardly feels far-out targets, so they must not shrink the others to nothing.
+    """
+    scaling = y
+    if options.loss in _ROBUST_LOSSES:
+        level = options.quantile if options.loss == "quantile" else 0.5
+        levels = min(0.1, level / 2), max(0.9, (1 + level) / 2)
+        low, high = np.quantile(y[:, sample.used], levels, axis=1, keepdims=True)
+        margin = np.where(high > low, _BULK_MARGIN * (high - low), np.inf)
+        scaling = y.clip(low - margin, high + margin)
+    target, own = sample.target, Quantities.infer(scaling.T, sample.row_weights)
     assert isinstance(target, Quantities)
     if rescale:
         target = replace(own, flat=target.flat)
@@ -112,16 +134,13 @@ def _standardised(sample: Sample, y: np.ndarray, rescale: bool) -> Sample:
     return replace(sample, target=target, targets=targets)
 
 
-def _regression_loss(
-    options: RegressionOptions, sample: Sample, residuals: np.ndarray
-) -> losses.Loss:
+def _regression_loss(options: RegressionOptions, sample: Sample) -> losses.Loss:
     target = sample.target
     assert isinstance(target, Quantities)
     unit = float(target.scale[0]) if len(target.scale) == 1 else 1.0
     if options.loss == "huber":
         # 1.345 spreads keep 95 % of the mean's efficiency under normal noise.
-        spread = np.quantile(abs(residuals), 0.68, axis=1)
-        delta = 1.345 * spread / np.where(target.scale > 0, target.scale, 1.0)
+        delta = 1.345 * np.quantile(abs(robust_residuals(sample)), 0.68, axis=1)
         return losses.Huber(np.maximum(delta, 1e-6)[:, None], unit=unit)
     if options.loss == "quantile":
         return losses.Pinball(float(options.quantile), unit=unit)

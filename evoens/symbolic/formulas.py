@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evoens import gp
+from evoens.data.containers import header
 from evoens.parameters import choice, listed, refuse
 from evoens.symbolic import kernels
 
@@ -40,38 +41,51 @@ def grammar(
 
 
 def evaluate(trees: gp.Forest, X: ArrayLike) -> np.ndarray:
-    """The value of each of `trees` on each row of `X`, as (trees, rows)."""
-    columns = read_columns(X)
-    language, values = lower(trees, len(columns)), np.empty((len(trees), columns.shape[1]))
+    """The value of each of `trees` on each row of `X`, as (trees, rows).
+
+    A data frame's columns are matched to the variables by name.
+    """
+    columns, names = read_columns(X)
+    language, values = lower(trees, names), np.empty((len(trees), columns.shape[1]))
     plan = kernels.planned(language, trees.arrays, len(columns), keep=False)
     kernels.outputs(*plan, trees.arrays, columns, values)
     return values
 
 
-def read_columns(X: ArrayLike) -> np.ndarray:
-    """A table or one column, as the kernels take it."""
+def read_columns(X: ArrayLike) -> tuple[np.ndarray, list[str | None]]:
+    """A table or one column, as the kernels take it; and each column's name, if it has one."""
     table = np.asarray(X, np.float64)
     if table.ndim not in (1, 2) or not table.size:
         refuse("The shape of X", table.shape, "(rows, columns) or (rows,), and not empty")
-    return np.array(table.T, order="C", ndmin=2)
+    columns, labels = np.array(table.T, order="C", ndmin=2), header(X)
+    return columns, [*map(str, labels)] if labels else [None] * len(columns)
 
 
-def lower(trees: gp.Forest, n_columns: int) -> kernels.Language:
+def lower(trees: gp.Forest, names: Sequence[str | None]) -> kernels.Language:
     """A forest's grammar as the kernels take it. They rely on these checks."""
     if not isinstance(trees, gp.Forest):
         refuse("trees", trees, "a Forest, such as gp.Forest(grammar, [tree])")
     language, operations = trees.grammar, []
-    variables: list[str] = []
+    leaves = (name for name, arity in zip(language.names, language.arity) if not arity)
+    positions = _positions([name for name in leaves if name not in language.constants], names)
     for name, arity in zip(language.names, language.arity.tolist()):
         if name in language.constants:
             operations.append(kernels.CONSTANT)
         elif not arity:
-            operations.append(kernels.COLUMN + len(variables))
-            variables.append(name)
+            operations.append(kernels.COLUMN + positions[name])
         elif arity == FUNCTIONS[choice("A function's name", name, FUNCTIONS)]:
             operations.append(_OPERATIONS[name])
         else:
             raise ValueError(f"{name!r} takes {FUNCTIONS[name]} children; it has {arity} slots.")
-    if len(variables) != n_columns:
-        raise ValueError(f"X must have one column for each of {variables}; it has {n_columns}.")
     return language.arity, np.array(operations, np.int64)
+
+
+def _positions(variables: list[str], names: Sequence[str | None]) -> dict[str, int]:
+    """Each variable's column: by name, or in order if no column is named as any variable."""
+    if len(variables) != len(names):
+        raise ValueError(f"X must have one column for each of {variables}; it has {len(names)}.")
+    if set(variables).isdisjoint(names):
+        return {variable: position for position, variable in enumerate(variables)}
+    if set(variables) != set(names):
+        raise ValueError(f"The columns of X must be named {variables}; they are {list(names)}.")
+    return {variable: names.index(variable) for variable in variables}

@@ -26,7 +26,8 @@ class Regression:
     """
 
     def __init__(self, X: ArrayLike, y: ArrayLike, steps: int = 5) -> None:
-        self._columns, self._y = read_columns(X), np.array(y, np.float64)
+        self._columns, self._names = read_columns(X)
+        self._y = np.array(y, np.float64)
         if self._y.shape != self._columns.shape[1:]:
             refuse("The shape of y", self._y.shape, f"{self._columns.shape[1:]}, as X's rows")
         if not (np.isfinite(self._columns).all() and np.isfinite(self._y).all()):
@@ -43,7 +44,7 @@ class Regression:
         return trees.with_values(np.concatenate([[], *self.tuned(trees)]))
 
     def _score(self, trees: gp.Forest) -> list[float]:
-        language = lower(trees, len(self._columns))
+        language = lower(trees, self._names)
         plan = kernels.planned(language, trees.arrays, len(self._columns), keep=False)
         kernels.squared_errors(
             *plan, trees.arrays, self._columns, self._y, sums := np.zeros(len(trees))
@@ -51,7 +52,7 @@ class Regression:
         return np.fmax(-sums / len(self._y), -np.inf).tolist()
 
     def _tune(self, trees: gp.Forest) -> Iterator[np.ndarray]:
-        language = lower(trees, len(self._columns))
+        language = lower(trees, self._names)
         for position in range(len(trees)):
             fit = Fit(language, trees.take(position), self._columns, self._y)
             yield fit.values(_minimise(fit, self._steps) if len(fit.start) else fit.start)
