@@ -50,7 +50,8 @@ class RunOptions(Options):
     categorical: Sequence[str | int] | None = option(
         None,
         "Names or positions of columns to treat as categories, besides text and categorical ones. "
-        "Where columns are labelled by numbers, a number is a label.",
+        "The model keeps their every level, however rare. Where columns are labelled by numbers, "
+        "a number is a label.",
     )
     n_jobs: int | None = option(None, "Threads. `None` is one, and -1 is one per core.")
     max_time: float | None = option(

@@ -143,3 +143,10 @@ def test_a_scipy_with_64_bit_blas_integers_is_refused(monkeypatch):
     monkeypatch.setattr("llvmlite.binding.add_symbol", lambda *symbol: None)
     with pytest.raises(ImportError, match="64-bit integers"):
         runpy.run_path(intrinsics.__file__)
+
+
+def test_a_fit_without_the_compiler_names_the_cause():
+    code = "import evoens; evoens.MLPRegressor().fit([[0], [1]], [0, 1])"
+    assert (
+        "unset NUMBA_DISABLE_JIT" in python(code, env={"NUMBA_DISABLE_JIT": "1"}).communicate()[1]
+    )

@@ -165,3 +165,21 @@ def test_a_calibrated_model_lies_on_the_diagonal_and_other_rows_do_not(kind, ax)
         ax.clear()
         promised, seen = plot.calibration(model, X, truth, ax).lines[0].get_data()
         assert (abs(promised - seen).max() < 0.1) == calibrated
+
+
+def test_every_level_is_shown_or_the_picture_says_how_many_are_not(ax):
+    for count, title in (34, ""), (70, "the 60 commonest of 70 levels"):
+        X = pd.DataFrame({"shop": [f"s{k}" for k in range(count)] * 4})
+        ax.clear()
+        plot.partial_dependence(MLPRegressor(()).fit(X, X.index), X, "shop", ax)
+        assert len(labels(ax.yaxis)) == min(count, 60) and ax.get_title() == title
+
+
+def test_a_rare_second_class_is_explained_and_fills_every_point_of_a_calibration(ax):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 1))
+    y = np.where(X[:, 0] + rng.logistic(size=1000) > 4, "yes", "no")
+    model = MLPClassifier(()).fit(X, y)
+    assert plot.explanation(model.explain(X[:1]), 0, ax).get_xlabel() == "probability of yes"
+    ax.clear()
+    assert len(plot.calibration(model, X, y, ax).lines[0].get_xdata()) == 10

@@ -103,7 +103,7 @@ def _warn_of_unstored(frame: Frame, ids: list[int], rare: dict[int, int]) -> Non
         )
     if counts := [f"{count:,} in column {name(index)}" for index, count in rare.items() if count]:
         sentences.append(
-            f"Cells read as missing, since their levels are too rare: {', '.join(counts[:10])}."
+            f"Cells read as missing, since their levels are too rare: {', '.join(counts)}."
         )
     if sentences:
         remedy = "The model stores nothing of them. To keep every level, use `categorical`."

@@ -19,7 +19,9 @@ _DIGITS = (
 _FORMATTED = re.compile(rf"([-+−–<>≤≥~≈(\s]|{_MONEY})*{_DIGITS}([-\s%‰)*]|{_MONEY})*", re.I)
 # 12kg   5 m2   20 °C   637.9 sq ft   5.1 mg / dL
 _WITH_UNIT = re.compile(r"[-+−]?\d[\d\s.,]*(?P<unit>(?:[^\W\d_]|°)(\S{0,11}|\D{0,6}))")
-_ANSWER = re.compile(r"[<>≤≥]=?\s*[\d.]+|[\d.]+\s*\+")  # <5   90+
+_ANSWER = re.compile(r"[<>≤≥]=?\s*[\d.]+|[\d.]+\s*\+|\d+-")  # <5   90+   1990-
+_CODE = re.compile(r"[A-Za-z]+\d+[A-Za-z]*|\d+[A-Za-z]+")  # C170   14B
+_SEVERAL_CODES = 3  # Fewer among numbers may be slips of the hand.
 _ZERO_PADDED = re.compile(r"0\d+")
 _SECTION = re.compile(r"\d+(\.(0|[1-9]\d*))?")  # 1.10, but not 1.05 or 2.00.
 FEW_LEVELS = 24
@@ -32,13 +34,16 @@ def is_categorical(column: Column) -> bool:
     if column.is_numeric:
         return False
     odd = [text for text in column.texts if as_number(text) is None]
-    if _are_codes(column) or _are_sections(column):
+    if _are_zero_padded(column) or _are_sections(column):
         return True
     if not odd:
         return False
     filled = [text for text in some(column.texts) if not is_placeholder(text)]
+    lettered = {text for text in filled if _CODE.fullmatch(text)}
     quantities = _quantities(filled)
     if not quantities or 2 * len(quantities) < len(filled):
+        return True
+    if len(lettered.difference(quantities)) >= _SEVERAL_CODES:
         return True
     # Numerals beside answers such as "5+", "2B" or "more" are categories too, if they all repeat.
     recurring = _recurring(column)
@@ -46,10 +51,10 @@ def is_categorical(column: Column) -> bool:
     if has_answers and 2 * recurring.total() > column.counts().total():
         if len(column.texts) <= FEW_LEVELS:
             return True
-        if 2 * sum(map(str.isdigit, quantities)) > len(quantities):
+        if 2 * sum(map(str.isalnum, quantities)) > len(quantities):
             warnings.warn(
-                f"{column.label} is read as categories, since it holds {odd[0]!r} among whole "
-                "numbers. If it is a quantity, replace such cells by numbers or by NaN.",
+                f"{column.label} is read as categories, since it holds {odd[0]!r} and its values "
+                "repeat. If it is a quantity, replace such cells by numbers or by NaN.",
                 stacklevel=2,
             )
             return True
@@ -60,7 +65,7 @@ def is_categorical(column: Column) -> bool:
     )
 
 
-def _are_codes(column: Column) -> bool:
+def _are_zero_padded(column: Column) -> bool:
     """Whether these are whole numbers with leading zeros, as postal codes are."""
     texts = [text for text in column.texts if not is_placeholder(text)]
     return all(map(str.isdigit, texts)) and any(map(_ZERO_PADDED.fullmatch, texts))

@@ -25,12 +25,12 @@ def usual_spellings(counts: Mapping[str, int], join_cases: bool = True) -> dict[
     Texts that look the same are one. With `join_cases`, one that does not recur also joins the
     only spelling in another case that does.
     """
-    usual, totals = {}, Counter[str]()
+    usual, totals = dict[str, str](), Counter[str]()
     for group in _groups(counts, tidy):
         commonest = min(group, key=lambda text: (-counts[text], text != tidy(text), text))
         usual |= dict.fromkeys(group, commonest)
         totals[commonest] = sum(counts[text] for text in group)
-    joined = {}
+    joined: dict[str, str] = {}
     for group in _groups(totals, folded) if join_cases else ():
         recurring = [text for text in group if totals[text] >= MIN_ROWS]
         if len(recurring) == 1:

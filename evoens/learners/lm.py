@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evoens.data.folds import Fold, Portion, thinned
+from evoens.data.sample import Sample
 from evoens.learners.response import Origin, Response, detrended_sample, response
 from evoens.losses import CrossEntropy, SquaredError
 from evoens.model.member import BaggedMember
@@ -232,12 +233,13 @@ def affordable_inputs(n_outputs: int) -> int:
     return int(np.clip(700 // n_outputs, 40, MAX_INPUTS))
 
 
-def widths_for(n_weights: float, n_inputs: int, n_outputs: int, depth: int = 2) -> tuple[int, ...]:
+def widths_for(n_weights: float, n_inputs: int, sample: Sample, depth: int = 2) -> tuple[int, ...]:
     """The widest hidden layers with about that many weights, each two thirds of the one before.
 
     They are wide enough to tell the outputs apart, whatever that costs.
     """
-    floor = min(n_outputs - 1, 16)
+    n_outputs = len(sample.targets)
+    floor = min(n_outputs - sample.classify, 16)  # The last class follows from the others.
     for first in range(_WIDEST, _NARROWEST - 1, -1):
         widths = tuple(max(round(first * (2 / 3) ** layer), 3, floor) for layer in range(depth))
         if count_weights((n_inputs, *widths, n_outputs)) <= n_weights:

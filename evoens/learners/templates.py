@@ -43,5 +43,5 @@ class ConfigTemplate(Learner):
         n_weights = min(self.weights * np.clip(n_rows / 2000, 1, 8) ** 0.25, max_weights)
         if config.n_inputs(data) > (room := max(max_weights / 5 - 6, 1)):
             config = replace(config, max_inputs=int(room), n_components=0)
-        widths = widths_for(n_weights, config.n_inputs(data), n_outputs, self.depth)
+        widths = widths_for(n_weights, config.n_inputs(data), data.sample, self.depth)
         return replace(config, hidden=uniform_layers(widths, self.activation))

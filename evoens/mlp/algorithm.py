@@ -12,7 +12,7 @@ from evoens.learners.lm import MAX_INPUTS, LMConfig, affordable_inputs, linear
 from evoens.mlp.diagnosis import noise_levels, relevance
 from evoens.mlp.heavy_rows import tempered
 from evoens.mlp.layers import read_layers
-from evoens.mlp.resuming import earlier_member, resumed
+from evoens.mlp.resuming import earlier_member, outgrows_link, resumed
 from evoens.mlp.sizing import JUDGED_STEPS, Plan, folds_for, sized
 from evoens.model.columns import ColumnReport
 from evoens.model.intervals import ResidualQuantiles
@@ -45,14 +45,19 @@ def fit(
     rng: Generator,
 ) -> MLPResult:
     """`validation` rows stop the training, and `earlier` is a fit to go on from."""
+    if earlier and outgrows_link(task, earlier):
+        return _after(earlier, _fit(task, validation, options, None, run, rng))
     result = _fit(task, validation, options, earlier, run, rng)
     if earlier is None or not _stalled(result, earlier):
         return result
     fresh = _fit(task, validation, options, None, run, rng)
-    if _noise(fresh) >= 0.5 * _noise(result):
-        return result
-    best_step = len(result.history["loss"]) + fresh.best_step
-    return replace(fresh, history=_joined(result.history, fresh.history), best_step=best_step)
+    return _after(result, fresh) if _noise(fresh) < 0.5 * _noise(result) else result
+
+
+def _after(earlier: MLPResult, fresh: MLPResult) -> MLPResult:
+    """A fresh fit that takes the place of a warm start, and goes on with its history."""
+    best_step = len(earlier.history["loss"]) + fresh.best_step
+    return replace(fresh, history=_joined(earlier.history, fresh.history), best_step=best_step)
 
 
 def _stalled(result: MLPResult, earlier: MLPResult) -> bool:

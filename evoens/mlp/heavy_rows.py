@@ -33,7 +33,7 @@ def tempered(run: Run, task: Task, linear: bool, rng: Generator) -> Task:
     splits = (s._replace(train=Portion(s.train.rows, given[s.train.rows])) for s in data.splits)
     probe = LMConfig((), Settings(max_iter=_PROBE_STEPS), max_inputs=MAX_INPUTS // 2)
     if not linear:
-        widths = widths_for(_PROBE_WEIGHTS, probe.n_inputs(data), len(data.targets))
+        widths = widths_for(_PROBE_WEIGHTS, probe.n_inputs(data), data.sample)
         probe = replace(probe, hidden=uniform_layers(widths, "auto"))
     deadline = run.until(0.3)
     outputs = [

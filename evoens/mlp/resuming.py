@@ -18,6 +18,7 @@ from evoens.preprocessing.encodings import Encoding, widened
 from evoens.preprocessing.levels import MAX_ONE_HOT, Lookup, slots_of
 from evoens.preprocessing.narrowing import Screening
 from evoens.stacking.cvdata import CVData
+from evoens.stacking.task import Task
 
 
 def earlier_member(earlier: MLPResult, sample: Sample) -> BaggedMember:
@@ -49,12 +50,24 @@ def resumed(
     return Plan(config, Inputs(encoding, projection), portion, (network, earlier.checkpoint))
 
 
+def outgrows_link(task: Task, earlier: MLPResult) -> bool:
+    """Whether the new targets lie so far past the origin of a log link that the earlier fit chose,
+    as after a change of sign, that the choice says nothing about them."""
+    link = earlier.model.plain_members()[0].link
+    chosen = link.name == "log" and isinstance(task.loss, SquaredError)
+    return chosen and bool(_furthest(task.sample, link).max() > 2)
+
+
+def _furthest(sample: Sample, link: Link) -> np.ndarray:
+    """How far each output goes from its mean towards the link's origin, which is at 1."""
+    return (sample.targets[:, sample.used] / link.zero[:, None]).max(axis=1)
+
+
 def _origin(data: CVData, link: Link) -> Origin:
     """A log link's origin stays, unless the new targets pass it."""
     if link.name != "log" or not isinstance(data.loss, SquaredError):
         return ()
-    furthest = (data.sample.targets[:, data.sample.used] / link.zero[:, None]).max(axis=1)
-    return tuple((link.zero * np.maximum(1, 2 * furthest - 1)).tolist())
+    return tuple((link.zero * np.maximum(1, 2 * _furthest(data.sample, link) - 1)).tolist())
 
 
 def _extended(

@@ -19,6 +19,7 @@ from evoens.stacking.cvdata import CVData, floored
 from evoens.stacking.task import Task
 
 _LADDER = ((25, 1), (60, 2), (130, 3), (330, 3))  # Weights and hidden layers.
+_MOST_FUNCTIONS = 6  # More outputs make the networks no larger, or they would be slow.
 _DEAR = 700  # Weights beyond which a failure counts for more, as many outputs force them to be.
 _FIRST_STEPS, JUDGED_STEPS = 25, 100
 _MARGIN = 0.01  # Of the lowest error so far: what a larger network, or longer training, must gain.
@@ -163,7 +164,9 @@ def _beats(data: CVData, rival: Candidate, best: Candidate) -> bool:
     Errors on classes have no tail, and on an easy table all of them lie in a few rows.
     """
     new, old = (data.loss.error(c.outputs, data.targets) for c in (rival, best))
-    units = np.ones(len(old)) if data.sample.classify else 1 / floored(data.errors(best.outputs))
+    # Halving one quantity's error weighs as much as doubling another's.
+    both = floored(data.errors(rival.outputs) + data.errors(best.outputs))
+    units = np.ones(len(old)) if data.sample.classify else 1 / both
     # Tempered, or a few heavy rows would choose the size for all.
     new, old = (units @ errors * np.sqrt(data.oof_rows.row_weights) for errors in (new, old))
     sure = (old - new).mean() * len(old) ** 0.5 > _SURE * (old - new).std()
@@ -176,10 +179,12 @@ def _beats(data: CVData, rival: Candidate, best: Candidate) -> bool:
 
 def _ladder(data: CVData, config: LMConfig, activation: str) -> list[LMConfig]:
     configs: list[LMConfig] = []
-    for n_weights, depth in _LADDER:
-        widths = widths_for(n_weights, config.n_inputs(data), len(data.targets), depth)
-        if not configs or (
-            n_weights < 2 * len(data.sample) and sum(widths) > sum(map(len, configs[-1].hidden))
-        ):
+    # Each quantity is a function of its own: it needs more weights, and brings more observations.
+    n_functions = 1 if data.sample.classify else len(data.targets)
+    for size, depth in _LADDER:
+        n_weights = size * min(n_functions, _MOST_FUNCTIONS) ** 0.5
+        widths = widths_for(n_weights, config.n_inputs(data), data.sample, depth)
+        supported = n_weights < 2 * len(data.sample) * n_functions
+        if not configs or (supported and sum(widths) > sum(map(len, configs[-1].hidden))):
             configs.append(replace(config, hidden=uniform_layers(widths, activation)))
     return configs

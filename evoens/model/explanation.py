@@ -36,8 +36,9 @@ class Explanation:
 
     `values` is (rows, columns) and `base_values` (rows,); with classes or a table of y, both have
     one more axis, for the `output_names`. `data` holds the explained cells, under their
-    `feature_names`. These five are what `shap.Explanation` takes by the same names. The base value
-    is the mean prediction for the rows of `background`.
+    `feature_names`, and `numbers` the same for plotting: a level's position, a time's seconds or
+    hour, and NaN for a missing cell. The base value is the mean prediction for the rows of
+    `background`.
     """
 
     values: np.ndarray
@@ -46,6 +47,7 @@ class Explanation:
     feature_names: list[str]
     output_names: list[str] | None
     background: np.ndarray
+    numbers: np.ndarray
 
     def __repr__(self) -> str:
         return f"<Explanation with values of shape {self.values.shape}>"
@@ -107,6 +109,7 @@ def explain(
         list(map(schema.column_name, range(n_columns))),
         output_names(model),
         shown,
+        _numbers(schema, frame),
     )
 
 
@@ -140,6 +143,14 @@ def user_cells(schema: Schema, frame: Frame) -> np.ndarray:
     columns = [_shown(column) for _, column in frame.columns(every)]
     kind = float if all(column.dtype.kind in "biuf" for column in columns) else object
     return np.column_stack([column.astype(kind) for column in columns])
+
+
+def _numbers(schema: Schema, frame: Frame) -> np.ndarray:
+    """Each column's first feature, as (rows, columns)."""
+    columns, features = np.unique(schema.sources, return_index=True)
+    numbers = np.full(frame.shape, np.nan)
+    numbers[:, columns] = schema.read(frame)[features].T
+    return numbers
 
 
 def _shown(column: Column) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""Keeping a member of a blend that is known to run wild from taking the blend with it."""
+"""Part of a blend in a version 2 file: the others stand in for a member far outside its fence.
+
+No fit makes fences, but such a blend's weights were chosen with them.
+"""
 
 from collections.abc import Sequence
 
@@ -7,7 +10,7 @@ import numpy as np
 _MARGIN = 0.25  # In ranges of y: a prediction fades out from this far outside, to twice as far.
 
 
-def beyond(outputs: np.ndarray, fence: np.ndarray) -> np.ndarray:
+def _beyond(outputs: np.ndarray, fence: np.ndarray) -> np.ndarray:
     """From 0 to 1, how far (outputs, rows) lie outside a `fence`, which is (2, outputs, 1)."""
     low, high = fence
     margin = _MARGIN * (high - low) + 1e-300
@@ -18,7 +21,7 @@ def fenced(outputs: Sequence[np.ndarray], fences: Sequence[np.ndarray | None]) -
     """Where a member is beyond its fence, the others' mean stands in for it, or else the fence."""
     if all(fence is None for fence in fences):
         return list(outputs)
-    kept = [np.ones(x.shape) if f is None else 1 - beyond(x, f) for x, f in zip(outputs, fences)]
+    kept = [np.ones(x.shape) if f is None else 1 - _beyond(x, f) for x, f in zip(outputs, fences)]
     total, count = sum(share * x for share, x in zip(kept, outputs)), sum(kept)
     return [
         x

@@ -70,7 +70,7 @@ class SelfAGPResult(EnsembleResult):
 class BlendResult(Course):
     """`mix` is over the members that are `used`. `losses` has each member's, by `metric`.
 
-    `fences` has the range of y for each member that made a wild prediction.
+    Only version 2 files have `fences`.
     """
 
     layout: Layout

@@ -84,7 +84,7 @@ def calibration(
             axes.plot(levels, shares, "o-", markersize=4, label=name)
         axes.set(xlabel="predicted quantile", ylabel="share of the rows at or below it")
         legend(axes)
-    top = min(1.2 * axes.dataLim.max.max(), 1.0)  # A rare class's points all lie near 0.
+    top = min(1.2 * max(axes.dataLim.max), 1.0)  # A rare class's points all lie near 0.
     axes.plot([0, 1], [0, 1], color=GREY, lw=1, zorder=0)
     axes.set(xlim=(-0.02 * top, 1.02 * top), ylim=(-0.02 * top, 1.02 * top), aspect=1)
     return axes

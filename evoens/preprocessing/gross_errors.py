@@ -11,6 +11,7 @@ from evoens.data.sample import Sample
 
 MAX_ROWS = 3
 _FEWEST_OTHERS = 8  # Fewer values do not show what is ordinary.
+_RARE = 0.05  # A larger share of the rows is a group of its own, as a country's few cities are.
 _LEAST_RATIO = 3.0  # Between a gross error and the next value, however light the tail is.
 _SURPRISE = 9.0  # Minus the log of the chance that a true tail leaves so wide a gap.
 _FADE = 0.3  # A weight falls from 1 to 0 while the log of the error's size grows by this much.
@@ -97,7 +98,8 @@ def _isolated(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, floa
     """
     sizes = abs(values - np.median(values))
     order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-    for count in range(min(MAX_ROWS, len(order) - _FEWEST_OTHERS), 0, -1):
+    most = min(MAX_ROWS, len(order) - _FEWEST_OTHERS, max(int(_RARE * len(values)), 1))
+    for count in range(most, 0, -1):
         far, rest = order[:count], order[count:]
         gap = np.hypot(np.log(_LEAST_RATIO), _SURPRISE * tail_index(sizes[rest]) / count)
         others = np.linalg.norm(sizes[rest] / sizes[rest[0]] * np.sqrt(weights[rest]))

@@ -115,3 +115,32 @@ def test_pandas_labels_are_not_taken_for_another_librarys_attributes():
     names = ["column_names", "tocsr", "toarray", "to_pylist", "columns"]
     X = pd.DataFrame(np.eye(5), names, names).astype("Float64")
     assert_array_equal(read_sample(X, X["tocsr"]).table, np.eye(5))
+
+
+@pytest.mark.parametrize("name", [None, "patient"])
+def test_an_index_that_arrow_carries_along_is_no_feature(name):
+    frame = pd.DataFrame({"x": np.arange(40.0) % 7}, pd.Index(np.arange(40) ** 2, name=name))
+    with pytest.warns(UserWarning, match=f"pandas index.*{name or 'index_level'}"):
+        model = MLPRegressor(()).fit(pa.Table.from_pandas(frame), frame.index)
+    assert model.feature_names_in_.tolist() == ["x"]
+    assert_array_equal(model.predict(pa.Table.from_pandas(frame)), model.predict(frame))
+
+
+@pytest.mark.parametrize("name", ["__index_level_0__", "Unnamed: 0"])
+def test_an_index_that_a_file_carries_along_is_left_out(name):
+    with pytest.warns(UserWarning, match=f"Left out.*{name}"):
+        schema = read_sample(pd.DataFrame({name: range(40), "x": [1, 2] * 20}), range(40)).schema
+    assert schema.sources.tolist() == [1]
+
+
+def test_a_polars_category_that_went_through_arrow():
+    X = pa.table(pl.DataFrame({"c": ["a", "b", None] * 9}, {"c": pl.Categorical}))
+    assert read_sample(X, range(27)).schema.levels == (("a", "b"),)
+
+
+def test_a_frame_of_sparse_columns_stays_sparse():
+    dense = pd.DataFrame(np.eye(30)[:, :3], columns=list("abc"))
+    X = dense.astype(pd.SparseDtype(float, 0))
+    assert Frame(X).is_sparse and Frame(X).names == ("a", "b", "c")
+    assert_array_equal(read_sample(X, range(30)).table, dense.T)
+    assert not Frame(dense.astype(pd.SparseDtype(float, np.nan))).is_sparse

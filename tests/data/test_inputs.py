@@ -251,11 +251,45 @@ def test_whole_columns_of_dressed_numbers_are_refused(form):
 
 
 @pytest.mark.parametrize(
-    "form", ["A{}", "town {}", "E{}.9", "user_{}", "KR{}", "mark {}", "1.{}.3", "#{}", "{} High St"]
+    "form", ["A{}", "town {}", "E{}.9", "user_{}", "KR{}", "mark {}", "1.{}.3", "#{}", "{}B", "0{}"]
 )
 def test_codes_are_categories(form):
     model = MLPRegressor(()).fit([[form.format(k)] for k in range(110, 160)] * 3, range(150))
     assert len(model.model_.schema.levels[0]) == 50
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["0", "1", "2", "3+"],
+        ["<1", "1", "2", "more"],
+        ["1. Poor", "2. Fair", "3. Good"],
+        ["5 mg", "10 mg", "20 mg"],
+        [f"{floor}{door}" for floor in range(1, 20) for door in "ab"],
+        ["01067", "10115", "80331"],
+    ],
+)
+def test_text_that_repeats_is_categories(levels):
+    X = np.array(levels * 4, object)[:, None]
+    assert read_sample(X, range(len(X))).schema.levels == (tuple(sorted(levels)),)
+
+
+def test_many_whole_numbers_beside_an_answer_are_categories_with_a_warning():
+    ages = [[str(age)] for age in [*range(20, 90), "90+"] * 4]
+    with pytest.warns(UserWarning, match=r"read as categories.*'90\+'"):
+        assert len(read_sample(ages, range(284)).schema.levels[0]) == 71
+
+
+@pytest.mark.parametrize("odd", ["?", "<0.1", "trace", "1,5"])
+def test_a_measurement_that_repeats_is_still_refused_for_its_damaged_cells(odd):
+    cells = [[cell] for cell in [*(f"{k / 10 + 0.05:.2f}" for k in range(60)), odd] * 5]
+    with pytest.raises(ValueError, match="looks numeric"):
+        read_sample(cells, range(305))
+
+
+def test_one_weight_for_all_rows_is_no_weight():
+    X, y = numbers(MLPRegressor)
+    assert_array_equal(read_sample(X, y, 2.5).row_weights, np.ones(80))
 
 
 def test_numbered_columns_in_another_order_are_refused():

@@ -61,12 +61,21 @@ def test_running_numbers_and_numbers_that_tell_stay():
     assert read_sample(X, y).schema.sources.tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize("categorical", [None, ["c"]])
-def test_a_level_needs_three_distinct_rows_with_weight(categorical):
-    cells = ["a"] * 20 + ["three"] * 3 + ["two"] * 2 + ["light"] * 3 + ["copied"] * 9
+def test_a_level_needs_three_distinct_rows_with_weight_unless_it_is_declared():
+    cells = ["a"] * 20 + ["three"] * 3 + ["two"] * 2 + ["light"] * 3 + ["copied"] * 9 + ["A"]
     x = np.minimum(np.arange(len(cells)), 28)
-    sample = read_sample(pd.DataFrame({"c": cells, "x": x}), x, x != 25, categorical=categorical)
+    X = pd.DataFrame({"c": cells, "x": x})
+    with pytest.warns(UserWarning, match="too rare: 13 in column 'c'"):
+        sample = read_sample(X[:-1], x[:-1], x[:-1] != 25)
     assert sample.schema.levels[0] == ("a", "three") and np.isnan(sample.table[0, 23:]).all()
+    assert read_sample(X, x, categorical=["c"]).schema.levels[0] == tuple(sorted(set(cells)))
+
+
+def test_a_warm_start_stores_no_rare_level():
+    X = pd.DataFrame({"c": ["a", "b"] * 20, "x": np.arange(40.0)})
+    model = MLPRegressor((), warm_start=True).fit(X, X["x"])
+    model.fit(X.assign(c=["a", "c"] * 19 + ["a", "secret"]), X["x"])
+    assert model.model_.schema.levels[0] == ("a", "b", "c")
 
 
 def test_copies_make_no_category_of_ids_but_equal_rows_of_categories_count():
@@ -79,8 +88,11 @@ def test_copies_make_no_category_of_ids_but_equal_rows_of_categories_count():
 
 
 def test_stray_spellings_join_their_level_and_others_are_named():
-    cells = ["North"] * 20 + ["north"] * 4 + ["NORTH ", "caf\u00e9", "cafe\u0301 ", " caf\u00e9"]
-    assert levels(cells) == ("North", "caf\u00e9")
+    cells = ["North"] * 20 + ["north"] * 2 + ["NORTH ", "caf\u00e9", "cafe\u0301 ", " caf\u00e9"]
+    with pytest.warns(UserWarning, match="'north' as 'North'; 'NORTH' as 'North'"):
+        assert levels(cells) == ("North", "caf\u00e9")
+    with pytest.warns(UserWarning, match="kept apart: 'North' and 'north'"):
+        assert levels(["North"] * 900 + ["north"] * 3) == ("North", "north")
     with pytest.warns(UserWarning, match="'c'.*'AA' and 'Aa' and 'aa'"):
         assert levels(["AA"] * 64 + ["Aa"] * 32 + ["aa"] * 4) == ("AA", "Aa", "aa")
     with pytest.warns(UserWarning, match="'MB' and 'Mb'"):
@@ -90,9 +102,11 @@ def test_stray_spellings_join_their_level_and_others_are_named():
 def test_stray_spellings_of_labels():
     y = np.array(["Yes"] * 20 + ["yes", "Yes ", " YES"] + ["No"] * 17)
     X = (y != "No")[:, None] + np.linspace(0, 0.1, 40)[:, None]
-    model = MLPClassifier(()).fit(X, y)
+    with pytest.warns(UserWarning, match="'yes' as 'Yes'"):
+        model = MLPClassifier(()).fit(X, y)
+        mix = blend({"a": model.predict_proba(X)}, y)
     assert model.classes_.tolist() == ["No", "Yes"] and model.score(X, y) == 1
-    assert blend({"a": model.predict_proba(X)}, y).result_.layout.classes == ("No", "Yes")
+    assert mix.result_.layout.classes == ("No", "Yes")
     with pytest.warns(UserWarning, match="y holds.*'Aa' and 'aa'"):
         assert len(MLPClassifier(()).fit(X, np.where(y == "Yes", "Aa", "aa")).classes_) == 2
 
@@ -115,6 +129,15 @@ def test_a_batch_that_matches_no_level_is_refused(shops):
     assert_allclose(model.predict(X.assign(side=["E", "W"] * 60, shop=None)[:2]), 0.5, atol=0.01)
 
 
+@pytest.mark.parametrize("names", [["Ohio", "New York", "Utah"], ["s1", "s2", "s3"]])
+def test_new_units_of_a_panel_are_unknown_and_not_refused(names):
+    X = pd.DataFrame({"unit": names * 20, "x": np.arange(60.0)})
+    model = MLPRegressor(()).fit(X, X["x"])
+    new = ["Iowa", "North Dakota"] if "Ohio" in names else ["s10", "s211"]
+    with pytest.warns(UserWarning, match="'unit', which had no gaps"):
+        assert model.score(X.assign(unit=new * 30), X["x"]) > 0.99
+
+
 def test_a_large_batch_without_a_complete_column_warns_once(shops, monkeypatch):
     model, X = shops
     monkeypatch.setattr("evoens.model.model._CELLS_READ", 30)
@@ -135,7 +158,7 @@ def test_a_column_that_never_varied_may_hold_anything_later(idle):
 
 
 def test_every_type_of_text_column_gives_the_same_sample():
-    cells = ["b", "a ", None, "None", "B", "", "b", "b", "b", "é"] * 9
+    cells = ["b", "a ", None, "None", "b ", "", "b", "b", "b", "é"] * 9
     text = pd.DataFrame({"c": pd.Series(cells, dtype=object)})
     types = "string[python]", "string[pyarrow]", "category", pd.ArrowDtype(pa.string())
     backwards = pd.CategoricalDtype(["unused", *sorted(set(cells) - {None}, reverse=True)], True)

@@ -232,3 +232,25 @@ def test_compact_dates_in_single_precision_are_refused():
 def test_hours_with_the_same_sine_get_exactly_the_same():
     hours = pd.Series(pd.date_range("2020-01-01", periods=48, freq="h"))
     assert [len(np.unique(wave)) for wave in fitted(hours).table[-2:]] == [13, 13]
+
+
+@pytest.mark.parametrize(("zone", "hours"), [("+01", 1), ("-0330", -3.5), ("UTC", 0)])
+def test_arrow_zones_that_need_no_database(zone, hours, monkeypatch):
+    monkeypatch.setattr("evoens.data.containers.ZoneInfo", None)
+    X = pa.table({"t": pa.array(np.arange(20) * 1000, pa.timestamp("s", zone))})
+    assert read_sample(X, range(20)).table[0, 0] == 3600 * hours
+
+
+def test_an_offset_that_training_never_had_is_named():
+    moments = pd.date_range("2023-01-01", periods=99, freq="61h", tz="Australia/Sydney")
+    model = MLPRegressor(()).fit(pd.DataFrame({"t": moments.astype(str)}), moments.hour)
+    for later in moments.tz_convert("UTC"), moments.tz_convert("UTC").astype(str):
+        with pytest.warns(UserWarning, match=r"in UTC\+0.*had UTC\+10, UTC\+11"):
+            model.predict(pd.DataFrame({"t": later}))
+
+
+def test_an_open_end_in_a_zone_is_explained():
+    ends = pa.array([*range(0, 10**7, 10**6), 253_402_300_799], pa.timestamp("s", "Asia/Tokyo"))
+    X = pa.table({"until": ends})
+    why = MLPRegressor(()).fit(X, range(11)).explain(X)
+    assert why.data[-1, 0].year == 9999 and np.isfinite(why.numbers).all()

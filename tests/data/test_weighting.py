@@ -55,3 +55,24 @@ def test_replicates_form_groups_and_a_designed_grid_does_not():
     groups = replicates(read_sample(X, y)).reshape(60, 3)
     assert not np.ptp(groups, axis=1).any() and len(np.unique(groups)) == 60
     assert replicates(read_sample(rng.integers(8, size=(180, 2)) * 1.0, y)) is None
+
+
+def test_copies_are_merged_and_rows_that_are_equal_by_chance_are_not():
+    rng = np.random.default_rng(0)
+
+    def n_rows(X, y):
+        return len(counted(read_sample(X, y), merge=True)[0])
+
+    X, y = rng.normal(size=(200, 1)), rng.normal(size=200)
+    assert n_rows(X.repeat(2, axis=0), y.repeat(2)) == 200
+    claims = (rng.random(4000) < 0.1) * rng.gamma(2, 100, 4000)
+    assert n_rows(rng.integers(3, size=(4000, 2)), claims) == 4000
+    assert n_rows(rng.integers(1500, size=(4000, 1)), claims) == 4000
+    products = rng.integers(40, size=4000)
+    assert n_rows(products[:, None], y[products]) == 4000
+
+
+def test_a_cap_names_its_rows():
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    with pytest.warns(UserWarning, match="count for less: row 7"):
+        counted(read_sample(X, X[:, 0], np.where(np.arange(100) == 7, 1e6, 1)), merge=True)

@@ -59,7 +59,8 @@ def test_the_mlp_beats_ridge_on_a_heavy_tail_wherever_it_starts(sign, shift, see
 def test_gross_errors_are_discounted_and_named(kind):
     (X, y, _), (X_new, _, truth) = curved(), curved(2000, 1)
     y[5], y[70], y[300] = 100 * y[5], -9999, 1e30
-    model = default(kind).fit(X, y)
+    with pytest.warns(UserWarning, match=r"row 5 .*row 70 \(-9999\), row 300"):
+        model = default(kind).fit(X, y)
     assert model.discounted_ == {5: 0, 70: 0, 300: 0} and "rows 5, 70, 300." in model.summary()
     assert rmse(model, X_new, truth) < 0.35
 
@@ -84,13 +85,14 @@ def test_a_blend_discounts_a_gross_error():
 
 
 @regressors
-def test_claims_keep_their_mean_and_no_prediction_is_negative(kind):
+def test_claims_keep_their_mean_and_are_floored_where_that_helps(kind):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(3000, 3))
     y = (rng.random(3000) < 0.08 * np.exp(X[:, 0] / 2)) * rng.lognormal(7, 1.5, 3000)
     model = default(kind).fit(X, y)
     assert not model.discounted_ and model.predict(X).mean() == pytest.approx(y.mean(), rel=0.1)
-    assert model.predict(5 * X).min() >= 0
+    assert model.predict(X).min() >= 0
+    assert default(kind).fit(X, np.maximum(X[:, 0] + X[:, 1] ** 2 - 1, 0)).predict(5 * X).min() >= 0
 
 
 def test_copies_or_a_heavy_weight_do_not_undo_the_other_rows(kind):
@@ -141,13 +143,14 @@ def test_a_level_may_have_its_own_slope(kind, n_levels):
 
 
 @regressors
-def test_a_straight_trend_goes_on_and_a_mistyped_cell_does_not(kind):
+def test_a_straight_trend_goes_on_and_then_levels_off(kind):
     rng, day = np.random.default_rng(0), np.arange(1000.0)
     X = np.column_stack([day, day % 7])
     truth = 100 - 0.05 * day + 3 * (day % 7 > 4)
     model = default(kind).fit(X[:500], (truth + rng.normal(size=1000))[:500])
     assert rmse(model, X[500:], truth[500:]) < 1
-    assert 55 < model.predict([[49_900, 0]])[0] < 100
+    far = model.predict([[later, 0] for later in (500, 1000, 2000, 3000, 5000, 49_900)])
+    assert (np.diff(far) < 1e-9).all() and far[-1] > -50
 
 
 def test_a_trend_goes_on_in_members_with_a_log_link():
@@ -219,3 +222,27 @@ def test_with_no_time_given_layers_give_way_to_a_linear_model():
     X, y = numbers(MLPRegressor, 500)
     model = MLPRegressor(10, max_time=1e-9).fit(X, y)
     assert model.score(X, y) > 0.85 and "cut short" in model.summary()
+
+
+def test_a_time_limit_that_is_not_reached_changes_nothing(kind):
+    X, y = numbers(kind, 300)
+    options = {"n_networks": "auto"} if "GEMS" in kind.__name__ else {}
+    free, limited = (quick(kind, max_time=limit, **options).fit(X, y) for limit in (None, 1e4))
+    assert_array_equal(outputs(free, X), outputs(limited, X))
+
+
+def test_with_no_time_a_model_of_very_many_outputs_still_reads_every_column(kind):
+    rng = np.random.default_rng(0)
+    labels, centres = np.arange(1500) % 100, rng.normal(size=(100, 15))
+    X = centres[labels] + rng.normal(0, 0.5, (1500, 15))
+    y = X @ centres.T if kind in REGRESSORS else labels
+    model = quick(kind, max_time=1e-9).fit(X[:1000], y[:1000])
+    assert model.score(X[1000:], y[1000:]) > 0.9
+
+
+def test_an_easy_output_is_fitted_closely_beside_hard_ones():
+    X = np.random.default_rng(0).uniform(0.2, 1, (700, 3))
+    a, b, c = X.T
+    Y = np.column_stack([a * b + c**2, 1 / (a * b), np.hypot(a, c) / b, c / a**3, np.sqrt(b) * c])
+    predicted = MLPRegressor(random_state=0).fit(X[:150], Y[:150]).predict(X[150:])
+    assert np.median(abs(predicted / Y[150:] - 1)[:, 0]) < 0.01

@@ -150,7 +150,9 @@ def test_cells_are_mixed_in_any_container(form):
     assert [list(column.values) for _, column in frame.columns(np.arange(2))] == [[11, 0], [3, 12]]
 
 
-@pytest.mark.parametrize("name", [name for name in RECORDED if "blend" not in name])
+@pytest.mark.parametrize(
+    "name", [name for name in RECORDED if name.startswith("v1") and "blend" not in name]
+)
 def test_version_1_files_explain_but_have_no_importances(name):
     model, X = load(FIXTURES / name), RECORDED[name]["X"][:2]
     why = model.explain(X)

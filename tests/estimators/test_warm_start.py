@@ -92,3 +92,6 @@ def test_a_log_link_goes_on():
     assert "log link" in model.summary()
     for new in y, 10 * y, y - 0.5:
         assert model.fit(X[:400], new[:400]).score(X[400:], new[400:]) > 0.75
+    straight = X[:, 0] + np.sin(2 * X[:, 1])
+    for new, least in (-y, 0.75), (straight, 0.99):
+        assert model.fit(X[:400], new[:400]).score(X[400:], new[400:]) > least

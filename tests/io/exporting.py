@@ -32,7 +32,7 @@ from evoens.nn.network import Network, uniform_layers
 from evoens.preprocessing.encodings import encode, fit_lookups
 from tests.support import numbers, quick
 
-STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror", "-fPIC", "-c"]
+STRICT = ["-pedantic", "-Wall", "-Wextra", "-Wfloat-conversion", "-Werror", "-fPIC", "-c"]
 C99, FAST, CPP = ["cc", "-std=c99", "-O0"], ["cc", "-std=c99", "-Ofast"], ["c++", "-xc++", "-O0"]
 
 
@@ -88,6 +88,7 @@ def served(model, X, **options):
             cells = np.array([*levels, "", "never seen"], object)[codes]
         feed[schema.column_name(index)] = cells
     runner = session(model, **options)
+    feed = {one.name: feed[one.name] for one in runner.get_inputs()}
     return dict(zip([output.name for output in runner.get_outputs()], runner.run(None, feed)))
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens import (
     GEMSClassifier,
@@ -29,6 +29,7 @@ from tests.io.exporting import (
     FAST,
     assert_exports_match,
     random_model,
+    session,
     with_tree,
 )
 from tests.support import mixed, numbers, quick
@@ -135,3 +136,26 @@ def test_intervals_as_labels_are_saved_and_exported_as_text(tmp_path):
     namespace, _ = assert_exports_match(model, X, tmp_path)
     assert namespace["predict"](X).tolist() == loaded.predict(X).tolist() == texts
     assert loaded.score(X, labels) == model.score(X, labels) > 0.9
+
+
+def test_exports_know_every_spelling_that_training_had(tmp_path):
+    towns = ["Mu\u0308nster", "M\u00fcnster", " Bad\xa0Ems ", "Bad Ems", "Trier"] * 8 + ["TRIER"]
+    X = pd.DataFrame({"town": towns, "release": 7.0})
+    with pytest.warns(UserWarning, match="'TRIER' as 'Trier'"):
+        model = MLPRegressor(()).fit(
+            X, [len(town.strip()) // 7 + ("E" in town[:6]) for town in towns]
+        )
+    assert_exports_match(model, X, tmp_path)
+    # Nor does the graph ask for the constant column.
+    [predicted] = session(model).run(["prediction"], {"town": np.array(towns, object)})
+    assert_allclose(predicted, model.predict(X), atol=1e-12)
+
+
+def test_an_interval_stays_above_zero_unless_the_prediction_does_not(tmp_path):
+    X = np.random.default_rng(0).uniform(0, 1, (200, 1))
+    y = 1 + X[:, 0] + np.random.default_rng(1).uniform(-1, 1, 200) / 9
+    model = MLPRegressor((), random_state=0).fit(X, y)
+    rows = np.array([[-0.97], [-3.0]])
+    lower, upper = model.predict_interval(rows)
+    assert lower[0] == 0 and lower[1] < model.predict(rows)[1] < upper[1] < 0
+    assert_exports_match(model, rows, tmp_path)

@@ -167,7 +167,7 @@ def test_a_file_cut_short_or_with_a_flipped_byte_never_gives_another_model(saved
 @pytest.mark.parametrize(
     ("change", "sign", "cause"),
     [
-        (lambda header, arrays: header.update(version=3), False, "newer format"),
+        (lambda header, arrays: header.update(version=files.VERSION + 1), False, "newer format"),
         (lambda header, arrays: [a.__imul__(2) for a in of_kind("f", arrays)], False, "altered"),
         (lambda header, arrays: header.update(kind="os.system"), True, "damaged"),
         (lambda header, arrays: [a.__iadd__(10**9) for a in of_kind("i", arrays)], True, "damaged"),
@@ -211,3 +211,20 @@ print([len(m.predict([[0, 0, 0]])) for m in models if m.summary() and m.export("
 print(evoens.load("mix").predict([[2], [3]]), "numba" in sys.modules)
 """
     assert printed(python(code, cwd=tmp_path)) == "[1, 1, 1]\n[2.] False"
+
+
+def test_a_network_from_a_version_2_file_trains_on():
+    X = RECORDED["v2-MLPRegressor.npz"]["X"][0]
+    rows = [[size, size, *X[2:]] for size in np.linspace(4, 8, 60)]
+    y = [10 + np.sin(row[0]) for row in rows]
+    assert load(FIXTURES / "v2-MLPRegressor.npz").fit(rows, y).score(rows, y) > 0.95
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "gamma"])
+def test_a_models_limits_do_not_give_the_largest_target_away(loss):
+    X, y = numbers(MLPRegressor, 200)
+    limits = []
+    for top in 20.0, 20.01, 20.02:
+        model = MLPRegressor(2, loss=loss, max_iter=2).fit(X, np.append(top, 10 + y[1:])).model_
+        limits.append(model.members[0].link.limits[1, 0])
+    assert len(set(limits)) < 3

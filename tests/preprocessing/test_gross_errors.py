@@ -18,8 +18,8 @@ TRUE_TAILS = {
 }
 
 
-def discounted(X, y):
-    return Task.of(Given(X, y), read_sample(X, y), RegressionOptions()).discounted
+def discounted(X, y, **options):
+    return Task.of(Given(X, y), read_sample(X, y), RegressionOptions(**options)).discounted
 
 
 @pytest.mark.parametrize("name", TRUE_TAILS)
@@ -32,13 +32,14 @@ def test_true_tails_are_left_alone(name, n_rows):
     assert touched <= 1
 
 
-@pytest.mark.parametrize("count", [1, 4, 20])
+@pytest.mark.parametrize("count", [1, 2, 3])
 def test_slipped_decimals_are_found(count):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 3))
     y = np.exp(12 + 0.3 * X[:, 0] + 0.1 * rng.normal(size=600))
     y[:count] *= 100
-    found = discounted(X, y)
+    with pytest.warns(UserWarning, match="gross error.*row 0"):
+        found = discounted(X, y)
     assert list(found) == list(range(count)) and max(found.values()) < 0.1
 
 
@@ -55,17 +56,23 @@ def test_the_discount_sets_in_gradually():
     )
 
 
-def test_a_code_for_unknown_is_found_in_a_skewed_target():
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_what_recurs_is_foretold_or_is_asked_for_is_kept():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(600, 3))
-    y = rng.lognormal(3 + 0.5 * X[:, 0], 0.8)
-    y[:12] = 9999
-    assert discounted(X, y) == dict.fromkeys(range(12), 0.0)
+    X, y = rng.normal(size=(400, 2)), rng.normal(size=400)
+    rows = np.arange(400)
+    assert not discounted(X, y + 1e4 * (rows < 4))
+    assert not discounted(X, y + 1e4 * (rows < 1), loss="quantile")
+    assert not discounted(np.column_stack([X, rows < 3]), y + 1e4 * (rows < 3))
+    assert not discounted(X + 50 * (rows < 1)[:, None], y + 1e4 * (rows < 1))
+    assert not discounted(X[:20], y[:20] + 1e2 * (rows[:20] < 3))
+    assert not discounted(rows[:40, None], 2.0 ** rows[:40])
+    assert not discounted(np.column_stack([X, rows < 30]), np.where(rows < 30, 500, y))
 
 
-def test_errors_on_neighbouring_rows_are_not_spared_for_their_running_number():
+def test_a_far_value_that_recurs_and_is_not_foretold_is_fitted_and_named():
     rng = np.random.default_rng(0)
-    X = np.column_stack([np.arange(600.0), rng.normal(size=600)])
-    y = X[:, 1] + rng.normal(0, 0.1, 600)
-    y[200:206] = rng.uniform(500, 900, 6)
-    assert list(discounted(X, y)) == list(range(200, 206))
+    X, y = rng.normal(size=(600, 3)), rng.normal(20, 3, 600)
+    y[:12] = -9999
+    with pytest.warns(UserWarning, match="y is -9999 in 12 rows"):
+        assert not discounted(X, y)

@@ -24,7 +24,7 @@ def yearly_rise(years, step, rise, peak):
     sample = read_sample(pd.DataFrame({"day": days}), y)
     if (trend := fit_trend(sample)) is None or trend.columns[0] != 0:
         return 0.0
-    slope = (trend.vectors[5, 0] - trend.vectors[4, 0]) / (trend.knots[5] - trend.knots[4])
+    slope = (trend.vectors[4, 0] - trend.vectors[3, 0]) / (trend.knots[4] - trend.knots[3])
     return slope * sample.target.scale[0] * 365 * 86_400
 
 

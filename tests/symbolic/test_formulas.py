@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -67,7 +68,7 @@ def test_derivatives_match_finite_differences(name):
     if name in ("if", "abs"):
         children[0] = "(below(x)(0.2))" if name == "if" else "(add(x)(0.2))"
     trees = forest(f"(mul(0.7)({name}{''.join(children[: symbolic.FUNCTIONS[name]])}))")
-    fit = Fit(lower(trees, 2), trees, X.T.copy(), X[:, 0].copy())
+    fit = Fit(lower(trees, [None, None]), trees, X.T.copy(), X[:, 0].copy())
 
     def errors(weights):
         return slowly(trees.with_values(fit.values(weights))[0], X) - X[:, 0]
@@ -140,3 +141,14 @@ def test_mistakes_are_named(call, cause):
 def test_a_grammar_that_is_not_numeric_is_refused(name, cause):
     with pytest.raises(ValueError, match=cause):
         symbolic.evaluate(forest("(x)", grammar=gp.Grammar({name: [{"x"}], "x": []})), [1.0])
+
+
+def test_a_frames_columns_are_matched_by_name():
+    X = pd.DataFrame({"time": [2.0, 4.0, 5.0], "way": [10.0, 2.0, 5.0]})
+    language = symbolic.grammar(["way", "time"])
+    speed = gp.Forest(language, [gp.parse(language, "(div(way)(time))")])
+    for table in X, X[["way", "time"]], X.to_numpy()[:, ::-1]:
+        assert symbolic.evaluate(speed, table).tolist() == [[5, 0.5, 1]]
+        assert symbolic.Regression(table, [5, 0.5, 1])(speed) == 0
+    with pytest.raises(ValueError, match="must be named"):
+        symbolic.evaluate(speed, X.rename(columns={"way": "distance"}))
