@@ -15,7 +15,7 @@ BENCHMARKS = {
     "large": "the same on three tables at their full size",
     "hard": "the same on generated tables that networks usually lose",
     "sweep": "what is refused or altered in R's data sets",
-    "guests": "GEMS with LightGBM in its pool, against each alone",
+    "external": "GEMS with LightGBM in its pool, against each alone",
     "intervals": "coverage and interval score against conformalised quantile regression",
     "losses": "quantile and Poisson losses against LightGBM's and CatBoost's",
     "portfolio": "derive the default pool's learners",

@@ -149,7 +149,7 @@ MEDIUM_UNTUNED = {
         "r:Ecdat/Computers", False, "Stengos and Zacharias (2005); R's Ecdat", "price"
     ),
     "incomes": Source(
-        "r:stevedata/gss_wages", False, "General Social Survey; R's stevedata", "realrinc",
+        "r:stevedata/gss_wages", False, "General Social TrainingTable; R's stevedata", "realrinc",
         text="occ10",
     ),
     "texas_homes": Source("r:ggplot2/txhousing", False, "R's ggplot2", "median", drop="volume"),

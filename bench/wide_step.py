@@ -8,8 +8,8 @@ import numpy as np
 from bench.report import fastest, show
 from bench.tables import friedman_1
 from evoens.compiling import kernel
-from evoens.data.folds import Portion
-from evoens.learners.wide_setup import Survey, WideConfig, prepare, vector_width
+from evoens.data.folds import WeightedRows
+from evoens.learners.wide_setup import TrainingTable, WideConfig, prepare, vector_width
 from evoens.losses import SquaredError
 from evoens.nn.wide.buffers import Matrices
 from evoens.nn.wide.kernels import TURNS
@@ -40,10 +40,10 @@ def step_seconds(config: WideConfig, n_rows: int, n_columns: int) -> float:
         (y[None] - y.mean()) / y.std(),
         np.ones(n_rows),
     )
-    train = Portion(np.arange(n_rows), weights)
-    survey = Survey(X.T, np.arange(n_columns), [None] * n_columns, targets, train)
-    axes = survey.axes(survey.cuts(rng), config.knots, bool)
-    trainer = prepare(config, survey, axes, train.rows[:0], SquaredError(), rng)
+    train = WeightedRows(np.arange(n_rows), weights)
+    training = TrainingTable(X.T, np.arange(n_columns), [None] * n_columns, targets, train)
+    axes = training.axes(training.cuts(rng), config.knots, bool)
+    trainer = prepare(config, training, axes, train.rows[:0], SquaredError(), rng)
     batches, paces = Batches(weights, trainer.layers.batch, rng), np.ones(TURNS)
     mask, offsets = np.ones(trainer.layers.values[-2].size, np.float32), np.zeros(TURNS, int)
 

@@ -19,18 +19,20 @@ class Fold(NamedTuple):
     test: np.ndarray
 
 
-class Portion(NamedTuple):
+class WeightedRows(NamedTuple):
     """Positions of rows, and the weight of each."""
 
     rows: np.ndarray
     row_weights: np.ndarray
 
 
-def thinned(sample: Sample, portion: Portion, limit: int, rng: np.random.Generator) -> Portion:
+def thinned(
+    sample: Sample, subset: WeightedRows, limit: int, rng: np.random.Generator
+) -> WeightedRows:
     """About `limit` of the rows. Rare classes keep theirs; weights restore the proportions."""
-    rows, weights = portion
+    rows, weights = subset
     if len(rows) <= limit:
-        return Portion(rows, weights)
+        return WeightedRows(rows, weights)
     labels = sample.labels[rows]
     counts = np.bincount(labels)
     quotas = np.maximum(counts * limit // len(rows), limit // (4 * len(counts)) + 1).clip(0, counts)
@@ -39,7 +41,7 @@ def thinned(sample: Sample, portion: Portion, limit: int, rng: np.random.Generat
     ]
     kept = np.sort(np.concatenate(parts))
     stands_for = counts[labels[kept]] / quotas[labels[kept]]
-    return Portion(rows[kept], weights[kept] * stands_for / stands_for.min())
+    return WeightedRows(rows[kept], weights[kept] * stands_for / stands_for.min())
 
 
 def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:

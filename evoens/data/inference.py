@@ -10,7 +10,7 @@ import numpy as np
 from evoens.data.calendars import FIRST_COMPACT, infer_time
 from evoens.data.cells import Column
 from evoens.data.frames import Frame
-from evoens.data.levels import Rows, common_levels
+from evoens.data.levels import DistinctRows, common_levels
 from evoens.data.numerals import is_categorical
 from evoens.data.relevance import is_numeric_id, worth_reading
 from evoens.data.schema import Schema
@@ -62,7 +62,7 @@ def _by_column(
     levels: dict[int, tuple[str, ...]] = {}
     if categories:
         others = [_codes(columns[index]) for index in (*categories, *times)]
-        rows = Rows.of(used, list(numbers.values()), [*others, *targets])
+        rows = DistinctRows.of(used, list(numbers.values()), [*others, *targets])
         levels = {index: common_levels(column, rows) for index, column in categories.items()}
     ids, seen = [index for index in levels if not levels[index]], targets[:, used]
     if frame.names:

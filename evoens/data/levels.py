@@ -17,7 +17,7 @@ _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w")
 
 
 @dataclass(frozen=True)
-class Rows:
+class DistinctRows:
     """The positions of the rows that have weight, and of one of each set of equal ones.
 
     Equal rows are `copies` if some number all but identifies them. In a table of categories
@@ -31,7 +31,7 @@ class Rows:
     @classmethod
     def of(
         cls, used: np.ndarray, numbers: Sequence[np.ndarray], others: Sequence[np.ndarray]
-    ) -> "Rows":
+    ) -> "DistinctRows":
         """From the table's number columns, and its other columns and targets as numbers."""
         key = np.zeros(len(used), np.uint64)
         for column in (*numbers, *others):
@@ -45,7 +45,7 @@ class Rows:
         return cls(used, distinct, copies)
 
 
-def common_levels(column: Column, rows: Rows) -> tuple[str, ...]:
+def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
     """The levels to store, sorted. A column of ids, names or free text has none, and one that the
     user declared has all."""
     everywhere, examples = column.counts(rows.used), some(column.texts)

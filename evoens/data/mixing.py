@@ -1,4 +1,4 @@
-"""Tables made of other tables' cells, in the user's own kind of container: guests read those."""
+"""Tables made of other tables' cells, in the user's own container, for external estimators."""
 
 import sys
 from collections.abc import Mapping, Sequence

@@ -86,7 +86,7 @@ class Schema:
 
     def frame(self, X: Any, owner: str, every_column: bool = False) -> Frame:
         """The user's table, which must have these columns. Dicts are put in their order, and need
-        no key for a column that is left out, unless a guest reads `every_column`."""
+        no key for a column that is left out, unless an external estimator reads `every_column`."""
         keys, read, complete = self._keys
         frame = Frame(matched(X, keys, self._names if every_column else read, complete))
         if frame.keyed:

@@ -14,7 +14,7 @@ from evoens.gems.language import Language, read_nodes
 from evoens.gems.metrics import Metric, check_metric, loss_metric, make_metric
 from evoens.gems.portfolio import PORTFOLIO, budget
 from evoens.gems.search import evolve
-from evoens.learners.guest import Guest, read_guests
+from evoens.learners.external import ExternalLearner, read_externals
 from evoens.learners.lm import LMConfig, linear
 from evoens.model.results import GEMSResult
 from evoens.nn.network import uniform_layers
@@ -35,17 +35,20 @@ from evoens.stacking.task import Task
 
 def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResult:
     """The whole algorithm."""
-    sample, guests = task.sample, read_guests(options.estimators)
+    sample, externals = task.sample, read_externals(options.estimators)
     check_metric(options.metric, sample.classify)
     nodes = read_nodes(options.nodes, sample.classify, len(sample.targets))
 
     # 1. Split the rows, and train the pool on each fold.
     data = split(task, options, rng)
-    data = data.for_guests(task) if guests else data
-    pool = train_pool(run, data, options, guests, rng)
+    data = data.for_externals(task) if externals else data
+    pool = train_pool(run, data, options, externals, rng)
     data = data.first(len(pool[0].models))
     counts, sizes = _bag_sizes(data, pool, options.max_weights)
-    pool, names = [c for c in pool if c in counts], _names([c for c in pool if c in counts], guests)
+    pool, names = (
+        [c for c in pool if c in counts],
+        _names([c for c in pool if c in counts], externals),
+    )
 
     # 2. Evolve a tree over the pool's out-of-fold predictions.
     outputs = [candidate.outputs for candidate in pool]
@@ -92,9 +95,13 @@ def split(task: Task, options: GEMSOptions, rng: Generator) -> CVData:
 
 
 def train_pool(
-    run: Run, data: CVData, options: GEMSOptions, guests: Sequence[Guest], rng: Generator
+    run: Run,
+    data: CVData,
+    options: GEMSOptions,
+    externals: Sequence[ExternalLearner],
+    rng: Generator,
 ) -> list[Candidate]:
-    """A linear model whatever the time, the guests, and then the networks."""
+    """A linear model whatever the time, the external estimators, and then the networks."""
 
     def entered(learners: Sequence[Learner]) -> list[Candidate]:
         return list(map(Candidate, learners, rng.integers(2**32, size=len(learners)).tolist()))
@@ -102,16 +109,16 @@ def train_pool(
     deadline, bound = run.until(0.8), options.max_weights or math.inf
     size = options.n_networks if isinstance(options.n_networks, int | np.integer) else None
     if options.pool == "paper":
-        run.begin("pool", (size := size or 20) + len(guests))
-        learners: list[Learner] = [*guests, *paper_networks(data, size, rng)]
+        run.begin("pool", (size := size or 20) + len(externals))
+        learners: list[Learner] = [*externals, *paper_networks(data, size, rng)]
         pool = cross_fit(run, data, entered(learners), deadline, report=True)
         return pool + cross_fit(
             run, data, entered([linear(data, bound)] * (len(pool) < len(learners))), None
         )
 
-    run.begin("pool", (size or 1 + len(PORTFOLIO)) + len(guests))
+    run.begin("pool", (size or 1 + len(PORTFOLIO)) + len(externals))
     pool = cross_fit(run, data, entered([linear(data, bound)] * (size != 1)), None, report=True)
-    pool += cross_fit(run, data, entered(guests), deadline, report=True)
+    pool += cross_fit(run, data, entered(externals), deadline, report=True)
     sized = (own for one in PORTFOLIO if not deadline() and (own := one.for_table(data, bound)))
     if size is None:
         return race(run, data, pool, entered(list(sized)), partial(budget, data), deadline)
@@ -139,10 +146,10 @@ def paper_networks(data: CVData, count: int, rng: Generator) -> list[LMConfig]:
     return configs
 
 
-def _names(pool: Sequence[Candidate], guests: Sequence[Guest]) -> list[str]:
-    taken = {guest.name for guest in guests}
+def _names(pool: Sequence[Candidate], externals: Sequence[ExternalLearner]) -> list[str]:
+    taken = {external.name for external in externals}
     free = (name for i in range(len(pool) + len(taken)) if (name := f"ann{i + 1}") not in taken)
-    return [c.learner.name if isinstance(c.learner, Guest) else next(free) for c in pool]
+    return [c.learner.name if isinstance(c.learner, ExternalLearner) else next(free) for c in pool]
 
 
 def _bag_sizes(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from evoens.data.folds import Portion, make_folds, read_groups
+from evoens.data.folds import WeightedRows, make_folds, read_groups
 from evoens.data.predictions import Layout
 from evoens.data.sample import Sample
 from evoens.data.schema import Schema
@@ -72,7 +72,7 @@ def search(
         n_rows=len(sample.used),
         comparison=comparison,
         intervals=calibrated(
-            sample, Portion(sample.used, sample.row_weights[sample.used]), blended
+            sample, WeightedRows(sample.used, sample.row_weights[sample.used]), blended
         ),
         history=history,
         discounted=discounted,

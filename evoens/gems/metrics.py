@@ -62,7 +62,7 @@ class Metric:
         return np.array([self.of_outputs(weighted_sum(row, list(self.members))) for row in weights])
 
 
-class SquaredError(Metric):
+class SquaredErrorMetric(Metric):
     """Summed over outputs, so the Brier score for classes. With weights that sum to 1 it is
     w'Gw, where G is the Gram matrix of the members' residuals: rows no longer cost anything."""
 
@@ -194,7 +194,7 @@ class LogLoss(RowMetric):
         return -np.log(np.maximum(mixed[..., 0, :] / mixed[..., 1, :], 1e-15))
 
 
-class AbsoluteError(RowMetric):
+class AbsoluteErrorMetric(RowMetric):
     """Summed over outputs."""
 
     name = "absolute error"
@@ -304,8 +304,8 @@ class UserMetric(Metric):
 
 
 METRICS: dict[str, type[Metric]] = {
-    "squared_error": SquaredError,
-    "absolute_error": AbsoluteError,
+    "squared_error": SquaredErrorMetric,
+    "absolute_error": AbsoluteErrorMetric,
     "accuracy": ErrorRate,
     "log_loss": LogLoss,
     "roc_auc": RankError,
@@ -333,7 +333,7 @@ def loss_metric(
 ) -> Metric:
     """The metric that follows a loss."""
     if isinstance(loss, losses.SquaredError | losses.CrossEntropy):
-        return SquaredError(members, targets, row_weights, factors)
+        return SquaredErrorMetric(members, targets, row_weights, factors)
     return LossMetric(members, targets, row_weights, loss, factors)
 
 

@@ -127,7 +127,7 @@ def _grow(
     slot: int,
     size: int,
     depth: int,
-    aim: int,
+    learned: int,
     full: bool,
     state: Array,
     pending: Array,
@@ -146,7 +146,7 @@ def _grow(
         waiting -= 1
         slot, level = pending[0, waiting], pending[1, waiting]
         reserved = smallest_in_slot[depth - level, slot]
-        allowed = reserved + spare if level < aim else reserved
+        allowed = reserved + spare if level < learned else reserved
         branch = full or _uniform(state) < 0.5
         chosen, best = 0, -1.0
         for symbol in range(len(arity)):
@@ -173,15 +173,15 @@ def create(
 ) -> None:
     """Random trees, one for each aimed depth."""
     for tree in range(len(aims)):
-        aim, end = aims[tree], out[2][tree]
+        learned, end = aims[tree], out[2][tree]
         out[2][tree + 1] = _grow(
-            tables, _ROOT, tables[6], tables[7], aim, full[tree], state, scratch, out, end
+            tables, _ROOT, tables[6], tables[7], learned, full[tree], state, scratch, out, end
         )
 
 
 @kernel
 def subtree_mutation(
-    tables: tuple, trees: Trees, rate: float, aim: int, state: Array, scratch: Array, out: Trees
+    tables: tuple, trees: Trees, rate: float, learned: int, state: Array, scratch: Array, out: Trees
 ) -> None:
     """With probability `rate`, regrow a tree below one of its nodes."""
     arity, first_slot, _, _, _, _, max_size, max_depth = tables
@@ -194,7 +194,7 @@ def subtree_mutation(
             slot, level = _place(arity, first_slot, symbols, cut, stop)
             end = _copy(trees, start, first, out, end)
             room, depth = max_size - (stop - start) + (cut + 1 - first), max_depth - level
-            end = _grow(tables, slot, room, depth, aim, np.False_, state, scratch, out, end)
+            end = _grow(tables, slot, room, depth, learned, np.False_, state, scratch, out, end)
             start = cut + 1
         out[2][tree + 1] = _copy(trees, start, stop, out, end)
 

@@ -17,7 +17,7 @@ from evoens.model import results
 from evoens.model.columns import ColumnReport
 from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
-from evoens.model.guest import OpaqueMember
+from evoens.model.external import OpaqueMember
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.member import BaggedMember
 from evoens.model.mix import Mix, Step

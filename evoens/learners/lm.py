@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evoens.data.folds import Fold, Portion, thinned
+from evoens.data.folds import Fold, WeightedRows, thinned
 from evoens.data.sample import Sample
 from evoens.learners.response import Origin, Response, detrended_sample, response
 from evoens.losses import CrossEntropy, SquaredError
@@ -107,26 +107,28 @@ class LMConfig(Learner[Trained]):
         self,
         data: CVData,
         inputs: Inputs,
-        portion: Portion,
+        subset: WeightedRows,
         start: tuple[Network, Checkpoint] | np.random.Generator,
         deadline: Deadline,
-        validation: Portion | None = None,
+        validation: WeightedRows | None = None,
         watch: Callable[[float], bool] | None = None,
         measure: bool = False,
     ) -> Trained:
-        """Train on the portion: from random weights, or on from a network and its checkpoint."""
-        aim, (encoding, projection) = self._response(data), inputs
+        """Train on the subset: from random weights, or on from a network and its checkpoint."""
+        learned, (encoding, projection) = self._response(data), inputs
 
-        def rows_of(part: Portion) -> Rows:
-            return Rows(inputs(data, part.rows), aim.targets[:, part.rows], part.row_weights)
+        def rows_of(part: WeightedRows) -> Rows:
+            return Rows(inputs(data, part.rows), learned.targets[:, part.rows], part.row_weights)
 
         if self.closed_form:
-            return solve_linear(rows_of(portion), data.sample.classify)
-        check_size(self._sizes(data), (len(aim.targets) - data.sample.classify) * len(portion.rows))
-        rows = rows_of(portion)
+            return solve_linear(rows_of(subset), data.sample.classify)
+        check_size(
+            self._sizes(data), (len(learned.targets) - data.sample.classify) * len(subset.rows)
+        )
+        rows = rows_of(subset)
         stopping = rows_of(validation) if validation and len(validation.rows) else None
         if isinstance(start, np.random.Generator):
-            prior = aim.loss.best_constant(rows.targets, rows.row_weights)
+            prior = learned.loss.best_constant(rows.targets, rows.row_weights)
             network, resume = Network.random(self.hidden, len(rows.inputs), prior, start), None
         else:
             network, resume = start
@@ -134,7 +136,7 @@ class LMConfig(Learner[Trained]):
         return train(
             network,
             rows,
-            aim.loss,
+            learned.loss,
             self.settings,
             stopping,
             groups,
@@ -157,11 +159,11 @@ class LMConfig(Learner[Trained]):
 
     def outputs(self, data: CVData, inputs: Inputs, model: Trained, rows: np.ndarray) -> np.ndarray:
         """For rows of the sample, whose levels' effects must not hold their own targets."""
-        aim, parts = self._response(data), []
+        learned, parts = self._response(data), []
         for block in np.array_split(rows, 1 + len(rows) // 2**14):
-            parts.append(aim.link(aim.scale * model.network(inputs(data, block))))
-            if aim.trend is not None:
-                parts[-1] += aim.trend.summed(data.sample.table[:, block])
+            parts.append(learned.link(learned.scale * model.network(inputs(data, block))))
+            if learned.trend is not None:
+                parts[-1] += learned.trend.summed(data.sample.table[:, block])
         return np.hstack(parts)
 
     def member(self, data: CVData, inputs: Inputs, model: Trained) -> BaggedMember:
@@ -200,16 +202,14 @@ class LMConfig(Learner[Trained]):
     def _sizes(self, data: CVData) -> tuple[int, ...]:
         return self.n_inputs(data), *map(len, self.hidden), len(data.sample.targets)
 
-    def _thinned(self, data: CVData, fold: int, portion: Portion) -> Portion:
-        return thinned(
-            data.sample, portion, self.max_rows, np.random.default_rng([data.seed, fold])
-        )
+    def _thinned(self, data: CVData, fold: int, subset: WeightedRows) -> WeightedRows:
+        return thinned(data.sample, subset, self.max_rows, np.random.default_rng([data.seed, fold]))
 
     def _response(self, data: CVData) -> Response:
-        aim = response(data, self.log)
+        learned = response(data, self.log)
         if self.squared and data.sample.classify:
-            aim = aim._replace(loss=SquaredError())
-        return aim._replace(link=aim.loss.link) if self.encoding == "standard" else aim
+            learned = learned._replace(loss=SquaredError())
+        return learned._replace(link=learned.loss.link) if self.encoding == "standard" else learned
 
 
 def linear(data: CVData, max_weights: float = np.inf) -> LMConfig:

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from evoens.data.folds import Portion
+from evoens.data.folds import WeightedRows
 from evoens.learners.lm import linear
 from evoens.learners.response import allows_log, detrended_sample, response
-from evoens.learners.wide_setup import Survey, WideConfig, train_wide, vector_width
+from evoens.learners.wide_setup import TrainingTable, WideConfig, train_wide, vector_width
 from evoens.model.member import BaggedMember
 from evoens.nn.network import count_weights
 from evoens.nn.wide.buffers import padded
@@ -42,14 +42,14 @@ class Wide(Learner[BaggedMember]):
         self, data: CVData, fold: int, rng: np.random.Generator, deadline: Deadline
     ) -> BaggedMember:
         train, validation, held_out = data.splits[fold]
-        survey, key = self._survey(data, fold, train), (fold, self.log)
+        training, key = self._training_table(data, fold, train), (fold, self.log)
         cuts = data.cached(
-            ("cuts", *key), lambda: survey.cuts(np.random.default_rng([data.seed, fold]))
+            ("cuts", *key), lambda: training.cuts(np.random.default_rng([data.seed, fold]))
         )
         count = self.config.knots
-        axes = data.cached(("axes", *key, count), lambda: survey.axes(cuts, count, deadline))
+        axes = data.cached(("axes", *key, count), lambda: training.axes(cuts, count, deadline))
         stopping = validation if len(validation.rows) else held_out
-        return self._train(data, survey, axes, stopping, rng, deadline)
+        return self._train(data, training, axes, stopping, rng, deadline)
 
     def refit(
         self, data: CVData, fold: int, model: BaggedMember, error: float, deadline: Deadline
@@ -59,10 +59,10 @@ class Wide(Learner[BaggedMember]):
         rng = np.random.default_rng([data.seed, fold])
         (rows, weights), stops = data.everything, rng.random(len(data.sample.used)) < 0.1
         stops[0] = False
-        train, stopping = (Portion(rows[part], weights[part]) for part in (~stops, stops))
-        survey = self._survey(data, fold, train)
-        axes = survey.axes(survey.cuts(rng), self.config.knots, deadline)
-        refitted = self._train(data, survey, axes, stopping, rng, deadline)
+        train, stopping = (WeightedRows(rows[part], weights[part]) for part in (~stops, stops))
+        training = self._training_table(data, fold, train)
+        axes = training.axes(training.cuts(rng), self.config.knots, deadline)
+        refitted = self._train(data, training, axes, stopping, rng, deadline)
         grown = self.bounded and refitted.n_weights > model.n_weights  # It has other knots.
         return model if deadline() or grown else refitted
 
@@ -76,25 +76,25 @@ class Wide(Learner[BaggedMember]):
         # A mean's variance, the sum of share^2 / count, is least for counts that follow the shares.
         return min(max(round(_NETWORKS * share + 0.25), 1), n_folds)
 
-    def _survey(self, data: CVData, fold: int, train: Portion) -> Survey:
+    def _training_table(self, data: CVData, fold: int, train: WeightedRows) -> TrainingTable:
         sample, columns = data.sample, _columns(data, fold)
         levels = [sample.schema.levels[column] for column in columns]
-        return Survey(sample.table, columns, levels, response(data, self.log).targets, train)
+        return TrainingTable(sample.table, columns, levels, response(data, self.log).targets, train)
 
     def _train(
         self,
         data: CVData,
-        survey: Survey,
+        training: TrainingTable,
         axes: list[Axis],
-        stopping: Portion,
+        stopping: WeightedRows,
         rng: np.random.Generator,
         deadline: Deadline,
     ) -> BaggedMember:
-        aim = response(data, self.log)
+        learned = response(data, self.log)
         embedding, network = train_wide(
-            self.config, survey, axes, stopping, aim.loss, rng, deadline
+            self.config, training, axes, stopping, learned.loss, rng, deadline
         )
-        return aim.member(embedding, network, "wide")
+        return learned.member(embedding, network, "wide")
 
     def _sizes(self, data: CVData) -> tuple[int, ...]:
         inputs = _n_columns(data) * vector_width(_n_columns(data))

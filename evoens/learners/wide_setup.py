@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evoens.data.folds import Portion
+from evoens.data.folds import WeightedRows
 from evoens.losses import Loss
 from evoens.model.embedding import Embedding
 from evoens.nn.network import Network
@@ -60,14 +60,14 @@ def vector_width(n_columns: int) -> int:
     return 8 if n_columns <= 16 else 4 if n_columns <= 32 else 2 if n_columns <= 128 else 1
 
 
-class Survey(NamedTuple):
+class TrainingTable(NamedTuple):
     """The `columns` of a table that a network reads, at least one, and the rows that train it."""
 
     table: Array
     columns: Array
     levels: Levels
     targets: Array
-    train: Portion
+    train: WeightedRows
 
     def cells(self, rows: Array) -> Array:
         """As (columns, rows)."""
@@ -99,45 +99,45 @@ class Survey(NamedTuple):
 
 def train_wide(
     config: WideConfig,
-    survey: Survey,
+    training: TrainingTable,
     axes: Sequence[Axis],
-    held_out: Portion,
+    held_out: WeightedRows,
     loss: Loss,
     rng: np.random.Generator,
     expired: Callable[[], bool],
 ) -> tuple[Embedding, Network]:
-    """Train on the survey's rows. `held_out` only chooses the checkpoint, and may be empty.
+    """Train on the training rows. `held_out` only chooses the checkpoint, and may be empty.
 
     Once `expired()`, the best so far is returned. The network's shape depends only on the config
     and the numbers of columns and outputs.
     """
-    train, held_out = _weighty(survey.train), _weighty(held_out)
+    train, held_out = _weighty(training.train), _weighty(held_out)
     stride = len(held_out.rows) // _MAX_HELD_OUT + 1
-    trainer = prepare(config, survey, axes, held_out.rows[::stride], loss, rng)
+    trainer = prepare(config, training, axes, held_out.rows[::stride], loss, rng)
     vectors, weights = trainer.fit(
         train.row_weights, held_out.row_weights[::stride],
         config.schedule(len(train.rows))[1], config.rate, config.dropout, rng, expired,
     )  # fmt: skip
     vectors = vectors[:-1, : trainer.tables.width].clip(-_HALF, _HALF).astype(np.float16)
-    embedding = Embedding(survey.columns, *_joined(axes), vectors)
+    embedding = Embedding(training.columns, *_joined(axes), vectors)
     return embedding, trainer.layers.network(weights)
 
 
 def prepare(
     config: WideConfig,
-    survey: Survey,
+    training: TrainingTable,
     axes: Sequence[Axis],
     held_out: Array,
     loss: Loss,
     rng: np.random.Generator,
 ) -> Trainer:
-    """An untrained network for the survey's rows, which alone shape it, and the `held_out` rows."""
-    (rows, row_weights), (starts, knots) = _weighty(survey.train), _joined(axes)
+    """An untrained network for the training rows, which alone shape it, and the `held_out` rows."""
+    (rows, row_weights), (starts, knots) = _weighty(training.train), _joined(axes)
     n_rows, rows, width = len(rows), np.append(rows, held_out), vector_width(len(axes))
     positions, shares = np.empty((len(rows), len(axes)), np.float32), np.zeros(len(knots))
     for start in range(0, len(rows), step := 1 + _BLOCK // len(axes)):
         block, weights = positions[start : start + step], row_weights[start : start + step]
-        locate(survey.cells(rows[start : start + step]), starts, knots, block)
+        locate(training.cells(rows[start : start + step]), starts, knots, block)
         shares += _shares(block[: len(weights)], weights / row_weights.sum(), starts)
 
     columns = []
@@ -149,7 +149,7 @@ def prepare(
         columns.append(column)
     tables = Tables(positions, columns, _scales(axes, config.focus))
 
-    targets = survey.targets[:, rows]
+    targets = training.targets[:, rows]
     prior = loss.best_constant(targets[:, :n_rows], row_weights)
     batch, widths = config.schedule(n_rows)[0], [config.width] * config.depth
     layers = Layers(len(axes) * width, widths, prior, batch, rng)
@@ -164,11 +164,11 @@ def _joined(axes: Sequence[Axis]) -> tuple[Array, Array]:
     return starts, np.concatenate([knots for axis in axes for knots in ([0.0], axis.knots)])
 
 
-def _weighty(portion: Portion) -> Portion:
+def _weighty(subset: WeightedRows) -> WeightedRows:
     """The rows of any weight, with the heaviest at 1."""
-    kept = portion.row_weights > 0
-    weights = portion.row_weights[kept]
-    return Portion(portion.rows[kept].astype(np.intp), weights / weights.max(initial=0))
+    kept = subset.row_weights > 0
+    weights = subset.row_weights[kept]
+    return WeightedRows(subset.rows[kept].astype(np.intp), weights / weights.max(initial=0))
 
 
 def _shares(positions: Array, row_weights: Array, starts: Array) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
-from evoens.data.folds import Fold, Portion, make_folds
+from evoens.data.folds import Fold, WeightedRows, make_folds
 from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
 from evoens.learners.lm import MAX_INPUTS, LMConfig, affordable_inputs, linear
@@ -101,13 +101,13 @@ def _fit(
         config = replace(config, max_inputs=size, n_components=size // 2)
 
     stopping, chosen = data.splits[0].validation, None
-    portion = data.splits[0].train if len(stopping.rows) else data.everything
+    subset = data.splits[0].train if len(stopping.rows) else data.everything
     if earlier:
-        plan = resumed(data, config, earlier, hidden is None, portion)
+        plan = resumed(data, config, earlier, hidden is None, subset)
     elif hidden is None:
-        chosen, plan = sized(run, data, config, options, portion, rng)
+        chosen, plan = sized(run, data, config, options, subset, rng)
     else:
-        plan = Plan(config, config.inputs(data, 0), portion)
+        plan = Plan(config, config.inputs(data, 0), subset)
     trained = _best_start(run, data, plan, options.n_init, rng)
     if trained.stop is Stop.TIME and not run.stopped and not (earlier or chosen):
         plan, trained = _at_least_linear(data, plan, trained, rng)
@@ -137,7 +137,7 @@ def _fit(
         stop_reason=str(Stop.CALLBACK if run.stopped else trained.stop),
         effective_parameters=trained.effective_parameters,
         relevance=relevance(member, sample),
-        noise_level=noise_levels(member, sample, plan.portion, trained.effective_parameters),
+        noise_level=noise_levels(member, sample, plan.subset, trained.effective_parameters),
         checkpoint=trained.checkpoint,
         best_step=_best_step(earlier, trained),
     )
@@ -164,8 +164,10 @@ def _split(
             for name in ("table", "targets")
         }
         row_weights = np.append(sample.row_weights, np.zeros(len(validation)))
-        stopping = Portion(len(sample) + validation.used, validation.row_weights[validation.used])
-        split = Split(Portion(used, sample.row_weights[used]), stopping, stopping)
+        stopping = WeightedRows(
+            len(sample) + validation.used, validation.row_weights[validation.used]
+        )
+        split = Split(WeightedRows(used, sample.row_weights[used]), stopping, stopping)
         sample = Sample(sample.schema, sample.target, row_weights=row_weights, **both)
         return CVData(sample, task.loss, (split,), int(rng.integers(2**63)))
     if options.validation_fraction:
@@ -203,7 +205,7 @@ def _train(
 ) -> Trained:
     stopping, watch = data.splits[0].validation, run.step if run else None
     return plan.config.train(
-        data, plan.inputs, plan.portion, start, deadline, stopping, watch, measure=True
+        data, plan.inputs, plan.subset, start, deadline, stopping, watch, measure=True
     )
 
 
@@ -213,7 +215,7 @@ def _at_least_linear(
     """A network that ran out of time, or a linear model if that is better."""
     config = replace(linear(data), encoding=plan.config.encoding)
     line = replace(config.fit(data, 0, rng, Deadline()), stop=Stop.TIME)
-    rivals = [(plan, trained), (Plan(config, config.inputs(data, 0), plan.portion), line)]
+    rivals = [(plan, trained), (Plan(config, config.inputs(data, 0), plan.subset), line)]
     rows = data.oof_rows.rows[:5000]
     return min(rivals, key=lambda r: data.error(r[0].config.outputs(data, r[0].inputs, r[1], rows)))
 
@@ -234,7 +236,7 @@ def _intervals(
     # Generalised cross-validation: a row's residual would be larger without the row. Parameters
     # count double, as in `Evidence.criterion`. It fails near interpolation, sooner if the decay is
     # not learned, and for rows that come in groups.
-    used = 2 * np.nan_to_num(trained.effective_parameters) / len(outputs) / len(plan.portion.rows)
+    used = 2 * np.nan_to_num(trained.effective_parameters) / len(outputs) / len(plan.subset.rows)
     sound = task.groups is None and used < (
         0.7 if isinstance(plan.config.settings.regularization, str) else 0.1
     )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evoens.data.folds import Portion, thinned
+from evoens.data.folds import WeightedRows, thinned
 from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
 from evoens.model.member import BaggedMember
@@ -10,17 +10,17 @@ from evoens.nn.activations import activate
 
 
 def noise_levels(
-    member: BaggedMember, sample: Sample, portion: Portion, parameters: float
+    member: BaggedMember, sample: Sample, subset: WeightedRows, parameters: float
 ) -> np.ndarray | None:
     """In the units of y: each output's training error, allowing for the parameters it used up."""
     if not isinstance(sample.target, Quantities):
         return None
     enough = 1 + 2**19 // max(member.networks[0].sizes)
-    rows, row_weights = thinned(sample, portion, enough, np.random.default_rng(0))
+    rows, row_weights = thinned(sample, subset, enough, np.random.default_rng(0))
     squares = np.average(
         (member(sample.table[:, rows]) - sample.targets[:, rows]) ** 2, 1, row_weights
     )
-    used = np.nan_to_num(parameters) / len(squares) / portion.row_weights.sum()
+    used = np.nan_to_num(parameters) / len(squares) / subset.row_weights.sum()
     return sample.target.scale * np.sqrt(squares / max(1 - used, 1e-6))
 
 

@@ -9,7 +9,7 @@ from evoens.data.calendars import infer_time
 from evoens.data.cells import Column, as_number
 from evoens.data.frames import Frame
 from evoens.data.inference import declared_columns
-from evoens.data.levels import Rows, common_levels
+from evoens.data.levels import DistinctRows, common_levels
 from evoens.data.numerals import is_categorical
 from evoens.data.reading import read_like
 from evoens.data.sample import Sample
@@ -83,7 +83,7 @@ def _grown(schema: Schema, frame: Frame, used: np.ndarray, declared: frozenset[i
             known[index] = ()
     if known:
         numbers = [c.numbers() for i, c in columns.items() if i not in known and c.is_numeric]
-        rows = Rows.of(used, numbers, [columns[index].distinct[1] * 1.0 for index in known])
+        rows = DistinctRows.of(used, numbers, [columns[index].distinct[1] * 1.0 for index in known])
         for index, levels in known.items():
             column = replace(
                 columns[index], declared_categorical=index in declared, typed_categorical=True
@@ -102,7 +102,7 @@ def _grown(schema: Schema, frame: Frame, used: np.ndarray, declared: frozenset[i
     return replace(grown, ranges=ranges)
 
 
-def _new_levels(levels: tuple[str, ...], column: Column, rows: Rows) -> tuple[str, ...]:
+def _new_levels(levels: tuple[str, ...], column: Column, rows: DistinctRows) -> tuple[str, ...]:
     if not column.texts or not (common := common_levels(column, rows)):
         return ()
     codes = Vocabulary(levels).read(Column(column.label, np.array(common, object)))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
-from evoens.data.folds import Portion
+from evoens.data.folds import WeightedRows
 from evoens.data.weighting import as_evidence, evened
 from evoens.learners.lm import MAX_INPUTS, LMConfig, widths_for
 from evoens.mlp.sizing import folds_for
@@ -30,7 +30,9 @@ def tempered(run: Run, task: Task, linear: bool, rng: Generator) -> Task:
     if (even := evened(task.sample)) is None or not (folds := folds_for(task, rng)):
         return task
     data = CVData.of(_weighted(task, even), folds, rng)
-    splits = (s._replace(train=Portion(s.train.rows, given[s.train.rows])) for s in data.splits)
+    splits = (
+        s._replace(train=WeightedRows(s.train.rows, given[s.train.rows])) for s in data.splits
+    )
     probe = LMConfig((), Settings(max_iter=_PROBE_STEPS), max_inputs=MAX_INPUTS // 2)
     if not linear:
         widths = widths_for(_PROBE_WEIGHTS, probe.n_inputs(data), data.sample)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from evoens.data.folds import Portion
+from evoens.data.folds import WeightedRows
 from evoens.data.sample import Sample
 from evoens.learners.lm import Inputs, LMConfig
 from evoens.learners.response import Origin, detrended_sample, response, scaled
@@ -30,7 +30,7 @@ def earlier_member(earlier: MLPResult, sample: Sample) -> BaggedMember:
 
 
 def resumed(
-    data: CVData, config: LMConfig, earlier: MLPResult, sized: bool, portion: Portion
+    data: CVData, config: LMConfig, earlier: MLPResult, sized: bool, subset: WeightedRows
 ) -> Plan:
     """The training that goes on from that fit. Without `sized`, the user has chosen the layers."""
     member = earlier_member(earlier, data.sample)
@@ -45,9 +45,9 @@ def resumed(
     encoding, first = _extended(data.sample, widened(member.encoder, new.encoder), first, new)
     network, projection = replace(network, layers=(first, *rest)), None
     if (size := config.n_inputs(data)) < len(new.encoder.columns):
-        screening = Screening.of(detrended_sample(data), encoding, portion, config.n_components)
+        screening = Screening.of(detrended_sample(data), encoding, subset, config.n_components)
         network, projection = screening.projection(size, config.n_components).holding(network)
-    return Plan(config, Inputs(encoding, projection), portion, (network, earlier.checkpoint))
+    return Plan(config, Inputs(encoding, projection), subset, (network, earlier.checkpoint))
 
 
 def outgrows_link(task: Task, earlier: MLPResult) -> bool:

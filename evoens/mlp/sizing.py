@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from evoens.data.folds import Fold, Portion, make_folds
+from evoens.data.folds import Fold, WeightedRows, make_folds
 from evoens.learners.lm import Inputs, LMConfig, linear, widths_for
 from evoens.learners.response import Origin
 from evoens.losses import SquaredError
@@ -34,14 +34,19 @@ class Plan(NamedTuple):
 
     config: LMConfig
     inputs: Inputs
-    portion: Portion
+    subset: WeightedRows
     start: tuple[Network, Checkpoint] | None = None
 
 
 def sized(
-    run: Run, data: CVData, config: LMConfig, options: MLPOptions, portion: Portion, rng: Generator
+    run: Run,
+    data: CVData,
+    config: LMConfig,
+    options: MLPOptions,
+    subset: WeightedRows,
+    rng: Generator,
 ) -> tuple[Candidate, Plan]:
-    """The best candidate, and the training of its best fold's network on all of the portion."""
+    """The best candidate, and the training of its best fold's network on all of the subset."""
     validated, most = len(data.splits[0].validation.rows) > 0, options.max_iter
     steps = most if validated else min(_FIRST_STEPS, most)
     config = replace(config, settings=replace(config.settings, max_iter=steps))
@@ -85,7 +90,7 @@ def sized(
     )
     start = best.models[fold].network, best.models[fold].checkpoint
     return best, Plan(
-        replace(learner, settings=settings), learner.inputs(data, fold), portion, start
+        replace(learner, settings=settings), learner.inputs(data, fold), subset, start
     )
 
 

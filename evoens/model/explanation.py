@@ -19,7 +19,7 @@ from evoens.data.frames import Frame
 from evoens.data.mixing import joined, take_cells
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes
-from evoens.model.guest import OpaqueMember
+from evoens.model.external import OpaqueMember
 from evoens.model.member import BaggedMember
 from evoens.model.mix import Mix
 from evoens.model.model import Model
@@ -57,13 +57,13 @@ def explain(
     model: Model, X: Any, background: Any, own: np.ndarray | None, owner: str
 ) -> Explanation:
     """Against the user's `background` rows, or else the model's `own` (features, rows)."""
-    schema, guests = model.schema, has_guests(model)
-    frame = schema.frame(X, owner, guests)
+    schema, externals = model.schema, has_externals(model)
+    frame = schema.frame(X, owner, externals)
     if background is not None:
-        given = schema.frame(background, owner, guests)
+        given = schema.frame(background, owner, externals)
         baseline, shown = schema.read(given), user_cells(schema, given)
-        X, background = model.for_guests(X, frame), model.for_guests(background, given)
-    elif guests:
+        X, background = model.for_externals(X, frame), model.for_externals(background, given)
+    elif externals:
         raise ValueError(
             "Your own estimators read your own cells, of which the model keeps none: pass some "
             "rows, such as 50 of the training rows, as explain(X, background=...)."
@@ -75,7 +75,7 @@ def explain(
 
     n_rows, n_columns, n_background = frame.shape[0], schema.n_columns, baseline.shape[1]
     predicted = model(X, owner)
-    starts = model(background, owner) if guests else predict_table(model, baseline)
+    starts = model(background, owner) if externals else predict_table(model, baseline)
     ends, starts = predicted.reshape(n_rows, -1), starts.reshape(n_background, -1)
     plain = isinstance(model.combiner, Mix) and all(
         isinstance(m, BaggedMember) for m in model.members
@@ -95,7 +95,7 @@ def explain(
             table = schema.read(frame, slice(start, start + step))
             if plain:
                 legs = by_sums(model, table, baseline, walks)
-            elif guests:
+            elif externals:
                 predict = partial(_of_cells, model, joined(take_rows(X, rows), background))
                 legs = by_cells(predict, len(rows), n_columns, walks)
             else:
@@ -113,9 +113,9 @@ def explain(
     )
 
 
-def has_guests(model: Model) -> bool:
+def has_externals(model: Model) -> bool:
     """Whether some member reads the user's own table."""
-    return any(isinstance(member, OpaqueMember) and member.is_guest for member in model.members)
+    return any(isinstance(member, OpaqueMember) and member.is_external for member in model.members)
 
 
 def output_names(model: Model) -> list[str] | None:
@@ -126,7 +126,7 @@ def output_names(model: Model) -> list[str] | None:
 
 
 def predict_table(model: Model, table: np.ndarray) -> np.ndarray:
-    """Predictions (rows, outputs) for a table (features, rows), by a model without guests."""
+    """Predictions (rows, outputs) for a table (features, rows)."""
     widths = (max(m.networks[0].sizes) for m in model.members if isinstance(m, BaggedMember))
     step = 16 + _CELLS_RUN // max(64, *widths, 0)
     blocks = (table[:, start : start + step] for start in range(0, table.shape[1], step))

@@ -10,7 +10,7 @@ import numpy as np
 from evoens.losses import Link
 from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
-from evoens.model.guest import OpaqueMember
+from evoens.model.external import OpaqueMember
 from evoens.model.plain import PlainData
 from evoens.nn.network import Network, count_weights, describe, forward
 

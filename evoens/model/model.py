@@ -12,7 +12,7 @@ from evoens.data.imitation import native
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
 from evoens.model.ensemble import Ensemble
-from evoens.model.guest import GuestModel, OpaqueMember, blamed
+from evoens.model.external import ExternalModel, OpaqueMember, blamed
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.member import AnyMember, BaggedMember
 from evoens.model.mix import Mix
@@ -51,25 +51,25 @@ class Model(PlainData):
         """The members, for a file or for source text; refuses one that is code."""
         return tuple(map(plain, self.members))
 
-    def for_guests(self, X: Any, frame: Frame) -> Any:
-        """X, which was read as `frame`, in the kind of table that any guests were fitted on."""
+    def for_externals(self, X: Any, frame: Frame) -> Any:
+        """X, which was read as `frame`, in the kind of table that external estimators know."""
         for member in self.members:
             if isinstance(member, OpaqueMember) and isinstance(
-                guest := member.models[0], GuestModel
+                external := member.models[0], ExternalModel
             ):
                 with blamed(member.name):
-                    return native(guest.blank, X, frame)
+                    return native(external.blank, X, frame)
         return X
 
     def _collected(
         self, X: Any, owner: str, finish: Callable[[np.ndarray, np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        own = [m for m in self.members if isinstance(m, OpaqueMember) and m.is_guest]
+        own = [m for m in self.members if isinstance(m, OpaqueMember) and m.is_external]
         frame, result = self.schema.frame(X, owner, bool(own)), None
-        X = self.for_guests(X, frame) if own else X
-        guests: dict[AnyMember, np.ndarray] = {member: member(X) for member in own}
+        X = self.for_externals(X, frame) if own else X
+        externals: dict[AnyMember, np.ndarray] = {member: member(X) for member in own}
         for rows, block in self.blocks(frame):
-            known = self._ensemble(block) | {m: whole[:, rows] for m, whole in guests.items()}
+            known = self._ensemble(block) | {m: whole[:, rows] for m, whole in externals.items()}
             outputs = [known[m] if m in known else m(block) for m in self.members]
             finished = finish(self.target.decode(self.combiner(outputs, block)), block)
             if result is None:

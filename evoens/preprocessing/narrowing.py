@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evoens.data.folds import Portion
+from evoens.data.folds import WeightedRows
 from evoens.data.sample import Sample
 from evoens.nn.network import Network
 from evoens.preprocessing.encodings import Encoding
@@ -49,14 +49,16 @@ class Screening(NamedTuple):
 
     @classmethod
     def of(
-        cls, sample: Sample, encoding: Encoding, portion: Portion, n_components: int
+        cls, sample: Sample, encoding: Encoding, subset: WeightedRows, n_components: int
     ) -> "Screening":
-        """From enough of the portion's rows."""
+        """From enough of the subset's rows."""
         rng = np.random.default_rng(0)
         enough = max(200, _MAX_CELLS // len(encoding.encoder.columns))
         enough = min(enough, _COMPONENT_ROWS) if n_components else enough
-        some = rng.permutation(len(portion.rows))[:enough]
-        inputs, explained = _screened(sample, encoding, Portion(*(part[some] for part in portion)))
+        some = rng.permutation(len(subset.rows))[:enough]
+        inputs, explained = _screened(
+            sample, encoding, WeightedRows(*(part[some] for part in subset))
+        )
         components = _components(inputs, min(n_components, inputs.shape[1] - 1), rng)
         return cls(np.argsort(-explained, kind="stable"), components)
 
@@ -67,20 +69,20 @@ class Screening(NamedTuple):
 
 
 def best_columns(
-    sample: Sample, encoding: Encoding, portion: Portion, count: int
+    sample: Sample, encoding: Encoding, subset: WeightedRows, count: int
 ) -> tuple[int, ...]:
     """The columns that have inputs; of too many, the `count` that best explain the targets."""
     columns = encoding.encoder.columns
     if len(np.unique(columns)) > count:
-        columns = columns[Screening.of(sample, encoding, portion, 0).ranking]
+        columns = columns[Screening.of(sample, encoding, subset, 0).ranking]
     return tuple(sorted(list(dict.fromkeys(columns.tolist()))[:count]))
 
 
 def _screened(
-    sample: Sample, encoding: Encoding, portion: Portion
+    sample: Sample, encoding: Encoding, subset: WeightedRows
 ) -> tuple[np.ndarray, np.ndarray]:
     """Centred, weighted inputs, and the targets' variance that each explains."""
-    rows, root = portion.rows, np.sqrt(portion.row_weights / portion.row_weights.sum())
+    rows, root = subset.rows, np.sqrt(subset.row_weights / subset.row_weights.sum())
     inputs, targets = (
         (part - (part @ root**2)[:, None]) * root
         for part in (encoding.inputs(sample, rows), sample.targets[:, rows])

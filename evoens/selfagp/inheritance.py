@@ -42,14 +42,14 @@ class Heir(LMConfig):
     def fit(self, data: CVData, fold: int, rng: Generator, deadline: Deadline) -> Trained:
         if self.start or not self.parent:
             return super().fit(data, fold, rng, deadline)
-        portion, model = self._thinned(data, fold, data.splits[fold].train), self.parent.start[fold]
+        subset, model = self._thinned(data, fold, data.splits[fold].train), self.parent.start[fold]
         ours, theirs = self.inputs(data, fold), self.parent.inputs(data, fold)
         network = inherit(
-            model.network, theirs(data, portion.rows), self.hidden, ours(data, portion.rows), rng
+            model.network, theirs(data, subset.rows), self.hidden, ours(data, subset.rows), rng
         )
         decay = _decay(model, theirs, network, ours)
         checkpoint = replace(model.checkpoint, decay=decay, damping=_DAMPING, steps=0)
-        return self.train(data, ours, portion, (network, checkpoint), deadline)
+        return self.train(data, ours, subset, (network, checkpoint), deadline)
 
 
 def closest(child: Architecture, parents: Mapping[Architecture, Candidate]) -> Candidate:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from evoens.data.folds import Portion
+from evoens.data.folds import WeightedRows
 from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
 from evoens.model.embedding import Embedding
@@ -18,7 +18,9 @@ _RANKS = np.array([0, 0.02, 0.06, 0.12, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.88,
 _MAX_ROWS = 20_000
 
 
-def calibrated(sample: Sample, held_out: Portion, outputs: np.ndarray) -> ResidualQuantiles | None:
+def calibrated(
+    sample: Sample, held_out: WeightedRows, outputs: np.ndarray
+) -> ResidualQuantiles | None:
     """From the `outputs` for rows that they were not trained on; None for classes.
 
     The residuals' size is modelled by the prediction and then by the columns. What is left gives

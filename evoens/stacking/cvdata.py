@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from evoens.data.folds import Fold, Portion, random_folds, thinned
+from evoens.data.folds import Fold, WeightedRows, random_folds, thinned
 from evoens.data.sample import Sample
 from evoens.data.targets import Classes, Quantities
 from evoens.losses import CrossEntropy, Loss
@@ -23,14 +23,14 @@ _RESOLUTION = 1e-3  # Of the worst output's error; a lower one earns another out
 class Split(NamedTuple):
     """One fold: the rows that train a learner, stop it early (perhaps none), and judge it."""
 
-    train: Portion
-    validation: Portion
-    held_out: Portion
+    train: WeightedRows
+    validation: WeightedRows
+    held_out: WeightedRows
 
 
 @dataclass(frozen=True, eq=False)
 class CVData:
-    """`trend` is what networks need not learn. `given` and `positions` are kept only for guests."""
+    """`trend` is what networks need not learn. `given` and `positions` serve external ones."""
 
     sample: Sample
     loss: Loss
@@ -58,16 +58,18 @@ class CVData:
             inner = Fold(fold.train, fold.train[:0])
             if validation_fraction:
                 [inner] = random_folds(sample, fold.train, task.groups, validation_fraction, rng)
-            own, stopping, test = (Portion(r, sample.row_weights[r]) for r in (*inner, fold.test))
+            own, stopping, test = (
+                WeightedRows(r, sample.row_weights[r]) for r in (*inner, fold.test)
+            )
             judging = [
-                thinned(sample, Portion(rows, factor * row_weights), most, rng)
+                thinned(sample, WeightedRows(rows, factor * row_weights), most, rng)
                 for (rows, row_weights), factor in zip((own, test), fitness_weights)
                 if factor
             ]
             splits.append(Split(own, stopping, _joined(judging)))
         return cls(sample, task.loss, tuple(splits), int(rng.integers(2**63)), trend)
 
-    def for_guests(self, task: Task) -> "CVData":
+    def for_externals(self, task: Task) -> "CVData":
         """The same, with the user's own table."""
         return replace(self, given=task.given, positions=task.positions)
 
@@ -86,9 +88,9 @@ class CVData:
         return self._cache[key]
 
     @property
-    def everything(self) -> Portion:
+    def everything(self) -> WeightedRows:
         """All rows that have weight."""
-        return Portion(self.sample.used, self.sample.row_weights[self.sample.used])
+        return WeightedRows(self.sample.used, self.sample.row_weights[self.sample.used])
 
     @cached_property
     def leaves_rows_out(self) -> bool:
@@ -99,7 +101,7 @@ class CVData:
         return not trained[self.sample.used].all()
 
     @cached_property
-    def oof_rows(self) -> Portion:
+    def oof_rows(self) -> WeightedRows:
         """The judging rows of all folds, in the order in which their outputs are joined."""
         return _joined([split.held_out for split in self.splits])
 
@@ -146,5 +148,5 @@ def floored(errors: np.ndarray) -> np.ndarray:
     return errors + _RESOLUTION * errors.max() + 1e-300
 
 
-def _joined(portions: Sequence[Portion]) -> Portion:
-    return Portion(*map(np.concatenate, zip(*portions)))
+def _joined(portions: Sequence[WeightedRows]) -> WeightedRows:
+    return WeightedRows(*map(np.concatenate, zip(*portions)))

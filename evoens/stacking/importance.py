@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from evoens.data.background import make_background
-from evoens.data.folds import Portion, make_folds, thinned
+from evoens.data.folds import WeightedRows, make_folds, thinned
 from evoens.model.columns import ColumnReport
 from evoens.model.member import BaggedMember
 from evoens.runtime.deadline import Deadline
@@ -93,25 +93,25 @@ def _affordable_rows(data: CVData, models: Sequence[FoldModel]) -> int:
     return min(int(seconds / each), _MOST_ROWS)
 
 
-def _judging(data: CVData, fold: int, count: int, rng: np.random.Generator) -> Portion:
+def _judging(data: CVData, fold: int, count: int, rng: np.random.Generator) -> WeightedRows:
     """Rows in random order: those that the fold did not train on, if it has any."""
     train, _, (rows, row_weights) = data.splits[fold]
     if (unseen := ~np.isin(rows, train.rows)).any():
         rows, row_weights = rows[unseen], row_weights[unseen]
-    rows, row_weights = thinned(data.sample, Portion(rows, row_weights), count, rng)
+    rows, row_weights = thinned(data.sample, WeightedRows(rows, row_weights), count, rng)
     if len(rows) < 4:  # Other rows lend their cells, and are not judged.
         lenders = rng.choice(data.sample.used, 4)
         rows, row_weights = np.append(rows, lenders), np.append(row_weights, np.zeros(4))
     order = rng.permutation(len(rows))
-    return Portion(rows[order], row_weights[order])
+    return WeightedRows(rows[order], row_weights[order])
 
 
 @np.errstate(all="ignore")  # A swap that overflows tells nothing.
 def _rises(
-    data: CVData, models: Sequence[FoldModel], shares: np.ndarray, portion: Portion
+    data: CVData, models: Sequence[FoldModel], shares: np.ndarray, subset: WeightedRows
 ) -> np.ndarray:
     """Sums over the rows of the error's rise and of its square, as (2, models + 1, columns)."""
-    sample, (rows, row_weights), n_columns = data.sample, portion, data.sample.schema.n_columns
+    sample, (rows, row_weights), n_columns = data.sample, subset, data.sample.schema.n_columns
     every, n_outputs = np.arange(len(rows)), len(sample.targets)
     asked = sample.labels[rows] if sample.classify else every % n_outputs
     targets = sample.targets[asked, rows].astype(np.float32)

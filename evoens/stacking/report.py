@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evoens.data.folds import Portion
+from evoens.data.folds import WeightedRows
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.member import AnyMember
 from evoens.model.mix import Mix
@@ -40,7 +40,7 @@ def findings(
 
 def _intervals(data: CVData, outputs: np.ndarray) -> ResidualQuantiles | None:
     """For a regression, from those of `oof_rows` that were held out."""
-    held_out = Portion(*(part[data.unseen] for part in data.oof_rows))
+    held_out = WeightedRows(*(part[data.unseen] for part in data.oof_rows))
     return calibrated(data.sample, held_out, outputs[:, data.unseen])
 
 

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from evoens.data.containers import take_rows
 from evoens.data.mixing import take_cells
 from evoens.model.embedding import Embedding
-from evoens.model.guest import GuestModel
+from evoens.model.external import ExternalModel
 from evoens.model.member import BaggedMember
 from evoens.nn.activations import activate
 from evoens.nn.network import forward
@@ -102,8 +102,8 @@ class OpaqueSwaps:
 
     def __init__(self, data: CVData, model: FoldModel, rows: np.ndarray, asked: np.ndarray) -> None:
         schema, n_rows = data.sample.schema, len(rows)
-        columns, guest = np.arange(schema.n_columns), isinstance(model.predict, GuestModel)
-        cells = _given_rows(data, rows) if guest else data.sample.table[:, rows]
+        columns, external = np.arange(schema.n_columns), isinstance(model.predict, ExternalModel)
+        cells = _given_rows(data, rows) if external else data.sample.table[:, rows]
         swapped, answers = np.arange(-1, schema.n_columns), []  # The first swaps nothing.
         for some in np.array_split(
             swapped, min(1 + len(swapped) ** 2 * n_rows // _CELLS, len(swapped))
@@ -112,7 +112,7 @@ class OpaqueSwaps:
             origins = origins.reshape(schema.n_columns, -1)
             outputs = model.predict(
                 take_cells(cells, origins)
-                if guest
+                if external
                 else np.take_along_axis(cells, origins[schema.sources], axis=1)
             )
             answers.append(outputs[np.tile(asked, len(some)), np.arange(origins.shape[1])])

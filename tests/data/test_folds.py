@@ -18,7 +18,7 @@ def test_no_inner_split_divides_a_group(groups, cv):
     groups, table = np.array(groups), numbers(GEMSRegressor, len(groups))
     data = cv_data(GEMSRegressor(cv=cv, validation_fraction=0.2), *table, groups)
     for split in data.splits:
-        parts = [set(groups[portion.rows]) for portion in split]
+        parts = [set(groups[subset.rows]) for subset in split]
         assert all(parts) and sum(map(len, parts)) == len(set(groups))
 
 

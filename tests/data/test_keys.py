@@ -74,17 +74,17 @@ class Witness:
         return np.zeros(X.shape[0] if hasattr(X, "shape") else len(X))
 
 
-def guest(table):
+def external(table):
     model = quick(GEMSRegressor, estimators={"own": Witness()}, keep_pool=True).fit(table, y)
     return next(member for member in model.pool_ if member.name == "own")
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas, pa.Table.from_pandas])
-def test_a_guest_gets_the_kind_of_frame_that_it_was_fitted_on(frame):
+def test_an_external_estimator_gets_the_kind_of_frame_that_it_was_fitted_on(frame):
     days = pd.date_range("2020-01-01", periods=150)
     table = X.astype({"colour": "category"}).assign(rooms=np.arange(150) % 4, day=days)
     table = table.assign(lift=table["size"] > 0)
-    member, rows = guest(frame(table)), table.iloc[:9, ::-1].assign(note="x").to_dict("records")
+    member, rows = external(frame(table)), table.iloc[:9, ::-1].assign(note="x").to_dict("records")
     member.predict(rows)
     assert type(Witness.seen) is type(frame(table))
     if frame is pd.DataFrame:
@@ -100,16 +100,16 @@ def test_a_guest_gets_the_kind_of_frame_that_it_was_fitted_on(frame):
 
 
 @pytest.mark.parametrize("container", [np.array, np.ndarray.tolist, sparse.csr_array])
-def test_a_guest_gets_the_kind_of_array_that_it_was_fitted_on(container):
+def test_an_external_estimator_gets_the_kind_of_array_that_it_was_fitted_on(container):
     table = container(numbers(GEMSRegressor, 150)[0])
-    guest(table).predict({2: 3, 1: None, 0: 1.5})
+    external(table).predict({2: 3, 1: None, 0: 1.5})
     assert type(Witness.seen) is type(table)
     assert_allclose(sparse.csr_array(Witness.seen).toarray(), [[1.5, np.nan, 3]])
 
 
-def test_a_guest_may_read_a_column_that_the_networks_leave_out():
+def test_an_external_estimator_may_read_a_column_that_the_networks_leave_out():
     with pytest.warns(UserWarning, match="Left out"):
-        member = guest(X.assign(review=[f"text {k}" for k in range(150)]))
+        member = external(X.assign(review=[f"text {k}" for k in range(150)]))
     member.predict(ROW | {"review": "fine"})
     assert Witness.seen["review"].tolist() == ["fine"]
     with pytest.raises(ValueError, match="lacks the key 'review', and has 'comment'"):

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Left out")
 
 
 class Product:
-    """A guest that knows the answer, and needs the user's own frame."""
+    """An external estimator that knows the answer, and needs the user's own frame."""
 
     def fit(self, X, y):
         return self
@@ -119,16 +119,16 @@ def test_several_outputs_and_few_columns(n_columns):
     assert why.output_names == ["y0", "y1"] and why.base_values.shape == (3, 2)
 
 
-def test_a_guest_is_explained_against_the_users_own_rows():
+def test_an_external_estimator_is_explained_against_the_users_own_rows():
     X = mixed(GEMSRegressor)[0].astype({"colour": "category"})
     model = quick(GEMSRegressor, n_networks=1, estimators={"own": Product()})
     model.fit(X, Product().predict(X))
-    [guest] = (member for member in model.members_ if member.name == "own")
+    [external] = (member for member in model.members_ if member.name == "own")
     with pytest.raises(ValueError, match="background="):
-        guest.explain(X[:2])
+        external.explain(X[:2])
     size, code = X["size"].to_numpy(), X["colour"].cat.codes.to_numpy()
     wanted = np.mean((size[:2, None] - size[5:9]) * (code[:2, None] + code[5:9]) / 2, axis=1)
-    assert_allclose(guest.explain(X[:2], X[5:9]).values[:, 0], wanted)
+    assert_allclose(external.explain(X[:2], X[5:9]).values[:, 0], wanted)
     assert model.feature_importances_[[0, 3]].sum() > 0.99 and model.feature_importances_[3] > 0.1
 
 

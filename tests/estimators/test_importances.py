@@ -93,11 +93,11 @@ def test_folds_of_one_row_and_a_fit_without_time():
     assert alone.feature_importances_[1] > 0.9 and hurried.feature_importances_[1] > 0.9
 
 
-def test_a_guest_on_too_many_columns_has_none(monkeypatch):
+def test_an_external_estimator_on_too_many_columns_has_none(monkeypatch):
     monkeypatch.setattr(importance, "MAX_OPAQUE_COLUMNS", 2)
     X = numbers(GEMSRegressor)[0]
-    guests = {"line": LinearRegression()}
-    model = quick(GEMSRegressor, n_networks=1, estimators=guests).fit(X, X[:, 0])
+    externals = {"line": LinearRegression()}
+    model = quick(GEMSRegressor, n_networks=1, estimators=externals).fit(X, X[:, 0])
     assert "line" in model.summary()
     with pytest.raises(AttributeError, match="permutation_importance"):
         _ = model.feature_importances_

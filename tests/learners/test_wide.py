@@ -4,8 +4,8 @@ from itertools import count
 import numpy as np
 import pytest
 
-from evoens.data.folds import Portion
-from evoens.learners.wide_setup import Survey, WideConfig, train_wide
+from evoens.data.folds import WeightedRows
+from evoens.learners.wide_setup import TrainingTable, WideConfig, train_wide
 from evoens.losses import CrossEntropy, Link, SquaredError, Tweedie
 from evoens.model.member import BaggedMember
 from evoens.nn.wide.training import Trainer
@@ -22,12 +22,12 @@ def fit(
     rows = np.arange(table.shape[1])
     weights = np.ones(len(rows)) if weights is None else weights
     train, held_out = (
-        Portion(r, weights[r]) for r in np.split(rows, [round((1 - held) * len(rows))])
+        WeightedRows(r, weights[r]) for r in np.split(rows, [round((1 - held) * len(rows))])
     )
     levels, rng = levels or [None] * len(table), np.random.default_rng(0)
-    survey = Survey(table, np.arange(len(table)), levels, targets, train)
-    axes = survey.axes(survey.cuts(rng), config.knots, expired)
-    embedding, network = train_wide(config, survey, axes, held_out, loss, rng, expired)
+    training = TrainingTable(table, np.arange(len(table)), levels, targets, train)
+    axes = training.axes(training.cuts(rng), config.knots, expired)
+    embedding, network = train_wide(config, training, axes, held_out, loss, rng, expired)
     return BaggedMember((embedding,), (network,), loss.link)
 
 

@@ -131,9 +131,9 @@ def test_code_of_the_users_is_refused_by_name():
     with pytest.raises(ValueError, match="node 'top' is your own function"):
         with_tree("(top(a)(b))", {"top": np.maximum}).jacobian(NUMBERS)
     model = quick(GEMSRegressor, estimators={"line": LinearRegression()}, keep_pool=True)
-    [guest] = [m for m in model.fit(*numbers(GEMSRegressor)).pool_ if m.name == "line"]
+    [external] = [m for m in model.fit(*numbers(GEMSRegressor)).pool_ if m.name == "line"]
     with pytest.raises(ValueError, match="member 'line' is your own estimator"):
-        guest.jacobian(NUMBERS)
+        external.jacobian(NUMBERS)
 
 
 @pytest.mark.parametrize("side", [0, 1])

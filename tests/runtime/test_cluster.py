@@ -39,8 +39,8 @@ def test_a_callback_stops_a_fit_on_a_cluster(client):
 
 
 def test_the_table_travels_a_few_times_and_a_dead_worker_changes_nothing(client, monkeypatch):
-    (X, y), guests = numbers(GEMSRegressor, 150), {"tree": DecisionTreeRegressor(random_state=0)}
-    model = quick(GEMSRegressor, n_networks=20, cv=5, estimators=guests, keep_pool=True)
+    (X, y), externals = numbers(GEMSRegressor, 150), {"tree": DecisionTreeRegressor(random_state=0)}
+    model = quick(GEMSRegressor, n_networks=20, cv=5, estimators=externals, keep_pool=True)
     executor, carried = client.get_executor(), []
 
     def of_all(model):

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from evoens import GEMSClassifier, GEMSRegressor
-from evoens.data.folds import Portion, thinned
+from evoens.data.folds import WeightedRows, thinned
 from evoens.data.reading import read_sample
 from evoens.losses import Link
 from evoens.model.member import BaggedMember
@@ -20,9 +20,9 @@ def test_narrowing_keeps_the_telling_columns_and_folds_into_the_first_layer():
     X = rng.normal(size=(300, 500))
     sample, rows = read_sample(X, X[:, 7] + X[:, 400] ** 2, None), np.arange(300)
     encoding = encode(sample, "standard", [])
-    projection = Screening.of(sample, encoding, Portion(rows, sample.row_weights), 8).projection(
-        5, 3
-    )
+    projection = Screening.of(
+        sample, encoding, WeightedRows(rows, sample.row_weights), 8
+    ).projection(5, 3)
     assert set(projection.chosen) == {7, 400}
     network = Network.random((("tanh",) * 4,), 5, np.zeros(1), rng)
     narrow, wide = encoding.inputs(sample, rows, projection), encoding.inputs(sample, rows)
@@ -33,7 +33,7 @@ def test_a_row_sample_keeps_a_rare_class_and_its_share():
     y = np.arange(20_000) % 1000 == 0
     sample = read_sample(np.zeros((20_000, 1)), y, None, True)
     rows, weights = thinned(
-        sample, Portion(sample.used, sample.row_weights), 500, np.random.default_rng(0)
+        sample, WeightedRows(sample.used, sample.row_weights), 500, np.random.default_rng(0)
     )
     assert len(rows) < 600 and y[rows].sum() == 20
     assert np.average(y[rows], weights=weights) == pytest.approx(0.001)

@@ -21,7 +21,7 @@ _LEVELLING_ROWS = 2**15  # Enough to know the mean residual.
 _RUN = 64  # The steps in one call of the kernel: few enough for Ctrl-C.
 
 
-class Checkpoint(NamedTuple):
+class Snapshot(NamedTuple):
     """The scaled vectors of the tables, and the flat weights of the layers."""
 
     vectors: Array
@@ -77,13 +77,13 @@ class Trainer:
         """Take a step for each of `batches`. `kernels.train` explains the rest."""
         kernels.train(done, batches, paces, offsets, mask, rate, *self._aim, *self._state)
 
-    def scores(self, checkpoint: Checkpoint, rows: Array) -> Array:
+    def scores(self, snapshot: Snapshot, rows: Array) -> Array:
         """The (outputs, rows) scores of some rows of the tables."""
         tables, layers, scores = self.tables, self.layers, np.empty((len(self._targets), len(rows)))
         kernels.score(
             in_batches(rows, layers.batch), tables.positions, tables.starts, tables.width,
-            checkpoint.vectors.ravel(), np.ones_like(tables.scales),
-            layers.sizes, checkpoint.weights, layers.values.flat, layers.slopes.flat, scores,
+            snapshot.vectors.ravel(), np.ones_like(tables.scales),
+            layers.sizes, snapshot.weights, layers.values.flat, layers.slopes.flat, scores,
         )  # fmt: skip
         return scores
 
@@ -96,14 +96,14 @@ class Trainer:
         dropout: float,
         rng: np.random.Generator,
         expired: Callable[[], bool],
-    ) -> Checkpoint:
-        """Train on the first rows. Give the checkpoint that is best on the others, or the last."""
+    ) -> Snapshot:
+        """Train on the first rows. Give the snapshot that is best on the others, or the last."""
         held = len(train_weights) + np.arange(len(held_weights))
         best, lowest, waited = None, np.inf, 0
-        for checkpoint in self._checkpoints(train_weights, n_steps, rate, dropout, rng, expired):
-            error = self._error(checkpoint, held, held_weights) if len(held) else 0.0
+        for snapshot in self._checkpoints(train_weights, n_steps, rate, dropout, rng, expired):
+            error = self._error(snapshot, held, held_weights) if len(held) else 0.0
             if best is None or error <= lowest:
-                best, lowest, waited = checkpoint, error, 0
+                best, lowest, waited = snapshot, error, 0
             elif (waited := waited + 1) == _PATIENCE:
                 break
         assert best is not None
@@ -112,15 +112,15 @@ class Trainer:
             self._level(best, rows, train_weights[rows])
         return best
 
-    def _level(self, checkpoint: Checkpoint, rows: Array, row_weights: Array) -> None:
+    def _level(self, snapshot: Snapshot, rows: Array, row_weights: Array) -> None:
         """A Newton step on the last biases. Under a heavy tail, a network that stops early is
         otherwise off the mean by a tenth, and mostly below it."""
-        at = self.scores(checkpoint, rows), self._targets[:, rows]
+        at = self.scores(snapshot, rows), self._targets[:, rows]
         step = (self._loss.gradient(*at) @ row_weights) / (self._loss.curvature(*at) @ row_weights)
-        checkpoint.weights[-self.layers.sizes[-1] :][: len(step)] -= step.clip(-1, 1)
+        snapshot.weights[-self.layers.sizes[-1] :][: len(step)] -= step.clip(-1, 1)
 
-    def _error(self, checkpoint: Checkpoint, rows: Array, row_weights: Array) -> float:
-        outputs = self._loss.link(self.scores(checkpoint, rows))
+    def _error(self, snapshot: Snapshot, rows: Array, row_weights: Array) -> float:
+        outputs = self._loss.link(self.scores(snapshot, rows))
         return float(self._loss.error(outputs, self._targets[:, rows]).sum(axis=0) @ row_weights)
 
     def _checkpoints(
@@ -131,7 +131,7 @@ class Trainer:
         dropout: float,
         rng: np.random.Generator,
         expired: Callable[[], bool],
-    ) -> Iterator[Checkpoint]:
+    ) -> Iterator[Snapshot]:
         """Running means of the weights, more often at first, when a noisy table peaks."""
         checks = np.unique(np.ceil(np.linspace(0, 1, _CHECKS + 1) ** 1.5 * n_steps).astype(int))
         kept = rng.random(self.layers.values[-2].size + _MASKS, np.float32) >= dropout
@@ -145,6 +145,6 @@ class Trainer:
                     break
                 rows = batches.take(min(_RUN, stop - done))
                 self.run(done, rows, paces[done:], offsets[done:], mask, rate)
-            yield Checkpoint(self.tables.folded(), self.layers.trail.flat.copy())
+            yield Snapshot(self.tables.folded(), self.layers.trail.flat.copy())
             if late:
                 return

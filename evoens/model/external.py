@@ -12,7 +12,7 @@ from evoens.data.targets import Classes, Quantities
 
 @contextmanager
 def blamed(name: str) -> Iterator[None]:
-    """Whatever fails inside is that guest's doing."""
+    """Whatever fails inside is that external estimator's doing."""
     try:
         yield
     except Exception as error:
@@ -21,7 +21,7 @@ def blamed(name: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True, eq=False)
-class GuestModel:
+class ExternalModel:
     """A fitted estimator of the user's. `blank` is the table that it saw, without the rows."""
 
     name: str
@@ -58,9 +58,9 @@ class OpaqueMember:
     n_weights = 0
 
     @property
-    def is_guest(self) -> bool:
+    def is_external(self) -> bool:
         """Whether it reads the user's own table."""
-        return isinstance(self.models[0], GuestModel)
+        return isinstance(self.models[0], ExternalModel)
 
     @property
     def description(self) -> str:

@@ -29,11 +29,11 @@ def squares(kind, n_rows=400):
     ("kind", "tree"),
     [(GEMSRegressor, DecisionTreeRegressor), (GEMSClassifier, DecisionTreeClassifier)],
 )
-def test_a_guest_is_a_leaf_that_pickles_but_is_not_saved(kind, tree, tmp_path):
-    (X, y), guest = squares(kind, 1000), tree(random_state=0)
-    model = quick(kind, estimators={"my tree": guest}).fit(X[:800], y[:800])
+def test_an_external_estimator_is_a_leaf_that_pickles_but_is_not_saved(kind, tree, tmp_path):
+    (X, y), external = squares(kind, 1000), tree(random_state=0)
+    model = quick(kind, estimators={"my tree": external}).fit(X[:800], y[:800])
     assert model.score(X[800:], y[800:]) > 0.97 and model.weights_["my tree"] > 0.5
-    assert not hasattr(guest, "tree_") and tree.__name__ in model.summary()
+    assert not hasattr(external, "tree_") and tree.__name__ in model.summary()
     expected = outputs(model, X)
     assert_array_equal(outputs(pickle.loads(pickle.dumps(model)), X), expected)
     with ThreadPoolExecutor(2) as pool:
@@ -60,7 +60,7 @@ def seen(monkeypatch):
     return Spy.seen
 
 
-def test_a_guest_gets_the_users_own_rows_on_the_same_folds(seen):
+def test_an_external_estimator_gets_the_users_own_rows_on_the_same_folds(seen):
     X, y = mixed(GEMSRegressor, 60)
     X, y, weights = pd.concat([X, X[:9]]), np.append(y, y[:9]), np.arange(69) + 0.5
     quick(GEMSRegressor, estimators={"spy": Spy()}).fit(X, y, weights)
@@ -75,27 +75,27 @@ def test_a_guest_gets_the_users_own_rows_on_the_same_folds(seen):
     "container",
     [np.ndarray.tolist, pl.DataFrame, sparse.csr_array, lambda X: pa.table({"a": X[:, 0]})],
 )
-def test_a_guest_gets_the_users_own_container(container, seen):
+def test_an_external_estimator_gets_the_users_own_container(container, seen):
     X, y = numbers(GEMSRegressor)
     quick(GEMSRegressor, estimators={"spy": Spy()}).fit(container(X), y)
     assert [(type(X), len(y), w) for X, y, w in seen] == [(type(container(X)), 40, None)] * 2
 
 
-def test_in_time_order_a_guest_ends_on_all_rows(seen):
+def test_in_time_order_an_external_estimator_ends_on_all_rows(seen):
     model = quick(GEMSRegressor, estimators={"spy": Spy()}, cv=TimeSeriesSplit(3), keep_pool=True)
     model.fit(*numbers(GEMSRegressor))
     assert [len(y) for _, y, _ in seen][:4] == [20, 40, 60, 80]
     assert np.isnan(model.oof_prediction_).tolist() == [True] * 20 + [False] * 60
 
 
-def test_a_guest_that_fails_is_named():
+def test_an_external_estimator_that_fails_is_named():
     with pytest.raises(ValueError, match=r"'tree' failed with ValueError.*convert"):
         quick(GEMSRegressor, estimators={"tree": DecisionTreeRegressor()}).fit(
             *mixed(GEMSRegressor)
         )
 
 
-def test_a_guest_may_miss_a_rare_class():
+def test_an_external_estimator_may_miss_a_rare_class():
     X, y = squares(GEMSClassifier)
     y[0] = "none"
     model = quick(GEMSClassifier, estimators={"tree": DecisionTreeClassifier()}).fit(X, y)
@@ -115,11 +115,11 @@ def test_out_of_fold_predictions_go_straight_into_a_blend(kind, tmp_path):
     assert not hasattr(load(tmp_path / "model"), "oof_prediction_")
 
 
-def test_a_guest_gets_any_table_as_the_kind_that_it_knows():
+def test_an_external_estimator_gets_any_table_as_the_kind_that_it_knows():
     X = pd.DataFrame({"a": np.arange(200.0) % 7, "side": pd.Categorical(["north", "south"] * 100)})
     y = (X["a"] % 2 + X["side"].cat.codes) % 2
-    guest = HistGradientBoostingRegressor(max_iter=30, min_samples_leaf=2, learning_rate=0.5)
-    model = quick(GEMSRegressor, n_networks=2, max_weights=9, estimators={"trees": guest})
+    external = HistGradientBoostingRegressor(max_iter=30, min_samples_leaf=2, learning_rate=0.5)
+    model = quick(GEMSRegressor, n_networks=2, max_weights=9, estimators={"trees": external})
     expected = model.fit(X[:150], y[:150]).predict(X)
     assert model.weights_["trees"] > 0.9
     text = X.astype({"side": str})
@@ -131,7 +131,9 @@ def test_a_guest_gets_any_table_as_the_kind_that_it_knows():
 
 def test_a_pipeline_gets_the_weights():
     X, y = np.zeros((100, 1)), np.arange(100) < 10
-    guest = make_pipeline(StandardScaler(), DecisionTreeClassifier())
-    model = quick(GEMSClassifier, estimators={"p": guest}, class_weight="balanced", keep_pool=True)
+    external = make_pipeline(StandardScaler(), DecisionTreeClassifier())
+    model = quick(
+        GEMSClassifier, estimators={"p": external}, class_weight="balanced", keep_pool=True
+    )
     [member] = [member for member in model.fit(X, y).pool_ if member.name == "p"]
     assert_allclose(member.predict_proba(X[:1]), 0.5)

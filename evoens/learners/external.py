@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evoens.data.containers import take_rows
-from evoens.model.guest import GuestModel, blamed
+from evoens.model.external import ExternalModel, blamed
 from evoens.parameters import refuse
 from evoens.runtime.deadline import Deadline
 from evoens.stacking.cvdata import CVData
@@ -16,7 +16,7 @@ from evoens.stacking.learner import Learner
 
 
 @dataclass(frozen=True, eq=False)
-class Guest(Learner[GuestModel]):
+class ExternalLearner(Learner[ExternalModel]):
     """Anything with `fit` and `predict`. The user's object is never fitted itself."""
 
     name: str
@@ -24,24 +24,24 @@ class Guest(Learner[GuestModel]):
 
     def fit(
         self, data: CVData, fold: int, rng: np.random.Generator, deadline: Deadline
-    ) -> GuestModel:
+    ) -> ExternalModel:
         train, validation, _ = data.splits[fold]
         return self._fitted(data, np.append(train.rows, validation.rows))
 
-    def held_out(self, data: CVData, fold: int, model: GuestModel) -> np.ndarray:
+    def held_out(self, data: CVData, fold: int, model: ExternalModel) -> np.ndarray:
         assert data.given is not None and data.positions is not None
         rows, origins = np.flatnonzero(data.positions >= 0), np.empty(len(data.sample), np.intp)
         origins[data.positions[rows]] = rows
         return model(take_rows(data.given.X, origins[data.splits[fold].held_out.rows]))
 
     def refit(
-        self, data: CVData, fold: int, model: GuestModel, error: float, deadline: Deadline
-    ) -> GuestModel:
+        self, data: CVData, fold: int, model: ExternalModel, error: float, deadline: Deadline
+    ) -> ExternalModel:
         if not data.leaves_rows_out:
             return model
-        return data.cached(("guest", self.name), lambda: self._fitted(data, data.sample.used))
+        return data.cached(("external", self.name), lambda: self._fitted(data, data.sample.used))
 
-    def _fitted(self, data: CVData, rows: np.ndarray) -> GuestModel:
+    def _fitted(self, data: CVData, rows: np.ndarray) -> ExternalModel:
         assert data.given is not None and data.positions is not None
         (X, y, weights, _), rows = data.given, np.flatnonzero(np.isin(data.positions, rows))
         weighted = {} if weights is None else {self._weight_name: np.asarray(weights, float)[rows]}
@@ -49,7 +49,7 @@ class Guest(Learner[GuestModel]):
             clone = getattr(self.estimator, "__sklearn_clone__", None)
             estimator = clone() if clone else copy.deepcopy(self.estimator)
             estimator.fit(take_rows(X, rows), take_rows(y, rows), **weighted)
-        return GuestModel(self.name, estimator, data.sample.target, take_rows(X, rows[:0]))
+        return ExternalModel(self.name, estimator, data.sample.target, take_rows(X, rows[:0]))
 
     @property
     def _weight_name(self) -> str:
@@ -58,7 +58,7 @@ class Guest(Learner[GuestModel]):
         return f"{steps[-1][0]}__sample_weight" if isinstance(steps, list) else "sample_weight"
 
 
-def read_guests(estimators: object) -> list[Guest]:
+def read_externals(estimators: object) -> list[ExternalLearner]:
     """The `estimators` parameter, checked."""
     named = {} if estimators is None else estimators
     if not isinstance(named, Mapping) or not all(
@@ -70,4 +70,4 @@ def read_guests(estimators: object) -> list[Guest]:
         for name, one in named.items()
     ):
         refuse("estimators", estimators, "a dict, by name, of objects with fit and predict")
-    return [Guest(name, estimator) for name, estimator in named.items()]
+    return [ExternalLearner(name, estimator) for name, estimator in named.items()]
