@@ -4,11 +4,12 @@ from pathlib import Path
 import evoens
 
 SOURCE = Path(evoens.__file__).parent
-FOUNDATION = {"parameters", "options", "compiling", "losses"}
+FOUNDATION = {"operations", "parameters", "options", "compiling", "losses"}
 BELOW_CORE = {"preprocessing", "model", "nn", "data", "runtime"}
 ALGORITHM = BELOW_CORE | {"stacking", "learners"}
 MAY_IMPORT = {
     "compiling": set(),
+    "operations": set(),
     "nn": {"runtime"},
     "gp": set(),
     "symbolic": {"gp", "nn", "data"},

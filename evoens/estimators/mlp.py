@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from evoens.data.reading import read_like, read_sample
 from evoens.estimators.base import Classifier, Estimator, Regressor
 from evoens.estimators.documenting import documented
+from evoens.model.member import as_networks
 from evoens.model.results import MLPResult
 from evoens.options import MLPOptions, OutputOptions
 from evoens.parameters import generator
@@ -75,7 +76,7 @@ class MLP(Estimator, MLPOptions):
     @property
     def hidden_layer_sizes_(self) -> tuple[int, ...]:
         """The width of each hidden layer."""
-        return self.model_.plain_members()[0].networks[0].sizes[1:-1]
+        return as_networks(self.model_.members[0]).networks[0].sizes[1:-1]
 
     @property
     def n_iter_(self) -> int:

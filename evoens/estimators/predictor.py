@@ -13,9 +13,9 @@ from evoens.estimators.summary import importance_table, member_table, remarks
 from evoens.io import files
 from evoens.io.export import export
 from evoens.model import experience
-from evoens.model.derivatives import jacobian_of
 from evoens.model.explanation import Explanation, explain
-from evoens.model.member import AnyMember
+from evoens.model.interface import BaseMember
+from evoens.model.member import as_networks
 from evoens.model.model import Model
 from evoens.model.results import Result
 
@@ -69,7 +69,7 @@ class Predictor:
         They are per unit of each column, and per second for a time. They are 0 for a category, a
         column that was left out and a missing cell.
         """
-        return jacobian_of(self.model_, X, type(self).__name__)
+        return self.model_.jacobian(X, type(self).__name__)
 
     def outside(self, X: Any) -> np.ndarray:
         """Whether each cell of X is unlike those in training, as (rows, columns): a number or time
@@ -183,7 +183,7 @@ class Member(Probabilistic):
     """One member of an ensemble, a pool or a Pareto front, as a model of its own."""
 
     @classmethod
-    def of(cls, result: Result, member: AnyMember) -> "Member":
+    def of(cls, result: Result, member: BaseMember) -> "Member":
         """The member alone, on the columns and target of the fit that gave `result`."""
         alone, model = cls(), result.model
         alone.result_ = Result(
@@ -210,7 +210,7 @@ class Member(Probabilistic):
     @property
     def hidden_layer_sizes(self) -> tuple[int, ...]:
         """The width of each hidden layer."""
-        return self.model_.plain_members()[0].networks[0].sizes[1:-1]
+        return as_networks(self.model_.members[0]).networks[0].sizes[1:-1]
 
     def summary(self) -> str:
         """Its loss, its shape, and the columns that matter most."""

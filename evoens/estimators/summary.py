@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from evoens.model.member import AnyMember, BaggedMember
+from evoens.model.interface import BaseMember
 from evoens.model.model import Model
 
 _COLUMNS_SHOWN = 10
@@ -18,7 +18,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
 
 
 def member_table(
-    model: Model, members: Sequence[AnyMember], shares: Iterable[float] | None = None
+    model: Model, members: Sequence[BaseMember], shares: Iterable[float] | None = None
 ) -> list[str]:
     """One line for each member, with its share of the answer if there is one."""
     header = ["member", model.loss_name, "columns", "weights", "networks"]
@@ -52,10 +52,10 @@ def remarks(discounted: dict[int, float], cut_short: bool) -> list[str]:
     return lines
 
 
-def _n_columns(model: Model, member: AnyMember) -> int:
-    if not isinstance(member, BaggedMember):
+def _n_columns(model: Model, member: BaseMember) -> int:
+    if (features := member.features) is None:
         return model.schema.n_columns
-    return len(set(model.schema.sources[member.encoder.columns].tolist()))
+    return len(set(model.schema.sources[features].tolist()))
 
 
 def _cell(value: object) -> str:

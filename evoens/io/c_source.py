@@ -1,230 +1,234 @@
-"""A model as C: the runtime in `runtimes/c.txt`, and the constants that it reads."""
+"""A model as one file of C."""
 
 import re
 from collections.abc import Iterable, Sequence
-from importlib.resources import files
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes
-from evoens.data.times import PARTS, TimeColumn
 from evoens.data.timetext import ORDERS
 from evoens.data.vocabulary import loose_keys
-from evoens.model.embedding import Embedding
-from evoens.model.encoder import Encoder
-from evoens.model.intervals import ResidualQuantiles
-from evoens.model.member import BaggedMember
-from evoens.model.mix import Mix
+from evoens.io.printing import ARITHMETIC, INLINE, Printer, template, wrapped
 from evoens.model.model import Model
-from evoens.model.nearest import Nearest
-from evoens.nn.activations import ACTIVATIONS
+from evoens.operations.values import Value, variable
 
-_LINKS = ("identity", "softmax", "log")
-_NULL = "0"
+# Unlike the library's fmin, fmax and tanh, the file's own are quick.
+_FORMS = ARITHMETIC | {
+    "absolute": "fabs({0})",
+    "arcsinh": "asinh({0})",
+    "minimum": "model_min({0}, {1})",
+    "maximum": "model_max({0}, {1})",
+    "tanh": "model_tanh({0})",
+    "gated": "model_gated({0})",
+    "gated_slope": "model_gated_slope({0})",
+    "if_less": "({0} < {1} ? {2} : {3})",
+}
+_EVALUATE = """\
+/* Writes the prediction to out or, with a seed, the gradient of the sum of seed * prediction. */
+static void model_evaluate(const double *cells, const double *missing, const double *seed,
+                           double *out)"""
+_QUANTILE = """\
+/* Writes the quantile of y at one level to out. */
+static void model_quantile(const double *cells, const double *missing, const double *prediction,
+                           const double *level, double *out)"""
 
 
 def c_source(model: Model, name: str) -> str:
     """One file, whose symbols start with `name`."""
-    runtime = (files("evoens.io") / "runtimes" / "c.txt").read_text("utf-8")
+    program, schema, intervals = model.program, model.schema, model.intervals
+    table = dict(zip(program.table, ("cells", "missing")))
+    printer = _Printer(table | {program.seed: "seed"}, [program.prediction, program.gradient])
+    forwards = printer.statements(program.prediction)
+    forwards += ["if (!seed) {", f"    {printer.copy(program.prediction)}", "    return;", "}"]
+    backwards = [*printer.statements(program.gradient), printer.copy(program.gradient)]
+    functions = [printer.function(_EVALUATE, [*forwards, *backwards])]
+    if intervals:
+        prediction, level = variable(program.prediction.width), variable(1)
+        quantile = intervals.operations(prediction, level, program.features)
+        printer = _Printer(table | {prediction: "prediction", level: "level"}, [quantile])
+        lines = [*printer.statements(quantile), printer.copy(quantile)]
+        functions.append(printer.function(_QUANTILE, lines))
+
+    parts = [*functions, template("predict.c")]
+    parts.append(template("quantiles.c" if intervals else "no_quantiles.c"))
+    levels, times = _levels(schema), _times(schema)
+    if levels or times:
+        parts.append(template("text.c"))
+    parts.append(
+        template("levels.c").replace("DATA", levels) if levels else template("no_levels.c")
+    )
+    parts.append(template("times.c").replace("DATA", times) if times else template("no_times.c"))
+    parts = [template("head.c"), _facts(model), *_helpers(parts), *parts, template("tail.c")]
     prefixes = {"model_": f"{name}_", "MODEL_": f"{name.upper()}_"}
-    head, tail = re.sub(r"\b(model|MODEL)_", lambda m: prefixes[m[0]], runtime).split("/* DATA */")
-    return head + _Constants(name).of(model) + tail
+    source = "\n\n".join(part.strip() for part in parts) + "\n"
+    return re.sub(r"\b(model|MODEL)_", lambda match: prefixes[match[0]], source)
 
 
-class _Constants:
-    """Collects arrays. Each method gives an initialiser, in the order of the runtime's fields."""
+class _Printer(Printer):
+    """Each value is an array of doubles, for one row."""
 
-    def __init__(self, name: str) -> None:
-        self._name, self._lines = name, list[str]()
+    def __init__(self, inputs: dict[Value, str], outputs: list[Value]) -> None:
+        super().__init__(inputs, outputs)
+        self._declared: list[str] = []
 
-    def of(self, model: Model) -> str:
-        """All definitions."""
-        schema, target, combiner = model.schema, model.target, model.combiner
-        members = model.plain_members()
-        widths = [size for member in members for size in member.networks[0].sizes]
-        widths += [] if isinstance(combiner, Mix) else [len(combiner.encoder.columns)]
-        counts = {
-            "N_COLUMNS": schema.n_columns,
-            "N_OUTPUTS": members[0].networks[0].sizes[-1],
-            "N_FEATURES": len(schema.levels),
-            "N_VOTES": len(getattr(combiner, "steps", ())),
-            "N_MEMBERS": len(members),
-            "WIDEST": max(widths),
-            "N_NEURONS": max(sum(member.networks[0].sizes[1:]) for member in members),
-        }
-        texts = {"columns": [schema.column_name(i) for i in range(schema.n_columns)]}
-        if isinstance(target, Classes):
-            texts["classes"] = [str(label) for label in target.labels.tolist()]
-            scaling = [_NULL] * 3
-        else:
-            scaling = [self._doubles(target.centre), self._doubles(target.scale)]
-            scaling.append(self._doubles(np.broadcast_to(target.floor, target.scale.shape)))
-        whole = _braced(
-            self._schema(schema),
-            self._structs("member", [self._member(member) for member in members]),
-            self._mix(combiner) if isinstance(combiner, Mix) else _braced(_NULL, _NULL),
-            _NULL if isinstance(combiner, Mix) else self._nearest(combiner),
-            *scaling,
-            self._intervals(model.intervals) if model.intervals else _NULL,
-        )
-        name = self._name
-        lines = [f"#define {name.upper()}_{key} {count}" for key, count in counts.items()]
-        for key, values in texts.items():
-            declaration = f"const char *const {name}_{key}[{len(values)}]"
-            lines += [f"extern {declaration};", f"{declaration} = {_block(map(_text, values))};"]
-        lines += [*self._lines, f"static const struct {name}_whole {name}_data = {whole};"]
-        return "\n".join(lines)
+    def function(self, head: str, lines: list[str]) -> str:
+        """With the constants and variables that the lines name."""
+        arrays = [_array(name, array, "    ") for name, array in self.arrays.items()]
+        unused = [f"(void){name};" for name in ("cells", "missing") if name not in "".join(lines)]
+        variables = f"double {wrapped(self._declared, ' ' * 8)};"
+        return "\n    ".join([f"{head}\n{{", *arrays, f"{variables}\n", *unused, *lines]) + "\n}"
 
-    def _schema(self, schema: Schema) -> str:
-        times = {time.column: position for position, time in enumerate(schema.times)}
-        parts = iter(PARTS.index(part) for time in schema.times for part in time.parts)
-        features, levels = [], []
-        tops = np.full(len(schema.levels), np.nan) if schema.ranges is None else schema.ranges[:, 1]
-        tops = np.nan_to_num(tops, nan=np.finfo(float).max)
-        for column, names, top in zip(schema.sources.tolist(), schema.levels, tops.tolist()):
-            part = next(parts) if column in times else -1
-            features.append(_braced(column, len(names or ()), times.get(column, -1), part, top))
-            if column in times or not names:
-                continue
-            keys = dict(zip(names, loose_keys(names)))
-            for level, code in schema.codes_by_spelling(column).items():
-                key = keys.get(level)
-                number = (1, repr(key)) if isinstance(key, float) else (0, 0)
-                levels.append(_braced(column, code, _text(level), *number))
-        return _braced(
-            self._structs("feature", features),
-            len(levels),
-            self._structs("category", levels),
-            len(times),
-            self._structs("calendar", [self._calendar(time) for time in schema.times]),
-        )
+    def copy(self, value: Value) -> str:
+        """The statement that writes it to `out`."""
+        return f"memcpy(out, {self.names[value]}, {value.width} * sizeof *out);"
 
-    def _calendar(self, time: TimeColumn) -> str:
-        changes, offsets = (time.zone.changes, time.zone.offsets) if time.zone else ((), ())
-        return _braced(
-            time.column,
-            int(time.holds_dates),
-            int(time.compact),
-            list(ORDERS).index(time.order) if time.order else -1,
-            _braced(
-                *(time.weekdays.index(day) if day in time.weekdays else -1 for day in range(7))
-            ),
-            len(changes),
-            self._doubles(changes),
-            self._doubles(offsets),
-        )
+    def form(self, operation: str) -> str:
+        return _FORMS.get(operation, f"{operation}({{0}})")
 
-    def _member(self, member: BaggedMember) -> str:
-        first, kinds = member.networks[0], list(ACTIVATIONS)
-        encoders = [self._encoder(e) for e in member.encoders if isinstance(e, Encoder)]
-        embeddings = [self._embedding(e) for e in member.encoders if isinstance(e, Embedding)]
-        return _braced(
-            len(member.networks),
-            len(member.encoders),
-            len(first.layers),
-            _LINKS.index(member.link.name),
-            self._structs("encoder", encoders),
-            self._structs("embedding", embeddings),
-            self._optional(member.trend),
-            self._ints(first.sizes),
-            self._ints([kinds.index(name) for layer in first.hidden for name in layer]),
-            self._doubles(member.link.zero),
-            self._doubles(member.link.limits),
-            self._numbers(np.concatenate([network.weights for network in member.networks])),
-        )
+    def number(self, number: float) -> str:
+        return repr(float(np.nan_to_num(number)))
 
-    def _encoder(self, encoder: Encoder) -> str:
-        return _braced(
-            len(encoder.columns),
-            encoder.ramps.shape[1],
-            int(encoder.n_bent),
-            self._ints(encoder.columns),
-            self._ints(encoder.offsets),
-            self._doubles(encoder.ramps.T),
-            self._doubles(encoder.lookups),
-        )
+    def entry(self, name: str, value: Value) -> str:
+        return f"{name}[{'i' if value.width > 1 else 0}]"
 
-    def _embedding(self, embedding: Embedding) -> str:
-        return _braced(
-            len(embedding.columns),
-            embedding.vectors.shape[1],
-            self._ints(embedding.columns),
-            self._ints(embedding.starts),
-            self._doubles(embedding.knots),
-            self._numbers(embedding.vectors),
-        )
+    def taken(self, name: str, positions: np.ndarray) -> str:
+        if (positions == positions[0]).all():
+            return f"{name}[{int(positions[0])}]"
+        if (np.diff(positions) == 1).all():
+            return f"{name}[{int(positions[0])} + i]" if positions[0] else f"{name}[i]"
+        return f"{name}[{self.array('positions', positions)}[i]]"
 
-    def _optional(self, embedding: Embedding | None) -> str:
-        return self._structs("embedding", [self._embedding(embedding)] if embedding else [])
-
-    def _intervals(self, intervals: ResidualQuantiles) -> str:
-        fields = _braced(
-            *intervals.residuals.shape[1:],
-            repr(intervals.widest),
-            self._doubles(intervals.levels),
-            self._doubles(intervals.knots),
-            self._doubles(intervals.residuals),
-            self._doubles(np.broadcast_to(intervals.floor, len(intervals.knots))),
-            self._optional(intervals.log_scale),
-        )
-        return self._structs("spread", [fields])
-
-    def _mix(self, mix: Mix) -> str:
-        votes = [weight for step in mix.steps for weight in step.weights.ravel()]
-        return _braced(self._doubles(mix.weights), self._doubles(votes))
-
-    def _nearest(self, nearest: Nearest) -> str:
-        fields = _braced(
-            self._encoder(nearest.encoder),
-            len(nearest.points),
-            self._doubles(nearest.points),
-            _NULL if nearest.targets is None else self._doubles(nearest.targets.T),
-            _NULL if nearest.winners is None else self._ints(nearest.winners),
-        )
-        return self._structs("neighbours", [fields])
-
-    def _numbers(self, values: np.ndarray) -> str:
-        """Weights in single precision where that is theirs. NumPy writes a float exactly."""
-        if values.itemsize == 8:
-            return _braced(self._doubles(values), _NULL)
-        distinct, codes = np.unique(values.astype(np.float32).ravel(), return_inverse=True)
-        texts = np.array([f"{value!s}f" for value in distinct], object)
-        return _braced(_NULL, self._array("float", texts[codes].tolist()))
-
-    def _ints(self, values: ArrayLike) -> str:
-        return self._array("int", list(map(str, np.ravel(values).astype(int).tolist())))
-
-    def _doubles(self, values: ArrayLike) -> str:
-        """Only finite ones: under -Ofast, a compiler may assume that there are no others."""
-        finite = np.nan_to_num(np.ravel(values).astype(np.float64))
-        return self._array("double", list(map(repr, finite.tolist())))
-
-    def _structs(self, kind: str, items: Sequence[str]) -> str:
-        return self._array(f"struct {self._name}_{kind}", items)
-
-    def _array(self, kind: str, items: Sequence[str]) -> str:
-        """Define an array, and give its name. C has no empty ones."""
-        if not items:
-            return _NULL
-        name = f"{self._name}_a{len(self._lines)}"
-        self._lines.append(f"static const {kind} {name}[] = {_block(items)};")
-        return name
+    def statement(self, value: Value) -> list[str]:
+        out, width, constants = self.names[value], value.width, value.constants
+        self._declared.append(f"{out}[{width}]")
+        if value.operation in INLINE:
+            return [
+                f"{_loop('i', width)}{self.entry(out, value)} = {self.whole_expression(value)};"
+            ]
+        x, size = self.names[value.operands[0]], value.operands[0].width
+        cleared = f"memset({out}, 0, sizeof {out});"
+        match value.operation:
+            case "scatter":
+                position = f"{self.array('positions', constants[0])}[i]" if width > 1 else 0
+                return [cleared, f"for (int i = 0; i < {size}; i++) {out}[{position}] += {x}[i];"]
+            case "concatenate":
+                starts = np.cumsum([0, *(part.width for part in value.operands)])
+                return [
+                    f"memcpy({out} + {start}, {self.names[part]}, {part.width} * sizeof *{out});"
+                    for start, part in zip(starts, value.operands)
+                ]
+            case "product" | "transposed_product":
+                weights = self.array("weights", constants[0].T)
+                precision = "" if constants[0].itemsize == 8 else "_float"
+                return [
+                    f"model_{value.operation}{precision}({weights}, {size}, {width}, {x}, {out});"
+                ]
+            case "interpolate" | "interpolate_slopes":
+                arrays = ", ".join(map(self.array, ("starts", "knots", "heights"), constants))
+                precision = "" if constants[2].itemsize == 8 else "_float"
+                slopes = int(value.operation == "interpolate_slopes")
+                sizes = f"{size}, {width // size}, {slopes}"
+                return [f"model_interpolate{precision}({arrays}, {sizes}, {x}, {out});"]
+            case "largest":
+                return [cleared, f"{out}[model_largest({x}, {size})] = 1.0;"]
+        points = self.array("points", constants[0].astype(float))
+        answers = self.array("answers", constants[1].astype(float))
+        row = f"model_nearest({points}, {len(constants[0])}, {size}, {x})"
+        return [f"memcpy({out}, {answers} + {width} * {row}, sizeof {out});"]
 
 
-def _block(items: Iterable[str]) -> str:
-    listed = list(items)
-    step = max(1, 96 // (max(map(len, listed)) + 1))
-    lines = (",".join(listed[at : at + step]) for at in range(0, len(listed), step))
-    return "{\n    " + ",\n    ".join(lines) + "\n}"
+def _loop(index: str, count: int) -> str:
+    return f"for (int {index} = 0; {index} < {count}; {index}++) " if count > 1 else ""
 
 
-def _braced(*parts: object) -> str:
-    return "{" + ", ".join(map(str, parts)) + "}"
+def _helpers(parts: Sequence[str]) -> list[str]:
+    """Those of the template's functions that the parts call, for weights of either precision."""
+    helpers = []
+    for text in template("helpers.c").split("\n\n"):
+        helpers.append(text.replace("WEIGHT", "double"))
+        if "WEIGHT" in text:
+            helpers.append(text.replace("WEIGHT", "float").replace("(const", "_float(const", 1))
+    names = (re.findall(r"model_\w+\(", helper)[0] for helper in helpers)
+    return [helper for helper, name in zip(helpers, names) if any(name in part for part in parts)]
+
+
+def _facts(model: Model) -> str:
+    """The definitions that the templates read."""
+    program, schema, target = model.program, model.schema, model.target
+    numbers: dict[str, object] = {
+        "N_COLUMNS": schema.n_columns,
+        "N_OUTPUTS": program.prediction.width,
+        "N_INPUTS": len(program.columns),
+        "CLASSIFIES": int(isinstance(target, Classes)),
+    }
+    if model.intervals:
+        numbers["WIDEST_COVERAGE"] = float(model.intervals.widest)
+    lines = [f"#define MODEL_{key} {number}" for key, number in numbers.items()]
+    texts = {"columns": [schema.column_name(column) for column in range(schema.n_columns)]}
+    if isinstance(target, Classes):
+        texts["classes"] = [str(label) for label in target.labels.tolist()]
+    for key, values in texts.items():
+        declaration = f"const char *const model_{key}[{len(values)}]"
+        lines += [f"extern {declaration};", f"{declaration} = {_braced(map(_text, values))};"]
+    firsts = schema.sources.searchsorted(program.columns)
+    n_levels = np.array([len(schema.levels[feature] or ()) for feature in firsts])
+    lines.append(
+        "/* Of each input: its column, its levels if it has any, and its highest value. */"
+    )
+    arrays = {"inputs": program.columns, "n_levels": n_levels, "tops": program.tops}
+    return "\n".join([*lines, *(_array(f"model_{key}", array) for key, array in arrays.items())])
+
+
+def _levels(schema: Schema) -> str:
+    """The initialiser of `model_levels`; empty if there is no category."""
+    entries = []
+    timed = {time.column for time in schema.times}
+    for column, levels in zip(schema.sources.tolist(), schema.levels):
+        if levels and column not in timed:
+            keys = dict(zip(levels, loose_keys(levels)))
+            for text, code in schema.codes_by_spelling(column).items():
+                number = f"1, {key!r}" if isinstance(key := keys.get(text), float) else "0, 0"
+                entries.append(f"{{{column}, {code}, {_text(text)}, {number}}}")
+    return _braced(entries) if entries else ""
+
+
+def _times(schema: Schema) -> str:
+    """The definition of `model_calendars`; empty if there is no time."""
+    lines, entries = [], list[str]()
+    for time in schema.times:
+        order = list(ORDERS).index(time.order) if time.order else -1
+        changes, offsets = f"model_changes_{len(entries)}", f"model_offsets_{len(entries)}"
+        zone = "0, 0, 0"
+        if time.zone:  # C has no empty arrays, hence the change that nothing reads.
+            lines.append(_array(changes, np.append(time.zone.changes, 0.0)))
+            lines.append(_array(offsets, time.zone.offsets))
+            zone = f"{len(time.zone.changes)}, {changes}, {offsets}"
+        entries.append(f"{{{int(time.column)}, {int(time.holds_dates)}, {order}, {zone}}}")
+    lines.append(f"static const struct model_calendar model_calendars[] = {_braced(entries)};")
+    return "\n".join(lines) if entries else ""
+
+
+def _array(name: str, array: np.ndarray, indent: str = "") -> str:
+    """Its definition, in finite numbers: under -Ofast, a compiler assumes there are no others."""
+    values = array.ravel()
+    if values.dtype.kind != "f":
+        kind, items = "int", list(map(str, values.astype(int).tolist()))
+    elif values.itemsize == 8:
+        kind, items = "double", list(map(repr, np.nan_to_num(values).tolist()))
+    else:
+        distinct, codes = np.unique(np.nan_to_num(values.astype(np.float32)), return_inverse=True)
+        kind, items = "float", np.array([f"{one!s}f" for one in distinct], object)[codes].tolist()
+    return f"static const {kind} {name}[] = {_braced(items, indent)};"
+
+
+def _braced(items: Iterable[str], indent: str = "") -> str:
+    text = wrapped(list(items), f"{indent}    ")
+    return f"{{\n{indent}    {text}}}" if len(text) > 70 else f"{{{text}}}"
 
 
 def _text(text: str) -> str:
     """A string literal in which everything but letters, digits and spaces is an octal escape."""
-    safe = re.sub(rb"[^\w .-]", lambda m: b"\\%03o" % m[0][0], text.encode(errors="surrogatepass"))
+    encoded = text.encode(errors="surrogatepass")
+    safe = re.sub(rb"[^A-Za-z\d .-]", lambda match: b"\\%03o" % match[0][0], encoded)
     return f'"{safe.decode()}"'

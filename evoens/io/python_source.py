@@ -1,57 +1,208 @@
-"""A model as a Python module: the library's own predicting code, and the model as one literal."""
+"""A model as a Python module that needs only NumPy."""
 
+import inspect
 import math
 from base64 import b64encode
-from dataclasses import fields, is_dataclass
-from importlib.resources import files
+from collections.abc import Callable
 
 import numpy as np
 
-from evoens.io.bundling import bundle
+from evoens.data import keys, spellings, timetext
+from evoens.data.schema import Schema
+from evoens.data.targets import Classes
+from evoens.data.times import TimeColumn
+from evoens.data.vocabulary import loose_keys
+from evoens.io.printing import ARITHMETIC, INLINE, LINE, Printer, template, wrapped
 from evoens.model.model import Model
+from evoens.operations import functions
+from evoens.operations.values import Value, variable
 
-_READABLE = 16  # A larger array of numbers is written as its bytes, which is exact and short.
-_LINE = 88
+_READABLE = 100  # A larger array of floats is written as its bytes, which is exact and short.
+_FORMS = ARITHMETIC | {
+    "minimum": "np.minimum({0}, {1})",
+    "maximum": "np.maximum({0}, {1})",
+    "if_less": "np.where({0} < {1}, {2}, {3})",
+}
 
 
 def python_source(model: Model) -> str:
-    """A module with `predict` and `predict_proba`."""
-    records: set[type] = set()
-    literal = _literal(model, "\n", records)
-    imports = sorted(f"from {record.__module__} import {record.__name__}" for record in records)
-    script = (files("evoens.io") / "runtimes" / "python.txt").read_text("utf-8")
-    source = bundle(script.replace("# RECORDS", "\n".join(imports)))
-    # The library's other characters are in comments, and in patterns, which take these escapes.
-    return f"{source.encode('ascii', 'backslashreplace').decode()}\n\nMODEL = {literal}\n"
+    """A module with the model's own methods as functions."""
+    program, schema, intervals = model.program, model.schema, model.intervals
+    prediction, level = variable(program.prediction.width), variable(1)
+    inputs = dict(zip(program.table, ("cells", "missing")))
+    inputs |= {program.seed: "seed", prediction: "prediction", level: "level"}
+    quantile = intervals and intervals.operations(prediction, level, program.features)
+    outputs = [program.prediction, program.gradient, *([quantile] if quantile else [])]
+    printer = _Printer(inputs, outputs)
+
+    forwards = printer.returning(program.prediction, "if seed is None:")
+    backwards = printer.returning(program.gradient)
+    parts = [template("main.py"), _function(_EVALUATE, [*forwards, *backwards])]
+    if quantile:
+        printer.names = dict(inputs)
+        parts += [template("quantiles.py"), _function(_QUANTILE, printer.returning(quantile))]
+    parts += map(inspect.getsource, printer.helpers)
+    parts += [template("reading.py"), inspect.getsource(keys)]
+    readers = {column: _reader(schema, column) for column in program.columns.tolist()}
+    if any(reader.startswith("Levels") for reader in readers.values()):
+        parts += [
+            template("levels.py"),
+            *map(inspect.getsource, (spellings.tidy, spellings.folded)),
+        ]
+    if schema.times:
+        parts += [template("times.py"), inspect.getsource(timetext)]
+    parts.append("\n".join([*_facts(model, readers), *printer.definitions()]))
+    # The library's other characters are in patterns, which take these escapes.
+    return _with_imports_first(parts).encode("ascii", "backslashreplace").decode()
 
 
-def _literal(value: object, indent: str, records: set[type]) -> str:
-    """An expression for `value`, whose classes join `records`. `ascii` keeps text as text."""
-    inner = indent + "    "
-    if is_dataclass(value):
-        records.add(type(value))
-        names = [field.name for field in fields(value) if field.metadata.get("saved", True)]
-        parts = (f"{inner}{n}={_literal(getattr(value, n), inner, records)}," for n in names)
-        return f"{type(value).__name__}({''.join(parts)}{indent})"
-    if isinstance(value, np.ndarray):
-        value = value.astype(object) if value.dtype.hasobject else value
-        if value.dtype.kind in "OU" or (0 < value.size <= _READABLE and value.dtype.kind in "biuf"):
-            return f"np.array({_literal(value.tolist(), inner, records)}, {value.dtype.str!r})"
-        text = b64encode(value.tobytes()).decode()
-        lines = "".join(f"{inner}{text[at : at + _LINE]!r}" for at in range(0, len(text), _LINE))
-        return f"decoded({value.dtype.str!r}, {value.shape}, {lines or repr('')})"
+_EVALUATE = '''def evaluate(cells, missing, seed=None):
+    """The prediction or, with a `seed`, the gradient of the sum of seed * prediction."""'''
+_QUANTILE = '''def quantile(cells, missing, prediction, level):
+    """The quantile of y at one level."""'''
+
+
+class _Printer(Printer):
+    """Each value is an array (width, rows). `helpers` are the functions that it calls."""
+
+    def __init__(self, inputs: dict[Value, str], outputs: list[Value]) -> None:
+        super().__init__(inputs, outputs)
+        self.helpers: dict[Callable[..., object], None] = {}
+        self._curves: dict[str, str] = {}
+
+    def returning(self, output: Value, condition: str | None = None) -> list[str]:
+        """Statements that end by returning the output."""
+        lines, ending = self.statements(output), f"return {self.names[output]}"
+        return [*lines, condition, f"    {ending}"] if condition else [*lines, ending]
+
+    def definitions(self) -> list[str]:
+        """Of the constants."""
+        arrays = [f"{name} = {_array(array)}" for name, array in self.arrays.items()]
+        return [*arrays, *(f"{name} = Curves({parts})" for parts, name in self._curves.items())]
+
+    def statement(self, value: Value) -> list[str]:
+        return [f"{self.names[value]} = {self._right_side(value)}"]
+
+    def form(self, operation: str) -> str:
+        if hasattr(functions, operation):
+            self.helpers[getattr(functions, operation)] = None
+            return f"{operation}({{0}})"
+        return _FORMS.get(operation, f"np.{operation}({{0}})")
+
+    def taken(self, name: str, positions: np.ndarray) -> str:
+        if (np.diff(positions) == 1).all():
+            return f"{name}[{positions[0]}:{positions[-1] + 1}]"
+        return f"{name}[{self.array('positions', positions)}]"
+
+    def number(self, number: float) -> str:
+        return _literal(number)
+
+    def _right_side(self, value: Value) -> str:
+        if value.operation in INLINE:
+            return self.whole_expression(value)
+        operands, constants = [self.names[operand] for operand in value.operands], value.constants
+        x = operands[0]
+        match value.operation:
+            case "scatter":
+                self.helpers[functions.scatter] = None
+                return f"scatter({x}, {self.array('positions', constants[0])}, {value.width})"
+            case "concatenate":
+                return f"np.concatenate([{', '.join(operands)}])"
+            case "product":
+                return f"{self.array('weights', constants[0])} @ {x}"
+            case "transposed_product":
+                return f"{self.array('weights', constants[0])}.T @ {x}"
+            case "interpolate" | "interpolate_slopes":
+                self.helpers[functions.Curves] = None
+                parts = ", ".join(map(self.array, ("starts", "knots", "heights"), constants))
+                name = self._curves.setdefault(parts, f"CURVES_{len(self._curves) + 1}")
+                return f"{name}({x})" if value.operation == "interpolate" else f"{name}.slopes({x})"
+            case "largest":
+                self.helpers[functions.largest] = None
+                return f"largest({x})"
+        self.helpers[functions.nearest] = None
+        return f"nearest({x}, {', '.join(map(self.array, ('points', 'answers'), constants))})"
+
+
+def _function(head: str, lines: list[str]) -> str:
+    return '@np.errstate(all="ignore")\n' + "\n    ".join([head, *lines])
+
+
+def _facts(model: Model, readers: dict[int, str]) -> list[str]:
+    """The definitions that the templates read."""
+    schema, target, intervals = model.schema, model.target, model.intervals
+    if isinstance(target, Classes):
+        labels = f"np.array({_literal(target.labels.tolist())}, {target.labels.dtype.str!r})"
+        described = f"labels={labels}, flat=False"
+    else:
+        described = f"labels=None, flat={bool(target.flat)}"
+    entries = wrapped([f"{column}: {reader}" for column, reader in readers.items()], " " * 8)
+    return [
+        "MODEL = SimpleNamespace(",
+        f"    names={_literal(schema.names)},",
+        f"    n_columns={schema.n_columns},",
+        f"    readers={{\n        {entries}\n    }},",
+        f"    complete={_literal(schema.complete.tolist())},",
+        f"    tops={_array(model.program.tops[:, None])},",
+        f"    target=SimpleNamespace({described}, width={model.program.prediction.width}),",
+        f"    widest={_literal(intervals and intervals.widest)},",
+        ")",
+    ]
+
+
+def _reader(schema: Schema, column: int) -> str:
+    """The function that reads the column's cells."""
+    for time in schema.times:
+        if time.column == column:
+            return _times(time)
+    if column in schema.idle:
+        return "ignored"
+    if (levels := schema.levels[schema.sources.searchsorted(column)]) is None:
+        return "numbers"
+    return f"Levels({_literal(levels)}, {_literal(loose_keys(levels))})"
+
+
+def _times(time: TimeColumn) -> str:
+    zone = f", {_array(time.zone.changes)}, {_array(time.zone.offsets)}" if time.zone else ""
+    return f"Times({bool(time.holds_dates)}, {_literal(time.order)}{zone})"
+
+
+def _array(array: np.ndarray) -> str:
+    if array.dtype.kind != "f" or array.size <= _READABLE:
+        kind = "float" if array.dtype.kind == "f" else "int"
+        shape = f".reshape{array.shape}" if array.ndim > 1 else ""
+        return f"np.array({_literal(array.ravel().tolist())}, {kind}){shape}"
+    text = b64encode(array.tobytes()).decode()
+    step = LINE - 8
+    lines = "".join(f"\n    {text[start : start + step]!r}" for start in range(0, len(text), step))
+    return f"decoded({array.dtype.str!r}, {array.shape},{lines})"
+
+
+def _literal(value: object) -> str:
+    """An expression in which the user's text stays text."""
     if isinstance(value, list | tuple):
-        items = [_literal(item, inner, records) for item in value]
-        if len(items) > _READABLE and len(set(items)) == 1:
-            return f"({items[0]},) * {len(items)}"
-        if sum(map(len, items)) > _LINE:
-            return "(" + "".join(f"{inner}{item}," for item in items) + indent + ")"
-        return "(" + ", ".join(items) + "," * (len(items) == 1) + ")"
-    value = value.item() if isinstance(value, np.generic) else value
+        items = list(map(_literal, value))
+        return f"[{wrapped(items, '    ')}]"
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
         return f"float('{value}')"
     for kind in (str, bytes, bool, int, float):  # The `repr` of a subclass could be any text.
         if isinstance(value, kind):
-            return kind.__repr__(value).encode("ascii", "backslashreplace").decode()
+            return kind.__repr__(value)
     assert value is None, f"A {type(value).__name__} cannot be exported."
     return "None"
+
+
+def _with_imports_first(parts: list[str]) -> str:
+    """One module, under the first part's docstring. The parts' own imports go to its top."""
+    docstring, _, first = parts[0].partition('"""\n')
+    imports, bodies = set(), []
+    for part in first, *parts[1:]:
+        lines = part.split("\n")
+        if lines[0].startswith('"""'):  # A whole module's docstring.
+            lines = lines[1:]
+        imports |= {line for line in lines if line.startswith(("import ", "from "))}
+        bodies.append("\n".join(line for line in lines if line not in imports).strip())
+    head = "\n".join(sorted(imports, key=lambda line: (line.startswith("from"), line)))
+    return "\n\n\n".join([f'{docstring}"""\n\n{head}', *bodies]) + "\n"

@@ -18,10 +18,11 @@ from evoens.model.columns import ColumnReport
 from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
 from evoens.model.external import OpaqueMember
+from evoens.model.interface import LoweredMember, Operation
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.member import BaggedMember
 from evoens.model.mix import Mix, Step
-from evoens.model.model import Model, plain
+from evoens.model.model import Model
 from evoens.model.nearest import Nearest
 from evoens.nn.network import Checkpoint, Network
 
@@ -41,6 +42,8 @@ _RECORDS: dict[str, Any] = {
     "Link": Link,
     "Encoder": Encoder,
     "Layout": Layout,
+    "LoweredMember": LoweredMember,
+    "Operation": Operation,
     "Mix": Mix,
     "Model": Model,
     "Nearest": Nearest,
@@ -84,7 +87,7 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         arrays[name := f"a{len(arrays)}"] = value
         return {"array": name}
     if isinstance(value, OpaqueMember):
-        value = plain(value)
+        value.refuse()
     if isinstance(value, Classes):
         value = value.plain()
     if type(value) in _TAGS:

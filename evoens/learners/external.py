@@ -29,10 +29,7 @@ class ExternalLearner(Learner[ExternalModel]):
         return self._fitted(data, np.append(train.rows, validation.rows))
 
     def held_out(self, data: CVData, fold: int, model: ExternalModel) -> np.ndarray:
-        assert data.given is not None and data.positions is not None
-        rows, origins = np.flatnonzero(data.positions >= 0), np.empty(len(data.sample), np.intp)
-        origins[data.positions[rows]] = rows
-        return model(take_rows(data.given.X, origins[data.splits[fold].held_out.rows]))
+        return model(data.given_rows(data.splits[fold].held_out.rows))
 
     def refit(
         self, data: CVData, fold: int, model: ExternalModel, error: float, deadline: Deadline

@@ -39,6 +39,10 @@ class Inputs(NamedTuple):
         """The inputs (inputs, rows) of these rows of the sample."""
         return self.encoding.inputs(data.sample, rows, self.projection)
 
+    def of_fold(self, fold: int) -> "Inputs":
+        """The same, with an encoder that saw no target of the rows that the fold holds out."""
+        return self._replace(encoding=self.encoding.of_fold(fold))
+
 
 @dataclass(frozen=True, eq=False)
 class LMConfig(Learner[Trained]):
@@ -80,8 +84,8 @@ class LMConfig(Learner[Trained]):
     def held_out(self, data: CVData, fold: int, model: Trained) -> np.ndarray:
         return self.outputs(data, self.inputs(data, fold), model, data.splits[fold].held_out.rows)
 
-    def held_out_encoding(self, data: CVData) -> Encoding:
-        return self.encoded(data)
+    def out_of_fold(self, data: CVData, fold: int, model: Trained) -> BaggedMember:
+        return self.member(data, self.inputs(data, fold).of_fold(fold), model)
 
     def refit(
         self, data: CVData, fold: int, model: Trained, error: float, deadline: Deadline

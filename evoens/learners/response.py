@@ -9,8 +9,8 @@ from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
 from evoens.losses import Link, Loss, SquaredError, Tweedie
 from evoens.model.embedding import Embedding
-from evoens.model.encoder import Encoder
 from evoens.model.member import BaggedMember
+from evoens.model.transform import Transform
 from evoens.nn.network import Network
 from evoens.preprocessing.encodings import MARGIN
 from evoens.preprocessing.trend import beyond_rows, handovers
@@ -35,7 +35,7 @@ class Response(NamedTuple):
     trend: Embedding | None
     link: Link
 
-    def member(self, encoder: Encoder | Embedding, network: Network, note: str) -> BaggedMember:
+    def member(self, encoder: Transform, network: Network, note: str) -> BaggedMember:
         """A network that was trained on this response, as a model of the sample's targets."""
         note += ", log link" * (self.loss.link.name == "log")
         network = scaled(network, self.scale)

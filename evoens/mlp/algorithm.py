@@ -30,7 +30,6 @@ from evoens.stacking.calibration import calibrated
 from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData, Split
 from evoens.stacking.importance import Bag, column_report, fold_models, stand_ins
-from evoens.stacking.swapping import FoldModel
 from evoens.stacking.task import Task
 
 _STAND_IN_STEPS, _STAND_IN_ROWS = 10, 3000
@@ -252,7 +251,7 @@ def _columns(
     run: Run, task: Task, data: CVData, plan: Plan, trained: Trained, chosen: Candidate | None
 ) -> ColumnReport:
     """Validation rows judge the network itself; else its folds are judged, or a brief stand-in."""
-    own = FoldModel(plan.config.member(data, plan.inputs, trained), plan.inputs.encoding)
+    own = plan.config.member(data, plan.inputs.of_fold(0), trained)
     bags: dict[str, Bag] = {"": lambda _: own}
     if not len(data.splits[0].validation.rows):
         if chosen:

@@ -1,12 +1,16 @@
 """What a trained network says about its table."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from evoens.data.folds import WeightedRows, thinned
 from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
+from evoens.losses import Link
 from evoens.model.member import BaggedMember
-from evoens.nn.activations import activate
+
+_RELEVANCE_ROWS = 2000
 
 
 def noise_levels(
@@ -27,34 +31,14 @@ def noise_levels(
 @np.errstate(all="ignore")
 def relevance(member: BaggedMember, sample: Sample) -> np.ndarray:
     """Each column's part in the scores' root-mean-square slopes, per spread of its inputs."""
-    [network], encoder, sources = member.networks, member.encoder, sample.schema.sources
-    sizes = network.sizes
-    rows = sample.some(1 + min(2000, 2**21 // (sizes[0] + max(sizes[1:]) * sizes[-1])))
-    table, fractions = (
-        sample.table[:, rows],
-        sample.row_weights[rows] / sample.row_weights[rows].sum(),
-    )
-    values, gains = (inputs := encoder(table)), []
-    for layer, names in zip(network.layers, network.hidden):
-        sums = layer[:, :-1] @ values + layer[:, -1:]
-        values = activate(sums, names)
-        gains.append((activate(sums + 1e-6, names) - values) / 1e-6)
-    # The outputs' derivatives, as (rows, outputs, neurons), carried back to the first layer.
-    effects = np.tile(np.eye(sizes[-1]), (len(rows), 1, 1))
-    for layer, gain in zip(network.layers[:0:-1], gains[::-1]):
-        effects = effects @ layer[:, :-1] * gain.T[:, None]
-    centred, slopes = inputs - (inputs @ fractions)[:, None], network.layers[0][:, :-1]
-    weighted = (np.sqrt(fractions)[:, None, None] * effects).reshape(-1, sizes[1]).T
-    variances = centred**2 @ fractions
-    squares = np.vecdot(slopes.T, slopes.T @ (weighted @ weighted.T)) * variances
-    squares = np.bincount(encoder.columns, squares.clip(0), len(table))
-    if (trend := member.trend) is not None:
-        # A column's line adds to its slopes: (a + b)^2 = a^2 + 2ab + b^2.
-        typical = np.tensordot(fractions, effects, 1) @ slopes
-        for column, line in zip(trend.columns, trend(table).reshape(-1, sizes[-1], len(rows))):
-            line, own = line - (line @ fractions)[:, None], encoder.columns == column
-            squares[column] += ((line + 2 * typical[:, own] @ centred[own]) * line).sum(
-                axis=0
-            ) @ fractions
-    per_column = np.sqrt(np.bincount(sources, squares.clip(0), sample.schema.n_columns))
+    sizes, schema = member.networks[0].sizes, sample.schema
+    rows = sample.some(1 + min(_RELEVANCE_ROWS, 2**21 // (sizes[0] + max(sizes[1:]) * sizes[-1])))
+    fractions = sample.row_weights[rows] / sample.row_weights[rows].sum()
+    # The step from a row's inputs to a random row's has twice their variance.
+    table = sample.table[:, rows]
+    others = np.random.default_rng(0).permutation(table, axis=1)
+    scores, squares = replace(member, link=Link()), np.zeros(len(table))
+    for seed in np.eye(sizes[-1]):
+        squares += scores.slopes(table, others, np.outer(seed, np.ones(len(rows)))) ** 2 @ fractions
+    per_column = np.sqrt(np.bincount(schema.sources, squares, schema.n_columns))
     return np.nan_to_num(per_column / per_column.sum())

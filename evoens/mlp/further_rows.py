@@ -35,7 +35,7 @@ def read_further(
     # The network's outputs are standardised. They get the units in which they fit these rows best.
     values, rows = read_quantities(y, len(sample)), sample.some(5000)
     new = Quantities.infer(values, sample.row_weights)
-    [member] = model.plain_members()
+    [member] = model.members
     table = sample.table[np.ix_(features(model.schema, schema), rows)]
     known = [[len(levels) if levels else np.inf] for levels in model.schema.levels]
     outputs = member(np.where(table < known, table, np.nan)).T

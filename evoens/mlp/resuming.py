@@ -12,7 +12,7 @@ from evoens.losses import Link, SquaredError
 from evoens.mlp.further_rows import features
 from evoens.mlp.sizing import Plan
 from evoens.model.encoder import Encoder
-from evoens.model.member import BaggedMember
+from evoens.model.member import BaggedMember, as_networks
 from evoens.model.results import MLPResult
 from evoens.preprocessing.encodings import Encoding, widened
 from evoens.preprocessing.levels import MAX_ONE_HOT, Lookup, slots_of
@@ -23,7 +23,9 @@ from evoens.stacking.task import Task
 
 def earlier_member(earlier: MLPResult, sample: Sample) -> BaggedMember:
     """That fit's member, as a function of this sample's table."""
-    [member], moved = earlier.model.plain_members(), features(earlier.model.schema, sample.schema)
+    member = as_networks(earlier.model.members[0])
+    moved = features(earlier.model.schema, sample.schema)
+    assert isinstance(member.encoder, Encoder)
     encoder = replace(member.encoder, columns=moved[member.encoder.columns])
     trend = member.trend and replace(member.trend, columns=moved[member.trend.columns])
     return replace(member, encoders=(encoder,), trend=trend)
@@ -53,7 +55,7 @@ def resumed(
 def outgrows_link(task: Task, earlier: MLPResult) -> bool:
     """Whether the new targets lie so far past the origin of a log link that the earlier fit chose,
     as after a change of sign, that the choice says nothing about them."""
-    link = earlier.model.plain_members()[0].link
+    link = as_networks(earlier.model.members[0]).link
     chosen = link.name == "log" and isinstance(task.loss, SquaredError)
     return chosen and bool(_furthest(task.sample, link).max() > 2)
 

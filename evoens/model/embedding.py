@@ -3,14 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from evoens.model.plain import PlainData
+from evoens.model.transform import Transform
+from evoens.operations.functions import Curves
+from evoens.operations.values import Table, Value, interpolate, scatter
 
 
 @dataclass(frozen=True, eq=False)
-class Embedding(PlainData):
+class Embedding(Transform):
     """The i-th of `columns` owns the slots from `starts[i]` up to `starts[i + 1]`, at least two.
 
     Its first slot holds the vector of a missing cell. The others hold the vectors at ascending
@@ -32,15 +35,21 @@ class Embedding(PlainData):
 
     def __call__(self, table: np.ndarray) -> np.ndarray:
         """The columns' vectors, one after the other, as (columns * width, rows)."""
-        slots, fractions = self.locate(table)
-        vectors, rises = self._lines
-        inputs = rises.take(slots, axis=0)
-        inputs *= fractions[:, :, None]
-        inputs += vectors.take(slots, axis=0)
-        return inputs.swapaxes(1, 2).reshape(-1, table.shape[1])
+        return self._curves(np.maximum(table[self.columns], self._lowest))
+
+    def operations(self, table: Table) -> Value:
+        cells: Any = np.maximum(table.cells[self.columns], self._lowest)
+        cells = np.where(
+            table.missing[self.columns] > 0, self._knots[self.starts[:-1], None], cells
+        )
+        knots, vectors = (np.split(part, self.starts[1:-1]) for part in (self._knots, self.vectors))
+        return interpolate(cells, knots, vectors)
+
+    @property
+    def n_weights(self) -> int:
+        return self.vectors.size
 
     def within(self, ends: Mapping[int, np.ndarray]) -> "Embedding":
-        """The same, with these columns stopping at their lower and upper ends."""
         knots, vectors = (np.split(part, self.starts[1:-1]) for part in (self.knots, self.vectors))
         for i, column in enumerate(self.columns.tolist()):
             if column in ends:
@@ -57,34 +66,22 @@ class Embedding(PlainData):
         """The sum of the columns' vectors, as (width, rows)."""
         return self(table).reshape(len(self.columns), -1, table.shape[1]).sum(axis=0)
 
-    def locate(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each cell's slot, and how far it lies towards the next, both (columns, rows)."""
-        keys, ranks, missing, low, high, knots, gaps = self._search
-        cells = np.fmax(np.minimum(np.maximum(table[self.columns], low), high), missing)
-        slots = keys.searchsorted(cells * 1j + ranks, "right")
-        cells -= knots.take(slots)
-        cells /= gaps.take(slots)
-        return slots, cells
+    def summed_operations(self, table: Table) -> Value:
+        """The same, as operations."""
+        width = self.vectors.shape[1]
+        return scatter(self.operations(table), np.tile(np.arange(width), len(self.columns)), width)
 
     @cached_property
-    def _search(self) -> tuple[np.ndarray, ...]:
-        """Complex numbers sort by real part first, so one search serves all columns.
-
-        A missing cell stands for a number below its column's knots.
-        """
-        knots, first, last = (
-            self.knots.astype(float),
-            self.starts[:-1, None],
-            self.starts[1:, None] - 1,
-        )
-        knots[first] = np.nextafter(knots[first + 1] - 1, -np.inf)
-        ranks = np.arange(len(self.columns), dtype=complex)
-        gaps = np.diff(self.knots, append=0.0)
-        gaps[first] = gaps[last] = 1.0
-        keys = (knots * 1j + ranks.repeat(np.diff(self.starts)))[1:]
-        return keys, ranks[:, None], knots[first], knots[first + 1], knots[last], knots, gaps
+    def _lowest(self) -> np.ndarray:
+        return self.knots[self.starts[:-1, None] + 1]
 
     @cached_property
-    def _lines(self) -> tuple[np.ndarray, np.ndarray]:
-        vectors = self.vectors.astype(np.float64)
-        return vectors, np.diff(vectors, axis=0, append=vectors[-1:])
+    def _knots(self) -> np.ndarray:
+        """With a knot for a missing cell, below those that any number reaches."""
+        knots = self.knots.astype(float)
+        knots[self.starts[:-1, None]] = np.floor(self._lowest - abs(self._lowest) / 1024) - 1
+        return knots
+
+    @cached_property
+    def _curves(self) -> Curves:
+        return Curves(self.starts, self._knots, self.vectors)

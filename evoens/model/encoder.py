@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
+from evoens.model.transform import Transform
+from evoens.operations.values import Table, Value, concatenate, interpolate
+
 
 @dataclass(frozen=True, eq=False)
-class Encoder:
+class Encoder(Transform):
     """Inputs of two kinds. `columns` gives the source of each: the ramps first, then the lookups.
 
     A *ramp* reads a number x as (g((clip(x, low, high) - pivot) * gain) - centre) * scale, or as
@@ -40,7 +44,6 @@ class Encoder:
         )
 
     def within(self, ends: Mapping[int, np.ndarray]) -> "Encoder":
-        """The same, with these columns stopping at their lower and upper ends."""
         ramps = self.ramps.copy()
         for column, (low, high) in ends.items():
             own = (self.columns[: ramps.shape[1]] == column) & (ramps[0] < ramps[1])
@@ -48,7 +51,6 @@ class Encoder:
         return replace(self, ramps=ramps)
 
     def __call__(self, table: np.ndarray) -> np.ndarray:
-        """Inputs (inputs, rows) for a table (columns, rows)."""
         cells = table[self.columns]
         low, high, pivot, gain, centre, scale, fill = self.ramps[:, :, None]
         x, codes = cells[: len(low)], cells[len(low) :]
@@ -62,3 +64,24 @@ class Encoder:
         if len(codes):
             codes[:] = self.lookups[np.fmax(codes, -1).astype(np.intp) + self.offsets[:, None] + 1]
         return cells
+
+    def operations(self, table: Table) -> Value:
+        n_ramps, parts = self.ramps.shape[1], []
+        for bent, own in (True, slice(self.n_bent)), (False, slice(self.n_bent, n_ramps)):
+            low, high, pivot, gain, centre, scale, fill = self.ramps[:, own, None]
+            x = table.cells[self.columns[own]]
+            x = (np.minimum(np.maximum(x, low), high) - pivot) * gain
+            x = ((np.arcsinh(x) if bent else x) - centre) * scale
+            parts.append(np.where(table.missing[self.columns[own]] > 0, fill, x))
+        # The lookups of one column are one curve through its codes, where -1 is a missing cell.
+        for column, run in groupby(zip(self.columns[n_ramps:], self.offsets), lambda pair: pair[0]):
+            offsets = np.array([offset for _, offset in run])
+            slots = np.arange(self._table_length(offsets))
+            values = self.lookups[slots[:, None] + offsets]
+            parts.append(interpolate(table.read([column], -1.0), [slots - 1], [values]))
+        return concatenate(parts)
+
+    def _table_length(self, offsets: np.ndarray) -> int:
+        """No less than that of the tables at these offsets, which are all of one length."""
+        ends = np.append(np.sort(self.offsets), len(self.lookups))
+        return int((ends[ends.searchsorted(offsets, "right")] - offsets).min())

@@ -1,9 +1,11 @@
-"""Each column's contribution to each row's prediction: Shapley values, by sampled walks.
+"""Each column's contribution to each row's prediction: Shapley values, by sampled permutations.
 
-A walk and its reverse are exact where no more than two columns interact. Every background row has
-walks of its own, so the errors of higher interactions cancel in the mean.
+A permutation and its reverse are exact where no more than two columns interact. Every background
+row has its own, so the errors of higher interactions cancel in the mean.
 """
 
+import math
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
@@ -19,15 +21,13 @@ from evoens.data.frames import Frame
 from evoens.data.mixing import joined, take_cells
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes
-from evoens.model.external import OpaqueMember
-from evoens.model.member import BaggedMember
 from evoens.model.mix import Mix
 from evoens.model.model import Model
-from evoens.model.walks import Legs, Walks, breadth, by_cells, by_sums
+from evoens.model.permutations import Path, Permutations, by_cells, by_terms
 
 _CLASS_PAIRS = 4  # Probabilities saturate, and so make any columns interact.
 _CELLS_READ = 2**21  # Rows are explained in blocks: memory does not grow with them.
-_CELLS_RUN = 2**16
+_ROWS_RUN = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +57,7 @@ def explain(
     model: Model, X: Any, background: Any, own: np.ndarray | None, owner: str
 ) -> Explanation:
     """Against the user's `background` rows, or else the model's `own` (features, rows)."""
-    schema, externals = model.schema, has_externals(model)
+    schema, externals = model.schema, bool(model.externals)
     frame = schema.frame(X, owner, externals)
     if background is not None:
         given = schema.frame(background, owner, externals)
@@ -73,35 +73,11 @@ def explain(
         baseline = np.full((len(schema.levels), 1), np.nan) if own is None else own
         shown = as_cells(schema, baseline)
 
-    n_rows, n_columns, n_background = frame.shape[0], schema.n_columns, baseline.shape[1]
     predicted = model(X, owner)
-    starts = model(background, owner) if externals else predict_table(model, baseline)
-    ends, starts = predicted.reshape(n_rows, -1), starts.reshape(n_background, -1)
-    plain = isinstance(model.combiner, Mix) and all(
-        isinstance(m, BaggedMember) for m in model.members
-    )
-    columns = _read_columns(model) if plain else np.arange(n_columns)
-    values = np.zeros((n_rows, n_columns, ends.shape[1]))
-    if len(columns) < 2:
-        values[:, columns] = (ends - starts.mean(axis=0))[:, None]
-    else:
-        wanted = background_size(n_columns) * (
-            _CLASS_PAIRS if isinstance(model.target, Classes) else 1
-        )
-        walks = Walks.drawn(columns, n_background, -(-wanted // n_background))
-        step = 1 + _CELLS_READ // (len(baseline) * breadth(model) if plain else 64 * n_columns)
-        for start in range(0, n_rows, step):
-            rows = np.arange(start, min(start + step, n_rows))
-            table = schema.read(frame, slice(start, start + step))
-            if plain:
-                legs = by_sums(model, table, baseline, walks)
-            elif externals:
-                predict = partial(_of_cells, model, joined(take_rows(X, rows), background))
-                legs = by_cells(predict, len(rows), n_columns, walks)
-            else:
-                predict = partial(_of_features, model, np.hstack([table, baseline]))
-                legs = by_cells(predict, len(rows), n_columns, walks)
-            _credit(values[start:], legs, starts, ends[start:], 1 / len(walks.origins))
+    at_background = model(background, owner) if externals else _predicted(model, baseline)
+    ends, starts = (own.reshape(len(own), -1) for own in (predicted, at_background))
+    values = _contributions(model, frame, baseline, (X, background), starts, ends)
+    n_rows, n_columns = frame.shape[0], schema.n_columns
     return Explanation(
         values.reshape(n_rows, n_columns, *predicted.shape[1:]),
         np.tile(starts.mean(axis=0), (n_rows, 1)).reshape(predicted.shape),
@@ -113,9 +89,48 @@ def explain(
     )
 
 
-def has_externals(model: Model) -> bool:
-    """Whether some member reads the user's own table."""
-    return any(isinstance(member, OpaqueMember) and member.is_external for member in model.members)
+def _contributions(
+    model: Model,
+    frame: Frame,
+    baseline: np.ndarray,
+    given: tuple[Any, Any],
+    starts: np.ndarray,
+    ends: np.ndarray,
+) -> np.ndarray:
+    """As (rows, columns, outputs), from the predictions for the `baseline` to those for the frame.
+
+    External estimators read both as they were `given`.
+    """
+    schema, n_rows, n_columns = model.schema, len(ends), model.schema.n_columns
+    plain = isinstance(model.combiner, Mix) and all(member.is_plain for member in model.members)
+    columns, cells_of_a_row = np.arange(n_columns), 64 * n_columns
+    if plain:
+        features = np.concatenate([layer.features for layer in model.first_layers])
+        columns = np.unique(schema.sources[features])
+        cells_of_a_row = len(baseline) * max(layer.width for layer in model.first_layers)
+    values = np.zeros((n_rows, n_columns, ends.shape[1]))
+    if len(columns) < 2:
+        values[:, columns] = (ends - starts.mean(axis=0))[:, None]
+        return values
+
+    n_pairs = background_size(n_columns) * (
+        _CLASS_PAIRS if isinstance(model.target, Classes) else 1
+    )
+    permutations = Permutations.drawn(columns, len(starts), math.ceil(n_pairs / len(starts)))
+    step = 1 + _CELLS_READ // cells_of_a_row
+    for start in range(0, n_rows, step):
+        rows = np.arange(start, min(start + step, n_rows))
+        table = schema.read(frame, slice(start, start + step))
+        if plain:
+            paths = by_terms(model, table, baseline, permutations)
+        elif model.externals:
+            predict = partial(_of_cells, model, joined(take_rows(given[0], rows), given[1]))
+            paths = by_cells(predict, len(rows), n_columns, permutations)
+        else:
+            predict = partial(_of_features, model, np.hstack([table, baseline]))
+            paths = by_cells(predict, len(rows), n_columns, permutations)
+        _credit(values[start:], paths, starts, ends[start:])
+    return values / len(permutations.origins)
 
 
 def output_names(model: Model) -> list[str] | None:
@@ -125,13 +140,10 @@ def output_names(model: Model) -> list[str] | None:
     return None if target.flat else [f"y{output}" for output in range(len(target.scale))]
 
 
-def predict_table(model: Model, table: np.ndarray) -> np.ndarray:
+def _predicted(model: Model, table: np.ndarray) -> np.ndarray:
     """Predictions (rows, outputs) for a table (features, rows)."""
-    widths = (max(m.networks[0].sizes) for m in model.members if isinstance(m, BaggedMember))
-    step = 16 + _CELLS_RUN // max(64, *widths, 0)
-    blocks = (table[:, start : start + step] for start in range(0, table.shape[1], step))
-    outputs = [model.combiner([member(b) for member in model.members], b) for b in blocks]
-    return model.target.decode(np.hstack(outputs)).reshape(table.shape[1], -1)
+    blocks = (table[:, start : start + _ROWS_RUN] for start in range(0, table.shape[1], _ROWS_RUN))
+    return np.concatenate(list(map(model.from_features, blocks))).reshape(table.shape[1], -1)
 
 
 def user_cells(schema: Schema, frame: Frame) -> np.ndarray:
@@ -166,24 +178,19 @@ def _shown(column: Column) -> np.ndarray:
 
 
 def _credit(
-    values: np.ndarray, legs: Legs, starts: np.ndarray, ends: np.ndarray, weight: float
+    values: np.ndarray, paths: Iterable[Path], starts: np.ndarray, ends: np.ndarray
 ) -> None:
     """Each column earns the change at its step."""
-    for row, (columns, origins), between in legs:
+    for row, (columns, origins), between in paths:
         first, last = starts[origins][None], np.broadcast_to(ends[row], (1, *between.shape[1:]))
         changes = np.diff(between, axis=0, prepend=first, append=last).reshape(columns.size, -1)
         for own, change in zip(values[row].T, changes.T):
-            own += weight * np.bincount(columns.T.ravel(), change, len(own))
+            own += np.bincount(columns.T.ravel(), change, len(own))
 
 
 def _of_features(model: Model, table: np.ndarray, origins: np.ndarray) -> np.ndarray:
-    return predict_table(model, np.take_along_axis(table, origins[model.schema.sources], axis=1))
+    return _predicted(model, np.take_along_axis(table, origins[model.schema.sources], axis=1))
 
 
 def _of_cells(model: Model, cells: Any, origins: np.ndarray) -> np.ndarray:
     return model(take_cells(cells, origins))
-
-
-def _read_columns(model: Model) -> np.ndarray:
-    readers = [one for m in model.plain_members() for one in (*m.encoders, m.trend) if one]
-    return np.unique(model.schema.sources[np.concatenate([one.columns for one in readers])])

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from evoens.data.targets import Classes, Quantities
+from evoens.model.interface import BaseMember, counted_copies
+from evoens.operations import Table, Value
 
 
 @contextmanager
@@ -49,29 +51,35 @@ class ExternalModel:
 
 
 @dataclass(frozen=True, eq=False)
-class OpaqueMember:
+class OpaqueMember(BaseMember):
     """The mean of models that are code. It pickles, but cannot be saved or exported."""
 
     models: tuple[Callable[[Any], np.ndarray], ...]
-    name: str
-    loss: float
-    n_weights = 0
+    name: str = "member"
+    loss: float = float("nan")
+
+    @property
+    def is_plain(self) -> bool:
+        return False
 
     @property
     def is_external(self) -> bool:
-        """Whether it reads the user's own table."""
         return isinstance(self.models[0], ExternalModel)
 
     @property
     def description(self) -> str:
-        """What it is, in words."""
         kind = type(getattr(self.models[0], "estimator", self.models[0])).__name__
-        return f"{len(self.models)} x {kind}" if len(self.models) > 1 else kind
+        return counted_copies(len(self.models), kind)
 
-    def pruned(self) -> "OpaqueMember":
-        """Itself: what it reads is not known."""
-        return self
+    def operations(self, table: Table) -> Value:
+        self.refuse()
 
-    def __call__(self, table: Any) -> np.ndarray:
-        """Outputs (outputs, rows)."""
+    def refuse(self) -> NoReturn:
+        """Raise the error for anything that needs operations."""
+        raise ValueError(
+            f"The member {self.name!r} is your own estimator, which is code: it cannot be saved, "
+            "exported or differentiated. Pickle the model, or fit without it."
+        )
+
+    def outputs(self, table: Any) -> np.ndarray:
         return np.mean([model(table) for model in self.models], axis=0)

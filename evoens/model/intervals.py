@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evoens.model.embedding import Embedding
+from evoens.operations.values import Table, Value, interpolate, scatter
 from evoens.parameters import number, refuse
 
 
@@ -46,6 +47,26 @@ class ResidualQuantiles:
         quantiles[:, order] = np.maximum.accumulate(quantiles[:, order], axis=1)
         floors = np.where(self.floor > columns.T, -np.inf, self.floor)[:, None]
         return np.maximum(quantiles, floors).reshape(len(predictions), -1, *predictions.shape[1:])
+
+    def operations(self, prediction: Value, level: Value, table: Table) -> Value:
+        """The quantile at one level, as operations."""
+        # Each of the levels has a share that is 1 there, and falls to 0 at its two neighbours.
+        levels, kept = np.unique(self.levels, return_index=True)
+        around = np.concatenate([[-1.0], levels, [2.0]])[:, None]
+        below, here, above = around[:-2], around[1:-1], around[2:]
+        shares = np.minimum((level - below) / (here - below), (above - level) / (above - here))
+        outputs, places = np.divmod(np.arange(prediction.width * len(levels)), len(levels))
+        # Below knots that are equal, the first of them holds.
+        knots, tied = self.knots.copy(), self.knots[:, :1] == self.knots[:, 1:2]
+        knots[:, :1] -= tied.any(axis=1, keepdims=True) * (1e-15 * abs(knots[:, :1]) + 1e-300)
+        residuals = interpolate(prediction, list(knots), list(self.residuals[..., kept]))
+        residual = scatter(residuals * np.maximum(shares, 0.0)[places], outputs, prediction.width)
+        if self.log_scale is not None:
+            residual = residual * np.exp(self.log_scale.summed_operations(table))
+        quantile, floor = prediction + residual, self.floor[:, None]
+        if not np.isfinite(floor).any():
+            return quantile
+        return np.where(prediction < floor, quantile, np.maximum(quantile, floor))
 
     @property
     def widest(self) -> float:

@@ -1,8 +1,9 @@
-"""One member of an ensemble."""
+"""The member that evoens trains: the mean of some networks."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,24 @@ import numpy as np
 from evoens.losses import Link
 from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
-from evoens.model.external import OpaqueMember
-from evoens.model.plain import PlainData
+from evoens.model.interface import BaseMember, counted_copies
+from evoens.model.network_stack import NetworkStack
+from evoens.model.transform import Transform
 from evoens.nn.network import Network, count_weights, describe, forward
+from evoens.operations import Table, Value
 
-_CELLS = 2**15
+_CELLS = 2**15  # So many of a layer's values stay in the processor's cache.
 
 
 @dataclass(frozen=True, eq=False)
-class BaggedMember(PlainData):
+class BaggedMember(BaseMember):
     """The mean of link(network(encoder(table))) over its networks, plus the summed `trend`.
 
     The networks have one shape. They share one `Encoder`, or each has an `Embedding` of its own.
-    `loss` is the member's held-out loss, where one was measured, and `note` says how it was made.
+    `note` says how it was made.
     """
 
-    encoders: tuple[Encoder | Embedding, ...]
+    encoders: tuple[Transform, ...]
     networks: tuple[Network, ...]
     link: Link
     trend: Embedding | None = None
@@ -37,23 +40,41 @@ class BaggedMember(PlainData):
     """From so many, wide networks run as compiled code. Fewer are not worth loading Numba for."""
 
     @property
-    def encoder(self) -> Encoder | Embedding:
+    def encoder(self) -> Transform:
         """That of its first network."""
         return self.encoders[0]
 
     @property
     def n_weights(self) -> int:
         """Weights and biases of all its networks, with their embeddings."""
-        tables = sum(e.vectors.size for e in self.encoders if isinstance(e, Embedding))
+        tables = sum(encoder.n_weights for encoder in self.encoders)
         return tables + len(self.networks) * count_weights(self.networks[0].sizes)
 
     @property
     def description(self) -> str:
         """Its shape in words."""
         network = self.networks[0]
-        copies = f"{len(self.networks)} x " if len(self.networks) > 1 else ""
-        shape = f"{copies}[{network.sizes[0]} inputs > {describe(network.hidden)}]"
-        return f"{shape} {self.note}".strip()
+        shape = f"[{network.sizes[0]} inputs > {describe(network.hidden)}] {self.note}"
+        return counted_copies(len(self.networks), shape.strip())
+
+    @property
+    def features(self) -> np.ndarray:
+        transforms = (*self.encoders, self.trend) if self.trend else self.encoders
+        return np.unique(np.concatenate([transform.columns for transform in transforms]))
+
+    @classmethod
+    def mean_of(
+        cls, members: Sequence["BaggedMember"], n_features: int, name: str, loss: float
+    ) -> "BaggedMember":
+        first = members[0]
+        shared = isinstance(first.encoder, Encoder)
+        encoders = (first.encoder,) if shared else tuple(member.encoder for member in members)
+        networks = tuple(member.networks[0] for member in members)
+        return replace(first, encoders=encoders, networks=networks, name=name, loss=loss)
+
+    @classmethod
+    def together(cls, members: Sequence["BaggedMember"]) -> NetworkStack:
+        return NetworkStack(members)
 
     def pruned(self) -> "BaggedMember":
         """The same function, without the inputs that none of its networks reads."""
@@ -68,8 +89,13 @@ class BaggedMember(PlainData):
         encoder = self.encoder.keeping(np.flatnonzero(read[:-1]))
         return replace(self, encoders=(encoder,), networks=tuple(networks))
 
-    def __call__(self, table: np.ndarray) -> np.ndarray:
-        """Outputs (outputs, rows) for a table (columns, rows)."""
+    def operations(self, table: Table) -> Value:
+        inputs: list[Any] = [encoder.operations(table) for encoder in self.encoders]
+        each = [self.link(network(own)) for network, own in zip(self.networks, cycle(inputs))]
+        mean: Any = sum(each[1:], each[0]) / len(each)
+        return mean if self.trend is None else mean + self.trend.summed_operations(table)
+
+    def outputs(self, table: np.ndarray) -> np.ndarray:
         outputs = self.mean(self.scores(table))
         return outputs if self.trend is None else outputs + self.trend.summed(table)
 
@@ -94,9 +120,8 @@ class BaggedMember(PlainData):
         return self._embedding(table).reshape(len(self.encoders), self.stacked[0].shape[2] - 1, -1)
 
     @cached_property
-    def _embedding(self) -> Callable[[np.ndarray], np.ndarray]:
-        kind: Any = type(self.encoder)
-        return kind.joined(self.encoders)
+    def _embedding(self) -> Embedding:
+        return Embedding.joined([own for own in self.encoders if isinstance(own, Embedding)])
 
     @cached_property
     def step(self) -> int:
@@ -122,19 +147,8 @@ class BaggedMember(PlainData):
         return [np.array(layer, np.float64) for layer in layers]
 
 
-AnyMember = BaggedMember | OpaqueMember
-
-
-def bag(
-    models: Sequence[Callable[[np.ndarray], np.ndarray]],
-    name: str = "network",
-    loss: float = np.nan,
-) -> AnyMember:
-    """The mean of one learner's models, each from another fold, as one member."""
-    parts = [model for model in models if isinstance(model, BaggedMember)]
-    if not parts:
-        return OpaqueMember(tuple(models), name, loss)
-    shared = isinstance(parts[0].encoder, Encoder)
-    encoders = tuple(part.encoder for part in parts[: 1 if shared else None])
-    networks = tuple(part.networks[0] for part in parts)
-    return replace(parts[0], encoders=encoders, networks=networks, name=name, loss=loss)
+def as_networks(member: BaseMember) -> BaggedMember:
+    """The member, for what only networks have, such as layers."""
+    if not isinstance(member, BaggedMember):
+        raise ValueError(f"The member {member.name!r} is {member.description}, and not a network.")
+    return member

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from evoens.operations.values import Table, Value, largest
 from evoens.parameters import refuse
 
 Node = Callable[..., np.ndarray]
@@ -31,9 +32,8 @@ def named_nodes(nodes: Any) -> dict[str, Node]:
             (n, BUILT_IN_NODES.get(n)) if isinstance(n, str) else (getattr(n, "__name__", None), n)
             for n in nodes
         ]
-    if not all(isinstance(n, str) and callable(f) for n, f in pairs) or len(dict(pairs)) < len(
-        pairs
-    ):
+    named = all(isinstance(name, str) and callable(node) for name, node in pairs)
+    if not named or len(dict(pairs)) < len(pairs):
         refuse("nodes", nodes, "a list of 'vote' and distinctly named functions, or a dict by name")
     return dict(pairs)
 
@@ -82,6 +82,24 @@ class Mix:
             children = [weighted_sum(row, values).T for row in step.weights]
             values.append(np.asarray(function(*children), np.float64).T)
         return weighted_sum(self.weights, values)
+
+    def operations(self, outputs: Sequence[Value], table: Table) -> Value:
+        """The same, as operations. Of the non-linear nodes, only the vote has any."""
+        values = list(outputs)
+        for step in self.steps:
+            if step.node != "vote":
+                raise ValueError(
+                    f"The node {step.node!r} is your own function, which is code: it cannot be "
+                    "exported or differentiated. Fit without it."
+                )
+            votes = [largest(_weighted_values(row, values)) for row in step.weights]
+            values.append(_weighted_values(np.ones(len(votes)), votes) / len(votes))
+        return _weighted_values(self.weights, values)
+
+
+def _weighted_values(weights: np.ndarray, values: Sequence[Value]) -> Value:
+    first, *rest = (value * weight for weight, value in zip(weights, values) if weight)
+    return sum(rest, first)
 
 
 def weighted_sum(weights: np.ndarray, values: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A whole fitted model: from the user's table to predictions."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,16 +12,18 @@ from evoens.data.frames import Frame
 from evoens.data.imitation import native
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
-from evoens.model.ensemble import Ensemble
 from evoens.model.external import ExternalModel, OpaqueMember, blamed
+from evoens.model.first_layer import FirstLayer
+from evoens.model.interface import BaseMember
 from evoens.model.intervals import ResidualQuantiles
-from evoens.model.member import AnyMember, BaggedMember
+from evoens.model.lowering import Program
 from evoens.model.mix import Mix
 from evoens.model.nearest import Nearest
 from evoens.model.plain import PlainData
 
 _CELLS_READ = 2**21  # Rows are read, and then run, in blocks: memory does not grow with them.
 _ROWS_RUN = 2**12
+_CELLS_RUN = 2**15  # So many values of the widest operation stay in the processor's cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,7 @@ class Model(PlainData):
 
     schema: Schema
     target: Classes | Quantities
-    members: tuple[AnyMember, ...]
+    members: tuple[BaseMember, ...]
     combiner: Mix | Nearest = field(default_factory=lambda: Mix(np.ones(1)))
     loss_name: str = "loss"
     intervals: ResidualQuantiles | None = None
@@ -47,31 +50,56 @@ class Model(PlainData):
         assert intervals is not None
         return self._collected(X, owner, lambda decoded, block: intervals(decoded, levels, block))
 
-    def plain_members(self) -> tuple[BaggedMember, ...]:
-        """The members, for a file or for source text; refuses one that is code."""
-        return tuple(map(plain, self.members))
+    def jacobian(self, X: Any, owner: str = "the model") -> np.ndarray:
+        """The derivatives of the predictions by the columns, as (rows, outputs, columns)."""
+        program, frame = self.program, self.schema.frame(X, owner)
+        slopes = np.zeros((frame.shape[0], program.prediction.width, self.schema.n_columns))
+        for rows, table in self.blocks(frame, 16 + _CELLS_RUN // program.widest):
+            slopes[rows, :, program.columns] = program.jacobian(table).T
+        return slopes
+
+    def from_features(
+        self, table: np.ndarray, externals: Mapping[BaseMember, np.ndarray] | None = None
+    ) -> np.ndarray:
+        """Predictions for a table (features, rows), given any external members' outputs for it."""
+        known = dict(externals or {})
+        for members, together in self._groups:
+            known.update(zip(members, together(table)))
+        return self.target.decode(self.combiner([known[m] for m in self.members], table))
+
+    @cached_property
+    def program(self) -> Program:
+        """The model as operations. It refuses a member or a node that is code."""
+        return Program(self)
+
+    @property
+    def first_layers(self) -> list[FirstLayer]:
+        """Of the members, which must be plain."""
+        return [member.first_layer(len(self.schema.levels)) for member in self.members]
+
+    @cached_property
+    def externals(self) -> list[BaseMember]:
+        """The members that read the user's own table."""
+        return [member for member in self.members if member.is_external]
 
     def for_externals(self, X: Any, frame: Frame) -> Any:
         """X, which was read as `frame`, in the kind of table that external estimators know."""
-        for member in self.members:
-            if isinstance(member, OpaqueMember) and isinstance(
-                external := member.models[0], ExternalModel
-            ):
-                with blamed(member.name):
-                    return native(external.blank, X, frame)
-        return X
+        if not self.externals:
+            return X
+        member = self.externals[0]
+        assert isinstance(member, OpaqueMember) and isinstance(member.models[0], ExternalModel)
+        with blamed(member.name):
+            return native(member.models[0].blank, X, frame)
 
     def _collected(
         self, X: Any, owner: str, finish: Callable[[np.ndarray, np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        own = [m for m in self.members if isinstance(m, OpaqueMember) and m.is_external]
-        frame, result = self.schema.frame(X, owner, bool(own)), None
-        X = self.for_externals(X, frame) if own else X
-        externals: dict[AnyMember, np.ndarray] = {member: member(X) for member in own}
+        frame, result = self.schema.frame(X, owner, bool(self.externals)), None
+        X = self.for_externals(X, frame)
+        externals = {member: member.outputs(X) for member in self.externals}
         for rows, block in self.blocks(frame):
-            known = self._ensemble(block) | {m: whole[:, rows] for m, whole in externals.items()}
-            outputs = [known[m] if m in known else m(block) for m in self.members]
-            finished = finish(self.target.decode(self.combiner(outputs, block)), block)
+            known = {member: outputs[:, rows] for member, outputs in externals.items()}
+            finished = finish(self.from_features(block, known), block)
             if result is None:
                 result = np.empty((frame.shape[0], *finished.shape[1:]))
             result[rows] = finished
@@ -79,8 +107,13 @@ class Model(PlainData):
         return result
 
     @cached_property
-    def _ensemble(self) -> Ensemble:
-        return Ensemble([member for member in self.members if isinstance(member, BaggedMember)])
+    def _groups(self) -> list[tuple[list[BaseMember], Callable[[np.ndarray], list[np.ndarray]]]]:
+        """The members of each class, with the function that runs them together."""
+        by_class = defaultdict(list)
+        for member in self.members:
+            if not member.is_external:
+                by_class[type(member)].append(member)
+        return [(members, kind.together(members)) for kind, members in by_class.items()]
 
     def blocks(self, frame: Frame, run: int = _ROWS_RUN) -> Iterator[tuple[slice, np.ndarray]]:
         """Rows and their table, at most `run` at a time."""
@@ -90,13 +123,3 @@ class Model(PlainData):
             for first in range(0, table.shape[1], run):
                 block = table[:, first : first + run]
                 yield slice(start + first, start + first + block.shape[1]), block
-
-
-def plain(member: AnyMember) -> BaggedMember:
-    """The member, if it is plain data."""
-    if isinstance(member, OpaqueMember):
-        raise ValueError(
-            f"The member {member.name!r} is your own estimator, which is code and not a network: "
-            "it cannot be saved, exported or drawn. Pickle the model, or fit without it."
-        )
-    return member

@@ -9,6 +9,7 @@ import numpy as np
 
 from evoens.model.encoder import Encoder
 from evoens.model.plain import PlainData
+from evoens.operations.values import Table, Value, concatenate, largest, nearest
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,15 +32,26 @@ class Nearest(PlainData):
 
     def __call__(self, outputs: Sequence[np.ndarray], table: np.ndarray) -> np.ndarray:
         """Choose among the members' outputs, each (outputs, rows), for the rows of `table`."""
-        return pick(np.array(outputs), self.chosen(outputs, table))
-
-    def chosen(self, outputs: Sequence[np.ndarray], table: np.ndarray) -> np.ndarray:
-        """The position of the member that answers each row."""
-        nearest = self._index.query(self.encoder(table).T)[1]
+        stack, rows = np.array(outputs), self._index.query(self.encoder(table).T)[1]
         if self.winners is not None:
-            return self.winners[nearest]
+            return pick(stack, self.winners[rows])
         assert self.targets is not None
-        return closest(np.array(outputs), self.targets[:, nearest])
+        return pick(stack, closest(stack, self.targets[:, rows]))
+
+    def operations(self, outputs: Sequence[Value], table: Table) -> Value:
+        """The same, as operations. `merits` is largest for the member that answers."""
+        inputs = self.encoder.operations(table)
+        if self.winners is not None:
+            winner = nearest(inputs, self.points, self.winners[:, None])
+            merits = -abs(winner - np.arange(len(outputs))[:, None])
+        else:
+            assert self.targets is not None
+            target = nearest(inputs, self.points, self.targets.T)
+            errors = [own - target for own in outputs]
+            merits = -concatenate((error * error).sum() for error in errors)
+        chosen = largest(merits)
+        first, *rest = (own * chosen[position] for position, own in enumerate(outputs))
+        return sum(rest, first)
 
     @cached_property
     def _index(self) -> Any:

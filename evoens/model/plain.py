@@ -1,12 +1,15 @@
 """The base of fitted records that cache what they derive."""
 
-from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 
-@dataclass(frozen=True, eq=False)
 class PlainData:
-    """It pickles as its fields alone, so predicting never enlarges a pickle."""
+    """It pickles without its cached properties, so predicting never enlarges a pickle."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }

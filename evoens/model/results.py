@@ -6,8 +6,8 @@ import numpy as np
 
 from evoens.data.predictions import Layout
 from evoens.model.columns import ColumnReport
+from evoens.model.interface import BaseMember
 from evoens.model.intervals import ResidualQuantiles
-from evoens.model.member import AnyMember
 from evoens.model.mix import Mix
 from evoens.model.model import Model
 from evoens.nn.network import Checkpoint
@@ -55,7 +55,7 @@ class GEMSResult(EnsembleResult):
     """`pool` is empty unless it was to be kept."""
 
     pool_size: int
-    pool: tuple[AnyMember, ...]
+    pool: tuple[BaseMember, ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,7 +63,7 @@ class SelfAGPResult(EnsembleResult):
     """`front` is the Pareto front, smallest first."""
 
     n_trained: int
-    front: tuple[AnyMember, ...]
+    front: tuple[BaseMember, ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,18 +1,11 @@
 """The activation functions. Kernels know each one by its position in `ACTIVATIONS`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from itertools import groupby
 
 import numpy as np
 
-
-def _gated(z: np.ndarray) -> np.ndarray:
-    """z (1 + z / sqrt(z^2 + 2)) / 2"""
-    values = z * z
-    values /= np.sqrt(values + 2.0)
-    values += z
-    values *= 0.5
-    return values
-
+from evoens.operations.values import gated
 
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": np.tanh,
@@ -23,21 +16,19 @@ ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "sine": np.sin,
     "softsign": lambda z: z / (1.0 + np.abs(z)),
     "identity": lambda z: z,
-    "gated": _gated,
+    "gated": gated,
 }
 NAMES = tuple(ACTIVATIONS)[:-1]
 """Those that Levenberg-Marquardt trains. Wide networks use the gated unit."""
 
 
-def activate(
-    sums: np.ndarray,
-    names: tuple[str, ...],
-    functions: Mapping[str, Callable[[np.ndarray], np.ndarray]] = ACTIVATIONS,
-) -> np.ndarray:
-    """Apply each neuron's one of `functions`. `sums` is (..., neurons, rows)."""
+def activate(sums: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+    """Apply each neuron's activation. `sums` is (..., neurons, rows)."""
     if names.count(names[0]) == len(names):
-        return functions[names[0]](sums)
-    values = np.empty_like(sums)
-    for neuron, name in enumerate(names):
-        values[..., neuron, :] = functions[name](sums[..., neuron, :])
-    return values
+        return ACTIVATIONS[names[0]](sums)
+    parts, start = [], 0
+    for name, run in groupby(names):
+        stop = start + len(list(run))
+        parts.append(ACTIVATIONS[name](sums[..., start:stop, :]))
+        start = stop
+    return np.concatenate(parts, axis=-2)

@@ -74,7 +74,10 @@ class Checkpoint:
 
 
 def forward(hidden: Hidden, layers: Sequence[np.ndarray], inputs: np.ndarray) -> np.ndarray:
-    """Run one network, or several of one shape whose layers are stacked along a first axis."""
+    """Run one network, or several of one shape whose layers are stacked along a first axis.
+
+    Given a `Value` in place of an array, it lowers one network to operations.
+    """
     values = inputs
     for depth, layer in enumerate(layers):
         values = layer[..., :-1] @ values

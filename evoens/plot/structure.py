@@ -13,7 +13,9 @@ from evoens.gp.text import read
 from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
 from evoens.model.explanation import output_names
-from evoens.model.member import AnyMember, BaggedMember
+from evoens.model.interface import BaseMember
+from evoens.model.member import BaggedMember, as_networks
+from evoens.model.transform import Transform
 from evoens.nn.activations import ACTIVATIONS
 from evoens.plot.style import BLUE, GREY, ORANGE, SMALL, TEXT, axes_or_new, needed, short
 
@@ -59,10 +61,11 @@ def network(model: object, ax: Axes | None = None) -> Axes:
     fitted = needed(model, "model_", "a fitted model")
     if len(fitted.members) > 1:
         raise ValueError("This model has several members: draw one of its members_.")
-    [member], axes = fitted.plain_members(), axes_or_new(ax)
+    member, axes = as_networks(fitted.members[0]), axes_or_new(ax)
     net, encoder = member.networks[0], member.encoder
     layers = [layer[:, :-1].astype(float) for layer in net.layers]
-    if embedded := isinstance(encoder, Embedding):
+    embedded = isinstance(encoder, Embedding)
+    if isinstance(encoder, Embedding):
         layers[0] = _through_vectors(layers[0], encoder)
     sizes = [layers[0].shape[1], *net.sizes[1:]]
     shown = [
@@ -119,7 +122,7 @@ def _tree_of(model: object) -> tuple[Tree, dict[str, str]]:
     return root, {m.name: f"{shares[m.name]:.0%}  {_outline(m)}" for m in members}
 
 
-def _outline(member: AnyMember) -> str:
+def _outline(member: BaseMember) -> str:
     if not isinstance(member, BaggedMember):
         return short(member.description, 48)
     widths = "–".join(map(str, member.networks[0].sizes))
@@ -137,7 +140,7 @@ def _through_vectors(layer: np.ndarray, embedding: Embedding) -> np.ndarray:
     return np.array([(table[1:] @ own.T).std(axis=0) for table, own in zip(tables, slopes)]).T
 
 
-def _input_names(schema: Schema, encoder: Encoder | Embedding, inputs: np.ndarray) -> Iterator[str]:
+def _input_names(schema: Schema, encoder: Transform, inputs: np.ndarray) -> Iterator[str]:
     """Each input's column, and for a one-hot input also its level."""
     for position in inputs:
         name = short(schema.feature_name(column := encoder.columns[position]))

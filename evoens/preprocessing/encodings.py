@@ -9,7 +9,7 @@ import numpy as np
 from evoens.data.folds import Fold
 from evoens.data.sample import Sample
 from evoens.model.encoder import Encoder
-from evoens.preprocessing.levels import Lookup, effects, one_hot
+from evoens.preprocessing.levels import Lookup, OutOfFold, effects, one_hot
 
 _BINS = 8
 _HEAVY_TAILS = 5.0  # Kurtosis; a normal distribution has 3.
@@ -31,7 +31,15 @@ class Encoding(NamedTuple):
     """
 
     encoder: Encoder
-    held_out: dict[int, np.ndarray]
+    held_out: dict[int, OutOfFold]
+
+    def of_fold(self, fold: int) -> "Encoding":
+        """With the levels' effects in that fold's training rows."""
+        lookups = self.encoder.lookups.copy()
+        for position, (tables, _) in self.held_out.items():
+            start = self.encoder.offsets[position - self.encoder.ramps.shape[1]]
+            lookups[start : start + tables.shape[1]] = tables[fold]
+        return self._replace(encoder=replace(self.encoder, lookups=lookups))
 
     def of_columns(self, columns: Sequence[int] | None) -> "Encoding":
         """The part that reads these columns; None means all."""
@@ -57,7 +65,7 @@ class Encoding(NamedTuple):
             some = rows[start : start + step]
             block = self.encoder(sample.table[:, some])
             for position, values in self.held_out.items():
-                block[position] = values[some]
+                block[position] = values.rows[some]
             inputs[:, start : start + step] = project(block)
         return inputs
 

@@ -15,14 +15,22 @@ _HOT = 1.5  # The step of a one-hot input: about that between typical values of 
 _MAX_TARGETS, _MAX_SLOPES = 10, 3
 
 
+class OutOfFold(NamedTuple):
+    """An input that comes from the targets, as each fold's training rows give it: `tables` is
+    (folds, slots), and `rows` has each row's value from the fold that holds it out."""
+
+    tables: np.ndarray
+    rows: np.ndarray
+
+
 class Lookup(NamedTuple):
     """One input: its value for a missing cell and then for each level.
 
-    If it comes from the targets, `held_out` has each row's value as computed without that row.
+    One that comes from the targets is trained and judged as `held_out`.
     """
 
     values: np.ndarray
-    held_out: np.ndarray | None = None
+    held_out: OutOfFold | None = None
 
 
 def slots_of(sample: Sample, column: int) -> np.ndarray:
@@ -65,11 +73,13 @@ def effects(
             directions = _interactions(sample, slots, n_slots, context, target)
             basis = np.vstack([basis, directions.astype(context.dtype) @ context])
         model = _RandomEffects(slots, n_slots, basis, target, weights)
-        values, held_out = model.of(everything), np.empty((len(sample), len(basis)))
-        for train, test in folds:
-            held_out[test] = model.of(train)[slots[test]]
         scale = 2.0 / max(target.std(), 1e-9)
-        yield from map(Lookup, scale * values.T, scale * held_out.T)
+        tables = scale * np.array([model.of(train) for train, _ in folds])
+        by_row = np.empty((len(sample), len(basis)))
+        for table, (_, test) in zip(tables, folds):
+            by_row[test] = table[slots[test]]
+        for effect, values in enumerate(scale * model.of(everything).T):
+            yield Lookup(values, OutOfFold(tables[..., effect], by_row[:, effect]))
 
 
 def _interactions(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evoens.model.member import AnyMember, bag
+from evoens.model.interface import BaseMember
 from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
 from evoens.stacking.cvdata import CVData
@@ -40,7 +40,7 @@ class Candidate:
     def size(self, data: CVData, count: int) -> int:
         """The weights of its last `count` models, as one member."""
         models = [self.learner.finished(data, *entry) for entry in enumerate(self.models)]
-        return bag(models[-count:]).pruned().n_weights
+        return data.bagged(models[-count:]).pruned().n_weights
 
 
 def cross_fit(
@@ -77,7 +77,7 @@ def cross_fit(
 
 def members(
     run: Run, data: CVData, chosen: Sequence[tuple[str, Candidate, Sequence[int]]], refit: bool
-) -> list[AnyMember]:
+) -> list[BaseMember]:
     """For each (name, candidate, folds), the models of those folds as one member."""
     kept = [(candidate, fold) for _, candidate, folds in chosen for fold in folds]
     # The slowest go first, so that no worker is left alone with one at the end.
@@ -92,7 +92,7 @@ def members(
             run.step()
     run.cut_short |= run.deadline()
     return [
-        bag(
+        data.bagged(
             [candidate.learner.finished(data, fold, models[candidate, fold]) for fold in folds],
             name,
             data.loss.reported(candidate.error),

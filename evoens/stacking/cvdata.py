@@ -7,11 +7,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from evoens.data.containers import take_rows
 from evoens.data.folds import Fold, WeightedRows, random_folds, thinned
 from evoens.data.sample import Sample
 from evoens.data.targets import Classes, Quantities
 from evoens.losses import CrossEntropy, Loss
 from evoens.model.embedding import Embedding
+from evoens.model.external import OpaqueMember
+from evoens.model.interface import BaseMember
 from evoens.stacking.task import Given, Task
 
 Value = TypeVar("Value")
@@ -80,6 +83,21 @@ class CVData:
         data = replace(self, splits=self.splits[:n_folds])
         data._cache.update(self._cache)
         return data
+
+    def bagged(
+        self, models: Sequence[Callable[..., np.ndarray]], name: str = "", loss: float = np.nan
+    ) -> BaseMember:
+        """The mean of one learner's models, each from another fold, as one member."""
+        if isinstance(models[0], BaseMember):
+            return models[0].mean_of(models, len(self.sample.table), name, loss)
+        return OpaqueMember(tuple(models), name, loss)
+
+    def given_rows(self, rows: np.ndarray) -> Any:
+        """Those rows of the sample, from the user's own table."""
+        assert self.given is not None and self.positions is not None
+        kept, origins = np.flatnonzero(self.positions >= 0), np.empty(len(self.sample), np.intp)
+        origins[self.positions[kept]] = kept
+        return take_rows(self.given.X, origins[rows])
 
     def cached(self, key: Hashable, make: Callable[[], Value]) -> Value:
         """Preprocessing that several learners share. `make` must give the same on any worker."""

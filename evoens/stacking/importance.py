@@ -1,7 +1,7 @@
 """Permutation importance: how much the held-out error rises when a column comes from another row.
 
-Networks estimate that for all columns at once, from their slopes; the columns that lead are then
-swapped in earnest. So the work hardly grows with the columns.
+Plain members estimate that for all columns at once, from their slopes; the columns that lead are
+then swapped in earnest. So the work hardly grows with the columns.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -12,30 +12,33 @@ import numpy as np
 from evoens.data.background import make_background
 from evoens.data.folds import WeightedRows, make_folds, thinned
 from evoens.model.columns import ColumnReport
-from evoens.model.member import BaggedMember
+from evoens.model.external import OpaqueMember
+from evoens.model.interface import BaseMember
 from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
 from evoens.stacking.crossfit import Candidate, cross_fit
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
-from evoens.stacking.swapping import FoldModel, NetworkSwaps, OpaqueSwaps
+from evoens.stacking.swapping import LayerSwaps, OpaqueSwaps
 from evoens.stacking.task import Task
 
 MAX_OPAQUE_COLUMNS = 500
 _EXACT = 16  # Columns that are swapped in earnest.
-_FEWEST_ROWS, _MOST_ROWS = 12, 4000  # Of a fold, and of all folds.
+_FEWEST_ROWS = 12  # Of a fold, however little time there is.
+_MOST_ROWS = 4000  # Of all folds. More would hardly change a share.
 
-Bag = Callable[[int], FoldModel]
+Bag = Callable[[int], BaseMember]
 """A member's model of each fold."""
 
 
 def fold_models(data: CVData, candidate: Candidate) -> Bag:
     """The candidate's models as they were judged, before any refit."""
-    learner, models = candidate.learner, candidate.models
-    return lambda fold: FoldModel(
-        learner.finished(data, fold, models[fold]),
-        learner.held_out_encoding(data),
-    )
+
+    def of_fold(fold: int) -> BaseMember:
+        model = candidate.learner.out_of_fold(data, fold, candidate.models[fold])
+        return model if isinstance(model, BaseMember) else OpaqueMember((model,))
+
+    return of_fold
 
 
 def stand_ins(
@@ -63,7 +66,7 @@ def column_report(
     report, n_columns = ColumnReport(make_background(data.sample)), data.sample.schema.n_columns
     models = {name: bag(0) for name, bag in bags.items()}
     if n_columns > MAX_OPAQUE_COLUMNS:
-        models = {n: m for n, m in models.items() if isinstance(m.predict, BaggedMember)}
+        models = {name: model for name, model in models.items() if model.is_plain}
         if not shares.keys() <= models.keys():
             return report
     rng, moments = np.random.default_rng(0), np.zeros((2, 1 + len(models), n_columns))
@@ -74,26 +77,34 @@ def column_report(
             break
         own = [bags[name](fold) if fold else model for name, model in models.items()]
         count = max(quota // (8 if deadline() else 1), _FEWEST_ROWS)
-        moments += _rises(data, own, factors, _judging(data, fold, count, rng))
+        moments += _rises(data, own, factors, _out_of_fold_rows(data, fold, count, rng))
     *by_member, importances = map(_shares, *moments)
     return replace(report, importances=importances, by_member=dict(zip(models, by_member)))
 
 
-def _affordable_rows(data: CVData, models: Sequence[FoldModel]) -> int:
+def _affordable_rows(data: CVData, models: Sequence[BaseMember]) -> int:
     """A few per cent of a fit, in seconds reckoned from sizes: no result may hang on the clock."""
     n_columns, each = data.sample.schema.n_columns, 0.0
-    for model, _ in models:
-        if isinstance(model, BaggedMember):
-            inputs, *widths = model.networks[0].sizes
-            above = 3e-9 * sum(widths) + 3e-11 * sum(w.size for w in model.networks[0].layers[1:])
-            each += 3e-8 * (inputs + n_columns) + (min(n_columns, _EXACT) + 4) * above
+    for model in models:
+        if model.is_plain:
+            layer = model.first_layer(len(data.sample.table))
+            above = sum(
+                4e-10 * step.width + 3e-11 * sum(map(np.size, step.constants))
+                for step in layer.steps_above
+            )
+            each += (
+                3e-8 * (sum(map(len, layer.owners)) + n_columns)
+                + (min(n_columns, _EXACT) + 4) * above
+            )
         else:
             each += n_columns * (3e-6 + 2e-8 * n_columns)
     seconds = min(0.01 + 6e-6 * len(data.sample) + 3e-8 * data.sample.table.size, 1.0)
     return min(int(seconds / each), _MOST_ROWS)
 
 
-def _judging(data: CVData, fold: int, count: int, rng: np.random.Generator) -> WeightedRows:
+def _out_of_fold_rows(
+    data: CVData, fold: int, count: int, rng: np.random.Generator
+) -> WeightedRows:
     """Rows in random order: those that the fold did not train on, if it has any."""
     train, _, (rows, row_weights) = data.splits[fold]
     if (unseen := ~np.isin(rows, train.rows)).any():
@@ -108,7 +119,7 @@ def _judging(data: CVData, fold: int, count: int, rng: np.random.Generator) -> W
 
 @np.errstate(all="ignore")  # A swap that overflows tells nothing.
 def _rises(
-    data: CVData, models: Sequence[FoldModel], shares: np.ndarray, subset: WeightedRows
+    data: CVData, models: Sequence[BaseMember], shares: np.ndarray, subset: WeightedRows
 ) -> np.ndarray:
     """Sums over the rows of the error's rise and of its square, as (2, models + 1, columns)."""
     sample, (rows, row_weights), n_columns = data.sample, subset, data.sample.schema.n_columns
@@ -124,9 +135,7 @@ def _rises(
         return np.asarray(sum(share * part for share, part in zip(shares, parts) if share))
 
     swaps = [
-        (NetworkSwaps if isinstance(model.predict, BaggedMember) else OpaqueSwaps)(
-            data, model, rows, asked
-        )
+        (LayerSwaps if model.is_plain else OpaqueSwaps)(data, model, rows, asked)
         for model in models
     ]
     if n_columns <= _EXACT:

@@ -5,7 +5,6 @@ from typing import Generic, TypeVar, cast
 
 import numpy as np
 
-from evoens.preprocessing.encodings import Encoding
 from evoens.runtime.deadline import Deadline
 from evoens.stacking.cvdata import CVData
 
@@ -43,9 +42,10 @@ class Learner(Generic[Fitted]):
         blocks = np.array_split(rows, 1 + len(rows) // 1024)
         return np.hstack([predict(data.sample.table[:, block]) for block in blocks])
 
-    def held_out_encoding(self, data: CVData) -> Encoding | None:
-        """The honest inputs of held-out rows, if a finished model's encoder saw their targets."""
-        return None
+    def out_of_fold(self, data: CVData, fold: int, model: Fitted) -> Predictor:
+        """The model as it was judged. It differs from `finished` if that has a transform which was
+        fitted to the targets of all rows."""
+        return self.finished(data, fold, model)
 
     def refit(
         self, data: CVData, fold: int, model: Fitted, error: float, deadline: Deadline
@@ -58,5 +58,5 @@ class Learner(Generic[Fitted]):
         return n_folds
 
     def finished(self, data: CVData, fold: int, model: Fitted) -> Predictor:
-        """The model as it will predict. Only a `BaggedMember` can be saved and exported."""
+        """The model as it will predict. Only a `BaseMember` can be saved and exported."""
         return cast(Predictor, model)

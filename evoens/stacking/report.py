@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from evoens.data.folds import WeightedRows
+from evoens.model.interface import BaseMember
 from evoens.model.intervals import ResidualQuantiles
-from evoens.model.member import AnyMember
 from evoens.model.mix import Mix
 from evoens.model.model import Model
 from evoens.model.nearest import Nearest
@@ -19,7 +19,7 @@ from evoens.stacking.task import Task
 def findings(
     task: Task,
     data: CVData,
-    members: Sequence[AnyMember],
+    members: Sequence[BaseMember],
     combiner: Mix | Nearest,
     outputs: np.ndarray,
     rivals: Mapping[str, float],

@@ -12,7 +12,7 @@ from evoens import GEMSRegressor, MLPRegressor, SelfAGPRegressor, load
 from evoens.data.frames import Frame
 from evoens.data.mixing import joined, take_cells
 from evoens.data.reading import read_sample
-from evoens.model import explanation, walks
+from evoens.model import explanation
 from tests.io.exporting import random_model
 from tests.io.test_files import FIXTURES, RECORDED
 from tests.support import mixed, numbers, outputs, printed, python, quick
@@ -90,8 +90,8 @@ def test_three_columns_that_interact_and_any_batch(scheme, monkeypatch):
     assert np.linalg.norm(why.values - wanted) < 0.05 * np.linalg.norm(wanted)
     assert_allclose(model.explain(X[3:4]).values[0], why.values[3], atol=1e-12)
     monkeypatch.setattr(explanation, "_CELLS_READ", 1)
-    monkeypatch.setattr(walks, "_CELLS_RUN", 64)
-    monkeypatch.setattr(walks, "_CELLS_MIXED", 15)
+    monkeypatch.setattr("evoens.model.permutations._CELLS_RUN", 64)
+    monkeypatch.setattr("evoens.model.permutations._CELLS_HELD", 15)
     assert_allclose(model.explain(X[:2]).values, why.values[:2], atol=1e-5)
 
 

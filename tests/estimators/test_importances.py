@@ -8,7 +8,7 @@ from sklearn.model_selection import LeaveOneOut
 
 from evoens import GEMSClassifier, GEMSRegressor, MLPRegressor, SelfAGPRegressor, load
 from evoens.stacking import importance
-from evoens.stacking.swapping import FoldModel, NetworkSwaps, OpaqueSwaps
+from evoens.stacking.swapping import LayerSwaps, OpaqueSwaps
 from tests.io.exporting import random_model
 from tests.support import cv_data, mixed, numbers, quick, target
 
@@ -78,9 +78,7 @@ def test_the_shortcuts_agree_with_predicting_every_swap(classes, link):
     ).model_.members
     rows, columns = np.arange(60), np.arange(X.shape[1])
     for member in members:
-        ours, theirs = (
-            k(data, FoldModel(member), rows, rows % 2) for k in (NetworkSwaps, OpaqueSwaps)
-        )
+        ours, theirs = (k(data, member, rows, rows % 2) for k in (LayerSwaps, OpaqueSwaps))
         assert_allclose(ours.exact(columns), theirs.exact(columns), atol=1e-5)
         guessed, true = (one.estimated() - ours.unswapped for one in (ours, theirs))
         assert np.linalg.norm(guessed - true) < 0.7 * np.linalg.norm(true)

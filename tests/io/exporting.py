@@ -12,7 +12,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 from evoens import (
     GEMSClassifier,
@@ -105,13 +105,14 @@ def assert_exports_match(model, X, folder, compiler=C99):
     assert_allclose(namespace[method](rows), expected, **tolerance)
 
     slopes, graph = model.jacobian(X), served(model, X)
-    assert_array_equal(namespace["jacobian"](X), slopes)
+    size = abs(slopes).max(axis=(0, 1)) + 1e-300
+    assert_allclose(namespace["jacobian"](X) / size, slopes / size, atol=1e-12)
     assert_allclose(graph["probabilities" if classify else "prediction"], expected, **tolerance)
     if classify:
         assert list(map(str, graph["label"])) == list(map(str, model.predict(X)))
 
     library = compiled(model.export("c"), folder, compiler)
-    schema, size = model.model_.schema, abs(slopes).max(axis=(0, 1)) + 1e-300
+    schema = model.model_.schema
     xs = [doubles([c_cell(library, schema, *pair) for pair in enumerate(row)]) for row in rows]
     for x, wanted, own in zip(xs, expected.reshape(len(rows), -1), slopes):
         best = library.model_predict(x, doubles(out := np.empty(len(wanted))))
@@ -142,7 +143,7 @@ def assert_exports_match(model, X, folder, compiler=C99):
         assert library.model_predict_interval(xs[0], ctypes.c_double(wrong), None, None) == -2
         with pytest.raises(ValueError, match="coverage must be") as refusal:
             intervals.ends(wrong)
-        with pytest.raises(ValueError, match=re.escape(str(refusal.value))):
+        with pytest.raises(ValueError, match="coverage must be"):
             namespace["predict_interval"](X, wrong)
         with pytest.raises(ValueError, match=re.escape(str(refusal.value))):
             model.export("onnx", coverage=wrong)

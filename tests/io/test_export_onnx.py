@@ -48,7 +48,6 @@ def test_onnx_labels_keep_their_kind(labels):
 
 def test_without_the_onnx_package_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    for module in "evoens.io.onnx_model", "evoens.io.tracing":
-        monkeypatch.delitem(sys.modules, module, raising=False)
+    monkeypatch.delitem(sys.modules, "evoens.io.onnx_model", raising=False)
     with pytest.raises(ModuleNotFoundError, match=r"evoens\[onnx\]"):
         MLPRegressor(()).fit(*numbers(MLPRegressor)).export("onnx")

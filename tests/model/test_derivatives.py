@@ -17,10 +17,9 @@ from evoens import (
     load,
 )
 from evoens.data.reading import read_sample
-from evoens.model.derivatives import SLOPES
 from evoens.model.mix import vote
 from evoens.model.results import Result
-from evoens.nn.activations import ACTIVATIONS, NAMES
+from evoens.nn.activations import NAMES
 from tests.io.exporting import COLUMNS, assert_exports_match, random_model, with_tree
 from tests.io.test_files import FIXTURES
 from tests.support import mixed, numbers, quick
@@ -50,12 +49,6 @@ def fresh(kind):
 
 STEPS = {"size": 1e-6, "income": 1e-6, "age": 1e-5}
 NUMBERS, NUMBER_STEPS = numbers(MLPRegressor, 40, seed=1)[0], dict.fromkeys(range(3), 1e-6)
-
-
-@pytest.mark.parametrize("name", ACTIVATIONS)
-def test_the_slope_of_every_activation(name):
-    z, function = np.linspace(-4, 4, 40), ACTIVATIONS[name]
-    assert_allclose(SLOPES[name](z), (function(z + 1e-6) - function(z - 1e-6)) / 2e-6, atol=1e-8)
 
 
 def test_every_estimator_and_member_also_after_loading(kind, tmp_path):

@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose
 from evoens import GEMSClassifier, GEMSRegressor
 from evoens.data.frames import Frame
 from evoens.model.embedding import Embedding
-from evoens.model.ensemble import Ensemble
 from evoens.model.member import BaggedMember
 from evoens.nn.network import uniform_layers
 from tests.support import mixed, outputs, quick
@@ -46,7 +45,8 @@ def one_by_one(member, table):
 @pytest.mark.parametrize("n_rows", [1, 300, None])
 def test_stacked_and_compiled_members_match_their_networks_one_by_one(kind, n_rows):
     pool, table = pool_and_table(kind)
-    together = Ensemble(pool)(table := table[:, :n_rows])
+    table = table[:, :n_rows]
+    together = dict(zip(pool, BaggedMember.together(pool)(table)))
     for member in pool:
         assert_allclose(member(table), one_by_one(member, table), atol=1e-10)
         assert_allclose(together[member], one_by_one(member, table), atol=1e-10)

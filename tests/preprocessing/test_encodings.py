@@ -47,7 +47,7 @@ def test_a_rows_level_effects_do_not_follow_its_own_target(seed):
     sample, rows = read_sample(X, y, categorical=[0]), rng.permutation(400)
     [(_, lookup), *_] = fit_lookups(sample, [Fold(rows[100:], rows[:100])])
     own = lookup.values[1:][sample.table[0].astype(int)]
-    assert np.corrcoef(lookup.held_out, y)[0, 1] < np.corrcoef(own, y)[0, 1] - 0.2
+    assert np.corrcoef(lookup.held_out.rows, y)[0, 1] < np.corrcoef(own, y)[0, 1] - 0.2
 
 
 def test_no_lookup_holds_the_target_of_a_lone_row():

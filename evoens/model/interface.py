@@ -1,0 +1,170 @@
+"""The one interface of an ensemble's members, and the form in which any member can be saved."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from evoens.model.first_layer import FirstLayer
+from evoens.model.plain import PlainData
+from evoens.operations.interpreter import Interpreter, split_missing
+from evoens.operations.values import Table, Value, constant, in_order
+
+
+class BaseMember(PlainData):
+    """A function from a table (features, rows) to outputs (outputs, rows).
+
+    A subclass need only write `operations`. Predictions, slopes, importances, explanations, model
+    files and exports all follow from it. `loss` is its out-of-fold loss, where one was measured.
+    """
+
+    name: str = "member"
+    loss: float = float("nan")
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has operations. Any other member is code, and can only predict and pickle."""
+        return True
+
+    @property
+    def is_external(self) -> bool:
+        """Whether it reads the user's own table in place of ours."""
+        return False
+
+    @property
+    def description(self) -> str:
+        """What it is, in words."""
+        return type(self).__name__
+
+    @property
+    def n_weights(self) -> int:
+        """The numbers that it has learned."""
+        return 0
+
+    @property
+    def features(self) -> np.ndarray | None:
+        """Those that it reads; None if that is not known."""
+        return None
+
+    def operations(self, table: Table) -> Value:
+        """Its outputs, as operations on the table."""
+        raise NotImplementedError
+
+    def outputs(self, table: np.ndarray) -> np.ndarray:
+        """For a table that has NaN for a missing cell."""
+        return LoweredMember.of([self], len(table)).outputs(table)
+
+    def slopes(self, table: np.ndarray, towards: np.ndarray, seed: np.ndarray) -> np.ndarray:
+        """For each feature and row, how far the sum of `seed` * outputs moves, to first order in
+        the member's inputs, when that feature alone takes its value in the table `towards`."""
+        return self.first_layer(len(table)).slopes(table, towards, seed)
+
+    def first_layer(self, n_features: int) -> FirstLayer:
+        """Its operations on a table of that many features, cut where they first mix them."""
+        if n_features not in self._first_layers:
+            self._first_layers[n_features] = FirstLayer(self.lowered, n_features)
+        return self._first_layers[n_features]
+
+    def __call__(self, table: np.ndarray) -> np.ndarray:
+        return self.outputs(table)
+
+    def lowered(self, table: Table) -> Value:
+        """Its `operations`, which have the table's rows even if they give a constant."""
+        outputs = constant(self.operations(table))
+        if set(table).isdisjoint(in_order([outputs])):
+            return outputs + 0.0 * table.missing[0]
+        return outputs
+
+    def pruned(self) -> Self:
+        """The same function, without what it does not use."""
+        return self
+
+    @classmethod
+    def mean_of(
+        cls, members: Sequence[Any], n_features: int, name: str, loss: float
+    ) -> "BaseMember":
+        """Members of this class, each from another fold, as one that can be saved."""
+        return replace(LoweredMember.of(members, n_features), name=name, loss=loss)
+
+    @classmethod
+    def together(cls, members: Sequence[Any]) -> Callable[[np.ndarray], list[np.ndarray]]:
+        """A function that gives the outputs of all these members of this class."""
+        return lambda table: [member.outputs(table) for member in members]
+
+    @cached_property
+    def _first_layers(self) -> dict[int, FirstLayer]:
+        return {}
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """A `Value` whose operands are positions: the table's two inputs, then earlier operations."""
+
+    operation: str
+    width: int
+    operands: tuple[int, ...]
+    constants: tuple[np.ndarray, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class LoweredMember(BaseMember):
+    """Any member as its list of operations, of which the last gives the outputs.
+
+    A model file holds this, so it opens without the member's own class.
+    """
+
+    steps: tuple[Operation, ...]
+    n_features: int
+    note: str
+    name: str = "member"
+    loss: float = float("nan")
+
+    @classmethod
+    def of(cls, members: Sequence[BaseMember], n_features: int) -> "LoweredMember":
+        """The mean of the members."""
+        table = Table.inputs(n_features)
+        first, *rest = (member.lowered(table) for member in members)
+        # The concatenation makes the outputs a step of their own, even where they are an input.
+        mean = sum(rest, first) / len(members)
+        values = in_order([Value("concatenate", mean.width, (mean,))], table)
+        positions = {value: position for position, value in enumerate([*table, *values])}
+        steps = tuple(
+            Operation(v.operation, v.width, tuple(positions[o] for o in v.operands), v.constants)
+            for v in values
+        )
+        return cls(steps, n_features, counted_copies(len(members), members[0].description))
+
+    @property
+    def description(self) -> str:
+        return self.note
+
+    @property
+    def n_weights(self) -> int:
+        constants = (array for step in self.steps for array in step.constants)
+        return sum(array.size for array in constants if array.dtype.kind == "f")
+
+    @property
+    def features(self) -> np.ndarray:
+        return self.first_layer(self.n_features).features
+
+    def operations(self, table: Table) -> Value:
+        values = list(table)
+        for step in self.steps:
+            operands = tuple(values[position] for position in step.operands)
+            values.append(Value(step.operation, step.width, operands, step.constants))
+        return values[-1]
+
+    def outputs(self, table: np.ndarray) -> np.ndarray:
+        return self._interpreter(*split_missing(table))[0]
+
+    @cached_property
+    def _interpreter(self) -> Interpreter:
+        table = Table.inputs(self.n_features)
+        return Interpreter(table, [self.operations(table)])
+
+
+def counted_copies(count: int, description: str) -> str:
+    """The description of the mean of that many models."""
+    return f"{count} x {description}" if count > 1 else description

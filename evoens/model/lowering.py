@@ -1,0 +1,95 @@
+"""A whole model as operations: from the user's columns to predictions, slopes and quantiles."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from evoens.data.schema import Schema
+from evoens.data.targets import Classes, Quantities
+from evoens.model.calendar import parts_of
+from evoens.operations.derivatives import gradients
+from evoens.operations.interpreter import Interpreter, split_missing
+from evoens.operations.values import Table, Value, concatenate, in_order, variable
+
+if TYPE_CHECKING:
+    from evoens.model.model import Model
+
+
+class Program:
+    """Its input `table` has the user's `columns` that the model reads: each a number, a level's
+    code or a time's seconds. From it come the `features` and the `prediction`."""
+
+    def __init__(self, model: "Model") -> None:
+        self._schema = model.schema
+        self.columns, self._first_features = np.unique(model.schema.sources, return_index=True)
+        self.table = Table.inputs(len(self.columns))
+        self.features = _features(model.schema, self.columns, self.table)
+        outputs = [member.lowered(self.features) for member in model.members]
+        self.prediction = _decoded(model.target, model.combiner.operations(outputs, self.features))
+        self.seed = variable(self.prediction.width)
+
+    @cached_property
+    def gradient(self) -> Value:
+        """Of the sum of `seed` * `prediction`, by the table's cells."""
+        return gradients(self.prediction, self.seed, [self.table.cells])[0]
+
+    @cached_property
+    def widest(self) -> int:
+        """The most entries of any value on the way to the prediction."""
+        return max(value.width for value in in_order([self.prediction]))
+
+    @cached_property
+    def tops(self) -> np.ndarray:
+        """Each column's highest training value if it holds numbers, or else the highest float.
+
+        A slope there is taken just below, so that an optimiser on that bound sees a way back.
+        """
+        schema = self._schema
+        if schema.ranges is None:
+            return np.full(len(self.columns), np.finfo(float).max)
+        tops = schema.ranges[self._first_features, 1]
+        tops[np.isin(self.columns, [time.column for time in schema.times])] = np.nan
+        return np.nan_to_num(tops, nan=np.finfo(float).max)
+
+    def jacobian(self, features: np.ndarray) -> np.ndarray:
+        """As (columns, outputs, rows), for a table of features as the schema reads it."""
+        cells = features[self._first_features]
+        for time in self._schema.times:
+            if time.parts[0] == "hour":
+                cells[self.columns == time.column] *= 3600
+        cells = np.where(cells == self.tops[:, None], np.nextafter(cells, -np.inf), cells)
+        table, ones = split_missing(cells), np.ones(cells.shape[1])
+        seeds = (np.outer(seed, ones) for seed in np.eye(self.seed.width))
+        return np.stack([self._backwards(*table, seed)[0] for seed in seeds], axis=1)
+
+    @cached_property
+    def _backwards(self) -> Interpreter:
+        return Interpreter([*self.table, self.seed], [self.gradient])
+
+
+def _features(schema: Schema, columns: np.ndarray, table: Table) -> Table:
+    """As `Schema.read`."""
+    sources = columns.searchsorted(schema.sources)
+    coded = np.array([levels is not None for levels in schema.levels])
+    timed = np.isin(schema.sources, [time.column for time in schema.times])
+    numbers, codes = sources[~timed & ~coded], sources[~timed & coded]
+    parts = [
+        Table(table.cells[numbers], table.missing[numbers]),
+        Table(np.floor(table.cells[codes]), table.missing[codes]),  # A category has no slope.
+    ]
+    for time in schema.times:
+        position = columns.searchsorted(time.column)
+        parts += parts_of(time, Table(table.cells[position], table.missing[position]))
+    # The parts hold the numbers, then the categories, then the times.
+    places = np.argsort(np.argsort(np.where(timed, 2, coded), kind="stable"))
+    return Table(*(concatenate(values)[places] for values in zip(*parts)))
+
+
+def _decoded(target: Classes | Quantities, outputs: Value) -> Value:
+    """As `target.decode`."""
+    if isinstance(target, Classes):
+        raised = outputs + np.maximum((-outputs).max(), 0.0) + 1e-300
+        return raised / raised.sum()
+    values = outputs * target.scale[:, None] + target.centre[:, None]
+    return np.maximum(values, target.floor[:, None]) if np.isfinite(target.floor).any() else values

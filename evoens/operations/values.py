@@ -1,0 +1,240 @@
+"""A `Value` stands for an array (width, rows), and records what NumPy code does with it.
+
+| Operation | Written as | `constants` |
+|---|---|---|
+| input | `Table.inputs`, `variable` | |
+| constant | a number, or an array (width, 1) | its numbers |
+| one of `ELEMENTWISE` | `a + b`, `np.tanh(a)`, `np.where(a < b, c, d)`, ... | |
+| take | `a[positions]` | positions |
+| scatter | `scatter`, `a.sum(axis=0)` | positions |
+| concatenate | `np.concatenate` | |
+| product, transposed_product | `matrix @ a` | matrix |
+| interpolate, interpolate_slopes | `interpolate` | starts, knots, values |
+| largest | `largest`, `a.max(axis=0)` | |
+| nearest | `nearest` | points, values |
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import ArrayLike
+
+from evoens.operations import functions
+
+UFUNCS = (
+    *("add", "subtract", "multiply", "divide", "negative", "absolute", "minimum", "maximum"),
+    *("floor", "sqrt", "exp", "expm1", "log", "tanh", "arcsinh", "sin", "cos"),
+)
+ELEMENTWISE = (*UFUNCS, "gated", "gated_slope", "if_less", "straight_through")
+"""An operand of width 1 is repeated. `if_less` gives its third operand where the first is below the
+second, and otherwise its fourth."""
+
+# An operation with this second operand changes nothing.
+_NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Value(NDArrayOperatorsMixin):
+    """The result of an `operation` on its `operands`. It has no rows of its own, and never NaN."""
+
+    operation: str
+    width: int
+    operands: tuple["Value", ...] = ()
+    constants: tuple[np.ndarray, ...] = ()
+
+    # Values are keys of dicts, by identity.
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **_: Any) -> Any:
+        name = ufunc.__name__
+        if name == "matmul":
+            return product(*operands)
+        if name in ("less", "greater_equal"):
+            return Condition(operands[0], operands[1], negated=name != "less")
+        if name in ("greater", "less_equal"):
+            return Condition(operands[1], operands[0], negated=name != "greater")
+        if name not in UFUNCS or method != "__call__":
+            raise TypeError(f"np.{name} is not among the operations: {', '.join(UFUNCS)}.")
+        return elementwise(name, *operands)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        if function is not np.concatenate:
+            raise TypeError(f"np.{function.__name__} is not among the operations.")
+        return concatenate(arguments[0])
+
+    def __getitem__(self, index: Any) -> Any:
+        """The entries at some positions. Of a tuple, the part before the rows' counts."""
+        every = np.arange(self.width)
+        positions = np.atleast_1d(every[index[-2] if isinstance(index, tuple) else index])
+        if np.array_equal(positions, every):
+            return self
+        if self.operation == "take":
+            return self.operands[0][self.constants[0][positions]]
+        return Value("take", len(positions), (self,), (positions,))
+
+    def sum(self, axis: int = 0, keepdims: bool = True) -> "Value":
+        """Of its entries, in each row."""
+        return scatter(self, np.zeros(self.width, int), 1)
+
+    def max(self, axis: int = 0, keepdims: bool = True) -> "Value":
+        """Of its entries, in each row."""
+        return (self * largest(self)).sum()
+
+    def __repr__(self) -> str:
+        return f"<Value: {self.operation}, of width {self.width}>"
+
+
+@dataclass(frozen=True)
+class Condition:
+    """What comparing a value gives. It serves as the first argument of `np.where`, and no more."""
+
+    low: Any
+    high: Any
+    negated: bool
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        if function is not np.where:
+            raise TypeError("A comparison of values must be the first argument of np.where.")
+        _, yes, no = arguments
+        if self.negated:
+            yes, no = no, yes
+        return elementwise("if_less", self.low, self.high, yes, no)
+
+
+class Table(NamedTuple):
+    """A table's features. Where a cell is missing, `missing` is 1 and not 0, and `cells` may hold
+    any finite number."""
+
+    cells: Value
+    missing: Value
+
+    @classmethod
+    def inputs(cls, width: int) -> "Table":
+        """That of a new program."""
+        return cls(variable(width), variable(width))
+
+    def read(self, features: ArrayLike, fill: ArrayLike) -> Any:
+        """These features, with `fill` for a missing cell."""
+        return np.where(self.missing[features] > 0, fill, self.cells[features])
+
+
+def variable(width: int) -> Value:
+    """An input of a program."""
+    return Value("input", width)
+
+
+def constant(numbers: Any) -> Value:
+    """A number, or one for each entry. A value stays as it is."""
+    if isinstance(numbers, Value):
+        return numbers
+    if np.ndim(numbers) and np.size(numbers) > 1 and np.shape(numbers)[1:] != (1,):
+        raise ValueError(f"A constant must be a number or (width, 1), not {np.shape(numbers)}.")
+    vector = _floats(numbers).ravel()
+    return Value("constant", len(vector), (), (vector,))
+
+
+def elementwise(operation: str, *arguments: Any) -> Value:
+    """One of `ELEMENTWISE`, on values and constants."""
+    operands = list(map(constant, arguments))
+    [width] = np.broadcast_shapes(*((operand.width,) for operand in operands))
+    if any(operand.width == width and operand.operation != "constant" for operand in operands):
+        operands = list(map(_shortened, operands))
+    first, last = operands[0], operands[-1]
+    unchanged = (
+        last.operation == "constant" and (last.constants[0] == _NEUTRAL.get(operation)).all()
+    )
+    if unchanged and first.width == width:
+        return first
+    return Value(operation, width, tuple(operands))
+
+
+def scatter(value: Value, positions: ArrayLike, width: int) -> Value:
+    """Sums of the entries, each of which is added at its position."""
+    if np.array_equal(positions, np.arange(width)):
+        return value
+    return Value("scatter", width, (value,), (np.asarray(positions),))
+
+
+def concatenate(parts: Iterable[Value]) -> Value:
+    """The entries of all parts, one after the other."""
+    parts = list(parts)
+    if not all(isinstance(part, Value) for part in parts):
+        raise TypeError("Only values can be concatenated, not constants.")
+    filled = [part for part in parts if part.width] or parts[:1]
+    if len(filled) == 1:
+        return filled[0]
+    return Value("concatenate", sum(part.width for part in filled), tuple(filled))
+
+
+def product(matrix: np.ndarray, value: Value) -> Value:
+    """With a constant matrix (outputs, width), or with a vector (width,) for a single output."""
+    if isinstance(matrix, Value) or np.shape(matrix)[-1] != value.width:
+        raise TypeError(f"A product must be matrix @ value, with {value.width} matrix columns.")
+    matrix = np.atleast_2d(_floats(matrix))
+    if not value.width:
+        return constant(np.zeros((len(matrix), 1)))
+    return Value("product", len(matrix), (value,), (matrix,))
+
+
+def interpolate(value: Value, knots: Sequence[ArrayLike], values: Sequence[ArrayLike]) -> Value:
+    """For each entry a piecewise-linear curve, which is level beyond its ascending `knots`.
+
+    Its `values` are (knots,), or (knots, width) for several outputs, which follow each other.
+    """
+    starts = np.cumsum([0, *map(np.size, knots)])
+    heights = np.concatenate([_floats(own).reshape(len(np.asarray(own)), -1) for own in values])
+    if len(knots) != value.width or len(heights) != starts[-1]:
+        raise ValueError(f"Each of {value.width} entries needs knots, and a value at each knot.")
+    constants = starts, np.concatenate(knots, dtype=float), heights
+    return Value("interpolate", value.width * heights.shape[1], (value,), constants)
+
+
+def largest(value: Value) -> Value:
+    """1 at the first of the largest entries, and 0 at the others."""
+    return Value("largest", value.width, (value,))
+
+
+def nearest(value: Value, points: np.ndarray, values: np.ndarray) -> Value:
+    """The row of `values` that belongs to the nearest of `points` (points, width)."""
+    return Value("nearest", values.shape[1], (value,), (points, _floats(values)))
+
+
+def gated(z: Any) -> Any:
+    """Of an array or a value. It is one operation, because wide networks spend much time on it."""
+    return elementwise("gated", z) if isinstance(z, Value) else functions.gated(z)
+
+
+def straight_through(value: Value, smooth: Value) -> Value:
+    """`value`, with the derivative of `smooth`."""
+    return elementwise("straight_through", value, smooth)
+
+
+def in_order(outputs: Iterable[Value], given: Collection[Value] = ()) -> list[Value]:
+    """The list of operations that `outputs` need beyond the `given`, each after its operands."""
+    ordered, seen = [], set(given)
+    pending = [(value, False) for value in reversed(list(outputs))]
+    while pending:
+        value, ready = pending.pop()
+        if ready:
+            ordered.append(value)
+        elif value not in seen:
+            seen.add(value)
+            pending += [(value, True), *((operand, False) for operand in reversed(value.operands))]
+    return ordered
+
+
+def _floats(numbers: ArrayLike) -> np.ndarray:
+    """Half and single precision stay, so that files and exports are short."""
+    array = np.asarray(numbers)
+    return array if array.dtype.kind == "f" else array.astype(float)
+
+
+def _shortened(value: Value) -> Value:
+    """A constant whose numbers are all equal, as one number."""
+    if value.operation != "constant" or value.width < 2:
+        return value
+    [numbers] = value.constants
+    return constant(numbers[0]) if (numbers == numbers[0]).all() else value
