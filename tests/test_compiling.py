@@ -82,6 +82,11 @@ def test_compiling_is_announced_once_and_only_when_it_happens(toy):
     assert cold[0] == "" and cold[1].count("evoens is compiling") == 1 and warm == ("", "")
 
 
+def test_another_librarys_compiling_is_not_announced():
+    code = "import evoens.compiling, numba; numba.njit(lambda x: x)(1)"
+    assert python(code).communicate() == ("", "")
+
+
 @pytest.mark.parametrize(
     ("name", "old", "new", "expected"),
     [
