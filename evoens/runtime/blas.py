@@ -3,13 +3,13 @@ the number of cores."""
 
 import importlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
 from threadpoolctl import LibController, ThreadpoolController
 
-from evoens.runtime.threads import Threads
+from evoens.runtime.threads import Result, Threads
 
 _lock = threading.Lock()
 _process_limits: list[int] = []
@@ -20,15 +20,14 @@ _users = 0
 def single_blas_thread() -> Iterator[None]:
     """Safe to nest, and to enter from several threads.
 
-    A limit may belong to the process, so the first to enter sets one that the last to leave lifts.
-    It may also belong to the calling thread, so each sets its own as well. The first kind is set
-    from a passing thread, which leaves the second kind as it was.
+    Depending on the library, a limit holds for the whole process or only for the thread that sets
+    it. So the first thread to enter sets the process's limit, which the last to leave restores,
+    and every thread also sets and restores its own.
     """
     global _process_limits, _users
     with _lock:
         if not _users:
-            with Threads(1) as passing:
-                _process_limits = passing.submit(limit_this_thread).result()
+            _process_limits = _for_the_process(limit_this_thread)
         _users += 1
     own_limits = limit_this_thread()
     try:
@@ -38,25 +37,36 @@ def single_blas_thread() -> Iterator[None]:
         with _lock:
             _users -= 1
             if not _users:
-                with Threads(1) as passing:
-                    passing.submit(_set_limits, _process_limits).result()
+                _for_the_process(lambda: _set_limits(_process_limits))
 
 
 def limit_this_thread() -> list[int]:
-    """Set that limit, and return each library's former one.
+    """Limit each BLAS library to one thread, and return their former limits.
 
-    A thread that ends within another's `single_blas_thread` need not restore them.
+    A worker thread that ends inside another thread's `single_blas_thread` need not restore them.
     """
     former = [library.num_threads for library in _libraries()]
     _set_limits([1] * len(former))
     return former
 
 
+def _for_the_process(change: Callable[[], Result]) -> Result:
+    """Run a `change` of limits so that it leaves any limit of the calling thread as it was."""
+    if all(map(_has_only_a_process_limit, _libraries())):
+        return change()  # The usual case, as in the wheels on PyPI. Starting a thread is slow.
+    with Threads(1) as temporary:
+        return temporary.submit(change).result()
+
+
+def _has_only_a_process_limit(library: LibController) -> bool:
+    return library.internal_api == "openblas" and library.threading_layer == "pthreads"
+
+
 def _set_limits(limits: list[int]) -> None:
     for library, limit in zip(_libraries(), limits):
         if library.num_threads == limit:
             continue
-        if library.internal_api == "openblas" and library.threading_layer == "pthreads":
+        if _has_only_a_process_limit(library):
             # threadpoolctl drops the request if another thread has set a limit, so call OpenBLAS.
             getter = next(name for name in library.check_symbols if hasattr(library.dynlib, name))
             getattr(library.dynlib, getter.replace("_get_", "_set_"))(limit)

@@ -50,7 +50,9 @@ class Run:
             refuse("callback", callback, "None or a function of one Progress")
         if verbose not in (0, 1, 2, 3):
             refuse("verbose", verbose, "True or False")
-        self._threads = max(1, (cores or 1) + 1 + n_jobs) if n_jobs and n_jobs < 0 else n_jobs or 1
+        self._threads = n_jobs or 1
+        if self._threads < 0:  # As in scikit-learn: -1 is every core, -2 all but one.
+            self._threads = max(1, (cores or 1) + 1 + self._threads)
         budget = math.inf if max_time is None else number("max_time", max_time, 0, ends=False)
         self._remote = None if executor is None else Remote(executor)
         self._callback = callback
@@ -70,7 +72,7 @@ class Run:
             self._pool = Threads(self._threads, limit_this_thread)
             stack.callback(self._pool.shutdown, cancel_futures=True)
             stack.callback(self.deadline.cancelled.set)
-            stack.enter_context(self._pool.lent())
+            stack.enter_context(self._pool.as_current())
             self._exits = stack.pop_all()
         return self
 

@@ -1,4 +1,8 @@
-"""A pool of threads. The standard library's takes no more work once the main thread has ended."""
+"""A pool of threads, and a parallel loop that uses its idle ones.
+
+`ThreadPoolExecutor` refuses all work once the main thread has ended, so with it a fit that a script
+leaves running in a background thread would fail.
+"""
 
 import importlib
 from collections.abc import Callable, Iterator
@@ -11,9 +15,10 @@ from threading import Lock, Thread
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
-_lender: ContextVar["Threads | None"] = ContextVar("lender", default=None)
+_current_pool: ContextVar["Threads | None"] = ContextVar("current_pool", default=None)
 
-# A fit imports SciPy, which imports this module, and that fails once the main thread has ended.
+# SciPy imports this module, which can be imported only while the main thread runs. A fit imports
+# SciPy late, so do it now.
 with suppress(RuntimeError):
     importlib.import_module("concurrent.futures.thread")
 
@@ -22,27 +27,30 @@ class Threads(Executor):
     """Up to `count` threads for one caller. Each runs `prepare` before its first job."""
 
     def __init__(self, count: int, prepare: Callable[[], object] = lambda: None) -> None:
-        self._count, self._prepare, self._cancelling = count, prepare, False
-        self._threads, self._starting = list[Thread](), Lock()
+        self._count, self._prepare = count, prepare
+        self._cancelling = False
+        self._threads: list[Thread] = []
+        self._starting = Lock()
         self._jobs: SimpleQueue[tuple[Future, Callable[[], object]] | None] = SimpleQueue()
 
     def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
         future: Future[Result] = Future()
         self._jobs.put((future, partial(fn, *args, **kwargs)))
         with self._starting:
-            if (started := len(self._threads)) < self._count:
+            started = len(self._threads)
+            if started < self._count:
                 self._threads.append(Thread(target=self._serve, name=f"evoens-{started}"))
                 self._threads[-1].start()
         return future
 
     @contextmanager
-    def lent(self) -> Iterator[None]:
-        """Within this, `share` may use these threads, as it always may in their own jobs."""
-        token = _lender.set(self)
+    def as_current(self) -> Iterator[None]:
+        """Within this context `share` uses this pool, as it always does in the pool's own jobs."""
+        token = _current_pool.set(self)
         try:
             yield
         finally:
-            _lender.reset(token)
+            _current_pool.reset(token)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._starting:
@@ -55,7 +63,7 @@ class Threads(Executor):
 
     def _serve(self) -> None:
         self._prepare()
-        _lender.set(self)
+        _current_pool.set(self)
         for future, job in iter(self._jobs.get, None):
             if self._cancelling:
                 future.cancel()
@@ -67,23 +75,24 @@ class Threads(Executor):
 
 
 def share(function: Callable[[int, int], Result], count: int) -> list[Result]:
-    """`function(part, worker)` for `count` parts, here and on any idle threads that are lent.
+    """`function(part, worker)` for `count` parts, on this thread and the current pool's idle ones.
 
-    Calls that overlap have different workers, numbered from 0. The caller waits only for those
-    that have begun, so a job may share its work with its own pool.
+    Calls that overlap have different workers, numbered from 0. The caller waits only for helpers
+    that have begun, so a job can share its work with its own pool without a deadlock.
     """
-    parts, results = iter(range(count)), dict[int, Result]()
+    parts = iter(range(count))
+    results: dict[int, Result] = {}
 
     def work(worker: int) -> None:
         for part in parts:
             results[part] = function(part, worker)
 
-    pool = _lender.get()
+    pool = _current_pool.get()
     helpers = [pool.submit(work, k) for k in range(1, min(pool._count, count))] if pool else []
     try:
         work(0)
     finally:
-        list(parts)  # After a failure, no more begin.
+        list(parts)  # Empty the iterator, so that no part begins after a failure.
         begun = [helper for helper in helpers if not helper.cancel()]
     for helper in begun:
         helper.result()

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from evoens import GEMSRegressor, MLPRegressor, blend
 from evoens.learners.templates import ConfigTemplate
+from evoens.runtime import blas
 from evoens.stacking.learner import Learner
 from tests.support import numbers, outputs, python, quick
 
@@ -64,6 +65,35 @@ def test_blas_has_one_thread_also_when_another_thread_holds_a_limit():
     with threadpool_limits(3), ThreadPoolExecutor(1) as pool:
         pool.submit(model.fit, *numbers(MLPRegressor)).result()
         assert during == {1} and blas_threads() == {3}
+
+
+class PerThreadBlas(threading.local):
+    """A library whose limit holds only for the thread that sets it, as with OpenMP."""
+
+    internal_api, num_threads = "blis", 4
+
+    def set_num_threads(self, limit):
+        self.num_threads = limit
+
+
+def test_a_limit_for_one_thread_returns_though_another_thread_leaves_last(monkeypatch):
+    library, inside, may_leave = PerThreadBlas(), threading.Event(), threading.Event()
+    monkeypatch.setattr(blas, "_libraries", lambda: [library])
+
+    def other():
+        with blas.single_blas_thread():
+            inside.set()
+            may_leave.wait(20)
+        return library.num_threads
+
+    library.set_num_threads(3)
+    with ThreadPoolExecutor(1) as pool:
+        with blas.single_blas_thread():
+            afterwards = pool.submit(other)
+            inside.wait(20)
+            during = library.num_threads
+        may_leave.set()
+    assert (during, library.num_threads, afterwards.result()) == (1, 3, 4)
 
 
 def test_a_fit_in_a_thread_outlives_the_main_thread():
