@@ -68,9 +68,9 @@ def test_the_options_that_leave_out_reference_counts_and_wrappers():
         from evoens.compiling import subroutine
 
         def markers(decorator):
-            tail = decorator(lambda array: array[1:])
-            tail.compile("(float64[::1],)")
-            [code] = tail.inspect_llvm().values()
+            identity = decorator(lambda array: array)
+            identity.compile("(float64[::1],)")
+            [code] = identity.inspect_llvm().values()
             return [marker in code for marker in ("NRT_incref", "cfunc", "PyArg_")]
 
         assert all(markers(njit)) and not any(markers(subroutine()))
