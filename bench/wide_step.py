@@ -12,7 +12,7 @@ from evoens.data.folds import WeightedRows
 from evoens.learners.wide_setup import TrainingTable, WideConfig, prepare, vector_width
 from evoens.losses import SquaredError
 from evoens.nn.wide.buffers import Matrices
-from evoens.nn.wide.kernels import TURNS
+from evoens.nn.wide.kernels import BASIS_INTERVAL
 from evoens.nn.wide.layer_kernels import multiply
 from evoens.nn.wide.training import Batches
 
@@ -44,18 +44,23 @@ def step_seconds(config: WideConfig, n_rows: int, n_columns: int) -> float:
     training = TrainingTable(X.T, np.arange(n_columns), [None] * n_columns, targets, train)
     axes = training.axes(training.cuts(rng), config.knots, bool)
     trainer = prepare(config, training, axes, train.rows[:0], SquaredError(), rng)
-    batches, paces = Batches(weights, trainer.layers.batch, rng), np.ones(TURNS)
-    mask, offsets = np.ones(trainer.layers.values[-2].size, np.float32), np.zeros(TURNS, int)
+    batches, schedule = Batches(weights, trainer.layers.batch, rng), np.ones(BASIS_INTERVAL)
+    mask, offsets = (
+        np.ones(trainer.layers.values[-2].size, np.float32),
+        np.zeros(BASIS_INTERVAL, int),
+    )
 
     def steps() -> None:
-        """These include one turn of the bases."""
-        trainer.run(10 * TURNS, batches.take(TURNS), paces, offsets, mask, config.rate)
+        """These include one update of the bases."""
+        trainer.run(
+            10 * BASIS_INTERVAL, batches.take(BASIS_INTERVAL), schedule, offsets, mask, config.rate
+        )
 
-    return fastest(steps) / TURNS
+    return fastest(steps) / BASIS_INTERVAL
 
 
 def step_rows(quick: bool, peak: float) -> Iterator[list[object]]:
-    """Only the products' useful work counts: no padding, and nothing for turning the bases."""
+    """Only the products' useful work counts: no padding, and nothing for updating the bases."""
     cases = [(8000, 12, 64), (8000, 12, 96), (8000, 12, 128), (40000, 12, 128), (8000, 60, 96)]
     for n_rows, n_columns, width in cases[:1] if quick else [*cases, (600, 8, 64)]:
         config = WideConfig(width=width)

@@ -11,7 +11,7 @@ import numpy as np
 
 Array = np.ndarray
 
-_MAX_LOG = 30.0  # Training holds scores within this, so that nothing overflows.
+MAX_LOG = 30.0  # Training holds scores within this, so that nothing overflows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,9 +162,9 @@ class Pinball(Loss):
 
     def curvature(self, scores: Array, targets: Array) -> Array:
         # Without the floor, the few rows that lie on the fit would pin it in place.
-        gaps = abs(scores - targets)
-        floor = 0.5 * np.median(gaps, axis=1, keepdims=True) + 0.1 * gaps.mean() + 1e-12
-        return 2 * self.quantile * (1 - self.quantile) / np.maximum(gaps, floor)
+        distances = abs(scores - targets)
+        floor = 0.5 * np.median(distances, axis=1, keepdims=True) + 0.1 * distances.mean() + 1e-12
+        return 2 * self.quantile * (1 - self.quantile) / np.maximum(distances, floor)
 
     def best_constant(self, targets: Array, row_weights: Array) -> Array:
         weights = np.broadcast_to(row_weights, targets.shape)
@@ -229,21 +229,21 @@ class Tweedie(Loss):
         return self.value(np.log(np.maximum(self._ratio(outputs), 1e-12)), targets)
 
     def value(self, scores: Array, targets: Array) -> Array:
-        y, scores = self._ratio(targets), scores.clip(-_MAX_LOG, _MAX_LOG)
+        y, scores = self._ratio(targets), scores.clip(-MAX_LOG, MAX_LOG)
         logs, low, high = np.log(np.maximum(y, 1e-12)), 1 - self.power, 2 - self.power
         # The integral of m^(1 - p) (m - y) over log m, from y to the prediction.
         rising = _integral(high, scores) - np.where(y > 0, _integral(high, logs), -1 / (high or 1))
         return rising - y * (_integral(low, scores) - _integral(low, logs))
 
     def gradient(self, scores: Array, targets: Array) -> Array:
-        scores = scores.clip(-_MAX_LOG, _MAX_LOG)
+        scores = scores.clip(-MAX_LOG, MAX_LOG)
         return np.exp((1 - self.power) * scores) * (np.exp(scores) - self._ratio(targets))
 
     def slope(self, targets: Array) -> Slope:
         return Slope(self._ratio(targets), 1.0 - self.power)
 
     def curvature(self, scores: Array, targets: Array) -> Array:
-        return np.exp((2 - self.power) * scores.clip(-_MAX_LOG, _MAX_LOG))
+        return np.exp((2 - self.power) * scores.clip(-MAX_LOG, MAX_LOG))
 
     def best_constant(self, targets: Array, row_weights: Array) -> Array:
         return np.log(super().best_constant(self._ratio(targets), row_weights) + 1e-12)

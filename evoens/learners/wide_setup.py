@@ -10,10 +10,10 @@ from evoens.data.folds import WeightedRows
 from evoens.losses import Loss
 from evoens.model.embedding import Embedding
 from evoens.nn.network import Network
-from evoens.nn.wide.buffers import padded
+from evoens.nn.products import padded
 from evoens.nn.wide.layers import Layers
 from evoens.nn.wide.table_kernels import locate
-from evoens.nn.wide.tables import Tables, category_column, curved
+from evoens.nn.wide.tables import Tables, category_column, number_column
 from evoens.nn.wide.training import Trainer, draw
 from evoens.preprocessing.knots import Axis, Cuts, find_cuts, place_knots, sketch
 
@@ -21,9 +21,14 @@ Array = np.ndarray
 Levels = Sequence[Sequence[str] | None]
 
 _MAX_HELD_OUT = 2**15  # Enough rows to choose a checkpoint.
-_TREE_ROWS, _TREE_CELLS = 2**13, 2**19
-_BLOCK = 2**17  # Cells that are located at a time.
-_HALF = float(np.finfo(np.float16).max)
+_TREE_ROWS = 2**13  # Shallow trees need no more to find their cuts.
+_TREE_CELLS = 2**19  # Bounds the trees' time on a table of many columns.
+_BLOCK = 2**17  # Cells that are located at a time, so that the table is never copied whole.
+_LARGE_BATCH_ROWS = 20_000  # Beyond this there are steps to spare, and larger batches are faster.
+_FULL_EPOCH_ROWS = 30_000  # Beyond this, epochs fall as 1 / sqrt(rows), down to a quarter.
+_MIN_EPOCH_STEPS = 32  # A small table needs more passes to get enough steps.
+_GRADIENT_LIMIT = 4  # Times the largest initial gradient: with a log link, one row's could explode.
+_FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True)
@@ -32,8 +37,8 @@ class WideConfig:
 
     `dropout` acts on the last of them. A number's curve has about `knots` knots. It starts along
     the values or their `ranks`, with random waves of height `ripple`, and `jumps` where shallow
-    trees cut; `spikes` is the rate at which single knots learn. `focus`, from 0 to 1, mutes at
-    first the columns that those trees ignore.
+    trees cut; `spikes` is the rate at which single knots learn. `focus`, from 0 to 1, is how
+    much smaller the columns start that those trees ignore.
     """
 
     width: int = 64
@@ -50,14 +55,17 @@ class WideConfig:
 
     def schedule(self, n_rows: int) -> tuple[int, int]:
         """The rows of a batch, and the steps. Small tables get more epochs, and huge ones fewer."""
-        batch = 256 if n_rows > 20_000 else min(max(padded(n_rows // 16), 32), 128)
-        share = min(max((30_000 / n_rows) ** 0.5, 0.25), 1)
-        return batch, round(self.epochs * max(share * n_rows / batch, 32))
+        batch = 256 if n_rows > _LARGE_BATCH_ROWS else min(max(padded(n_rows // 16), 32), 128)
+        fraction = min(max((_FULL_EPOCH_ROWS / n_rows) ** 0.5, 0.25), 1)
+        return batch, round(self.epochs * max(fraction * n_rows / batch, _MIN_EPOCH_STEPS))
 
 
 def vector_width(n_columns: int) -> int:
     """The numbers in a column's vector: the first layer's cost grows with their total."""
-    return 8 if n_columns <= 16 else 4 if n_columns <= 32 else 2 if n_columns <= 128 else 1
+    for width, most_columns in (8, 16), (4, 32), (2, 128):
+        if n_columns <= most_columns:
+            return width
+    return 1
 
 
 class TrainingTable(NamedTuple):
@@ -74,25 +82,28 @@ class TrainingTable(NamedTuple):
         return self.table[np.ix_(self.columns, rows)]
 
     def cuts(self, rng: np.random.Generator) -> Cuts:
-        """Those of a few shallow trees."""
-        (rows, row_weights), categories = _weighty(self.train), [bool(n) for n in self.levels]
+        """Where a few shallow trees cut the columns, on a sample of the training rows."""
+        rows, row_weights = _with_weight(self.train)
+        categories = np.array([bool(names) for names in self.levels])
         count = min(len(rows), _TREE_ROWS, _TREE_CELLS // len(self.columns))
         drawn = rows[draw(row_weights, count, rng)]
         signal = sketch(self.targets[:, drawn], rng)
-        return find_cuts(self.cells(drawn), np.array(categories), signal, rng)
+        return find_cuts(self.cells(drawn), categories, signal, rng)
 
     def axes(self, cuts: Cuts, count: int, expired: Callable[[], bool]) -> list[Axis]:
-        """Each column's knots, about `count` for a number. Once `expired()`, columns are empty."""
-        rows, axes = _weighty(self.train).rows, []
+        """Each column's knots: about `count` for a number, or only one once `expired()`."""
+        rows = _with_weight(self.train).rows
         signal = sketch(self.targets[:, rows], np.random.default_rng(0))
         gains = np.bincount(cuts.columns, cuts.gains, len(self.columns)).tolist()
+        axes = []
         for j, (column, names) in enumerate(zip(self.columns, self.levels)):
-            axis, own = Axis(np.arange(max(len(names or ()), 1), dtype=float)), cuts.within(j)
             if names is None and not expired():
-                axis = place_knots(
-                    self.table[column, rows], signal, count, np.append(own.below, own.above)
-                )
+                own = cuts.within(j)
+                at_cuts = np.append(own.below, own.above)
+                axis = place_knots(self.table[column, rows], signal, count, at_cuts)
                 axis = axis._replace(jumps=own.jumps(axis.knots))
+            else:  # A knot for each level's code.
+                axis = Axis(np.arange(len(names) if names else 1, dtype=float))
             axes.append(axis._replace(gain=gains[j]))
         return axes
 
@@ -111,14 +122,16 @@ def train_wide(
     Once `expired()`, the best so far is returned. The network's shape depends only on the config
     and the numbers of columns and outputs.
     """
-    train, held_out = _weighty(training.train), _weighty(held_out)
+    train, held_out = _with_weight(training.train), _with_weight(held_out)
     stride = len(held_out.rows) // _MAX_HELD_OUT + 1
     trainer = prepare(config, training, axes, held_out.rows[::stride], loss, rng)
     vectors, weights = trainer.fit(
         train.row_weights, held_out.row_weights[::stride],
         config.schedule(len(train.rows))[1], config.rate, config.dropout, rng, expired,
     )  # fmt: skip
-    vectors = vectors[:-1, : trainer.tables.width].clip(-_HALF, _HALF).astype(np.float16)
+    vectors = (
+        vectors[:-1, : trainer.tables.width].clip(-_FLOAT16_MAX, _FLOAT16_MAX).astype(np.float16)
+    )
     embedding = Embedding(training.columns, *_joined(axes), vectors)
     return embedding, trainer.layers.network(weights)
 
@@ -131,11 +144,16 @@ def prepare(
     loss: Loss,
     rng: np.random.Generator,
 ) -> Trainer:
-    """An untrained network for the training rows, which alone shape it, and the `held_out` rows."""
-    (rows, row_weights), (starts, knots) = _weighty(training.train), _joined(axes)
-    n_rows, rows, width = len(rows), np.append(rows, held_out), vector_width(len(axes))
-    positions, shares = np.empty((len(rows), len(axes)), np.float32), np.zeros(len(knots))
-    for start in range(0, len(rows), step := 1 + _BLOCK // len(axes)):
+    """An untrained network. It can score the `held_out` rows, but they do not affect its start."""
+    rows, row_weights = _with_weight(training.train)
+    n_rows = len(rows)
+    rows = np.append(rows, held_out)
+    starts, knots = _joined(axes)
+    width = vector_width(len(axes))
+    positions = np.empty((len(rows), len(axes)), np.float32)
+    shares = np.zeros(len(knots))
+    step = 1 + _BLOCK // len(axes)
+    for start in range(0, len(rows), step):
         block, weights = positions[start : start + step], row_weights[start : start + step]
         locate(training.cells(rows[start : start + step]), starts, knots, block)
         shares += _shares(block[: len(weights)], weights / row_weights.sum(), starts)
@@ -144,18 +162,19 @@ def prepare(
     for axis, own in zip(axes, np.split(shares, starts[1:-1])):
         column = category_column(own, n_rows, width, rng)
         if axis.line is not None:
-            line, jumps = None if config.ranks else axis.line, config.jumps * axis.jumps
-            column = curved(column, n_rows, line, jumps, config.ripple, config.spikes, rng)
+            line = None if config.ranks else axis.line
+            jumps = config.jumps * axis.jumps
+            column = number_column(column, n_rows, line, jumps, config.ripple, config.spikes, rng)
         columns.append(column)
     tables = Tables(positions, columns, _scales(axes, config.focus))
 
     targets = training.targets[:, rows]
     prior = loss.best_constant(targets[:, :n_rows], row_weights)
-    batch, widths = config.schedule(n_rows)[0], [config.width] * config.depth
-    layers = Layers(len(axes) * width, widths, prior, batch, rng)
-    # No row may pull much harder than the hardest does at the start, as it could with a log link.
-    pulls = loss.gradient(prior[:, None], targets[:, :n_rows])
-    return Trainer(tables, layers, targets, loss, 4 * float(np.abs(pulls).max(initial=1)))
+    batch, _ = config.schedule(n_rows)
+    layers = Layers(len(axes) * width, [config.width] * config.depth, prior, batch, rng)
+    gradients = loss.gradient(prior[:, None], targets[:, :n_rows])
+    limit = _GRADIENT_LIMIT * float(np.abs(gradients).max(initial=1))
+    return Trainer(tables, layers, targets, loss, limit)
 
 
 def _joined(axes: Sequence[Axis]) -> tuple[Array, Array]:
@@ -164,8 +183,8 @@ def _joined(axes: Sequence[Axis]) -> tuple[Array, Array]:
     return starts, np.concatenate([knots for axis in axes for knots in ([0.0], axis.knots)])
 
 
-def _weighty(subset: WeightedRows) -> WeightedRows:
-    """The rows of any weight, with the heaviest at 1."""
+def _with_weight(subset: WeightedRows) -> WeightedRows:
+    """The rows whose weight is positive, scaled so that the largest weight is 1."""
     kept = subset.row_weights > 0
     weights = subset.row_weights[kept]
     return WeightedRows(subset.rows[kept].astype(np.intp), weights / weights.max(initial=0))

@@ -46,10 +46,8 @@ def _solve(
     size = len(matrix)
     if len(diagonal):
         for i in range(size):
-            source, target = (
-                part(matrix, i * size + i, size - i),
-                part(factor, i * size + i, size - i),
-            )
+            source = part(matrix, i * size + i, size - i)
+            target = part(factor, i * size + i, size - i)
             for j in range(size - i):
                 target[j] = source[j]
             target[0] = source[0] + diagonal[i] + shift

@@ -11,7 +11,8 @@ from evoens.nn.objective import Objective
 from evoens.nn.reweighted import Reweighted
 from evoens.nn.solver import Solver
 
-_MIN_DECAY, _MAX_DECAY = 1e-14, 1e4
+_MIN_DECAY = 1e-14  # Keeps J'J + decay invertible on noise-free data.
+_MAX_DECAY = 1e4  # The decay of a useless input's weights would otherwise grow without end.
 _MIN_SOFTMAX_DECAY = 0.3  # On separable rows the estimate falls to 0, and probabilities overshoot.
 _MAX_CHANGE = 10.0  # Early estimates come from a poor fit, and could prune the whole network.
 _MAX_RATIO = 1e6  # Between outputs' weights. Beyond it, the easiest output would stall the rest.
@@ -77,7 +78,8 @@ class Evidence:
         It is Akaike's criterion for softmax and generalised cross-validation otherwise. Gamma
         counts double, because it takes no account of how far a network can bend.
         """
-        parameters = 2.0 * (len(self.groups) if math.isnan(g := self.effective_parameters) else g)
+        gamma = self.effective_parameters
+        parameters = 2.0 * (len(self.groups) if math.isnan(gamma) else gamma)
         if self.objective.softmax:
             return solver.loss + parameters
         freedom = max(1.0 - parameters / self._observations, 0.1 / (1.0 + parameters))

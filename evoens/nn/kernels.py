@@ -15,14 +15,16 @@ import numpy as np
 from evoens.compiling import kernel, subroutine
 from evoens.compiling.arrays import part
 from evoens.nn.intrinsics import float_from_bits, polynomial
-from evoens.nn.products import LANES, add_dots, multiplier
+from evoens.nn.products import add_dots, multiplier, padded
 
 Array = np.ndarray
 
 BLOCK = 496  # Not a power of two, so that units do not compete for the same cache sets.
 TANH, LOGISTIC, SMOOTH_RELU, RELU, GAUSSIAN, SINE, SOFTSIGN, IDENTITY = range(8)
 _TAYLOR = tuple(1.0 / math.factorial(power) for power in range(12, -1, -1))
-_LN2_HIGH, _LN2_LOW, _PER_LN2 = 0.693145751953125, 1.4286068203094173e-06, 1 / math.log(2)
+_LN2_HIGH = 0.693145751953125  # The leading bits of ln(2): its whole multiples are exact.
+_LN2_LOW = 1.4286068203094173e-06  # The rest of ln(2).
+_PER_LN2 = 1 / math.log(2)
 _NEGLIGIBLE = 1e-15  # Products of smaller factors would be subnormal in float32, and slow.
 _multiply = multiplier(4)
 
@@ -62,7 +64,7 @@ def _activate(code: int, values: Array, slopes: Array) -> None:
         for r in range(len(values)):
             shrink = 1.0 / (1.0 + abs(values[r]))
             values[r], slopes[r] = values[r] * shrink, shrink * shrink
-    else:
+    else:  # RELU or IDENTITY
         for r in range(len(values)):
             slope = slopes[r] = 1.0 if values[r] > 0.0 or code == IDENTITY else 0.0
             values[r] *= slope
@@ -84,9 +86,7 @@ def _forward(
         fan_in, width = here - below, starts[layer + 1] - here - 1
         sources = part(values, below * stride, fan_in, stride)
         sums = part(values, here * stride, width, stride)
-        _multiply(
-            part(weights, offset, 0), (fan_in, 1), sources, sums, (count + LANES - 1) & -LANES
-        )
+        _multiply(part(weights, offset, 0), (fan_in, 1), sources, sums, padded(count))
         offset += width * fan_in
         for unit in range(here, here + width):
             _activate(codes[unit], part(values, unit * stride, count), slopes[unit])
@@ -102,7 +102,7 @@ def _backward(starts: Array, weights: Array, slopes: Array, count: int, deltas: 
         offset -= width * fan_in
         above = part(deltas, here * stride, width, stride)
         sums = part(deltas, below * stride, fan_in - 1, stride)
-        _multiply(part(weights, offset, 0), (1, fan_in), above, sums, (count + LANES - 1) & -LANES)
+        _multiply(part(weights, offset, 0), (1, fan_in), above, sums, padded(count))
         for unit in range(below, here - 1):
             delta, slope = deltas[unit], slopes[unit]
             for r in range(count):
@@ -132,7 +132,7 @@ def _softmax(outputs: Array, count: int, highest: Array, totals: Array) -> None:
 @subroutine(reorder_sums=True)
 def _block_loss(
     softmax: bool, outputs: Array, targets: Array, row_weights: Array, first: int, count: int,
-    errors: Array, notes: Array,
+    errors: Array, recorded: Array,
 ) -> float:  # fmt: skip
     """The block's loss; `errors` gets its derivatives with respect to the outputs."""
     total, n_rows = 0.0, targets.shape[1]
@@ -140,22 +140,23 @@ def _block_loss(
         output, error, target = outputs[k], errors[k], part(targets, k * n_rows + first, count)
         weight = part(row_weights, k % len(row_weights) * n_rows + first, count)
         for r in range(count):
-            gap = output[r] - target[r]
-            error[r] = weight[r] * gap
-            total += 0.5 * weight[r] * gap * gap
-        for r in range(count, (count + LANES - 1) & -LANES):
+            residual = output[r] - target[r]
+            error[r] = weight[r] * residual
+            total += 0.5 * weight[r] * residual * residual
+        for r in range(count, padded(count)):
             error[r] = 0.0
-        for r in range(0 if softmax or not len(notes) else count):
-            notes[k, first + r] = output[r]
+        if len(recorded) and not softmax:
+            for r in range(count):
+                recorded[k, first + r] = output[r]
     if softmax:
         total = 0.0
         for r in range(count):
-            likelihood = certainty = 0.0
+            likelihood = sum_of_squares = 0.0
             for k in range(len(outputs)):
                 likelihood += outputs[k, r] * targets[k, first + r]
-                certainty += outputs[k, r] * outputs[k, r]
+                sum_of_squares += outputs[k, r] * outputs[k, r]
             total -= row_weights[0, first + r] * math.log(likelihood)
-            notes[0, first + r] = row_weights[0, first + r] * (1.0 - certainty)
+            recorded[0, first + r] = row_weights[0, first + r] * (1.0 - sum_of_squares)
     return total
 
 
@@ -164,21 +165,21 @@ def _add_gradient(
     starts: Array, values: Array, deltas: Array, count: int, dots: Array, gradient: Array
 ) -> None:
     """Add each neuron's deltas times its sources' values, four by four. `dots` is scratch."""
-    offset, stride, padded = 0, values.shape[1], (count + LANES - 1) & -LANES
+    offset, stride, length = 0, values.shape[1], padded(count)
     for layer in range(1, len(starts) - 1):
         below, here = starts[layer - 1], starts[layer]
         fan_in, width = here - below, starts[layer + 1] - here - 1
         for a in range(0, fan_in, 4):
             sources = part(values, (below + a) * stride, fan_in - a, stride)
             for i in range(0, width, 4):
+                neurons = part(deltas, (here + i) * stride, width - i, stride)
                 for k in range(16):
                     dots[k] = 0.0
-                add_dots(
-                    part(deltas, (here + i) * stride, width - i, stride), sources, padded, dots
-                )
+                add_dots(neurons, sources, length, dots)
                 for k in range(16):
-                    if i + (k >> 2) < width and a + (k & 3) < fan_in:
-                        gradient[offset + (i + (k >> 2)) * fan_in + a + (k & 3)] += dots[k]
+                    neuron, source = i + k // 4, a + k % 4
+                    if neuron < width and source < fan_in:
+                        gradient[offset + neuron * fan_in + source] += dots[k]
         offset += width * fan_in
 
 
@@ -186,21 +187,17 @@ def _add_gradient(
 def loss_and_gradient(
     starts: Array, codes: Array, softmax: bool, buffers: Array, weights: Array, anchor: Array,
     inputs: Array, targets: Array, row_weights: Array, start: int, stop: int, gradient: Array,
-    notes: Array,
+    recorded: Array,
 ) -> float:  # fmt: skip
     """The loss of rows [start, stop); adds J'e to `gradient` unless that is empty.
 
     The errors e are those at `weights`. The Jacobian J is taken at `anchor`, or at `weights` when
-    `anchor` is empty, which gives the true gradient. For softmax, `notes` gets each row's weight
+    `anchor` is empty, which gives the true gradient. For softmax, `recorded` gets each row's weight
     times 1 - sum(p^2), which is its part in the curvature; otherwise, unless empty, the outputs.
     """
-    slopes, values, deltas, stride, total = (
-        buffers[0],
-        buffers[1],
-        buffers[2],
-        buffers.shape[2],
-        0.0,
-    )
+    slopes, values, deltas = buffers[0], buffers[1], buffers[2]
+    stride = buffers.shape[2]
+    total = 0.0
     outputs = part(values, starts[-2] * stride, len(targets), stride)
     errors = part(deltas, starts[-2] * stride, len(targets), stride)
     for first in range(start, stop, stride):
@@ -208,7 +205,7 @@ def loss_and_gradient(
         _forward(starts, codes, weights, inputs, first, count, values, slopes)
         if softmax:
             _softmax(outputs, count, values[-1], slopes[-1])
-        total += _block_loss(softmax, outputs, targets, row_weights, first, count, errors, notes)
+        total += _block_loss(softmax, outputs, targets, row_weights, first, count, errors, recorded)
         if len(gradient) == 0:
             continue
         if len(anchor):
@@ -230,12 +227,10 @@ def _sensitivities(
     factor L of diag(p) - pp'. With tails t_k = p_k + ... + p_c and s = sqrt(p_k / (t_k t_k+1)),
     L_kk = s t_k+1 and L_jk = -s p_j for j > k.
     """
-    slopes, values, top, stride = buffers[0], buffers[1], starts[-2], buffers.shape[2]
-    outputs, tail, scale = (
-        part(values, top * stride, starts[-1] - top - 1, stride),
-        values[-1],
-        slopes[-1],
-    )
+    slopes, values = buffers[0], buffers[1]
+    top, stride = starts[-2], buffers.shape[2]
+    outputs = part(values, top * stride, starts[-1] - top - 1, stride)
+    tail, scale = values[-1], slopes[-1]  # No layer reads the last unit, so it serves as scratch.
     _forward(starts, codes, weights, inputs, first, count, values, slopes)
     if softmax:
         _softmax(outputs, count, tail, scale)
@@ -254,9 +249,10 @@ def _sensitivities(
             for r in range(count):
                 own[r] = math.sqrt(weight[r])
         for j in range(len(outputs)):
-            seed, other, mixed = deltas[top + j], outputs[j], softmax and j > k
-            for r in range(count * (j != k)):
-                seed[r] = -scale[r] * other[r] if mixed else 0.0
+            if j != k:
+                delta, other = deltas[top + j], outputs[j]
+                for r in range(count):
+                    delta[r] = -scale[r] * other[r] if softmax and j > k else 0.0
         _backward(starts, weights, slopes, count, deltas)
 
 
@@ -268,17 +264,15 @@ def jacobian(
     """Fill `out` (weights, residuals per row, rows) with the residuals' derivatives."""
     n_rows, stride = row_weights.shape[1], buffers.shape[2]
     for first in range(0, n_rows, stride):
-        count, at = min(stride, n_rows - first), first
+        count = min(stride, n_rows - first)
+        at = first
         _sensitivities(starts, codes, softmax, buffers, weights, inputs, row_weights, first, count)
         for layer in range(1, len(starts) - 1):
             for unit in range(starts[layer], starts[layer + 1] - 1):
                 for source in range(starts[layer - 1], starts[layer]):
                     for k in range(2, len(buffers)):
-                        target, delta, value = (
-                            part(out, at, count),
-                            buffers[k, unit],
-                            buffers[1, source],
-                        )
+                        target = part(out, at, count)
+                        delta, value = buffers[k, unit], buffers[1, source]
                         at += n_rows
                         for r in range(count):
                             target[r] = delta[r] * value[r]
@@ -302,33 +296,27 @@ def _add_tiles(
     buffers: Array, count: int, pairs: Array, tiles: Array, scratch: Array, packed: Array
 ) -> None:
     """Add one block's share of J'J, in the precision of `scratch`."""
-    (kinds, units, stride), padded = buffers.shape, (count + LANES - 1) & -LANES
+    kinds, units, stride = buffers.shape
+    length = padded(count)
     n_factors = (kinds - 1) * units
     for row in range(n_factors):
         source, target = part(buffers, (units + row) * stride, stride), scratch[row]
-        for r in range(padded):
+        for r in range(length):
             target[r] = source[r] if (abs(source[r]) > _NEGLIGIBLE) & (r < count) else 0.0
-    values, deltas = (
-        part(scratch, 0, units, stride),
-        part(scratch, units * stride, n_factors - units, stride),
-    )
+    values = part(scratch, 0, units, stride)
+    deltas = part(scratch, units * stride, n_factors - units, stride)
     of_sources = part(scratch, n_factors * stride, 4, stride)
     for t in range(len(tiles)):
-        n_neurons, entry, at = tiles[t, 1] - tiles[t, 0], tiles[t, 4], (n_factors + 4) * stride
-        neurons, of_neurons = (
-            part(pairs, 2 * tiles[t, 0], n_neurons, 2),
-            part(scratch, at, n_neurons, stride),
-        )
-        _pair_products(deltas, units, neurons, padded, of_neurons)
+        n_neurons = tiles[t, 1] - tiles[t, 0]
+        neurons = part(pairs, 2 * tiles[t, 0], n_neurons, 2)
+        of_neurons = part(scratch, (n_factors + 4) * stride, n_neurons, stride)
+        _pair_products(deltas, units, neurons, length, of_neurons)
+        entry = tiles[t, 4]
         for q in range(tiles[t, 2], tiles[t, 3], 4):
-            _pair_products(values, units, part(pairs, 2 * q, 4, 2), padded, of_sources)
+            _pair_products(values, units, part(pairs, 2 * q, 4, 2), length, of_sources)
             for p in range(0, n_neurons, 4):
-                add_dots(
-                    part(of_neurons, p * stride, 4, stride),
-                    of_sources,
-                    padded,
-                    part(packed, entry, 16),
-                )
+                four = part(of_neurons, p * stride, 4, stride)
+                add_dots(four, of_sources, length, part(packed, entry, 16))
                 entry += 16
 
 
@@ -339,16 +327,15 @@ def _unpack(packed: Array, pairs: Array, tiles: Array, first_weight: Array, out:
     The weight from unit a to neuron i has the index first_weight[i] + a.
     """
     for t in range(len(tiles)):
-        n_neurons, sources = (
-            tiles[t, 1] - tiles[t, 0],
-            part(pairs, 2 * tiles[t, 2], tiles[t, 3] - tiles[t, 2], 2),
-        )
+        n_neurons = tiles[t, 1] - tiles[t, 0]
+        sources = part(pairs, 2 * tiles[t, 2], tiles[t, 3] - tiles[t, 2], 2)
         for p in range(n_neurons):
             neurons, at = pairs[tiles[t, 0] + p], tiles[t, 4] + 4 * p
             row, column = first_weight[neurons[0]], first_weight[neurons[1]]
             mirrored = tiles[t, 5] and row != column
             for q in range(len(sources)):
                 a, b = sources[q, 0], sources[q, 1]
+                # Source pairs are packed in fours: q & -4 starts q's four, and q & 3 is its place.
                 entry = out[row + a, column + b] = packed[at + (q & -4) * n_neurons + (q & 3)]
                 if mirrored:
                     out[row + b, column + a] = entry

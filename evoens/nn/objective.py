@@ -8,9 +8,10 @@ from evoens.nn.network import Hidden, count_weights
 from evoens.nn.passes import Passes, Rows
 from evoens.nn.systems import Dual, Primal
 
-MAX_SYSTEM_ENTRIES = 25_000_000
+MAX_SYSTEM_ENTRIES = 25_000_000  # 200 MB for each copy of the matrix.
 _FLOAT32_RESOLUTION = 1e-7
-_RESIDUALS_PER_WEIGHT = 24  # A sample with so many gives J'J to about a fifth.
+_FLOAT32_MARGIN = 100  # What is added to the diagonal must be this many times the rounding error.
+_RESIDUALS_PER_WEIGHT = 24  # A sample of this size estimates J'J with an error of about 20 %.
 _NOTHING = np.empty(0)
 
 
@@ -42,27 +43,28 @@ class Objective:
         expired: Callable[[], bool] = lambda: False,
     ) -> None:
         self.rows = Rows(*(np.require(part, np.float64, ["C", "A", "W"]) for part in rows))
-        if not rows.inputs.shape[1] == rows.targets.shape[1] == len(rows.row_weights) > 0:
+        n_rows = len(rows.row_weights)
+        if not n_rows or rows.inputs.shape[1] != n_rows or rows.targets.shape[1] != n_rows:
             raise ValueError("Inputs, targets and weights must cover the same, one or more, rows.")
         self._passes = Passes(hidden, self.rows, softmax, expired)
         self.sizes, self.n_weights = self._passes.sizes, self._passes.n_weights
-        self.n_residuals = len(rows.row_weights) * (len(rows.targets) - softmax)
+        self.n_residuals = n_rows * (len(rows.targets) - int(softmax))
         self.softmax, self.float32 = softmax, float32
         self._to_mean = (1 if softmax else 2 / len(rows.targets)) / float(rows.row_weights.sum())
-        self._notes: np.ndarray = np.empty((int(softmax), len(rows.row_weights)))
-        self._swept: np.ndarray | None = None
+        self._recorded: np.ndarray = np.empty((int(softmax), n_rows))
+        self._last_weights: np.ndarray | None = None
         self._primal: dict[bool, Primal] = {}
 
     def loss(self, weights: np.ndarray) -> float:
         """The loss at `weights`."""
-        return self._sweep(weights, _NOTHING, _NOTHING, self.rows)
+        return self._run_pass(weights, _NOTHING, _NOTHING, self.rows)
 
     def mean(self, weights: np.ndarray, loss: float) -> float:
         """The `loss` at `weights` for a history: the mean squared error or cross-entropy."""
         return loss * self._to_mean
 
     def squares(self, weights: np.ndarray, loss: float) -> np.ndarray:
-        """The sum of squared residuals where the loss is `loss`; if told apart, by output."""
+        """The sum of squared residuals, given the `loss` at `weights`. Subclasses: by output."""
         return np.array([2.0 * loss])
 
     def evaluate(
@@ -70,7 +72,7 @@ class Objective:
     ) -> tuple[float, np.ndarray]:
         """The loss, and J'e with the errors e at `weights` and J at `anchor` if one is given."""
         gradient = np.zeros(self.n_weights)
-        return self._sweep(weights, anchor, gradient, self.rows), gradient
+        return self._run_pass(weights, anchor, gradient, self.rows), gradient
 
     def jacobian(self, weights: np.ndarray, rows: Rows) -> np.ndarray:
         """As `Passes.jacobian`."""
@@ -91,40 +93,44 @@ class Objective:
             jacobian = self.jacobian(weights, rows)
             trace = float(np.vdot(jacobian, jacobian)) if self.float32 else 0.0
             return Dual(jacobian, self._float32_will_do(trace, typical_diagonal))
-        single, (curvature, trace) = self.float32, self.curvature(weights, rows)
-        if single and not self._float32_will_do(trace, typical_diagonal):
+        curvature, trace = self.curvature(weights, rows)
+        if self.float32 and not self._float32_will_do(trace, typical_diagonal):
             curvature, _ = self.curvature(weights, rows)
         if self.float32 not in self._primal:  # `curvature` is always the same array.
             self._primal = {self.float32: Primal(curvature, self.float32)}
         return self._primal[self.float32]
 
     def _float32_will_do(self, trace: float, added: float) -> bool:
+        """Once it will not, the objective stays in float64."""
         rounding = _FLOAT32_RESOLUTION * trace / self.n_weights
-        self.float32 = self.float32 and bool(100 * rounding < added)
+        self.float32 = self.float32 and bool(_FLOAT32_MARGIN * rounding < added)
         return self.float32
 
-    def _sweep(
+    def _run_pass(
         self, weights: np.ndarray, anchor: np.ndarray, gradient: np.ndarray, rows: Rows
     ) -> float:
-        self._swept = None
-        total = self._passes.loss(weights, anchor, gradient, rows, self._notes)
-        self._swept = weights
+        self._last_weights = None
+        total = self._passes.loss(weights, anchor, gradient, rows, self._recorded)
+        self._last_weights = weights
         return total
 
     def _curved_rows(self, weights: np.ndarray) -> Rows:
         """The rows that J'J is summed over.
 
-        Rows whose class is sure are many and add little, so a weighted sample stands for them.
-        With many rows or classes, it stands for the others too.
+        With softmax this is an importance sample: a row is drawn with a probability proportional
+        to its curvature, which is small where the class is certain, and weighted by the inverse.
         """
         if not self.softmax:
             return self.rows
-        if weights is not self._swept:
+        if weights is not self._last_weights:
             self.loss(weights)
         thinning = max(self.n_residuals / (_RESIDUALS_PER_WEIGHT * self.n_weights), 0.25)
-        chances = np.minimum(self._notes[0] / (thinning * self._notes.mean() + 1e-300), 1.0)
-        if not 1 <= chances.sum() < 0.8 * len(chances):
+        probabilities = np.minimum(
+            self._recorded[0] / (thinning * self._recorded.mean() + 1e-300), 1.0
+        )
+        expected = probabilities.sum()
+        if not 1 <= expected < 0.8 * len(probabilities):  # Too few rows, or too little saved.
             return self.rows
-        drawn = np.flatnonzero(np.diff(np.floor(chances.cumsum() + 0.5), prepend=0))
+        drawn = np.flatnonzero(np.diff(np.floor(probabilities.cumsum() + 0.5), prepend=0))
         inputs, targets, row_weights = self.rows.take(drawn)
-        return Rows(inputs, targets, row_weights / np.maximum(chances[drawn], 1e-3))
+        return Rows(inputs, targets, row_weights / np.maximum(probabilities[drawn], 1e-3))

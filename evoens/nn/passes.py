@@ -16,7 +16,7 @@ from evoens.compiling.arrays import aligned
 from evoens.nn import kernels
 from evoens.nn.activations import NAMES
 from evoens.nn.network import Hidden, count_weights
-from evoens.nn.products import LANES
+from evoens.nn.products import padded
 from evoens.nn.solver import OutOfTime
 from evoens.nn.tiling import layer_starts, tiling
 from evoens.runtime.threads import share
@@ -26,8 +26,10 @@ Span = tuple[int, int]
 
 _WORK_PER_CALL = 4 * 10**9  # Multiplications: a kernel returns, and Ctrl-C is heard, within 0.2 s.
 _WORK_PER_SHARD = 8 * 10**6  # Less would end before another thread had woken.
-_MAX_SHARDS, _MIN_ROWS, _MAX_SUMS = 16, 1500, 2**23  # Each has its own sums to clear and add.
-_UNFINISHED = np.empty((0, 0))
+_MAX_SHARDS = 16  # Each shard has its own sums to clear and add, even on one thread.
+_MIN_ROWS = 1500  # Per shard, so that clearing and adding its sums is a small part of its work.
+_MAX_SUMS = 2**23  # Numbers in all shards' sums together: 64 MB.
+_UNFINISHED = np.empty((0, 0))  # As `out`, it tells `add_curvature` that more rows follow.
 
 
 class Rows(NamedTuple):
@@ -54,18 +56,20 @@ class Passes:
         self, hidden: Hidden, rows: Rows, softmax: bool, expired: Callable[[], bool]
     ) -> None:
         self.sizes = (len(rows.inputs), *map(len, hidden), len(rows.targets))
-        self.n_weights, self._expired = count_weights(self.sizes), expired
+        self.n_weights = count_weights(self.sizes)
+        self._expired = expired
         starts = layer_starts(self.sizes)
         codes = np.full(starts[-1], kernels.IDENTITY, np.int64)
         for start, layer in zip(starts[1:], hidden):
             codes[start : start + len(layer)] = [NAMES.index(name) for name in layer]
         self._network = starts, codes, softmax
-        stride = min(kernels.BLOCK, -(-rows.targets.shape[1] // LANES) * LANES)
-        self._shape = 2 + len(rows.targets) - softmax, int(starts[-1]), stride
+        stride = min(kernels.BLOCK, padded(rows.targets.shape[1]))
+        residuals_per_row = len(rows.targets) - 1 if softmax else len(rows.targets)
+        self._shape = 2 + residuals_per_row, int(starts[-1]), stride  # Slopes, values, deltas.
         self._memory: dict[object, Array] = {}
 
     def loss(
-        self, weights: Array, anchor: Array, gradient: Array, rows: Rows, notes: Array
+        self, weights: Array, anchor: Array, gradient: Array, rows: Rows, recorded: Array
     ) -> float:
         """As `kernels.loss_and_gradient`, over all `rows`."""
         self._check(weights, anchor if len(anchor) else weights)
@@ -73,9 +77,10 @@ class Passes:
 
         def run(span: Span, worker: int, sums: Array, _: bool) -> float:
             network = *self._network, self._buffers(worker)
-            return kernels.loss_and_gradient(*network, *given, *span, sums, notes)
+            return kernels.loss_and_gradient(*network, *given, *span, sums, recorded)
 
-        return self._summed(run, rows, 4 * self.n_weights + 100 * self._shape[1], gradient)
+        work = 4 * self.n_weights + 100 * self._shape[1]  # An activation counts as 100 products.
+        return self._summed(run, rows, work, gradient)
 
     def jacobian(self, weights: Array, rows: Rows) -> Array:
         """J' as (weights, residuals), with the residuals ordered by output, then by row."""
@@ -88,13 +93,12 @@ class Passes:
     def curvature(self, weights: Array, rows: Rows, float32: bool) -> tuple[Array, float]:
         """The upper triangle of J'J, which the next call overwrites, and its trace."""
         self._check(weights)
-        (plan, packed, out), given = self._room, (weights, rows.inputs, rows.weights_by_output)
+        plan, packed, out = self._curvature_arrays
+        given = weights, rows.inputs, rows.weights_by_output
 
         def run(span: Span, worker: int, sums: Array, last: bool) -> float:
-            network, scratch = (
-                (*self._network, self._buffers(worker)),
-                self._scratch(worker, float32),
-            )
+            network = *self._network, self._buffers(worker)
+            scratch = self._scratch(worker, float32)
             result = out if last else _UNFINISHED
             return kernels.add_curvature(*network, *given, *span, scratch, *plan, sums, result)
 
@@ -104,13 +108,15 @@ class Passes:
     def _summed(
         self, run: Callable[[Span, int, Array, bool], float], rows: Rows, work: int, sums: Array
     ) -> float:
-        """The total of `run` over the rows, at `work` for each. The last call has all `sums`."""
+        """The total of `run(span, worker, sums, last)` over the rows, each of which costs `work`
+        multiplications. In the `last` call, `sums` holds what all shards have added."""
         shards = _shards(rows.targets.shape[1], work, len(sums))
-        if len(shards) == len(shards[0]) == 1:
+        if len(shards) == 1 and len(shards[0]) == 1:
             return run(shards[0][0], 0, sums, True)
 
         def of_shard(shard: int, worker: int) -> tuple[float, Array]:
-            total, own = 0.0, self._cleared(shard, len(sums)) if shard else sums
+            own = self._cleared(shard, len(sums)) if shard else sums
+            total = 0.0
             for span in shards[shard]:
                 if span[0] * work > _WORK_PER_CALL and self._expired():
                     raise OutOfTime
@@ -123,7 +129,7 @@ class Passes:
         return sum(totals) + run((0, 0), 0, sums, True)
 
     @cached_property
-    def _room(self) -> tuple[tuple[Array, Array, Array], Array, Array]:
+    def _curvature_arrays(self) -> tuple[tuple[Array, Array, Array], Array, Array]:
         plan, out = tiling(self.sizes), np.zeros((self.n_weights, self.n_weights))
         return (plan.pairs, plan.tiles, plan.first_weight), np.empty(plan.packed_size), out
 
@@ -135,16 +141,19 @@ class Passes:
         return self._memory[worker]
 
     def _scratch(self, worker: int, float32: bool) -> Array:
-        if (key := (worker, float32)) not in self._memory:
-            (kinds, units, stride), tiles = self._shape, self._room[0][1]
+        key = worker, float32
+        if key not in self._memory:
+            kinds, units, stride = self._shape
+            tiles = tiling(self.sizes).tiles
             count = (kinds - 1) * units + 4 + (tiles[:, 1] - tiles[:, 0]).max()
             memory = aligned(count * stride, np.float32 if float32 else np.float64)
             self._memory[key] = memory.reshape(count, stride)
         return self._memory[key]
 
     def _cleared(self, shard: int, size: int) -> Array:
-        """Kept from pass to pass: threads would wait for each other to map fresh memory."""
-        if (key := ("sums", shard, size)) not in self._memory:
+        """Zeros for a shard's sums. They are reused, since threads queue to map fresh memory."""
+        key = "sums", shard, size
+        if key not in self._memory:
             self._memory[key] = np.empty(size)
         self._memory[key].fill(0.0)
         return self._memory[key]
@@ -157,9 +166,11 @@ class Passes:
 
 @lru_cache(maxsize=256)
 def _shards(n_rows: int, work: int, n_sums: int) -> list[list[Span]]:
-    """Each shard's calls. A power of two of them suits most numbers of threads."""
+    """For each shard, the rows of each call. A power of two of shards divides evenly among most
+    numbers of threads."""
     most = min(n_rows * work // _WORK_PER_SHARD, n_rows // _MIN_ROWS, _MAX_SHARDS)
-    count = 1 << max(min(most, _MAX_SUMS // (n_sums + 1)), 1).bit_length() - 1
+    most = max(min(most, _MAX_SUMS // (n_sums + 1)), 1)
+    count = 2 ** (most.bit_length() - 1)
     step = max(_WORK_PER_CALL // work // kernels.BLOCK, 1) * kernels.BLOCK
     edges = pairwise(n_rows * shard // count for shard in range(count + 1))
     return [list(pairwise([*range(start, stop, step), stop])) for start, stop in edges]

@@ -1,7 +1,7 @@
 """Matrix products whose sums stay in vector registers, in either precision.
 
-Nothing is repacked, so on a network's thin matrices they are about twice as fast as BLAS. Arrays
-are C-contiguous, and nothing here checks bounds.
+Nothing is repacked, so on a network's thin matrices they are 1.0 to 1.4 times as fast as a BLAS
+that uses the same instructions. Arrays are C-contiguous, and nothing here checks bounds.
 """
 
 from collections.abc import Sequence
@@ -11,10 +11,16 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 LANES = 16  # The rows of a matrix are read in multiples of this many numbers.
-FUSE = ["contract"]
+FUSE = ["contract"]  # Lets LLVM fuse a multiplication and an addition.
+
+
+@register_jitable
+def padded(count: int) -> int:
+    """`count` rounded up to a multiple of `LANES`. Both Python and kernels can call it."""
+    return (count + LANES - 1) // LANES * LANES
 
 
 class Numbers:
@@ -25,11 +31,12 @@ class Numbers:
         self.number = context.get_data_type(kind.dtype)
 
     def at(self, row: Any, column: Any) -> Any:
+        """The flat position of an entry of a matrix."""
         length = self.builder.extract_value(self.array.shape, 1)
         return self.builder.add(self.builder.mul(row, length), column)
 
     def row(self, row: Any) -> Any:
-        """That row or, beyond the end, the last."""
+        """The row's index, clamped to the last row so that a tile may overhang the matrix."""
         last = self.builder.sub(self.builder.extract_value(self.array.shape, 0), row.type(1))
         return self.builder.select(self.builder.icmp_signed("<", row, last), row, last)
 
@@ -45,7 +52,7 @@ class Numbers:
 
 
 def pick(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
-    """Emits a vector of these lanes of the two, which are numbered in one row."""
+    """Emits a shuffle. The lanes of `second` are numbered after those of `first`."""
     mask = ir.VectorType(ir.IntType(32), len(lanes))(list(lanes))
     return builder.shuffle_vector(first, second, mask)
 
@@ -75,12 +82,14 @@ def multiplier(tallest: int) -> Any:
             )
             row_step, inner_step = cgutils.unpack_tuple(builder, values[1])
             n_rows, depth = (builder.extract_value(m.array.shape, 0) for m in (target, right))
-            whole, bits = n_rows.type, _register_bits(context)
-            height, lanes = min(tallest, bits // 64), bits // out.dtype.bitwidth
+            integer = n_rows.type
+            bits = _register_bits(context)
+            lanes = bits // out.dtype.bitwidth
+            height = min(tallest, bits // 64)  # Two sums a row then fill half of the registers.
 
             def tile(top: Any, start: Any, n_vectors: int) -> None:
-                rows = [target.row(builder.add(top, whole(i))) for i in range(height)]
-                columns = [builder.add(start, whole(lanes * j)) for j in range(n_vectors)]
+                rows = [target.row(builder.add(top, integer(i))) for i in range(height)]
+                columns = [builder.add(start, integer(lanes * j)) for j in range(n_vectors)]
                 zero = ir.VectorType(target.number, lanes)(None)
                 sums = {c: cgutils.alloca_once_value(builder, zero) for c in product(rows, columns)}
                 with cgutils.for_range(builder, depth) as k:
@@ -94,9 +103,11 @@ def multiplier(tallest: int) -> Any:
                 for (i, j), total in sums.items():
                     target.store(target.at(i, j), builder.load(total))
 
-            paired, pair = builder.and_(values[4], whole(-2 * lanes)), whole(2 * lanes)
-            with cgutils.for_range_slice(builder, whole(0), n_rows, whole(height)) as (top, _):
-                with cgutils.for_range_slice(builder, whole(0), paired, pair) as (start, _):
+            # Tiles are two vectors wide up to column `paired`; one vector may be left over.
+            pair = integer(2 * lanes)
+            paired = builder.and_(values[4], integer(-2 * lanes))
+            with cgutils.for_range_slice(builder, integer(0), n_rows, integer(height)) as (top, _):
+                with cgutils.for_range_slice(builder, integer(0), paired, pair) as (start, _):
                     tile(top, start, 2)
                 if 2 * lanes > LANES:
                     with builder.if_then(builder.icmp_signed("<", paired, values[4])):
@@ -113,13 +124,22 @@ def _add_dots(typing_context: Any, left: Any, right: Any, count: Any, out: Any) 
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         a, b, target = (Numbers(context, builder, signature.args[i], values[i]) for i in (0, 1, 3))
-        bits, whole = _register_bits(context), values[2].type
+        integer = values[2].type
+        bits = _register_bits(context)
         lanes = bits // left.dtype.bitwidth
         zero = ir.VectorType(a.number, lanes)(None)
         sums = [cgutils.alloca_once_value(builder, zero) for _ in range(16)]
-        for rows in [range(4)] if bits == 512 else [range(2), range(2, 4)]:
-            lefts, rights = {i: a.row(whole(i)) for i in rows}, [b.row(whole(j)) for j in range(4)]
-            with cgutils.for_range_slice(builder, whole(0), values[2], whole(lanes)) as (column, _):
+        # With 16 registers there is room for only 8 sums, so the rows take two passes.
+        passes = [range(4)] if bits == 512 else [range(2), range(2, 4)]
+        for rows in passes:
+            lefts, rights = (
+                {i: a.row(integer(i)) for i in rows},
+                [b.row(integer(j)) for j in range(4)],
+            )
+            with cgutils.for_range_slice(builder, integer(0), values[2], integer(lanes)) as (
+                column,
+                _,
+            ):
                 lines = [b.load(b.at(row, column), lanes) for row in rights]
                 for i, row in lefts.items():
                     own = a.load(a.at(row, column), lanes)
@@ -127,9 +147,9 @@ def _add_dots(typing_context: Any, left: Any, right: Any, count: Any, out: Any) 
                         _add_product(builder, sums[4 * i + j], own, line)
 
         dots = _lane_sums(builder, [builder.load(total) for total in sums])
-        before = target.load(whole(0), 16)
+        before = target.load(integer(0), 16)
         dots = dots if dots.type == before.type else builder.fpext(dots, before.type)
-        target.store(whole(0), builder.fadd(before, dots))
+        target.store(integer(0), builder.fadd(before, dots))
 
     return types.void(left, right, types.intp, out), generate
 

@@ -25,7 +25,7 @@ class Reweighted(Objective):
         super().__init__(hidden, rows, False, float32, expired)
         self.precisions = np.ones(len(rows.targets))
         self.output_weights = np.ones(len(rows.targets))
-        self._loss, self._notes = loss, np.empty(rows.targets.shape)
+        self._loss, self._recorded = loss, np.empty(rows.targets.shape)
 
     def loss(self, weights: np.ndarray) -> float:
         return float(self.precisions @ self._by_output(weights))
@@ -35,7 +35,7 @@ class Reweighted(Objective):
         return doubled * float(self._by_output(weights).mean() / self.rows.row_weights.sum())
 
     def squares(self, weights: np.ndarray, loss: float) -> np.ndarray:
-        """Of Pearson's residuals, which estimate the dispersion."""
+        """The sums of squared Pearson residuals, which estimate the dispersion."""
         _, targets, row_weights = self._curved_rows(weights)
         return np.vecdot((self._scores(weights) - targets) ** 2, row_weights) / self.output_weights
 
@@ -44,13 +44,13 @@ class Reweighted(Objective):
     ) -> tuple[float, np.ndarray]:
         loss, gradient = self.loss(weights), np.zeros(self.n_weights)
         if np.isfinite(loss):
-            self._sweep(weights, anchor, gradient, self._curved_rows(weights))
+            self._run_pass(weights, anchor, gradient, self._curved_rows(weights))
         return loss, gradient
 
     def _scores(self, weights: np.ndarray) -> np.ndarray:
-        if weights is not self._swept:
+        if weights is not self._last_weights:
             super().loss(weights)
-        return self._notes
+        return self._recorded
 
     @np.errstate(all="ignore")  # A step that overflows is rejected.
     def _by_output(self, weights: np.ndarray) -> np.ndarray:
@@ -58,7 +58,8 @@ class Reweighted(Objective):
         return self.output_weights * (values @ self.rows.row_weights)
 
     def _curved_rows(self, weights: np.ndarray) -> Rows:
-        (inputs, targets, row_weights), scores = self.rows, self._scores(weights)
+        inputs, targets, row_weights = self.rows
+        scores = self._scores(weights)
         curvature = self._loss.curvature(scores, targets)
         working = scores - self._loss.gradient(scores, targets) / curvature
         factors = self.precisions * self.output_weights

@@ -18,6 +18,8 @@ from evoens.parameters import number, refuse, whole
 
 _WINDOW = 5  # Iterations between estimates of the decay, and over which `tol` is averaged.
 _SETTLED = 0.05  # A change of the decay's logarithm that no longer matters.
+_FIRST_DECAY = 0.3  # Until the evidence has been measured. For standardised targets.
+_FIRST_SOFTMAX_DECAY = 2.0  # Higher, because on separable rows the weights grow without limit.
 
 
 @dataclass(frozen=True)
@@ -82,11 +84,12 @@ def train(
     decay for each of `input_groups`. `watch` gets each iteration's loss and may end the run.
     `measure` spends one more iteration's time on the evidence at the final weights.
     """
-    started, factors = perf_counter(), settings.output_weights
+    started = perf_counter()
+    factors = settings.output_weights
     adaptive = isinstance(settings.regularization, str)
     objective = _objective(start.hidden, rows, loss, factors, adaptive, settings.float32, expired)
     check_size(objective.sizes, objective.n_residuals)
-    judge = validation and _objective(start.hidden, validation, loss, factors)
+    validator = validation and _objective(start.hidden, validation, loss, factors)
     if settings.regularization != "ard":
         input_groups = np.zeros(len(rows.inputs), int)
     elif input_groups is None:
@@ -95,8 +98,9 @@ def train(
         weight_groups(objective.sizes, input_groups), objective, settings.keep_decay
     )
 
-    first = (2.0 if objective.softmax else 0.3) if adaptive else settings.regularization
-    decay, damping = np.full(objective.n_weights, float(first)), settings.damping.initial
+    first = _FIRST_SOFTMAX_DECAY if objective.softmax else _FIRST_DECAY
+    decay = np.full(objective.n_weights, first if adaptive else float(settings.regularization))
+    damping = settings.damping.initial
     steps = resume.steps if resume else 0
     if resume:
         damping = min(resume.damping, damping)
@@ -106,9 +110,13 @@ def train(
             objective.precisions = objective.precisions * resume.precisions
 
     history: dict[str, list[float]] = defaultdict(list, loss=[])
-    weights, stop, drift, gains = start.weights, Stop.MAX_ITER, 0.0, []
-    lowest, failures = judge.mean(weights, judge.loss(weights)) if judge else math.inf, 0
-    best_step, n_rows = 0, float(rows.row_weights.sum())
+    gains: list[float] = []
+    weights, best_step = start.weights, 0
+    lowest = validator.mean(weights, validator.loss(weights)) if validator else math.inf
+    failures = 0  # Steps since the validation loss last fell.
+    drift = 0.0  # The last change of the decay's logarithm.
+    stop = Stop.MAX_ITER
+    n_rows = float(rows.row_weights.sum())
     try:
         schedule = settings.damping._replace(initial=damping)
         solver = Solver(objective, weights, decay, schedule, settings.accelerate)
@@ -124,32 +132,34 @@ def train(
                 stop = Stop.NO_DESCENT
                 break
             gains.append(solver.gain)
+            damping = solver.damping
             history["loss"].append(objective.mean(solver.weights, solver.loss))
-            history["damping"].append(damping := solver.damping)
+            history["damping"].append(damping)
             history["gradient_norm"].append(solver.gradient_norm / n_rows)
             history["seconds"].append(perf_counter() - started)
             if adaptive:
                 history["effective_parameters"].append(evidence.effective_parameters)
-            if judge:
-                held_out = judge.mean(solver.weights, judge.loss(solver.weights))
+            if validator:
+                held_out = validator.mean(solver.weights, validator.loss(solver.weights))
                 history["validation_loss"].append(held_out)
-                failures, lowest = 0 if held_out < lowest else failures + 1, min(lowest, held_out)
+                failures = 0 if held_out < lowest else failures + 1
+                lowest = min(lowest, held_out)
             if not failures:
                 weights, best_step = solver.weights, len(gains)
             flat = len(gains) > _WINDOW and sum(gains[-_WINDOW:]) < _WINDOW * settings.tol
-            reasons = {
-                Stop.CALLBACK: watch is not None and watch(history["loss"][-1]),
-                Stop.VALIDATION: failures >= settings.n_iter_no_change,
-                Stop.CONVERGED: flat and drift < max(_SETTLED, 500 * settings.tol),
-            }
-            if any(reasons.values()):
-                stop = max(reasons, key=reasons.__getitem__)
+            if watch is not None and watch(history["loss"][-1]):
+                stop = Stop.CALLBACK
+            elif failures >= settings.n_iter_no_change:
+                stop = Stop.VALIDATION
+            elif flat and drift < max(_SETTLED, 500 * settings.tol):
+                stop = Stop.CONVERGED
+            if stop is not Stop.MAX_ITER:
                 break
         if measure:
             evidence.measure(Solver(objective, weights, decay, Damping(solver.damping)))
     except OutOfTime:
         stop = Stop.TIME
-    if not judge and gains:
+    if not validator and gains:
         lowest = evidence.criterion(solver)
     precisions = getattr(objective, "precisions", np.ones(1))
     return Trained(

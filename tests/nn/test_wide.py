@@ -7,7 +7,7 @@ from evoens.compiling import kernel
 from evoens.nn.wide import kernels, layer_kernels, table_kernels
 from evoens.nn.wide.buffers import Matrices
 from evoens.nn.wide.layers import Layers
-from evoens.nn.wide.tables import Tables, category_column, curved
+from evoens.nn.wide.tables import Tables, category_column, number_column
 from evoens.nn.wide.training import Batches, Trainer, draw
 from tests import naive
 from tests.support import printed, python
@@ -26,7 +26,7 @@ def make_trainer(width=4, widths=(32, 16), loss=None, limit=100.0):
         cells = rng.integers(n_slots, size=16)
         if j in (0, 3):
             line, jumps = rng.random((2, n_slots - 1))
-            column = curved(column, 100, line, jumps, 0.5, 0.3, rng)
+            column = number_column(column, 100, line, jumps, 0.5, 0.3, rng)
             cells = cells + rng.random(16) * (cells > 0) * (cells < n_slots - 1)
         columns.append(column)
         positions.append(cells)
@@ -38,9 +38,9 @@ def make_trainer(width=4, widths=(32, 16), loss=None, limit=100.0):
     return Trainer(tables, layers, targets, loss or losses.SquaredError(), limit), targets, mask
 
 
-def step(trainer, mask, done=STILL, pace=0.0, rate=0.1):
-    """On all 16 rows. At a pace of 0 it only differentiates."""
-    trainer.run(done, np.arange(16)[None], np.array([pace]), np.zeros(1, int), mask, rate)
+def step(trainer, mask, done=STILL, fraction=0.0, rate=0.1):
+    """On all 16 rows. At a learning rate of 0 it only differentiates."""
+    trainer.run(done, np.arange(16)[None], np.array([fraction]), np.zeros(1, int), mask, rate)
 
 
 @pytest.mark.parametrize("shape", [(16, 16, 16), (32, 7, 48), (8, 33, 64), (48, 16, 80)])
@@ -129,26 +129,26 @@ def test_layers_take_adams_steps_in_their_bases_and_keep_a_running_mean():
     for number in 3, 5, STILL:
         before = [
             [matrix.astype(float) for matrix in matrices]
-            for matrices in (layers.weights, layers.means, layers.squares, layers.trail)
+            for matrices in (layers.weights, layers.means, layers.squares, layers.averaged)
         ]
-        step(trainer, mask, number - 1, pace=0.5, rate=0.2)
-        for k, (w, mean, square, trail) in enumerate(zip(*before)):
+        step(trainer, mask, number - 1, fraction=0.5, rate=0.2)
+        for k, (w, mean, square, averaged) in enumerate(zip(*before)):
             rotated = layers.bases[k].astype(float) @ layers.gradient[k]
             mean += (1 - layer_kernels.MOMENTUM) * (rotated - mean)
-            square += (rotated**2 - square) / min(number, kernels.MEMORY)
-            w[:-1] *= 1 - 0.1 * layer_kernels.DECAY
+            square += (rotated**2 - square) / min(number, kernels.SQUARE_WINDOW)
+            w[:-1] *= 1 - 0.1 * layer_kernels.WEIGHT_DECAY
             rate = 0.1 * np.sqrt(96 / (len(w) if k else 96))
             w -= rate * layers.bases[k].T @ (mean / np.sqrt(square + 1e-10))
             assert_allclose(layers.weights[k], w, atol=2e-3)
-            share = min(1, 1 / (kernels.TRAIL * number))
-            assert_allclose(layers.trail[k], trail + share * (w - trail), atol=2e-3)
+            share = min(1, 1 / (kernels.AVERAGE_WINDOW * number))
+            assert_allclose(layers.averaged[k], averaged + share * (w - averaged), atol=2e-3)
 
 
 def test_bases_stay_orthonormal_and_turn_to_the_eigenvectors_and_moments_follow():
     trainer, _, mask = make_trainer()
     layers = trainer.layers
     for _ in range(100):
-        step(trainer, mask, kernels.TURNS - 1)
+        step(trainer, mask, kernels.BASIS_INTERVAL - 1)
     for values, basis, means, gradient in zip(
         layers.values, layers.bases, layers.means, layers.gradient
     ):
@@ -164,24 +164,24 @@ def test_tables_move_by_their_gains(width):
     trainer, _, mask = make_trainer(width)
     tables, layers = trainer.tables, trainer.layers
     vectors, scales = tables.vectors[:-1, :width].copy(), tables.scales.copy()
-    step(trainer, mask, done=0, pace=0.5)
+    step(trainer, mask, done=0, fraction=0.5)
     deltas, inputs = (
         m[0][:, : 4 * width].reshape(16, 4, -1) for m in (layers.deltas, layers.values)
     )
     for j, n_slots in enumerate(SLOTS):
         slots = slice(tables.starts[j], tables.starts[j + 1])
         nearness = (1 - abs(tables.positions[:, j] - np.arange(n_slots)[:, None])).clip(0)
-        pulls, gains = nearness @ deltas[:, j], tables.gains[slots, :4]
-        steps = gains[:, [table_kernels.OWN]] * pulls
+        gradient, gains = nearness @ deltas[:, j], tables.gains[slots, :4]
+        steps = gains[:, [table_kernels.OWN]] * gradient
         if j in (0, 3):
-            steps[1:] = naive.curve_step(pulls[1:], gains[1:])
+            steps[1:] = naive.curve_step(gradient[1:], gains[1:])
         vectors[slots] -= (
             0.5 * kernels.TABLE_RATE * steps / np.sqrt((deltas[:, j] ** 2).sum() / width)
         )
     scales *= np.exp(-0.05 * kernels.SCALE_RATE * np.sign((deltas * inputs).sum(axis=(0, 2))))
     assert_allclose(tables.vectors[:-1, :width], vectors, atol=1e-5)
     assert_allclose(tables.scales, scales, rtol=1e-5)
-    assert not tables.vectors[:, width:].any() and not tables.pulls[: tables.vectors.size].any()
+    assert not tables.vectors[:, width:].any() and not tables.gradient[: tables.vectors.size].any()
 
 
 def test_rows_are_drawn_as_often_as_they_weigh():

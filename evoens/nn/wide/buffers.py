@@ -6,13 +6,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from evoens.compiling.arrays import aligned
-from evoens.nn.products import LANES
+from evoens.nn.products import padded
 from evoens.nn.wide.intrinsics import SLOT
 
-
-def padded(count: int) -> int:
-    """The next multiple of `LANES`."""
-    return -(-count // LANES) * LANES
+__all__ = ["Matrices", "padded", "slotted"]
 
 
 def slotted(vectors: np.ndarray, dtype: DTypeLike) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from evoens.compiling import kernel, subroutine
 from evoens.compiling.arrays import part
+from evoens.losses import MAX_LOG
 from evoens.nn.wide import layer_kernels as layers
 from evoens.nn.wide import table_kernels as tables
 
@@ -13,11 +14,12 @@ Array = np.ndarray
 f32 = np.float32
 
 LINKS = ("identity", "softmax", "log")
-SOFTMAX, LOG = 1, 2
-MEMORY = 33  # The steps over which squared gradients are averaged.
-TURNS = 64  # The bases turn after 1, 2, 4, ... steps, and then once in this many.
-TRAIL = 0.05  # The mean of the weights is over about this share of the steps so far.
-TABLE_RATE, SCALE_RATE = 0.03, 0.05
+SOFTMAX, LOG = LINKS.index("softmax"), LINKS.index("log")
+SQUARE_WINDOW = 33  # Steps over which squared gradients are averaged: Adam's beta2 is 0.97.
+BASIS_INTERVAL = 64  # Being expensive, updates come at steps 1, 2, 4, ..., then this often.
+AVERAGE_WINDOW = 0.05  # The running mean of the weights spans this fraction of the steps so far.
+TABLE_RATE = 0.03  # The peak learning rate of the columns' vectors.
+SCALE_RATE = 0.05  # The peak learning rate of the logarithms of the columns' scales.
 
 
 @kernel
@@ -25,7 +27,7 @@ def score(
     batches: Array, positions: Array, starts: Array, width: int, vectors: Array, scales: Array,
     sizes: Array, weights: Array, values: Array, slopes: Array, scores: Array,
 ) -> None:  # fmt: skip
-    """Fill `scores` (outputs, rows) for the rows in `batches`, of which the last may be spare."""
+    """Fill `scores` (outputs, rows) for the rows in `batches`, whose end may be padding."""
     last = part(values, len(values) - batches.shape[1] * sizes[-1], batches.shape[1], sizes[-1])
     for b in range(len(batches)):
         rows = batches[b]
@@ -38,10 +40,10 @@ def score(
 
 
 @subroutine()
-def _pull(
+def _loss_gradient(
     scores: Array, targets: Array, link: int, shape: float, bounds: Array, out: Array
 ) -> None:
-    """One row's derivatives, as `Slope` describes them."""
+    """The loss's gradient with respect to one row's scores, as `losses.Slope` describes it."""
     highest, total = scores[0], f32(0)
     if link == SOFTMAX:
         for o in range(len(targets)):
@@ -51,66 +53,71 @@ def _pull(
             total += out[o]
     for o in range(len(targets)):
         if link == SOFTMAX:
-            pull = out[o] / total - targets[o]
+            gradient = out[o] / total - targets[o]
         elif link == LOG:
-            held = min(max(scores[o], -30.0), 30.0)
-            pull = math.exp(shape * held) * (math.exp(held) - targets[o])
+            clipped = min(max(scores[o], -MAX_LOG), MAX_LOG)
+            gradient = math.exp(shape * clipped) * (math.exp(clipped) - targets[o])
         else:
-            pull = shape * (scores[o] - targets[o])
-        pull = min(max(pull, bounds[0, o]), bounds[1, o])
-        out[o] = pull if abs(pull) > layers.TINY else 0.0
+            gradient = shape * (scores[o] - targets[o])
+        gradient = min(max(gradient, bounds[0, o]), bounds[1, o])
+        out[o] = gradient if abs(gradient) > layers.TINY else 0.0
 
 
 @kernel
 def train(
-    done: int, batches: Array, paces: Array, offsets: Array, mask: Array, rate: float,
+    done: int, batches: Array, schedule: Array, offsets: Array, mask: Array, rate: float,
     targets: Array, link: int, shape: float, bounds: Array,
-    positions: Array, starts: Array, width: int, table: Array, mean_table: Array, pulls: Array,
-    ordered: Array, gains: Array, moments: Array,
+    positions: Array, starts: Array, width: int, table: Array, mean_table: Array,
+    table_gradient: Array, ordered: Array, gains: Array, moments: Array,
     sizes: Array, weights: Array, mean_weights: Array, gradient: Array, means: Array,
     squares: Array, values: Array, slopes: Array, deltas: Array, bases: Array, covariances: Array,
     scratch: Array, rates: Array,
 ) -> None:  # fmt: skip
-    """After `done` steps, take one for each of `batches`, at the share `paces` of the full rates.
+    """After `done` steps, take one for each of `batches`.
 
-    A step's dropout is the `mask` from its offset on. `table` has the vectors and then the scales.
+    `schedule` has each step's learning rate as a fraction of the peak. A step's dropout is the
+    `mask` from its offset on. `table` holds the vectors and then the scales.
     """
-    (n_steps, batch), averaged = batches.shape, done
+    n_steps, batch = batches.shape
     scales = part(table, len(table) - len(ordered), len(ordered))
     top = len(values) - batch * sizes[-1]
     scores, last = part(values, top, batch, sizes[-1]), part(deltas, top, batch, sizes[-1])
+    averaged_at = done
     for step in range(n_steps):
-        rows, pace, number = batches[step], paces[step], done + step + 1
-        novelty, dropout = 1 / min(number, MEMORY), part(mask, offsets[step], batch * sizes[-2])
+        rows, fraction = batches[step], schedule[step]
+        number = done + step + 1
+        square_rate = 1 / min(number, SQUARE_WINDOW)
+        dropout = part(mask, offsets[step], batch * sizes[-2])
 
         tables.look_up(positions, rows, starts, table, scales, width, values, sizes[0])
         layers.forward(sizes, batch, weights, values, slopes, dropout)
         for i in range(batch):
-            _pull(scores[i], targets[rows[i]], link, shape, bounds, last[i])
+            _loss_gradient(scores[i], targets[rows[i]], link, shape, bounds, last[i])
         layers.backward(sizes, batch, weights, values, slopes, deltas, gradient, scratch)
 
-        v = w = q = 0
+        v = w = q = 0  # Where the layer starts in the values, the weights and the bases.
         for layer in range(len(rates)):
             n, m = sizes[layer], sizes[layer + 1]
-            basis, mean, square = (
-                part(bases, q, n, n),
-                part(means, w, n * m),
-                part(squares, w, n * m),
-            )
-            if number % TURNS == 0 or TURNS % number == 0:
+            basis = part(bases, q, n, n)
+            mean, square = part(means, w, n * m), part(squares, w, n * m)
+            if number % BASIS_INTERVAL == 0 or BASIS_INTERVAL % number == 0:
                 inputs, covariance = part(values, v, batch, n), part(covariances, q, n * n)
-                layers.turn(inputs, covariance, basis, mean, square, scratch)
+                layers.update_basis(inputs, covariance, basis, mean, square, scratch)
             layers.descend(
                 part(weights, w, n * m), part(gradient, w, n, m), basis, mean, square, scratch,
-                pace * rate * rates[layer], 1 - pace * rate * layers.DECAY, f32(novelty),
+                fraction * rate * rates[layer], 1 - fraction * rate * layers.WEIGHT_DECAY,
+                f32(square_rate),
             )  # fmt: skip
             v, w, q = v + batch * n, w + n * m, q + n * n
         tables.descend(
-            positions, rows, starts, table, scales, width, values, deltas, sizes[0], pulls,
-            ordered, gains, moments, pace * TABLE_RATE, pace * SCALE_RATE, novelty,
+            positions, rows, starts, table, scales, width, values, deltas, sizes[0], table_gradient,
+            ordered, gains, moments, fraction * TABLE_RATE, fraction * SCALE_RATE, square_rate,
         )  # fmt: skip
 
-        if number - averaged > TRAIL * number / 4 or step == n_steps - 1:
-            share, averaged = f32(min(1.0, (number - averaged) / (TRAIL * number))), number
+        # To save time, the running means are updated only four times per window.
+        window = AVERAGE_WINDOW * number
+        if number - averaged_at > window / 4 or step == n_steps - 1:
+            share = f32(min(1.0, (number - averaged_at) / window))
             layers.mix(mean_table, f32(1) - share, share, table)
             layers.mix(mean_weights, f32(1) - share, share, weights)
+            averaged_at = number

@@ -18,9 +18,12 @@ from evoens.nn.wide.intrinsics import transpose_tile
 Array = np.ndarray
 f32 = np.float32
 
-MOMENTUM, DECAY = 0.85, 0.02
+MOMENTUM = 0.85  # Adam's beta1.
+WEIGHT_DECAY = 0.02  # As in AdamW: a step shrinks the weights by this times the learning rate.
 TINY = f32(1e-12)  # No gradient is smaller, so that no moment decays into the slow subnormals.
-_RIDGE = 1e-3  # Of the mean eigenvalue, so that a singular covariance still gives a basis.
+_EPSILON = f32(1e-10)  # Adam's, under the square root.
+_RIDGE = 1e-3  # Times the mean eigenvalue, it is added so that a singular covariance has a basis.
+_COVARIANCE_KEPT = f32(0.7)  # One batch gives a noisy covariance, so earlier ones still count.
 
 # Numba would compile a function anew for each literal argument.
 _PLAIN, _TRANSPOSED = cast(tuple[bool, bool], (np.False_, np.True_))
@@ -80,13 +83,15 @@ def forward(
 
     The last hidden layer is multiplied by `mask`, unless that is empty.
     """
-    below, w, v = part(values, 0, batch, sizes[0]), 0, 0
+    below = part(values, 0, batch, sizes[0])
+    w = v = 0  # Where the layer starts in the weights, and in the values.
     for layer in range(1, len(sizes)):
         n, m = sizes[layer - 1], sizes[layer]
         v += batch * n
         sums = part(values, v, batch, m)
-        for i in range(batch):
-            below[i, n - 1], slopes[v - 1 - i * n] = 1, 0
+        for i in range(batch):  # The last unit of each row below is the constant 1.
+            below[i, n - 1] = 1
+            slopes[v - 1 - i * n] = 0
         multiply(below, part(weights, w, n, m), sums, _PLAIN)
         if layer < len(sizes) - 1:
             own, own_slopes = part(sums, 0, sums.size), part(slopes, v, sums.size)
@@ -94,7 +99,8 @@ def forward(
             if layer == len(sizes) - 2 and len(mask):
                 _scale(own, mask)
                 _scale(own_slopes, mask)
-        below, w = sums, w + n * m
+        below = sums
+        w += n * m
 
 
 @subroutine()
@@ -111,71 +117,75 @@ def backward(
         multiply(part(values, v, batch, n), above, part(gradient, w, n, m), _TRANSPOSED)
         _transpose(part(weights, w, n, m), transposed)
         multiply(above, transposed, part(deltas, v, batch, n), _PLAIN)
-        if v:
+        if layer > 1:  # The inputs have no activation.
             _scale(part(deltas, v, batch * n), part(slopes, v, batch * n))
 
 
 @subroutine(reorder_sums=True)
 def descend(
     weights: Array, gradient: Array, basis: Array, means: Array, squares: Array, scratch: Array,
-    length: float, kept: float, novelty: np.float32,
+    rate: float, kept: float, square_rate: np.float32,
 ) -> None:  # fmt: skip
-    """One layer's step of Adam along the rows of its basis, after its weights but for the biases
-    have decayed to the share `kept`. `novelty` is this batch's share of `squares`."""
-    (n, m), size = gradient.shape, gradient.size
+    """One layer's step of Adam, with the gradient rotated into `basis` and the step rotated back.
+
+    Weight decay multiplies all but the biases by `kept`. `square_rate` is Adam's 1 - beta2.
+    """
+    n, m = gradient.shape
+    size = n * m
     rotated = part(scratch, 0, n, m)
     multiply(basis, gradient, rotated, _PLAIN)
     for i in range(size):
         g = scratch[i] + TINY
         mean = means[i] = means[i] + f32(1 - MOMENTUM) * (g - means[i])
-        square = squares[i] = squares[i] + novelty * (g * g - squares[i])
-        scratch[i] = mean / math.sqrt(square + f32(1e-10))
+        square = squares[i] = squares[i] + square_rate * (g * g - squares[i])
+        scratch[i] = mean / math.sqrt(square + _EPSILON)
     multiply(basis, rotated, part(scratch, size, n, m), _TRANSPOSED)
-    mix(part(weights, 0, size - m), f32(kept), f32(-length), part(scratch, size, size))
-    mix(part(weights, size - m, m), _ONE, f32(-length), part(scratch, 2 * size - m, m))
+    mix(part(weights, 0, size - m), f32(kept), f32(-rate), part(scratch, size, size))
+    mix(part(weights, size - m, m), _ONE, f32(-rate), part(scratch, 2 * size - m, m))
 
 
 @subroutine()
-def turn(
+def update_basis(
     values: Array, covariance: Array, basis: Array, means: Array, squares: Array, scratch: Array
 ) -> None:
-    """Turn a layer's basis towards the eigenvectors, by one round of orthogonal iteration.
-
-    Its moments follow. `scratch` holds three of the layer's largest matrices.
+    """Move `basis` towards the eigenvectors of the inputs' covariance, by one round of orthogonal
+    iteration, and carry Adam's moments over to it. `scratch` has room for three matrices.
     """
-    n, room = len(basis), len(scratch) // 3
-    first, turned, change = (
-        part(scratch, 0, n, n),
-        part(scratch, room, n, n),
-        part(scratch, 2 * room, n, n),
-    )
+    n = len(basis)
+    third = len(scratch) // 3
+    first = part(scratch, 0, n, n)
+    new_basis = part(scratch, third, n, n)
+    change = part(scratch, 2 * third, n, n)
     multiply(values, values, first, _TRANSPOSED)
-    mix(covariance, f32(0.7), _ONE, scratch)
+    mix(covariance, _COVARIANCE_KEPT, _ONE, scratch)
     multiply(basis, part(covariance, 0, n, n), first, _PLAIN)
-    eigenvalues, ridge = change[0], 0.0
+    eigenvalues = change[0]
+    ridge = 0.0
     for i in range(n):
         eigenvalues[i] = _dot(first[i], basis[i])
         ridge += _RIDGE / n * eigenvalues[i]
-    for i in range(n):  # Gram-Schmidt, from the largest eigenvalue down.
+    for i in range(n):  # The rows of basis (covariance + ridge), largest eigenvalue first.
         largest = 0
         for k in range(n):
             if eigenvalues[k] > eigenvalues[largest]:
                 largest = k
-        row, eigenvalues[largest] = turned[i], -np.inf
+        eigenvalues[largest] = -np.inf
+        row = new_basis[i]
         mix(row, _ZERO, f32(ridge), basis[largest])
         mix(row, _ONE, _ONE, first[largest])
-    for i in range(n):
-        row = turned[i]
+    for i in range(n):  # Gram-Schmidt.
+        row = new_basis[i]
         factor = _ONE / math.sqrt(_dot(row, row))
         for k in range(i + 1, n):
-            mix(turned[k], _ONE, -factor * factor * _dot(row, turned[k]), row)
+            mix(new_basis[k], _ONE, -factor * factor * _dot(row, new_basis[k]), row)
         mix(row, factor, _ZERO, first[0])
     _transpose(basis, first)
-    multiply(turned, first, change, _PLAIN)
-    mix(part(basis, 0, n * n), _ZERO, _ONE, part(turned, 0, n * n))
+    multiply(new_basis, first, change, _PLAIN)
+    mix(part(basis, 0, n * n), _ZERO, _ONE, part(new_basis, 0, n * n))
+    # The means are multiplied by the change of basis, and the squares by its squared entries.
     for moments in means, squares:
         m = len(moments) // n
         multiply(change, part(moments, 0, n, m), part(scratch, 0, n, m), _PLAIN)
         mix(moments, _ZERO, _ONE, scratch)
-        for i in range(2 * room, 2 * room + n * n):
+        for i in range(2 * third, 2 * third + n * n):
             scratch[i] = scratch[i] * scratch[i] + TINY

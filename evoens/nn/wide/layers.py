@@ -5,17 +5,22 @@ from itertools import pairwise
 import numpy as np
 
 from evoens.nn.network import Network, uniform_layers
-from evoens.nn.wide.buffers import Matrices, padded
+from evoens.nn.products import padded
+from evoens.nn.wide.buffers import Matrices
 
 Array = np.ndarray
+
+_BIAS_SPREAD = 0.3  # Random first biases put the units' bends in different places.
+_OUTPUT_SHRINK = 0.1  # Small output weights make the first scores close to the prior.
+_REFERENCE_FAN_IN = 96  # The learning rate is stated for a layer with this many inputs.
 
 
 class Layers:
     """Gated layers of the given `widths`, each of which spends its last unit on the constant 1.
 
     They are trained by Adam in the eigenbasis of each layer's input covariance, which is one
-    Kronecker factor of the Gauss-Newton matrix. The scores start close to `prior`. `trail` is a
-    running mean of the flat weights.
+    Kronecker factor of the Gauss-Newton matrix. The scores start close to `prior`. `averaged` is
+    a running mean of the flat weights.
     """
 
     def __init__(
@@ -24,7 +29,7 @@ class Layers:
         sizes = [padded(n) for n in (n_inputs + 1, *widths, len(prior))]
         self.sizes, self.batch = np.array(sizes), batch
         self._used = [n_inputs, *(n - 1 for n in sizes[1:-1]), len(prior)]
-        self.weights, self.trail, self.gradient, self.means, self.squares = (
+        self.weights, self.averaged, self.gradient, self.means, self.squares = (
             Matrices(pairwise(sizes)) for _ in range(5)
         )
         self.values, self.slopes, self.deltas = (
@@ -34,18 +39,19 @@ class Layers:
         self._scratch = Matrices([(3 * max(sizes), max(sizes))])
         for weights, basis, (n, m) in zip(self.weights, self.bases, pairwise(self._used)):
             weights[:n, :m] = rng.standard_normal((n, m), np.float32) / n**0.5
-            weights[-1, :m] = 0.3 * rng.standard_normal(m)
+            weights[-1, :m] = _BIAS_SPREAD * rng.standard_normal(m)
             np.fill_diagonal(basis, 1)
-        self.weights[-1] *= 0.1
+        self.weights[-1] *= _OUTPUT_SHRINK
         self.weights[-1][-1, : len(prior)] = prior
-        self.trail.flat[:] = self.weights.flat
+        self.averaged.flat[:] = self.weights.flat
         # Adam moves all n weights of a unit alike, which moves its sum by about sqrt(n).
-        self._rates = np.sqrt(96 / np.array([max(n_inputs, 96), *sizes[1:-1]]))
+        fan_ins = np.array([max(n_inputs, _REFERENCE_FAN_IN), *sizes[1:-1]])
+        self._rates = np.sqrt(_REFERENCE_FAN_IN / fan_ins)
 
     @property
     def state(self) -> tuple:
         """As `kernels.train` takes it."""
-        parts = self.weights, self.trail, self.gradient, self.means, self.squares, self.values
+        parts = self.weights, self.averaged, self.gradient, self.means, self.squares, self.values
         others = self.slopes, self.deltas, self.bases, self._covariances, self._scratch
         return self.sizes, *(matrices.flat for matrices in (*parts, *others)), self._rates
 

@@ -12,14 +12,16 @@ from evoens.nn.wide.table_kernels import ABOVE, CENTRE, LINE, OWN, STEP
 Array = np.ndarray
 
 _PRIOR_ROWS = 20  # A slot of fewer rows than this starts near the average, and learns slowly.
-_STEP_GAIN, _LINE_GAIN = 2.5, 0.7  # Of all a column's steps together, and of its line.
+_STEP_GAIN = 2.5  # Shared among a column's steps, so that more knots do not make it learn faster.
+_LINE_GAIN = 0.7  # The learning rate of a column's slope, as a multiple of the tables' rate.
 
 
-class Column(NamedTuple):
-    """For each slot, the gap's first: its share of the rows, its first vector, and its gains.
+class ColumnTable(NamedTuple):
+    """For each slot: its share of the rows, its initial vector, and its gains. Slot 0 is for
+    missing values.
 
-    A gain is 1 / sqrt(share of the rows that inform it), which is what Adam would estimate. Being
-    fixed, it lets a value with real evidence move faster than one with noise.
+    A gain multiplies the learning rate by 1 / sqrt(share of the rows that inform it), as Adam would
+    on average. Unlike Adam's it is fixed, so a large gradient still makes a larger step.
     """
 
     shares: Array
@@ -28,26 +30,28 @@ class Column(NamedTuple):
     ordered: bool
 
 
-def category_column(shares: Array, n_rows: int, width: int, rng: np.random.Generator) -> Column:
-    """Each level learns alone."""
-    prior, gains = _PRIOR_ROWS / n_rows, np.zeros((len(shares), 5))
+def category_column(
+    shares: Array, n_rows: int, width: int, rng: np.random.Generator
+) -> ColumnTable:
+    """A table in which each level learns independently of the others."""
+    prior = _PRIOR_ROWS / n_rows
+    gains = np.zeros((len(shares), 5))
     gains[:, OWN] = 1 / np.sqrt(shares + prior)
     spreads = shares / (shares + prior / 2) * min(1, 2 / len(shares) ** 0.5)
-    return Column(
-        shares, spreads[:, None] * rng.standard_normal((len(shares), width)), gains, False
-    )
+    vectors = spreads[:, None] * rng.standard_normal((len(shares), width))
+    return ColumnTable(shares, vectors, gains, ordered=False)
 
 
-def curved(
-    column: Column,
+def number_column(
+    column: ColumnTable,
     n_rows: int,
     line: Array | None,
     jumps: Array,
     ripple: float,
     spikes: float,
     rng: np.random.Generator,
-) -> Column:
-    """The same slots as a number's: a curve, and a gap that still learns alone.
+) -> ColumnTable:
+    """A `category_column` with its knots joined into a curve. Missing values stay independent.
 
     The curve starts as the `line`, or else the ranks, plus waves of height `ripple`, plus `jumps`
     up to some knots. It learns as a slope, a step at each knot and, at the rate `spikes`, knot by
@@ -57,7 +61,7 @@ def curved(
     width = vectors.shape[1]
     own = shares[1:] / max(shares[1:].sum(), 1e-30)
     above = own[::-1].cumsum()[::-1]
-    ranks = 1 - above + own / 2
+    ranks = 1 - above + own / 2  # Uniform on [0, 1], so their variance is 1 / 12.
     line = 12**0.5 * (ranks - 0.5) if line is None else line - own @ line
     slopes, waves = rng.standard_normal((2, width))
     phases = 3 * np.pi * np.outer(ranks, waves) + rng.uniform(0, 2 * np.pi, width)
@@ -70,7 +74,7 @@ def curved(
     # What a knot's derivative adds to the steps' mean, which is taken off to centre them.
     means = gains[1:, STEP] * above
     gains[1:, CENTRE] = means.cumsum() - means @ above
-    return Column(shares, vectors, gains, True)
+    return ColumnTable(shares, vectors, gains, ordered=True)
 
 
 class Tables:
@@ -79,41 +83,41 @@ class Tables:
     `positions` is float32 (rows, columns): each cell's slot, plus the fraction towards the next.
     """
 
-    def __init__(self, positions: Array, columns: Sequence[Column], scales: Array) -> None:
+    def __init__(self, positions: Array, columns: Sequence[ColumnTable], scales: Array) -> None:
         shares, vectors, gains, ordered = zip(*columns)
         self.positions, self.width = positions, vectors[0].shape[1]
         self.starts = np.cumsum([0, *map(len, shares)])
-        self._owners = np.repeat(np.arange(len(columns)), np.diff(self.starts))
+        self._column_of = np.repeat(np.arange(len(columns)), np.diff(self.starts))
         self._shares, self._ordered = np.concatenate(shares), np.array(ordered)
-        varies = (np.add.reduceat(self._shares > 0, self.starts[:-1]) > 1)[self._owners, None]
+        varies = (np.add.reduceat(self._shares > 0, self.starts[:-1]) > 1)[self._column_of, None]
         self.gains = (np.concatenate(gains) * varies).astype(np.float32)
-        self._unseen = (self._shares == 0) & ~self._ordered[self._owners]
+        self._unseen = (self._shares == 0) & ~self._ordered[self._column_of]
         self._unseen[self.starts[:-1]] = self._shares[self.starts[:-1]] == 0
 
         start = np.concatenate(vectors)
-        start = (start - self._means(start)[self._owners]) * varies
+        start = (start - self._means(start)[self._column_of]) * varies
         shapes = [(len(start) + 1, SLOT), (1, len(columns))]
-        self._weights, self._trail = Matrices(shapes), Matrices(shapes)
+        self._weights, self._averaged = Matrices(shapes), Matrices(shapes)
         self.vectors, [self.scales] = self._weights
         self.vectors[:], self.scales[:] = slotted(start, np.float32), scales
-        self._trail.flat[:] = self._weights.flat
-        self.pulls = Matrices([(len(start) + 3, SLOT)]).flat
+        self._averaged.flat[:] = self._weights.flat
+        self.gradient = Matrices([(len(start) + 3, SLOT)]).flat
         self._moments = np.zeros((len(columns), 3))
 
     @property
     def state(self) -> tuple:
         """As `kernels.train` takes it."""
         return (
-            self.positions, self.starts, self.width, self._weights.flat, self._trail.flat,
-            self.pulls, self._ordered, self.gains, self._moments,
+            self.positions, self.starts, self.width, self._weights.flat, self._averaged.flat,
+            self.gradient, self._ordered, self.gains, self._moments,
         )  # fmt: skip
 
-    def folded(self) -> Array:
+    def scaled_average(self) -> Array:
         """The running mean of the scaled vectors. A slot that training never saw is the average."""
-        vectors, [scales] = self._trail[0].copy(), self._trail[1]
+        vectors, [scales] = self._averaged[0].copy(), self._averaged[1]
         own = vectors[:-1]
-        own *= scales[self._owners, None]
-        own[self._unseen] = self._means(own)[self._owners[self._unseen]]
+        own *= scales[self._column_of, None]
+        own[self._unseen] = self._means(own)[self._column_of[self._unseen]]
         return vectors
 
     def _means(self, vectors: Array) -> Array:

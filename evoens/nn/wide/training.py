@@ -1,5 +1,6 @@
 """The mini-batch loop."""
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -14,11 +15,12 @@ from evoens.nn.wide.tables import Tables
 
 Array = np.ndarray
 
-_WARM_UP = 0.03  # Of the steps. The rate then falls in a straight line to zero.
-_CHECKS, _PATIENCE = 12, 4
+_WARM_UP = 0.03  # The learning rate rises over this fraction of the steps, then falls to zero.
+_CHECKS = 12  # Checkpoints in a run. Each costs a pass over the held-out rows.
+_PATIENCE = 4  # Training stops after this many checkpoints in a row that are not the best.
 _MASKS = 4096  # A step's dropout is a window on one long mask, at one of this many offsets.
-_LEVELLING_ROWS = 2**15  # Enough to know the mean residual.
-_RUN = 64  # The steps in one call of the kernel: few enough for Ctrl-C.
+_BIAS_ROWS = 2**15  # Enough to know the mean residual.
+_STEPS_PER_CALL = 64  # The steps in one call of the kernel: few enough for Ctrl-C.
 
 
 class Snapshot(NamedTuple):
@@ -29,7 +31,7 @@ class Snapshot(NamedTuple):
 
 
 def draw(row_weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """Ascending positions of rows, each as often as its weight says, to within one."""
+    """Systematic resampling: `count` ascending rows, in proportion to their weights."""
     ends = row_weights.cumsum()
     points = (np.arange(count) + rng.uniform(0.001, 0.999)) * (ends[-1] / count)
     return ends[:-1].searchsorted(points, "right")
@@ -39,15 +41,17 @@ class Batches:
     """Endless full batches. A heavy row comes more often, so that no batch needs weights."""
 
     def __init__(self, row_weights: Array, size: int, rng: np.random.Generator) -> None:
-        self._row_weights, self._rng, self._left = row_weights, rng, np.empty((0, size), np.intp)
+        self._row_weights, self._rng = row_weights, rng
+        self._left = np.empty((0, size), np.intp)
 
     def take(self, count: int) -> Array:
         """The next `count`, as (batches, rows)."""
-        if (lacking := count - len(self._left)) > 0:
+        lacking = count - len(self._left)
+        if lacking > 0:
             size = self._left.shape[1]
-            each = -(-len(self._row_weights) // size)
-            n_epochs = -(-lacking // each)
-            rows = draw(self._row_weights, n_epochs * each * size, self._rng)
+            per_epoch = math.ceil(len(self._row_weights) / size)
+            n_epochs = math.ceil(lacking / per_epoch)
+            rows = draw(self._row_weights, n_epochs * per_epoch * size, self._rng)
             epochs = self._rng.permuted(rows.reshape(-1, n_epochs).T.copy(), axis=1)
             self._left = np.concatenate([self._left, epochs.reshape(-1, size)])
         taken, self._left = self._left[:count], self._left[count:]
@@ -57,7 +61,7 @@ class Batches:
 class Trainer:
     """Trains `tables` and `layers` together, towards (outputs, rows) `targets`.
 
-    The derivative for a score is cut off at `limit`.
+    The gradient for a score is clipped to plus or minus `limit`.
     """
 
     def __init__(
@@ -68,14 +72,19 @@ class Trainer:
         bounds = np.empty((2, len(targets)))
         bounds[0], bounds[1] = np.maximum(slope.low, -limit), np.minimum(slope.high, limit)
         link = kernels.LINKS.index(loss.link.name)
-        self._aim = np.ascontiguousarray(slope.targets.T, np.float32), link, slope.shape, bounds
+        self._objective = (
+            np.ascontiguousarray(slope.targets.T, np.float32),
+            link,
+            slope.shape,
+            bounds,
+        )
         self._state = *tables.state, *layers.state
 
     def run(
-        self, done: int, batches: Array, paces: Array, offsets: Array, mask: Array, rate: float
+        self, done: int, batches: Array, schedule: Array, offsets: Array, mask: Array, rate: float
     ) -> None:
         """Take a step for each of `batches`. `kernels.train` explains the rest."""
-        kernels.train(done, batches, paces, offsets, mask, rate, *self._aim, *self._state)
+        kernels.train(done, batches, schedule, offsets, mask, rate, *self._objective, *self._state)
 
     def scores(self, snapshot: Snapshot, rows: Array) -> Array:
         """The (outputs, rows) scores of some rows of the tables."""
@@ -90,34 +99,38 @@ class Trainer:
     def fit(
         self,
         train_weights: Array,
-        held_weights: Array,
+        held_out_weights: Array,
         n_steps: int,
         rate: float,
         dropout: float,
         rng: np.random.Generator,
         expired: Callable[[], bool],
     ) -> Snapshot:
-        """Train on the first rows. Give the snapshot that is best on the others, or the last."""
-        held = len(train_weights) + np.arange(len(held_weights))
+        """Train on the tables' first rows; the rest are held out. Returns the snapshot with the
+        lowest held-out error, or the last if no rows are held out."""
+        held = len(train_weights) + np.arange(len(held_out_weights))
         best, lowest, waited = None, np.inf, 0
         for snapshot in self._checkpoints(train_weights, n_steps, rate, dropout, rng, expired):
-            error = self._error(snapshot, held, held_weights) if len(held) else 0.0
+            error = self._error(snapshot, held, held_out_weights) if len(held) else 0.0
             if best is None or error <= lowest:
                 best, lowest, waited = snapshot, error, 0
-            elif (waited := waited + 1) == _PATIENCE:
-                break
+            else:
+                waited += 1
+                if waited == _PATIENCE:
+                    break
         assert best is not None
         if isinstance(self._loss, SquaredError | Tweedie):
-            rows = np.sort(rng.permutation(len(train_weights))[:_LEVELLING_ROWS])
-            self._level(best, rows, train_weights[rows])
+            rows = np.sort(rng.permutation(len(train_weights))[:_BIAS_ROWS])
+            self._correct_biases(best, rows, train_weights[rows])
         return best
 
-    def _level(self, snapshot: Snapshot, rows: Array, row_weights: Array) -> None:
-        """A Newton step on the last biases. Under a heavy tail, a network that stops early is
-        otherwise off the mean by a tenth, and mostly below it."""
+    def _correct_biases(self, snapshot: Snapshot, rows: Array, row_weights: Array) -> None:
+        """A Newton step on the output biases. Without it, a network that stops early on a
+        heavy-tailed y misses the mean by about a tenth, usually from below."""
         at = self.scores(snapshot, rows), self._targets[:, rows]
         step = (self._loss.gradient(*at) @ row_weights) / (self._loss.curvature(*at) @ row_weights)
-        snapshot.weights[-self.layers.sizes[-1] :][: len(step)] -= step.clip(-1, 1)
+        biases = snapshot.weights[-self.layers.sizes[-1] :]
+        biases[: len(step)] -= step.clip(-1, 1)
 
     def _error(self, snapshot: Snapshot, rows: Array, row_weights: Array) -> float:
         outputs = self._loss.link(self.scores(snapshot, rows))
@@ -132,19 +145,23 @@ class Trainer:
         rng: np.random.Generator,
         expired: Callable[[], bool],
     ) -> Iterator[Snapshot]:
-        """Running means of the weights, more often at first, when a noisy table peaks."""
+        """Trains, and yields the running mean of the weights at each checkpoint. Those are closer
+        together at first, because on noisy data the best network comes early."""
         checks = np.unique(np.ceil(np.linspace(0, 1, _CHECKS + 1) ** 1.5 * n_steps).astype(int))
         kept = rng.random(self.layers.values[-2].size + _MASKS, np.float32) >= dropout
-        mask, offsets = kept / np.float32(1 - dropout), rng.integers(_MASKS, size=n_steps)
+        mask = kept / np.float32(1 - dropout)
+        offsets = rng.integers(_MASKS, size=n_steps)
         numbers = np.arange(1, n_steps + 1)
-        paces = np.minimum(numbers / _WARM_UP, numbers[::-1] / (1 - _WARM_UP)).clip(0, n_steps)
-        paces, batches = paces / n_steps, Batches(row_weights, self.layers.batch, rng)
+        rising, falling = numbers / _WARM_UP, numbers[::-1] / (1 - _WARM_UP)
+        schedule = np.minimum(rising, falling).clip(0, n_steps) / n_steps
+        batches = Batches(row_weights, self.layers.batch, rng)
         for start, stop in pairwise(checks.tolist()):
-            for done in range(start, stop, _RUN):
-                if late := expired():
+            for done in range(start, stop, _STEPS_PER_CALL):
+                late = expired()
+                if late:
                     break
-                rows = batches.take(min(_RUN, stop - done))
-                self.run(done, rows, paces[done:], offsets[done:], mask, rate)
-            yield Snapshot(self.tables.folded(), self.layers.trail.flat.copy())
+                rows = batches.take(min(_STEPS_PER_CALL, stop - done))
+                self.run(done, rows, schedule[done:], offsets[done:], mask, rate)
+            yield Snapshot(self.tables.scaled_average(), self.layers.averaged.flat.copy())
             if late:
                 return
