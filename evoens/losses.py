@@ -42,7 +42,7 @@ class Link:
 
 
 class Slope(NamedTuple):
-    """A loss's gradient, in the form that compiled code knows: it lies from `low` to `high`.
+    """A loss's gradient in the form that compiled code knows, clipped to [`low`, `high`].
 
     For the score s and one of `targets` t, it is shape (s - t) with the identity link, p - t with
     softmax, and exp(shape s) (exp(s) - t) with the log link.
@@ -82,11 +82,11 @@ class Loss:
         raise NotImplementedError
 
     def slope(self, targets: Array) -> Slope:
-        """The same, for wide networks."""
+        """`gradient` in the form that the wide networks' kernel takes."""
         return Slope(targets)
 
     def curvature(self, scores: Array, targets: Array) -> Array:
-        """The expected second derivative or, for a loss with corners, that of a parabola above."""
+        """The expected second derivative or, for a loss with corners, that of a quadratic bound."""
         raise NotImplementedError
 
     def best_constant(self, targets: Array, row_weights: Array) -> Array:
@@ -125,7 +125,7 @@ class SquaredError(Loss):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CrossEntropy(Loss):
-    """For classes. Its `error` sums to the Brier score, which one sure mistake cannot sway."""
+    """For classes. Its `error` sums to the Brier score, which is bounded for each row."""
 
     link: Link = field(default_factory=lambda: Link("softmax"))
     name = "Brier score"
@@ -158,6 +158,7 @@ class Pinball(Loss):
         return (scores > targets) - np.asarray(self.quantile, scores.dtype)
 
     def slope(self, targets: Array) -> Slope:
+        # A line so steep that clipping turns it into the step of `gradient`.
         return Slope(targets, 1e30, -self.quantile, 1 - self.quantile)
 
     def curvature(self, scores: Array, targets: Array) -> Array:
@@ -202,7 +203,7 @@ class Huber(Loss):
 
     def best_constant(self, targets: Array, row_weights: Array) -> Array:
         centre = Pinball().best_constant(targets, row_weights)
-        for _ in range(20):
+        for _ in range(20):  # Iteratively reweighted least squares, from the median.
             weights = row_weights * self.curvature(centre[:, None], targets)
             centre = np.vecdot(weights, targets) / weights.sum(axis=1)
         return centre
@@ -230,7 +231,8 @@ class Tweedie(Loss):
 
     def value(self, scores: Array, targets: Array) -> Array:
         y, scores = self._ratio(targets), scores.clip(-MAX_LOG, MAX_LOG)
-        logs, low, high = np.log(np.maximum(y, 1e-12)), 1 - self.power, 2 - self.power
+        logs = np.log(np.maximum(y, 1e-12))
+        low, high = 1 - self.power, 2 - self.power
         # The integral of m^(1 - p) (m - y) over log m, from y to the prediction.
         rising = _integral(high, scores) - np.where(y > 0, _integral(high, logs), -1 / (high or 1))
         return rising - y * (_integral(low, scores) - _integral(low, logs))
@@ -257,5 +259,5 @@ class Tweedie(Loss):
 
 
 def _integral(rate: float, upper: Array) -> Array:
-    """Of exp(rate s) over s, from 0."""
+    """The integral of exp(rate s) over s, from 0 to `upper`."""
     return np.expm1(rate * upper) / rate if rate else upper

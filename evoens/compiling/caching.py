@@ -27,14 +27,14 @@ class KernelCache(FunctionCache):
         own = Path(function.__code__.co_filename)
         root = own.parents[function.__module__.count(".") + (own.stem == "__init__")]
         stamp = numba.__version__, self._impl.locator.get_source_stamp(), _digests(root, own)
-        self._cache_file = _SealedFiles(Path(self.cache_path, self._impl.filename_base), stamp)
+        self._cache_file = _ChecksummedFiles(Path(self.cache_path, self._impl.filename_base), stamp)
 
     def save_overload(self, sig: tuple, data: CompileResult) -> None:
         with suppress(OSError):
             super().save_overload(sig, data)
 
 
-class _SealedFiles:
+class _ChecksummedFiles:
     """One file for each signature and processor. It starts with a hash of its content and of the
     sources, so a stale file and a damaged one fail the same test."""
 
@@ -43,15 +43,16 @@ class _SealedFiles:
 
     def load(self, key: tuple) -> object:
         try:
-            seal, _, content = self._path(key).read_bytes().partition(b"\n")
+            checksum, _, content = self._path(key).read_bytes().partition(b"\n")
         except OSError:
             return None
-        return pickle.loads(content) if seal == self._seal(content) else None
+        return pickle.loads(content) if checksum == self._checksum(content) else None
 
     def save(self, key: tuple, compiled: object) -> None:
-        content, partial = dumps(compiled), self._stem.with_name(f"{uuid.uuid4().hex}.partial")
+        content = dumps(compiled)
+        partial = self._stem.with_name(f"{uuid.uuid4().hex}.partial")
         try:
-            partial.write_bytes(self._seal(content) + b"\n" + content)
+            partial.write_bytes(self._checksum(content) + b"\n" + content)
             partial.replace(self._path(key))
         finally:
             partial.unlink(missing_ok=True)
@@ -59,12 +60,12 @@ class _SealedFiles:
     def _path(self, key: tuple) -> Path:
         return Path(f"{self._stem}.{_digest(repr(key).encode())[:16]}.nbc")
 
-    def _seal(self, content: bytes) -> bytes:
+    def _checksum(self, content: bytes) -> bytes:
         return _digest(repr(self._stamp).encode() + content).encode()
 
 
 def _digests(root: Path, source: Path) -> list[str]:
-    """Of a source file, and of every file under `root` that it imports, however indirectly."""
+    """Digests of a source file and of every file under `root` that it imports, even indirectly."""
     found = [source]
     for file in found:
         found += _read(root, file)[1].difference(found)
@@ -74,7 +75,9 @@ def _digests(root: Path, source: Path) -> list[str]:
 @cache
 def _read(root: Path, source: Path) -> tuple[str, frozenset[Path]]:
     """A file's digest, and the files of its own package that it imports."""
-    text, package, names = source.read_bytes(), source.parent.relative_to(root).parts, []
+    text = source.read_bytes()
+    package = source.parent.relative_to(root).parts
+    names = []
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]

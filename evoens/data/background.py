@@ -1,4 +1,5 @@
-"""Made-up rows whose columns are spread as the training rows' are, each independently."""
+"""Background rows for explanations: each column is distributed as in training, but independently
+of the others, so that a model stores no real row."""
 
 import numpy as np
 from numpy.random import Generator
@@ -7,23 +8,28 @@ from evoens.data.sample import Sample
 from evoens.data.schema import Schema
 from evoens.data.times import DAY, TimeColumn
 
-_MOST, _FEWEST, _CELLS = 64, 8, 1024
-_POOLED = 4  # Rows that each number is the mean of.
+_MAX_ROWS = 64  # More quantiles would hardly change an explanation.
+_MIN_ROWS = 8  # Fewer would not show a column's distribution.
+_CELLS = 1024  # Between those limits, rows times columns, on which an explanation's time depends.
+_POOLED = 4  # Each number is the mean of this many training cells, so that it reveals none.
+_SAMPLED_ROWS = 2048  # Enough to estimate the quantiles.
+_SAMPLED_CELLS = 2**20  # Bounds the time to sort a table of many columns.
 
 
 def background_size(n_columns: int) -> int:
     """An explanation costs rows times columns, so a wide table gets fewer rows."""
-    return int(np.clip(_CELLS // n_columns, _FEWEST, _MOST))
+    return int(np.clip(_CELLS // n_columns, _MIN_ROWS, _MAX_ROWS))
 
 
 def make_background(sample: Sample) -> np.ndarray:
-    """A table (features, rows): each column's evenly spaced quantiles, in an order of its own."""
+    """A table (features, rows): each column's evenly spaced quantiles, shuffled separately."""
     schema, rng = sample.schema, np.random.default_rng(0)
     size = background_size(schema.n_columns)
-    rows = sample.some(int(np.clip(2**20 // max(len(sample.table), 1), _POOLED * size, 2048)))
-    table, coded = sample.table[:, rows], np.array([own is not None for own in schema.levels], bool)
+    n_rows = np.clip(_SAMPLED_CELLS // max(len(sample.table), 1), _POOLED * size, _SAMPLED_ROWS)
+    table = sample.table[:, sample.some(int(n_rows))]
+    coded = np.array([levels is not None for levels in schema.levels], bool)
     background = _quantiles(table, size, rng, coded)
-    for time in (time for time in schema.times if time.parts):
+    for time in _times_in_use(schema):
         own = schema.sources == time.column
         seconds = _seconds(time, table[own])
         # Days and times of day are drawn apart: the mean of several mornings need not be one.
@@ -35,18 +41,22 @@ def make_background(sample: Sample) -> np.ndarray:
 
 
 def as_cells(schema: Schema, table: np.ndarray) -> np.ndarray:
-    """A table (features, rows) as a user would write it: (rows, columns), with None for a gap
-    among levels or times."""
+    """A table (features, rows) as a user would write it: (rows, columns), with None for a
+    missing level or time."""
     plain = not schema.times and all(levels is None for levels in schema.levels)
     cells = np.full((table.shape[1], schema.n_columns), np.nan, float if plain else object)
     cells[:, schema.sources] = table.T
     for column, levels, codes in zip(schema.sources, schema.levels, table):
         if levels is not None:
             cells[:, column] = np.array([*levels, None])[np.fmax(codes, -1).astype(int)]
-    for time in (time for time in schema.times if time.parts):
+    for time in _times_in_use(schema):
         ticks = (1e6 * _seconds(time, table[schema.sources == time.column])).round()
         cells[:, time.column] = ticks.astype("M8[us]" if time.holds_dates else "m8[us]").tolist()
     return cells
+
+
+def _times_in_use(schema: Schema) -> list[TimeColumn]:
+    return [time for time in schema.times if time.parts]
 
 
 def _seconds(time: TimeColumn, features: np.ndarray) -> np.ndarray:
@@ -56,16 +66,22 @@ def _seconds(time: TimeColumn, features: np.ndarray) -> np.ndarray:
 def _quantiles(
     table: np.ndarray, size: int, rng: Generator, coded: np.ndarray | bool = False
 ) -> np.ndarray:
-    """Each is the mean of a few neighbours, which no other shares, so that none gives a row away.
+    """`size` shuffled quantiles of each feature, each the mean of `_POOLED` neighbouring values.
 
-    Whole numbers stay whole, `coded` features keep a level, and gaps, which sort last, their share.
+    The groups of neighbours never overlap in part, or a difference of means would reveal a cell.
+    Whole numbers stay whole, and `coded` features keep real codes. Missing values sort last, so
+    they keep their proportion.
     """
     ordered, n_rows = np.sort(table, axis=1), table.shape[1]
-    if not (slices := min(n_rows // _POOLED, size)):
+    slices = min(n_rows // _POOLED, size)
+    if not slices:
         return np.full((len(table), size), np.nan)
     middles = (np.arange(size) * slices // size + 0.5) * n_rows / slices
     near = ordered[:, middles.astype(int)[:, None] + np.arange(_POOLED) - _POOLED // 2]
+    # Averaging the differences from the first keeps equal values exact.
     means = near[..., 0] + ((near - near[..., :1]) / _POOLED).sum(axis=2)
     whole = ~(abs(ordered - ordered.round()) > 0).any(axis=1, keepdims=True)
     means = np.where(whole, means.round(), means)
-    return rng.permuted(np.where(np.reshape(coded, (-1, 1)), near[..., 2], means), axis=1)
+    return rng.permuted(
+        np.where(np.reshape(coded, (-1, 1)), near[..., _POOLED // 2], means), axis=1
+    )

@@ -1,4 +1,4 @@
-"""Deciding whether a column holds times, and which of their parts training can teach."""
+"""Deciding whether a column holds times, and which of their parts can be learned from the rows."""
 
 import re
 from dataclasses import replace
@@ -27,11 +27,12 @@ def infer_time(index: int, column: Column, used: np.ndarray) -> TimeColumn | Non
         return None
     time = None
     try:
-        if (time := _reading(index, column)) is None:
+        time = _reading(index, column)
+        if time is None:
             return None
         seconds = time.seconds(column)[used]
     except ValueError:
-        # Its type may say what else it is, and "30 days", "60 days" and "prepaid" are categories.
+        # Not an error for a categorical type, or for a few levels like "30 days" and "prepaid".
         few = time and not time.holds_dates and len(column.texts) <= FEW_LEVELS
         if column.typed_categorical or few:
             return None
@@ -50,12 +51,12 @@ def _reading(index: int, column: Column) -> TimeColumn | None:
         return TimeColumn(index, column.values.dtype.kind == "M", zone=zone)
     texts = [text for text in some(column.texts) if not is_placeholder(text)]
     if all(as_number(text) is not None or _SERIAL.fullmatch(text) for text in texts):
-        # One that is no date makes them all quantities or codes.
+        # If even one is not a date, they are all quantities or codes.
         whole = texts and _are_dates(texts) and _are_dates(column.texts) and _are_clocks(texts)
         return TimeColumn(index, True, compact=True) if whole else None
     if 2 * np.isfinite([duration(text) for text in texts]).sum() > len(texts):
         return TimeColumn(index, False)
-    stamps = Stamps.of(text for text in texts if not text.isdigit())  # Among words, it is a name.
+    stamps = Stamps.of(text for text in texts if not text.isdigit())  # Bare digits are codes.
     if 2 * np.isfinite([stamps.seconds(order) for order in ORDERS]).any(0).sum() <= len(texts):
         return None
     stamps = Stamps.of(column.texts)
@@ -65,8 +66,9 @@ def _reading(index: int, column: Column) -> TimeColumn | None:
 
 
 def _may_be_compact(column: Column) -> bool:
-    """A quick test, which spares other numbers the reading as text."""
-    if not np.fmin.reduce(numbers := column.numbers()) >= FIRST_COMPACT:
+    """Whether numbers may be dates like 20240131. It is quick, unlike reading them as text."""
+    numbers = column.numbers()
+    if not np.fmin.reduce(numbers) >= FIRST_COMPACT:
         return False
     first = numbers[~np.isnan(numbers)][:20]
     return _are_dates([f"{number:.0f}" for number in first])
@@ -78,13 +80,15 @@ def _are_dates(texts: list[str]) -> bool:
 
 
 def _are_clocks(texts: list[str]) -> bool:
-    """Whether what follows the days is no running number, which never passes for a second hour."""
+    """Whether the digits after the dates are times of day. A serial number, as in 20240131-0007,
+    would read as times that all lie within one hour."""
     return not 0 < np.ptp(Stamps.of(texts).micros) < 3600e6
 
 
 def _zone(column: Column, offsets: np.ndarray) -> Zone | None:
     """The zone that all cells share. Without one, each keeps its own clock."""
-    if len(offsets) and (zone := getattr(column.example, "tzinfo", None)):
+    zone = getattr(column.example, "tzinfo", None) if len(offsets) else None
+    if zone:
         zones = {str(cell.tzinfo) for cell in column.values if getattr(cell, "tzinfo", None)}
         if len(zones) == 1:
             return Zone.of(zone)
@@ -95,19 +99,23 @@ def _is_clock(column: Column, seconds: np.ndarray) -> bool:
     if column.values.dtype.kind == "m" or isinstance(column.example, timedelta | np.timedelta64):
         return False
     lengths = any("day" in text.lower() or text.startswith("P") for text in some(column.texts))
-    return not lengths and 0 <= seconds.min() <= seconds.max() <= DAY
+    return not lengths and seconds.min() >= 0 and seconds.max() <= DAY
 
 
 def _with_cycles(time: TimeColumn, seconds: np.ndarray) -> TimeColumn:
-    """Within less than one turn, a cycle only mimics the trend, and misleads a forecast."""
-    days, span, parts = (seconds // DAY).astype(np.int64), np.ptp(seconds), ["seconds"]
+    """Add the yearly, weekly and daily cycles of which the rows span a full period. Over less, a
+    cycle only mimics the trend, and misleads a forecast."""
+    days = (seconds // DAY).astype(np.int64)
+    span = np.ptp(seconds)
+    parts = ["seconds"]
     distinct = np.unique(days)
     if span >= _YEAR and np.ptp(time_of_year(distinct)) > 0:
         parts += ["season sine", "season cosine"]
     weekdays = np.flatnonzero(np.bincount(weekday(days)) >= MIN_ROWS)
     # Monthly rows fall on any weekday, which says nothing about them.
     if span >= 7 * DAY and len(weekdays) > 1 and np.diff(distinct).min() < 28:
-        parts, time = [*parts, "weekday"], replace(time, weekdays=tuple(weekdays.tolist()))
+        parts.append("weekday")
+        time = replace(time, weekdays=tuple(weekdays.tolist()))
     if span >= DAY and np.ptp(seconds % DAY) > 0:
         parts += _HOUR
     return replace(time, parts=tuple(parts))

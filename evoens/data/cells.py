@@ -24,8 +24,8 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 class Column:
     """One column's cells. Errors name it by `label`, and count rows from `first_row`.
 
-    The user lists a column as categorical, or its type says so. Where there is a `zone`, the
-    values are dates in UTC that the user sees in that zone.
+    It is categorical if the user has declared that, or its type says so. Where there is a
+    `zone`, the values are dates in UTC that the user sees in that zone.
     """
 
     label: str
@@ -141,7 +141,7 @@ class Column:
 
 
 def plain_number(cell: Any) -> float | None:
-    """A cell that needs no reading, as a number; None for any other."""
+    """The cell if it is already a number, NaN for None, and None if it needs parsing."""
     if cell is None:
         return math.nan
     return cell if type(cell) in _NUMBERS and not abs(cell) > 1e300 else None
@@ -160,5 +160,5 @@ def is_placeholder(text: str) -> bool:
 
 
 def some(texts: list[str]) -> list[str]:
-    """Enough of the texts to tell what most of them are."""
+    """An even sample of up to 500 texts: enough to tell what most of them are."""
     return texts[:: 1 + len(texts) // 500]

@@ -13,7 +13,7 @@ from evoens.parameters import number, refuse, whole
 
 
 class Fold(NamedTuple):
-    """Positions of the rows to train on, and of the rows to judge on."""
+    """Positions of the rows to train on, and of the held-out rows."""
 
     train: np.ndarray
     test: np.ndarray
@@ -35,7 +35,8 @@ def thinned(
         return WeightedRows(rows, weights)
     labels = sample.labels[rows]
     counts = np.bincount(labels)
-    quotas = np.maximum(counts * limit // len(rows), limit // (4 * len(counts)) + 1).clip(0, counts)
+    fewest = limit // (4 * len(counts)) + 1  # A quarter of what equal classes would get.
+    quotas = np.maximum(counts * limit // len(rows), fewest).clip(0, counts)
     parts = [
         rng.choice(np.flatnonzero(labels == k), n, replace=False) for k, n in enumerate(quotas)
     ]
@@ -60,7 +61,7 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
 
 
 def is_random(cv: object) -> bool:
-    """Whether the folds are ours to choose."""
+    """Whether `cv` leaves it to evoens to draw the folds."""
     return cv is None or isinstance(cv, str | Real)
 
 
@@ -82,12 +83,10 @@ def make_folds(
     if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         refuse("cv", cv, "'auto', a number of folds, a fraction of rows, a splitter or its splits")
     if hasattr(cv, "split"):
-        # Ranks, which a stratified splitter can take for classes where y has few values.
-        y = (
-            sample.labels
-            if sample.classify
-            else np.unique(sample.targets[0], return_inverse=True)[1]
-        )
+        if sample.classify:
+            y = sample.labels
+        else:  # Ranks, which a stratified splitter can take for classes where y has few values.
+            y = np.unique(sample.targets[0], return_inverse=True)[1]
         cv = cv.split(sample.table.T if len(sample.table) else y, y, groups)
     folds = []
     for split in cv:
@@ -133,9 +132,8 @@ def random_folds(
     # Units are dealt out in turn, like cards.
     turn = np.argsort(order)[units]
     fraction = min(max(fraction, 1 / len(order)), 1 - 1 / len(order))
-    fold = (
-        turn % count
-        if count > 1
-        else np.floor((turn + 1) * fraction + 1e-9) == np.floor(turn * fraction + 1e-9)
-    )
+    if count > 1:
+        fold = turn % count
+    else:  # A unit is held out, in fold 0, whenever turn * fraction passes a whole number.
+        fold = np.floor((turn + 1) * fraction + 1e-9) == np.floor(turn * fraction + 1e-9)
     return [Fold(rows[fold != k], rows[fold == k]) for k in range(min(count, len(order)))]

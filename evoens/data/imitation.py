@@ -1,4 +1,7 @@
-"""Loose cells in the kind of table that another library's estimator was fitted on."""
+"""Converting rows to the container and column types that an external estimator was fitted on.
+
+`blank` is that estimator's training table without its rows.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -31,9 +34,10 @@ def _categories(table: Any) -> list[bool]:
 def like(blank: Any, columns: Sequence[np.ndarray]) -> Any:
     """The `columns` in the container of `blank`, with its labels and types.
 
-    A column of whole numbers becomes one of floats where that keeps a fraction or a gap.
+    A column of whole numbers becomes one of floats where that keeps a fraction or a NaN.
     """
-    kind, cells = type(blank), [[_cell(cell) for cell in column] for column in columns]
+    kind = type(blank)
+    cells = [[_cell(cell) for cell in column] for column in columns]
     if hasattr(kind, "iloc"):
         typed = (_as_pandas(kind, own, dtype) for own, dtype in zip(cells, blank.dtypes))
         return kind(dict(enumerate(typed))).set_axis(blank.columns, axis=1)
@@ -51,7 +55,7 @@ def like(blank: Any, columns: Sequence[np.ndarray]) -> Any:
 
 
 def _cell(cell: object) -> object:
-    """Every kind of gap as None."""
+    """Every kind of missing value as None."""
     return None if type(cell).__name__ == "NAType" or cell != cell else cell
 
 
@@ -65,10 +69,10 @@ def _as_pandas(kind: type, cells: list[Any], dtype: Any) -> Any:
         known = {folded(str(level)): level for level in dtype.categories}
         stray = series.map(lambda cell: known.get(folded(str(cell)), np.nan))
         return series.where(series.isin(dtype.categories), stray).astype(dtype)
-    gaps = isinstance(dtype, np.dtype) and None in cells  # NumPy's whole numbers hold none.
-    return series.astype(
-        float if dtype.kind in "biu" and (gaps or _has_fractions(cells)) else dtype
-    )
+    needs_nan = isinstance(dtype, np.dtype) and None in cells  # Pandas' own integers have NA.
+    if dtype.kind in "biu" and (needs_nan or _has_fractions(cells)):
+        return series.astype(float)
+    return series.astype(dtype)
 
 
 def _as_arrow(kind: Any, cells: list[Any], dtype: Any) -> Any:

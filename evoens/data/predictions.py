@@ -21,7 +21,7 @@ from evoens.data.targets import (
     read_weights,
 )
 
-_ROUNDING = 0.02  # What probabilities may lose in a text file.
+_ROUNDING = 0.02  # How far probabilities that were rounded may be from a sum of 1.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,8 @@ class Layout:
     def present(self, outputs: np.ndarray) -> np.ndarray:
         """Outputs (outputs, rows) in the shape that each member had."""
         one_of_two = len(self.classes) > np.prod(self.row_shape)
-        return outputs[int(one_of_two) :].T.reshape(-1, *self.row_shape)
+        shown = outputs[1:] if one_of_two else outputs
+        return shown.T.reshape(-1, *self.row_shape)
 
     def outputs(self, given: Mapping[str, Any]) -> list[np.ndarray]:
         """Each member as (outputs, rows); NaN marks a missing prediction."""
@@ -67,10 +68,12 @@ class Layout:
         for name, member in given.items():
             values = _numbers(name, member)
             own = _header(header(member) or ())
-            if own and (alike := [known for known in self.headers if sorted(known) == sorted(own)]):
+            alike = [known for known in self.headers if sorted(known) == sorted(own)]
+            if own and alike:
                 values = values[:, [own.index(column) for column in alike[0]]]
             expected = (outputs[0].shape[1] if outputs else len(values), *self.row_shape)
-            if values.shape != expected and not values.size == len(values) == np.prod(expected):
+            is_one_column = values.size == len(values) and values.size == np.prod(expected)
+            if values.shape != expected and not is_one_column:
                 raise ValueError(f"The member {name!r} has shape {values.shape}, not {expected}.")
             values = values.reshape(len(values), -1).T
             if len(values) < len(self.classes):
@@ -112,13 +115,13 @@ def read_predictions(members: Any, y: Any, sample_weight: Any) -> tuple[Layout, 
         tuple(given), first.shape[1:], classes, tuple(dict.fromkeys(map(_header, headers)))
     )
     outputs = np.array(layout.outputs(given))
-    gaps = np.isnan(outputs).any(axis=1)
+    missing = np.isnan(outputs).any(axis=1)
     wanted = read_weights(sample_weight, n_rows)
-    weights = wanted * ~gaps.any(axis=0)
-    if np.count_nonzero(weights) <= 0.1 * (~gaps[:, wanted > 0]).sum(axis=1).max():
+    weights = wanted * ~missing.any(axis=0)
+    if np.count_nonzero(weights) <= 0.1 * (~missing[:, wanted > 0]).sum(axis=1).max():
         raise ValueError(
             f"Only {np.count_nonzero(weights)} rows have a prediction from every member; "
-            f"{layout.names[gaps.sum(axis=1).argmax()]!r} has the fewest. Leave it out."
+            f"{layout.names[missing.sum(axis=1).argmax()]!r} has the fewest. Leave it out."
         )
     sample = Sample(Schema(None, ()), target, np.empty((0, n_rows)), targets, weights)
     return layout, outputs, sample
@@ -126,9 +129,8 @@ def read_predictions(members: Any, y: Any, sample_weight: Any) -> tuple[Layout, 
 
 def _header(columns: Sequence[object]) -> tuple[str, ...]:
     """Names in which 1, 1.0 and True are the same."""
-    return tuple(
-        str(name if (value := as_number(name)) is None else value) for name in map(str, columns)
-    )
+    names = list(map(str, columns))
+    return tuple(name if as_number(name) is None else str(as_number(name)) for name in names)
 
 
 def _refuse_labels(targets: np.ndarray, given: Mapping[str, Any]) -> None:
@@ -149,7 +151,7 @@ def _named(members: Any, names: Sequence[str] = ()) -> dict[str, Any]:
         if len(named) < len(members):
             raise ValueError(f"Two members have names that read the same: {list(members)}.")
     elif (labels := header(members)) is not None:
-        Frame(members, "members")
+        Frame(members, "members")  # Only for its checks.
         named = dict(zip(map(str, labels), series_of(members)))
     elif isinstance(members, str) or not np.iterable(members):
         raise ValueError(f"members must be a dict, a data frame or an array; got {members!r}.")
@@ -194,7 +196,7 @@ def _two_classes(y: np.ndarray, given: Mapping[str, Any]) -> bool:
 def _classes(labels: np.ndarray, count: int, member: str) -> Classes:
     # The members' own models may have taken a stray spelling for a class.
     classes = Classes(np.unique(labels))
-    if not len(classes.labels) == count <= MAX_CLASSES:
+    if len(classes.labels) != count or count > MAX_CLASSES:
         classes = Classes.infer(labels)
     if len(classes.labels) == count:
         return classes

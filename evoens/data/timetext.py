@@ -96,7 +96,8 @@ def duration(text: str) -> float:
         units = zip(iso.groups()[1:], (604_800, 86_400, 3600, 60, 1))
         return (-1 if iso[1] else 1) * sum(float(count or 0) * unit for count, unit in units)
     day, clock = _cut(text)
-    if not (days := _DAYS.fullmatch(day.strip())) or not (days[1] or clock):
+    days = _DAYS.fullmatch(day.strip())
+    if not days or not (days[1] or clock):
         return math.nan
     if re.match(r"\d+:\d\d\s*-", clock):  # 08:00-12:00 is a shift's name, and has no time zone.
         return math.nan
@@ -119,10 +120,13 @@ def _cut(text: str) -> tuple[str, str]:
 
 def _clock(text: str) -> tuple[float, float]:
     """Microseconds since midnight, and the offset from UTC in seconds."""
-    if not (clock := _CLOCK.match(text)):
+    clock = _CLOCK.match(text)
+    if not clock:
         return 0.0, math.nan
     hours, minutes, seconds, fraction, half, utc, sign, ahead, minutes_ahead = clock.groups("")
-    hour = float(hours) % 12 + 12 * (half in "pP") if half else float(hours)
+    hour = float(hours)
+    if half:
+        hour = hour % 12 + (12 if half in "pP" else 0)
     whole = 3600 * hour + 60 * int(minutes) + int(seconds or 0)
     offset = 0.0 if utc else math.nan
     if sign:
@@ -154,7 +158,8 @@ def _day(text: str, order: str) -> float:
 
 
 def _field(word: str) -> tuple[str, str]:
-    """Its letter in a shape, and its text. A month is a number, which no locale changes."""
+    """A word's letter in a key of `_FORMATS`, and its text. A month's name becomes its number,
+    because `strptime` would read the name in the user's locale."""
     if word.isdigit():
         return {1: "n", 2: "n", 4: "Y"}.get(len(word), "?"), word
     for number, month in enumerate(_MONTHS, 1):

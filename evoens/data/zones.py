@@ -8,8 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_FIRST, _LAST = -2_208_988_800, 4_102_444_800  # 1900 and 2100
-_WEEK = 7 * 86_400  # No offset lasts less.
+_FIRST = -2_208_988_800  # The year 1900, in seconds since 1970.
+_LAST = 4_102_444_800  # The year 2100.
+_WEEK = 7 * 86_400  # No offset lasts less, so looking once a week finds every change.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,5 +39,5 @@ class Zone:
         return cls(changes[1:].copy(), offsets.copy())
 
     def offset(self, instants: np.ndarray) -> np.ndarray:
-        """What its clocks are ahead of UTC at these instants."""
+        """The seconds by which its clocks are ahead of UTC at these instants."""
         return self.offsets[self.changes.searchsorted(instants, "right")]

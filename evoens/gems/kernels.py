@@ -15,8 +15,11 @@ def collapse(
     symbols: Array, values: Array, offsets: Array, first_member: int, stack: Array, factors: Array,
     sums: Array,
 ) -> None:  # fmt: skip
-    """Add each linear tree's weight of each symbol to its row of `sums`."""
-    # Symbols follow no pattern, so the loops over nodes are written without branches.
+    """Add each linear tree's weight of each symbol to its row of `sums`.
+
+    Symbols are unpredictable, so the loops multiply by comparisons instead of branching. AVG and
+    FACT have two children each; `factors` gets what each node multiplies its children by.
+    """
     for tree in range(len(offsets) - 1):
         start, stop = np.uint64(offsets[tree]), np.uint64(offsets[tree + 1])
         top, linear = 0, True
@@ -27,9 +30,12 @@ def collapse(
             linear &= (symbol <= CONSTANT) | (symbol >= first_member)
             stack[np.uint64(top)] = values[node]
             top += 1
+        if not linear:
+            continue
         # From the root down, each node hands its children the product of the factors above.
-        top, stack[0], own = 0, 1.0, sums[tree]
-        for back in range((stop - start) * np.uint64(linear)):
+        own = sums[tree]
+        top, stack[0] = 0, 1.0
+        for back in range(stop - start):
             here, share = stop - back - np.uint64(1), stack[np.uint64(top)]
             own[np.uint32(symbols[here])] += share
             stack[np.uint64(top)] = stack[np.uint64(top + 1)] = share * factors[here]
@@ -92,7 +98,9 @@ def misses(
         losses[tree], doubtful = _clear_misses(
             weights[tree], used, margins, row_weights, sums, worst
         )
-        for row in range(len(labels) if doubtful else 0):
+        if not doubtful:
+            continue
+        for row in range(len(labels)):
             if abs(worst[row]) <= DOUBT:
                 wrong = _predicted_class(weights[tree], used, outputs, row) != labels[row]
                 losses[tree] += row_weights[row] * wrong

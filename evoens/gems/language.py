@@ -11,7 +11,7 @@ from evoens.gems import kernels
 from evoens.model.mix import BUILT_IN_NODES, Mix, Node, Step, named_nodes
 from evoens.parameters import refuse
 
-MAX_MEMBERS = 2000
+MAX_MEMBERS = 2000  # The metrics keep a (members, members) matrix; more are probably rows.
 _CORE = ("avg", "*", "factor")  # In the order of the kernels' codes.
 
 
@@ -43,6 +43,7 @@ class Language:
                 name += "'"
             leaves.append(name)
             taken.add(name)
+        # `*` takes a factor and a subtree that is not itself scaled.
         whole = {"avg", *self.nodes, *leaves}
         child = whole | {"*"}
         symbols: dict[str, Any] = dict(

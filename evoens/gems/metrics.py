@@ -13,7 +13,7 @@ from evoens.parameters import refuse
 
 _CELLS_PER_CALL = 2**25  # Keeps a call short enough for Ctrl-C.
 _CELLS_MIXED = 2**15  # So that mixed outputs stay in the processor's cache.
-_KNOWN_WEIGHTS = 2**20
+_MAX_CACHED = 2**20  # Weights of the mixes whose loss is remembered: 8 MB.
 
 
 class Metric:
@@ -27,7 +27,7 @@ class Metric:
         self.members, self.targets = members, targets
         self.total_weight = float(row_weights.sum())
         self.fractions = row_weights / self.total_weight
-        self._known: dict[bytes, float] = {}
+        self._cached: dict[bytes, float] = {}
 
     def of_outputs(self, outputs: np.ndarray) -> float:
         """The loss of one prediction (outputs, rows)."""
@@ -35,13 +35,14 @@ class Metric:
 
     def of_weights(self, weights: np.ndarray) -> np.ndarray:
         """The loss of each row of `weights` (mixes, members)."""
-        if len(known := self._known) * weights.shape[1] > _KNOWN_WEIGHTS:
-            known.clear()
-        # Late in a search, most trees repeat another.
+        # Late in a search most trees repeat another, so losses are cached by the weights' bytes.
+        if len(self._cached) * weights.shape[1] > _MAX_CACHED:
+            self._cached.clear()
         keys = np.ascontiguousarray(weights).view(f"V{8 * weights.shape[1]}").ravel().tolist()
-        if new := {key: row for row, key in enumerate(keys) if key not in known}:
-            known.update(zip(new, self._of_distinct(weights[list(new.values())]).tolist()))
-        return np.array([known[key] for key in keys])
+        new = {key: row for row, key in enumerate(keys) if key not in self._cached}
+        if new:
+            self._cached.update(zip(new, self._of_distinct(weights[list(new.values())]).tolist()))
+        return np.array([self._cached[key] for key in keys])
 
     @property
     def batch(self) -> int:
@@ -55,7 +56,7 @@ class Metric:
 
     @cached_property
     def row_worth(self) -> float:
-        """The loss that one row stands for: the best member's, shared out."""
+        """The unit of fitness: the best member's loss above `perfect`, divided among the rows."""
         return max(self.singles.min() - self.perfect, 1e-30) / self.total_weight
 
     def _of_distinct(self, weights: np.ndarray) -> np.ndarray:
@@ -103,22 +104,25 @@ class RowMetric(Metric):
         return float(self._by_row(self._linear(outputs), slice(None)) @ self.fractions)
 
     def _linear(self, outputs: np.ndarray) -> np.ndarray:
-        """What the loss needs of (..., outputs, rows), in a form that mixes as they do."""
+        """A linear function of (..., outputs, rows) that holds all that `_by_row` needs. Being
+        linear, it can be applied to the members once, before they are mixed."""
         return outputs
 
     def _by_row(self, mixed: np.ndarray, rows: slice) -> np.ndarray:
-        """The losses (..., rows) for that."""
+        """The losses (..., rows), given a mix of what `_linear` returns for those `rows`."""
         raise NotImplementedError
 
     def _of_distinct(self, weights: np.ndarray) -> np.ndarray:
-        used, totals = np.flatnonzero(weights.any(axis=0)), np.zeros(len(weights))
-        weights, (_, depth, n_rows) = weights[:, used], self._parts.shape
+        used = np.flatnonzero(weights.any(axis=0))
+        weights = weights[:, used]
+        _, depth, n_rows = self._parts.shape
         step = 16 + _CELLS_MIXED // (len(weights) * depth)
-        for rows in (slice(start, start + step) for start in range(0, n_rows, step)):
+        totals = np.zeros(len(weights))
+        for start in range(0, n_rows, step):
+            rows = slice(start, start + step)
             mixed = weights @ self._parts[used, :, rows].reshape(len(used), -1)
-            totals += (
-                self._by_row(mixed.reshape(len(weights), depth, -1), rows) @ self.fractions[rows]
-            )
+            by_row = self._by_row(mixed.reshape(len(weights), depth, -1), rows)
+            totals += by_row @ self.fractions[rows]
         return totals
 
     @cached_property
@@ -160,9 +164,10 @@ class ErrorRate(Metric):
         return 1 / self.total_weight
 
     def _of_distinct(self, weights: np.ndarray) -> np.ndarray:
-        (lost, contested), missed = self._rows, np.empty(len(weights))
-        margins, outputs, labels, fractions = contested
-        used, sums = np.empty(len(outputs) + 1, np.int64), np.empty((2, len(labels)), np.float32)
+        lost, (margins, outputs, labels, fractions) = self._rows
+        used = np.empty(len(outputs) + 1, np.int64)
+        sums = np.empty((2, len(labels)), np.float32)
+        missed = np.empty(len(weights))
         kernels.misses(weights, margins, outputs, labels, fractions, used, sums, missed)
         return lost + missed
 
@@ -194,19 +199,11 @@ class LogLoss(RowMetric):
         return -np.log(np.maximum(mixed[..., 0, :] / mixed[..., 1, :], 1e-15))
 
 
-class AbsoluteErrorMetric(RowMetric):
-    """Summed over outputs."""
-
-    name = "absolute error"
-
-    def _by_row(self, mixed: np.ndarray, rows: slice) -> np.ndarray:
-        return abs(mixed - self.targets[:, rows]).sum(axis=-2)
-
-
 class RankError(Metric):
     """One minus ROC AUC; with more than two classes, the mean over each class against the rest.
 
-    Scores count as equal if they differ only in their last bits, as many as can number the rows.
+    To sort quickly, the lowest bits of each score are replaced by its row's number. So scores that
+    differ only in those bits count as tied.
     """
 
     name = "1 - ROC AUC"
@@ -223,11 +220,13 @@ class RankError(Metric):
 
     def _errors(self, weights: np.ndarray, members: np.ndarray) -> np.ndarray:
         areas, n_rows = np.zeros(len(weights)), self.targets.shape[1]
-        mask, step = (1 << n_rows.bit_length()) - 1, 4 + _CELLS_MIXED // n_rows
+        mask = (1 << n_rows.bit_length()) - 1
+        step = 4 + _CELLS_MIXED // n_rows
         for k, shares in self._shares.items():
             for start in range(0, len(weights), step):
                 scores = weights[start : start + step] @ members[:, k]
-                kernels.rank_keys(keys := scores.view(np.int64), mask)
+                keys = scores.view(np.int64)
+                kernels.rank_keys(keys, mask)
                 scores.sort()
                 kernels.areas(keys, mask, shares, areas[start:])
         return 1.0 - (areas / len(self._shares) if self._shares else areas + 0.5)
@@ -235,11 +234,13 @@ class RankError(Metric):
     @cached_property
     def _shares(self) -> dict[int, np.ndarray]:
         """For each class that can be ranked, as `kernels.areas` takes them."""
-        first = len(self.targets) == 2
-        sides = (
-            np.column_stack([p, 1 - p]) * self.fractions[:, None] for p in self.targets[first:]
-        )
-        return {k: s / s.sum(axis=0) for k, s in enumerate(sides, first) if s.any(axis=0).all()}
+        shares = {}
+        for k, positive in enumerate(self.targets):
+            sides = np.column_stack([positive, 1 - positive]) * self.fractions[:, None]
+            redundant = k == 0 and len(self.targets) == 2  # It has the other class's AUC.
+            if not redundant and sides.any(axis=0).all():
+                shares[k] = sides / sides.sum(axis=0)
+        return shares
 
 
 class UserMetric(Metric):
@@ -279,7 +280,9 @@ class UserMetric(Metric):
         if not np.isfinite(perfect) or not np.isfinite(scores).any():
             raise ValueError(f"The metric {self.name} must be finite for y and for some member.")
         self._sign = -1.0 if perfect > scores[np.isfinite(scores)].mean() else 1.0
-        self.perfect, self.name = self._sign * perfect, "-" * (self._sign < 0) + self.name
+        self.perfect = self._sign * perfect
+        if self._sign < 0:
+            self.name = f"-{self.name}"
 
     @property
     def batch(self) -> int:
@@ -298,14 +301,21 @@ class UserMetric(Metric):
     @np.errstate(all="ignore")
     def _floored(self, predicted: np.ndarray, floor: np.ndarray) -> float:
         with suppress(ValueError, ArithmeticError):
-            if np.isfinite(score := self._function(predicted)):
+            score = self._function(predicted)
+            if np.isfinite(score):
                 return score
         return self._function(np.where(predicted > 0, predicted, floor))
 
 
-METRICS: dict[str, type[Metric]] = {
+def _absolute_error(members: np.ndarray, targets: np.ndarray, row_weights: np.ndarray) -> Metric:
+    """Summed over outputs. The loss's `error` is the pinball loss, which is half of it."""
+    factors = np.full(len(targets), 2.0)
+    return LossMetric(members, targets, row_weights, losses.AbsoluteError(), factors)
+
+
+METRICS: dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], Metric]] = {
     "squared_error": SquaredErrorMetric,
-    "absolute_error": AbsoluteErrorMetric,
+    "absolute_error": _absolute_error,
     "accuracy": ErrorRate,
     "log_loss": LogLoss,
     "roc_auc": RankError,
@@ -314,12 +324,9 @@ METRICS: dict[str, type[Metric]] = {
 
 def check_metric(metric: object, classify: bool) -> None:
     """Refuse a metric that is unknown, or that needs classes where there are none."""
-    names = list(METRICS)[: None if classify else 2]
-    if (
-        metric is not None
-        and not callable(metric)
-        and not (isinstance(metric, str) and metric in names)
-    ):
+    names = list(METRICS) if classify else ["squared_error", "absolute_error"]
+    is_known = isinstance(metric, str) and metric in names
+    if not (metric is None or callable(metric) or is_known):
         task = "class probabilities" if classify else "regression"
         refuse("metric", metric, f"a function or, for {task}, one of {', '.join(map(repr, names))}")
 

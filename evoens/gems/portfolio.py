@@ -31,12 +31,12 @@ PORTFOLIO: tuple[Learner, ...] = (
 )  # fmt: skip
 
 
-def budget(data: CVData, shed: float) -> float:
-    """In the seconds of `Learner.seconds`. Wider tables and more outputs need more.
+def budget(data: CVData, gain: float) -> float:
+    """The seconds, as `Learner.seconds` estimates them, that a fit may spend on its pool.
 
-    So does one where networks have `shed` most of the linear model's error: with little noise,
-    further learners still gain.
+    They grow with the rows, columns and outputs, and with `gain`, the pool's relative improvement
+    over the linear model: a large gain means little noise, so further learners still help.
     """
-    n_rows, (n_columns, _) = len(data.sample.used), data.sample.table.shape
+    n_rows, n_columns = len(data.sample.used), len(data.sample.table)
     breadth = (np.clip(n_columns / 10, 1, 25) * max(len(data.sample.targets) / 2, 1)) ** 0.4
-    return float(0.45 + shed**2 + 2.1 * breadth * (n_rows / 10_000) ** 0.75)
+    return float(0.45 + gain**2 + 2.1 * breadth * (n_rows / 10_000) ** 0.75)

@@ -1,4 +1,4 @@
-"""Simpler ways to blend: the yardsticks for an evolved tree."""
+"""Simpler ways to blend: the baselines for an evolved tree."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -28,17 +28,18 @@ def compare(
     rng: np.random.Generator,
     run: Run,
 ) -> dict[str, tuple[float, float]]:
-    """Each method's mean loss and members, when it chooses on one metric and another judges it."""
-    scores, count = defaultdict(list), language.n_members
-    for turn, (choosing, judging) in enumerate(folds):
-        fraction = 1 / (n_folds - turn)
+    """Each method's mean loss and members, over `folds` of (training, held-out) metrics."""
+    scores = defaultdict(list)
+    count = language.n_members
+    for fold, (training, held_out) in enumerate(folds):
+        fraction = 1 / (n_folds - fold)
         mixes = {
-            "evolved tree": evolve(language, choosing, options, rng, run, fraction)[0],
-            "best member": Mix(np.eye(count)[choosing.singles.argmin()]),
+            "evolved tree": evolve(language, training, options, rng, run, fraction)[0],
+            "best member": Mix(np.eye(count)[training.singles.argmin()]),
             "mean of all": Mix(np.full(count, 1 / count)),
-            "greedy selection": Mix(greedy(choosing, options.member_penalty)),
+            "greedy selection": Mix(greedy(training, options.member_penalty)),
         }
         for method, mix in mixes.items():
-            loss = judging.of_outputs(mix(list(judging.members)))
+            loss = held_out.of_outputs(mix(list(held_out.members)))
             scores[method].append((loss, len(mix.pruned()[0])))
     return {method: tuple(np.mean(pairs, axis=0).tolist()) for method, pairs in scores.items()}

@@ -12,7 +12,7 @@ from evoens.model.mix import Mix
 from evoens.options import SearchOptions
 from evoens.runtime.run import Run
 
-_PROGRESS = 1e-4  # Of the best member's loss. A smaller gain is far below what rows can confirm.
+_MIN_PROGRESS = 1e-4  # As a fraction of the best member's loss. A smaller gain is only noise.
 
 
 def start(language: Language, options: SearchOptions, rng: np.random.Generator) -> gp.Evolution:
@@ -21,8 +21,8 @@ def start(language: Language, options: SearchOptions, rng: np.random.Generator) 
     subtree = gp.SubtreeMutation(options.subtree_mutation_rate)
     operators: dict = {"mutate": gp.Chain(point, subtree) if subtree.rate else point}
     for role in gp.Recipe._fields:
-        if (given := getattr(options, role)) is not None:
-            operators[role] = given
+        if getattr(options, role) is not None:
+            operators[role] = getattr(options, role)
     return gp.Evolution(
         gp.ramped_half_and_half(
             language.grammar, options.population_size, rng, options.initial_depth
@@ -34,7 +34,7 @@ def start(language: Language, options: SearchOptions, rng: np.random.Generator) 
 
 
 class Fitness:
-    """Minus the loss, counted in rows' worth, minus the penalties.
+    """Minus the loss in units of `Metric.row_worth`, minus the penalties for nodes and members.
 
     For accuracy that is the paper's equation 4 less a constant: hits - size_penalty * nodes.
     """
@@ -65,9 +65,10 @@ class Fitness:
                 break
             chosen = linear[first : first + batch]
             losses[chosen] = self._metric.of_weights(weights[chosen])
-        for tree in np.flatnonzero(members == 0).tolist() if self._language.nodes else ():
-            if not self._expired():
-                losses[tree], members[tree] = self._non_linear(trees[tree])
+        if self._language.nodes:  # A tree with a non-linear node has no weights.
+            for tree in np.flatnonzero(members == 0).tolist():
+                if not self._expired():
+                    losses[tree], members[tree] = self._non_linear(trees[tree])
         fitness = self.of_losses(losses, trees.sizes, members)
         self.lowest_loss = float(losses[fitness.argmax()])
         return fitness
@@ -103,9 +104,11 @@ def evolve(
     `shown` converts the losses that go into the history and the progress.
     """
     expired = run.until(fraction_of_time)
-    fitness, losses = Fitness(language, metric, options, expired), []
-    bests, patience = list[float](), options.patience or options.generations
-    enough = _PROGRESS * (metric.singles.min() - metric.perfect) / metric.row_worth
+    fitness = Fitness(language, metric, options, expired)
+    patience = options.patience or options.generations
+    losses: list[float] = []
+    bests: list[float] = []
+    enough = _MIN_PROGRESS * (metric.singles.min() - metric.perfect) / metric.row_worth
     run.begin("evolution", options.generations)
 
     def record(generation: gp.Generation) -> bool:

@@ -81,7 +81,8 @@ def _contest(parents: tuple) -> tuple[tuple[Callable, ...], Callable[[Callable],
 
 def _batch_size(timer: Timer) -> int:
     """Enough calls to outlast the clock's own noise. The first, which may compile, is ignored."""
-    timer.timeit(calls := 1)
+    calls = 1
+    timer.timeit(calls)
     while timer.timeit(calls) < _BATCH_SECONDS:
         calls *= 2
     return calls

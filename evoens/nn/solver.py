@@ -130,7 +130,8 @@ class Solver:
                     trial = self._bent(trial, velocity)
                 loss, gradient = self.problem.evaluate(trial)
                 height = _penalised(loss, gradient, trial, self._decay, downhill)
-                if (gained := self._height - height) > 0:
+                gained = self._height - height
+                if gained > 0:
                     self.gain, self._system = gained / self._height, None
                     self.weights, self.loss, self._gradient = trial, loss, gradient
                     self._height, self._downhill = height, downhill

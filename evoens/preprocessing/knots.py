@@ -10,18 +10,27 @@ from evoens.compiling.arrays import part
 
 Array = np.ndarray
 
-TREES, DEPTH, SHRINKAGE, MIN_LEAF = 6, 4, 0.5, 3
+TREES = 6  # They only have to show where the cuts are, not to predict well.
+DEPTH = 4  # A rule over up to four columns can be found.
+SHRINKAGE = 0.5  # Boosting's learning rate, high because the trees are few.
+MIN_LEAF = 3  # One or two outliers cannot earn a cut.
 _NODES = 2 ** (DEPTH + 1)
-_CHANCE = 20  # About what the best of many cuts gains on noise, in variances of the noise.
-_MAX_OUTPUTS = 4
-_HUGE = 4e307  # Twice the range of numbers up to this size is finite.
-_TAIL = 500  # A tail is one value in this many, and one more.
+_CHANCE = 20  # About what the best of many cuts gains on pure noise, in variances of the noise.
+_JUMP_POWER = 0.3  # A jump's height is this power of its cut's gain, so weak cuts still show.
+_PRIOR_ROWS = 5  # A level's mean of y is shrunk as if it had this many more rows at 0.
+_MAX_OUTPUTS = 4  # The trees' time grows with the outputs, so more are projected onto this many.
+_HUGE = 4e307  # Cells are clipped to this, so that twice their range is still finite.
+_TAIL = 500  # The bulk of a column leaves out one value in this many at each end, and one more.
+_STRAIGHT_MARGIN = 4  # The `_evidence` by which a straight line must beat a compressed one.
+_MAX_STANDARDISED = 5  # Or the rare values of a nearly constant column would be huge inputs.
+_MIN_SHARED = 3  # A knot that fewer rows share is rounded, so that a model reveals no row's cell.
 
 
 class Cuts(NamedTuple):
     """Cut i lies between the values `below[i]` and `above[i]` of `columns[i]`.
 
-    `above` is NaN if it parts values from gaps. `gains` are falls in squared error, beyond chance.
+    `above` is NaN for a cut between present and missing values. `gains` are the reductions of the
+    squared error, minus what chance would give.
     """
 
     columns: Array
@@ -37,10 +46,8 @@ class Cuts(NamedTuple):
 
     def jumps(self, knots: Array) -> Array:
         """The rise up to each knot, if each cut is a ramp that is higher for a larger gain."""
-        ramps = (knots[:, None].clip(self.below, self.above) - self.below) / (
-            self.above - self.below
-        )
-        heights = ramps @ self.gains**0.3
+        risen = knots[:, None].clip(self.below, self.above) - self.below
+        heights = (risen / (self.above - self.below)) @ self.gains**_JUMP_POWER
         return np.diff(heights, prepend=heights[0])
 
 
@@ -70,8 +77,9 @@ def sketch(targets: Array, rng: np.random.Generator) -> Array:
 def place_knots(cells: Array, signal: Array, count: int, wanted: Array) -> Axis:
     """About `count` knots for a column of numbers, besides those `wanted`.
 
-    The line is tamed, and ends near the bulk of the values, so that a mistyped cell does no harm.
-    But where the signal follows the tails, it is straight, and runs on for half a range.
+    The line is compressed by arcsinh and clipped near the bulk of the values, so that an outlier
+    does no harm. If a straight line explains `signal` clearly better, that is used instead, and it
+    extends half of the column's range beyond each end.
     """
     present = ~np.isnan(cells)
     cells = cells[present].clip(-_HUGE, _HUGE)
@@ -83,29 +91,29 @@ def place_knots(cells: Array, signal: Array, count: int, wanted: Array) -> Axis:
     if low == high:
         low, high = ranked[[0, -1]]
     span = high - low
-    fences = low - span / 2, high + span / 2
+    limits = low - span / 2, high + span / 2
     spread = ((ranked.clip(low, high) - middle) / span).std()
 
     def straight(values: Array) -> Array:
         reach = min(float(span) * 1e6, 4 * _HUGE)
         return (values - middle).clip(-reach, reach) / span / spread
 
-    def tamed(values: Array) -> Array:
-        return 2 * np.arcsinh(straight(values.clip(*fences)) / 2)
+    def compressed(values: Array) -> Array:
+        return 2 * np.arcsinh(straight(values.clip(*limits)) / 2)
 
-    signal, line, bent = signal.compress(present, axis=1), straight(cells), tamed(cells)
-    if _evidence(line, signal) > _evidence(bent, signal) + 4:
+    signal = signal.compress(present, axis=1)
+    line, bent = straight(cells), compressed(cells)
+    if _evidence(line, signal) > _evidence(bent, signal) + _STRAIGHT_MARGIN:
         margin = (ranked[-1] - ranked[0]) / 2
         ends = [ranked[0] - margin, ranked[-1] + margin]
-        knots = _blurred(np.concatenate([_quantiles(ranked, count), wanted, ends]), ranked)
+        knots = _anonymised(np.concatenate([_quantiles(ranked, count), wanted, ends]), ranked)
         return Axis(knots, straight(knots) / line.std())
-    knots = _blurred(np.append(_quantiles(ranked.clip(*fences), count), wanted), ranked)
-    # A column that is nearly constant must not shout when it is not.
-    return Axis(knots, tamed(knots) / max(bent.std(), np.abs(bent).max() / 5))
+    knots = _anonymised(np.append(_quantiles(ranked.clip(*limits), count), wanted), ranked)
+    return Axis(knots, compressed(knots) / max(bent.std(), np.abs(bent).max() / _MAX_STANDARDISED))
 
 
 def _quantiles(ranked: Array, count: int) -> Array:
-    """Values at even ranks, where a common value takes one knot only."""
+    """Evenly spaced quantiles, except that a frequent value takes up only one of them."""
     starts = np.flatnonzero(np.append(True, ranked[1:] != ranked[:-1]))
     if len(starts) <= count:
         return ranked[starts]
@@ -113,19 +121,20 @@ def _quantiles(ranked: Array, count: int) -> Array:
     return ranked[starts[ranks.searchsorted(np.arange(count + 1) / count * ranks[-1])]]
 
 
-def _blurred(knots: Array, ranked: Array) -> Array:
-    """Sorted. Those that few rows share are rounded, or a model would hold those rows' cells."""
+def _anonymised(knots: Array, ranked: Array) -> Array:
+    """The distinct knots, sorted. One that few rows share is moved to a grid, whose step is a
+    power of two and at most 1 / 16 of the distance to the nearest other knot."""
     knots = np.unique(knots)
     if len(knots) < 2:
         return knots
-    gaps = np.diff(knots / 2, prepend=-np.inf, append=np.inf)
-    grid = np.exp2(np.floor(np.log2(np.minimum(gaps[1:], gaps[:-1]) / 8 + 5e-324)))
-    lone = ranked.searchsorted(knots, "right") - ranked.searchsorted(knots) < 3
-    return np.unique(np.where(lone, knots - knots % grid + grid / 2, knots))
+    spacing = np.diff(knots / 2, prepend=-np.inf, append=np.inf)
+    grid = np.exp2(np.floor(np.log2(np.minimum(spacing[1:], spacing[:-1]) / 8 + 5e-324)))
+    rare = ranked.searchsorted(knots, "right") - ranked.searchsorted(knots) < _MIN_SHARED
+    return np.unique(np.where(rare, knots - knots % grid + grid / 2, knots))
 
 
 def _evidence(line: Array, signal: Array) -> float:
-    """Rows times R^2, which is about 1 by chance."""
+    """How well `line` explains `signal`: rows times R^2, which is about 1 by chance."""
     line = line - line.mean()
     return float(((signal @ line) ** 2).sum() / (line @ line))
 
@@ -135,16 +144,19 @@ def find_cuts(table: Array, categories: Array, signal: Array, rng: np.random.Gen
 
     `categories` marks the columns of codes. Of their cuts, only the gains mean anything.
     """
-    table, main = table.clip(-_HUGE, _HUGE, order="C"), signal[signal.var(axis=1).argmax()]
+    table = table.clip(-_HUGE, _HUGE, order="C")
+    main_output = signal[signal.var(axis=1).argmax()]
     for column in np.flatnonzero(categories):
-        table[column] = _target_means(table[column], main, rng)
+        table[column] = _target_means(table[column], main_output, rng)
     order = table.argsort(axis=1)
-    values, residuals = np.take_along_axis(table, order, 1), signal.T.copy()
+    values = np.take_along_axis(table, order, 1)
+    residuals = signal.T.copy()
     splits, gains = np.zeros((TREES, _NODES, 3), np.intp), np.zeros((TREES, _NODES))
-    for own in zip(splits, gains):
-        nodes, sums = np.ones(len(residuals), np.intp), np.zeros((2, _NODES, len(signal) + 2))
-        _grow(values, order, residuals, nodes, sums[0], sums[1], *own)
-        residuals -= SHRINKAGE * sums[0, nodes, :-2]
+    for tree in range(TREES):
+        nodes = np.ones(len(residuals), np.intp)
+        means, left = np.zeros((2, _NODES, len(signal) + 2))
+        _grow(values, order, residuals, nodes, means, left, splits[tree], gains[tree])
+        residuals -= SHRINKAGE * means[nodes, :-2]
     gains -= _CHANCE * residuals.var(axis=0).sum()
     columns, below, above = splits[gains > 0].T
     return Cuts(columns, values[columns, below], values[columns, above], gains[gains > 0])
@@ -154,7 +166,8 @@ def _target_means(codes: Array, y: Array, rng: np.random.Generator) -> Array:
     """The shrunk mean of each row's level in the other half of the rows, so that y cannot leak."""
     keys = 2 * np.nan_to_num(codes + 1).astype(np.intp) + rng.integers(2, size=len(y))
     size = keys.max() + 2
-    return (np.bincount(keys, y, size) / (np.bincount(keys, minlength=size) + 5))[keys ^ 1]
+    means = np.bincount(keys, y, size) / (np.bincount(keys, minlength=size) + _PRIOR_ROWS)
+    return means[keys ^ 1]  # A key's lowest bit is its half.
 
 
 @kernel
@@ -164,9 +177,11 @@ def _grow(
 ) -> None:  # fmt: skip
     """Grow a tree on the (rows, outputs) `residuals`, and move each row from node 1 to its leaf.
 
-    Node k has the children 2 k and 2 k + 1. Its split is a column and the places in its `order` of
-    the node's two rows on either side. A row of `means` ends in the node's count. One of `left` has
-    the sums of the centred residuals so far, the last place and their count.
+    Node k has the children 2 k and 2 k + 1. A *place* is an index into a column's sorted `order`.
+    - `splits[k]`: a column, and the places of the node's rows just below and just above the cut.
+    - `means[k]`: the mean residual of each output, an unused number, and the node's count of rows.
+    - `left[k]`, while a column is scanned: the sum S of the centred residuals of each output so
+      far, the last place, and the count n. A cut there gains |S|^2 count / (n (count - n)).
     """
     n_rows, n_outputs = residuals.shape
     flat = part(left, 0, left.size)
@@ -184,20 +199,23 @@ def _grow(
             for place in range(n_rows):
                 row = np.uint64(order[j, place])
                 node = np.uint64(nodes[row])
-                mean, sums, square = means[node], left[node], 0.0
+                mean, sums = means[node], left[node]
+                square = 0.0
                 for o in range(n_outputs):
                     square += sums[o] * sums[o]
                     sums[o] += residuals[row, o] - mean[o]
                 n, rest = sums[-1], mean[-1] - sums[-1]
-                if square * mean[-1] > gains[node] * n * rest and n >= MIN_LEAF <= rest:
+                if square * mean[-1] > gains[node] * n * rest and min(n, rest) >= MIN_LEAF:
                     before = values[j, np.int64(sums[-2])]
                     if before != values[j, place] and not math.isnan(before):
                         gains[node] = square * mean[-1] / (n * rest)
                         splits[node, 0], splits[node, 1], splits[node, 2] = j, sums[-2], place
                 sums[-2], sums[-1] = place, n + 1
+        # Every row moves to the left child, and those above a cut then move to the right one.
         for i in range(n_rows):
             nodes[i] *= 2
         for parent in range(1 << depth, 2 << depth):
-            for place in range(splits[parent, 2] if gains[parent] > 0 else n_rows, n_rows):
-                i = order[splits[parent, 0], place]
-                nodes[i] += nodes[i] == 2 * parent
+            if gains[parent] > 0:
+                for place in range(splits[parent, 2], n_rows):
+                    i = order[splits[parent, 0], place]
+                    nodes[i] += nodes[i] == 2 * parent

@@ -10,7 +10,10 @@ from evoens import gp
 from evoens.nn.activations import NAMES
 from evoens.nn.network import Hidden
 
-MAX_LAYERS, MAX_WIDTH, MAX_COLUMNS = 5, 10, 64
+# A training step costs the square of the weights, and a search trains hundreds of networks.
+MAX_LAYERS = 5
+MAX_WIDTH = 10
+MAX_COLUMNS = 64
 
 
 class Architecture(NamedTuple):
@@ -27,7 +30,7 @@ class Architecture(NamedTuple):
 
     @property
     def seed(self) -> int:
-        """Its own, so that its network does not depend on when or where it is trained."""
+        """A hash of the architecture, so its network does not depend on when or where it trains."""
         return zlib.crc32(repr(self).encode())
 
 
@@ -40,7 +43,7 @@ class Blueprints:
         anything = {"+", "<", *NAMES, *self._inputs}
         functions = dict.fromkeys("+<", (anything, anything))
         self.grammar = gp.Grammar(functions | dict.fromkeys([*NAMES, *self._inputs], ()))
-        # The same parents are decoded again and again, while all other threads wait.
+        # The same parents are decoded many times, and decoding holds the GIL.
         self._decoded = lru_cache(1024)(self._decode)
 
     def decode(self, tree: gp.Tree) -> Architecture:

@@ -1,4 +1,4 @@
-"""How members reach one answer, and what that answer is on the judging rows."""
+"""How members reach one answer, and what that answer is out of fold."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,7 +14,7 @@ from evoens.stacking.cvdata import CVData
 
 
 class Decision:
-    """A scheme on one data. Distances are between the inputs of `encoding`."""
+    """A decision scheme on one data set. Distances are between the inputs of `encoding`."""
 
     def __init__(
         self, scheme: str, data: CVData, encoding: Encoding, groups: np.ndarray | None
@@ -25,7 +25,7 @@ class Decision:
             self._scheme = "mean"  # Without inputs, no row is nearer than another.
 
     def outputs(self, members: Sequence[Candidate]) -> np.ndarray:
-        """The ensemble's outputs for the judging rows. No row is its own neighbour."""
+        """The ensemble's out-of-fold outputs. No row is its own neighbour."""
         stack, targets = np.array([member.outputs for member in members]), self._data.targets
         if self._scheme == "mean":
             return stack.mean(axis=0)
@@ -42,11 +42,9 @@ class Decision:
         if self._scheme == "mean":
             return Mix(np.full(len(members), 1 / len(members)))
         data, encoder = self._data, self._encoding.encoder
-        points, targets = (
-            encoder(data.sample.table[:, data.oof_rows.rows]).T,
-            data.targets,
-        )
-        # A nudge leaves no ties, so that every way of searching finds the same nearest row.
+        points = encoder(data.sample.table[:, data.oof_rows.rows]).T
+        targets = data.targets
+        # Tiny noise breaks ties, so that every way of searching finds the same nearest row.
         points = points + np.random.default_rng(0).normal(0, 1e-7, points.shape)
         if self._scheme == "ED1":
             return Nearest(encoder, points, targets=targets)
@@ -54,7 +52,7 @@ class Decision:
 
     @cached_property
     def _neighbours(self) -> np.ndarray:
-        """For each judging row, the nearest that its split trained on.
+        """For each out-of-fold row, the nearest of them that its split trained on.
 
         Where the split has none, the rows are halved, and each half looks in the other.
         """
@@ -62,7 +60,8 @@ class Decision:
         points = self._encoding.inputs(data.sample, rows).T
         neighbours, start = np.arange(len(rows)), 0
         for split in data.splits:
-            own = np.arange(start, start := start + len(split.held_out.rows))
+            own = start + np.arange(len(split.held_out.rows))
+            start += len(own)
             others = np.flatnonzero(np.isin(rows, np.setdiff1d(split.train.rows, rows[own])))
             pairs = [(own, others)]
             if not len(others):

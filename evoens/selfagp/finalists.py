@@ -12,33 +12,37 @@ from evoens.selfagp.architecture import MAX_WIDTH, Architecture
 from evoens.selfagp.evaluator import ArchitectureEvaluator
 from evoens.stacking.crossfit import Candidate, cross_fit
 
-_GROWN = 3  # The finalists that are also tried wider.
-_BINNED: dict[int, str | float] = {24: "ard", 48: 0.3}  # Principal components, and regularisation.
-_ROUNDS, _STEPS = 12, 25
-_GAIN = 0.1  # The share of its error that a finalist must shed in a round to get another.
-_HORIZON = 3  # The rounds in which it must, at that pace, catch up with the best.
-_AGAIN = 0.25  # Finalists that stall at under this share of the error before them grow again.
+_TIME_FRACTION = 0.75  # Of the time left. The rest is for choosing and refitting the members.
+_GROWN = 3  # This many of the best finalists are also tried with wider layers.
+# For the best and the second best on binned inputs: principal components, and regularisation.
+_BINNED: dict[int, str | float] = {24: "ard", 48: 0.3}
+_ROUNDS = 12  # Only nearly noise-free targets keep improving for so long.
+_STEPS = 25  # Training iterations in a round.
+_MIN_GAIN = 0.1  # A finalist gets another round if its error fell by this fraction in the last,
+_HORIZON = 3  # and if, falling at that rate, it would reach the best within this many rounds.
+_REGROW = 0.25  # When all have stalled, they grow again if the error has fallen to this fraction.
 
 
 def train_finalists(evaluator: ArchitectureEvaluator, count: int) -> None:
-    """Add to the evaluator's candidates what comes of `count` of its best."""
-    run, data, deadline = evaluator.run, evaluator.data, evaluator.run.until(0.75)
+    """Add wider, binned and longer-trained versions of the evaluator's `count` best to it."""
+    run, data = evaluator.run, evaluator.data
+    deadline = run.until(_TIME_FRACTION)
     run.begin("finalists", _ROUNDS)
 
     # Bins suit targets with sharp bends.
-    best = _unrelated(evaluator.known)[:count]
+    best = _best_by_activation(evaluator.known)[:count]
     binned = [_binned(evaluator, key, *how) for key, how in zip(best, _BINNED.items())]
     evaluator.others += cross_fit(run, data, binned, deadline)
 
     finalists: dict[Architecture, Candidate] = {}
-    lowest, at_call = _lowest(evaluator), math.inf
+    lowest, at_selection = _lowest(evaluator), math.inf
     for _ in range(_ROUNDS):
         if not finalists:
-            if lowest >= _AGAIN * at_call:
+            if lowest >= _REGROW * at_selection:
                 break
-            # After such a fall there is little noise, and a kink may be what holds them back.
-            finalists = _called_up(evaluator, count, deadline, smooth=at_call < math.inf)
-            at_call = lowest
+            # A second selection means little noise, where ReLU's corner may limit the fit.
+            finalists = _select(evaluator, count, deadline, smooth=at_selection < math.inf)
+            at_selection = lowest
         longer = {
             key: Candidate(evaluator.config(key).longer(candidate.models, _STEPS, 5e-4), 0)
             for key, candidate in finalists.items()
@@ -51,12 +55,12 @@ def train_finalists(evaluator: ArchitectureEvaluator, count: int) -> None:
             break
 
 
-def _called_up(
+def _select(
     evaluator: ArchitectureEvaluator, count: int, deadline: Deadline, smooth: bool
 ) -> dict[Architecture, Candidate]:
     """The best so far, and larger children of the first few."""
     known = evaluator.known
-    best = {key: known[key] for key in _unrelated(known)[:count]}
+    best = {key: known[key] for key in _best_by_activation(known)[:count]}
     larger = [_grown(_smoothed(key) if smooth else key) for key in list(best)[:_GROWN]]
     children = {key: evaluator.child(key, best) for key in larger if key not in best}
     done = cross_fit(evaluator.run, evaluator.data, list(children.values()), deadline)
@@ -82,10 +86,10 @@ def _smoothed(architecture: Architecture) -> Architecture:
     return Architecture.of(columns, layers)
 
 
-def _unrelated(known: Mapping[Architecture, Candidate]) -> list[Architecture]:
+def _best_by_activation(known: Mapping[Architecture, Candidate]) -> list[Architecture]:
     """The best for each main activation of the first layer, best first.
 
-    The very best are mostly siblings, with one another's weights and one another's limits.
+    The best overall are mostly close relatives with inherited weights, which would add no variety.
     """
     families: dict[str | None, Architecture] = {}
     for key in sorted(known, key=lambda key: known[key].error):
@@ -108,6 +112,6 @@ def _binned(
 
 
 def _promising(before: Candidate, after: Candidate, lowest: float) -> bool:
-    if not after.error < (1 - _GAIN) * before.error:
+    if not after.error < (1 - _MIN_GAIN) * before.error:
         return False
     return after.error * (after.error / before.error) ** _HORIZON <= lowest

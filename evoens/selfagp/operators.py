@@ -10,6 +10,11 @@ from evoens.nn.activations import NAMES
 from evoens.nn.network import uniform_layers
 from evoens.selfagp.architecture import MAX_LAYERS, MAX_WIDTH, Architecture, Blueprints
 
+_STOP_DEEPENING = 0.45  # The chance after each layer, so most random networks have one or two.
+_ALL_COLUMNS = 0.6  # The chance that a random network reads every column: most columns matter.
+# The chance of each edit. A change of depth disturbs the inherited weights most, so it is rarest.
+_EDITS = {"column": 0.3, "width": 0.35, "activation": 0.2, "depth": 0.15}
+
 
 def average_structure(mother: Architecture, father: Architecture, rng: Generator) -> Architecture:
     """ASR (equations 4 to 7): the parents' mean depth and mean widths, halves rounded at random."""
@@ -27,31 +32,32 @@ def average_structure(mother: Architecture, father: Architecture, rng: Generator
 
 def random_architecture(n_columns: int, rng: Generator) -> Architecture:
     """Any depth and widths. Most read every column, and a layer starts with one activation."""
-    depth = min(rng.geometric(0.45), MAX_LAYERS)
+    depth = min(rng.geometric(_STOP_DEEPENING), MAX_LAYERS)
     layers = [[_activation(rng)] * rng.integers(1, MAX_WIDTH + 1) for _ in range(depth)]
-    count = n_columns if rng.random() < 0.6 else rng.integers(n_columns) + 1
+    count = n_columns if rng.random() < _ALL_COLUMNS else rng.integers(n_columns) + 1
     return Architecture.of(rng.permutation(n_columns)[:count].tolist(), layers)
 
 
 def ladder(n_columns: int, count: int) -> list[Architecture]:
     """What one would try by hand: two layers and one in turn, from wide to narrow."""
     widths = np.linspace(MAX_WIDTH, 2, count).round().astype(int).tolist()
-    shapes = ([width] * (2 - turn % 2) for turn, width in enumerate(widths))
+    shapes = ([width] if turn % 2 else [width, width] for turn, width in enumerate(widths))
     return [Architecture.of(range(n_columns), uniform_layers(shape, "auto")) for shape in shapes]
 
 
 def edit(architecture: Architecture, n_columns: int, rng: Generator) -> Architecture:
     """One change: to a column, a width, an activation or the number of layers."""
     columns, layers = set(architecture.columns), [list(layer) for layer in architecture.hidden]
-    kind = rng.choice(["column", "width", "activation", "depth"], p=[0.3, 0.35, 0.2, 0.15])
+    kind = rng.choice(list(_EDITS), p=list(_EDITS.values()))
     level = rng.integers(max(len(layers), 1))
     if kind == "column":
         unused = sorted(set(range(n_columns)) - columns)
-        offered = (
-            unused if unused and (len(columns) == 1 or rng.random() < 0.5) else sorted(columns)
-        )
+        adding = unused and (len(columns) == 1 or rng.random() < 0.5)
+        offered = unused if adding else sorted(columns)
         count = rng.integers(1 + len(offered) // 4) + 1
-        columns = columns ^ set(rng.permutation(offered)[:count].tolist()) or columns
+        toggled = set(rng.permutation(offered)[:count].tolist())
+        if toggled != columns:  # One column at least must stay.
+            columns ^= toggled
     elif not layers or (kind == "depth" and rng.random() < 0.5):
         layers.insert(level + 1, [_activation(rng)] * (len(layers[level]) if layers else 1))
     elif kind == "depth":

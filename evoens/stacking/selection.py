@@ -14,15 +14,17 @@ def greedy_selection(
 ) -> tuple[np.ndarray, float]:
     """Each member's share, and the loss, after the best round of adding the one that helps most.
 
-    `losses` judges each row of shares (mixes, members). Each distinct member costs `member_cost`.
+    `losses` scores each row of shares (mixes, members). Each distinct member costs `member_cost`.
     """
     counts, choices = np.zeros(n_members), np.eye(n_members)
     best, lowest, loss = choices[0], np.inf, np.inf
     for taken in range(1, 1 + (rounds if repeats else min(rounds, n_members))):
-        mixes = (counts + choices)[repeats | (counts == 0)]
-        plain = np.fromiter(losses(mixes / taken), float)
-        costs = plain + member_cost * np.count_nonzero(mixes, axis=1)
+        mixes = counts + choices
+        if not repeats:
+            mixes = mixes[counts == 0]
+        errors = np.fromiter(losses(mixes / taken), float)
+        costs = errors + member_cost * np.count_nonzero(mixes, axis=1)
         counts = mixes[costs.argmin()]
         if costs.min() < lowest:
-            best, lowest, loss = counts / taken, costs.min(), plain[costs.argmin()]
+            best, lowest, loss = counts / taken, costs.min(), errors[costs.argmin()]
     return best, float(loss)

@@ -17,7 +17,7 @@ Array = np.ndarray
 Trees = tuple[Array, Array, Array]
 Language = tuple[Array, Array]
 
-BLOCK = 256
+BLOCK = 256  # Rows at a time: long enough to vectorise, short enough to stay in the cache.
 ADD, SUB, MUL, DIV, MIN, MAX, BELOW, IF = range(8)
 ABS, SQUARE, SQRT, EXP, LOG, SIN, COS, TANH, CONSTANT, COLUMN = range(8, 18)
 
@@ -52,7 +52,8 @@ def _plan(
             elif children and stack[top] == register:
                 register += 1
             plan[node, 0], plan[node, 1], stack[top] = operation, register, register
-            top, n_registers = top + 1, max(n_registers, register + 1)
+            top += 1
+            n_registers = max(n_registers, register + 1)
     return n_registers
 
 
@@ -232,7 +233,9 @@ def linearise(
         for node in range(len(plan) - 1, -1, -1):
             # An absent child is register 0, a column's, whose derivative nobody reads.
             operation, out, a, b, c = plan[node]
-            for r in range(count if operation < CONSTANT else 0):
+            if operation >= CONSTANT:  # A leaf.
+                continue
+            for r in range(count):
                 by_a, by_b, by_c = _slopes(operation, x[a, r], x[b, r], x[out, r])
                 d[a, r], d[b, r], d[c, r] = d[out, r] * by_a, d[out, r] * by_b, d[out, r] * by_c
         for k in range(len(constants)):

@@ -15,7 +15,7 @@ from evoens.symbolic.formulas import lower, read_columns
 
 # Most constants enter almost linearly, so the first step is nearly Gauss-Newton's.
 _DAMPING = Damping(initial=1e-2, decrease=0.1, increase=10.0)
-_TOLERANCE = 1e-4
+_TOLERANCE = 1e-4  # A step that lowers the loss by less than this fraction is the last.
 
 
 class Regression:
@@ -46,9 +46,8 @@ class Regression:
     def _score(self, trees: gp.Forest) -> list[float]:
         language = lower(trees, self._names)
         plan = kernels.planned(language, trees.arrays, len(self._columns), keep=False)
-        kernels.squared_errors(
-            *plan, trees.arrays, self._columns, self._y, sums := np.zeros(len(trees))
-        )
+        sums = np.zeros(len(trees))
+        kernels.squared_errors(*plan, trees.arrays, self._columns, self._y, sums)
         return np.fmax(-sums / len(self._y), -np.inf).tolist()
 
     def _tune(self, trees: gp.Forest) -> Iterator[np.ndarray]:
@@ -69,7 +68,7 @@ class Fit:
     ) -> None:
         self._tree, self._columns, self._y = tree.arrays, columns, y
         plan, registers = kernels.planned(language, self._tree, len(columns), keep=True)
-        self._room = plan, registers, np.empty_like(registers)
+        self._workspace = plan, registers, np.empty_like(registers)
         symbols, values, _ = self._tree
         self._constants = np.flatnonzero(language[1][symbols] == kernels.CONSTANT)
         self._low, self._high, _ = tree.grammar.ranges[:, symbols[self._constants]]
@@ -100,7 +99,7 @@ class Fit:
         if weights is not self._last[0]:
             tree = self._tree[0], self.values(weights), self._tree[2]
             rows = np.empty((len(weights) + 1, len(self._y)))
-            kernels.linearise(*self._room, tree, self._columns, self._constants, rows)
+            kernels.linearise(*self._workspace, tree, self._columns, self._constants, rows)
             rows[:-1][tree[1][self._constants] != weights] = 0.0
             self._last = weights, rows
         return self._last[1]
@@ -109,7 +108,9 @@ class Fit:
 @np.errstate(all="ignore")  # A step whose loss is NaN is rejected.
 def _minimise(fit: Fit, steps: int) -> np.ndarray:
     solver = Solver(fit, fit.start, damping=_DAMPING, accelerate=False)
-    for _ in range(steps if 0 < solver.loss < np.inf else 0):
+    if not 0 < solver.loss < np.inf:
+        return solver.weights
+    for _ in range(steps):
         if not solver.step() or solver.gain < _TOLERANCE:
             break
     return solver.weights

@@ -39,7 +39,7 @@ def raced(learners, budget=100, earned=0, run=None):
     data, run = cv_data(GEMSRegressor(), X, X[:, :4].sum(axis=1)), run or Run()
     pool = cross_fit(run, data, [Candidate(Sum([0]), 0)], None)
     entrants = [Candidate(one, 0) for one in learners]
-    return race(run, data, pool, entrants, lambda shed: budget + earned * shed, run.deadline)
+    return race(run, data, pool, entrants, lambda gain: budget + earned * gain, run.deadline)
 
 
 def test_losers_get_one_fold_and_winners_all():
@@ -55,13 +55,13 @@ def test_the_race_ends_when_the_budget_is_spent():
 
 
 def test_the_budget_passes_by_what_it_cannot_pay_for():
-    first, dear, cheap = Sum([0, 1]), Sum([0, 1, 2, 3], cost=50), Sum([0, 1, 2])
-    raced([first, dear, cheap], budget=2)
-    assert not dear.folds and len(cheap.folds) == 5
+    first, expensive, cheap = Sum([0, 1]), Sum([0, 1, 2, 3], cost=50), Sum([0, 1, 2])
+    raced([first, expensive, cheap], budget=2)
+    assert not expensive.folds and len(cheap.folds) == 5
 
 
 @pytest.mark.parametrize(("columns", "paid"), [([0, 1, 2], True), ([1], False)])
-def test_a_heat_that_lowers_the_error_earns_the_next_its_budget(columns, paid):
+def test_a_round_that_lowers_the_error_earns_the_next_its_budget(columns, paid):
     late = Sum([0, 1, 2, 3], cost=5)
     raced([*(Sum(columns) for _ in range(4)), late], budget=2, earned=100)
     assert bool(late.folds) == paid
