@@ -177,6 +177,9 @@ class AbsoluteError(Pinball):
 
     name = "absolute error"
 
+    def error(self, outputs: Array, targets: Array) -> Array:
+        return 0.5 * abs(outputs - targets)  # As `Pinball.error`, in fewer passes over the rows.
+
     def reported(self, mean_error: float) -> float:
         return 2 * self.unit * mean_error
 
