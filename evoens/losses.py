@@ -11,7 +11,7 @@ import numpy as np
 
 Array = np.ndarray
 
-_MAX_LOG = 30.0  # Training holds scores within this, so that nothing overflows.
+MAX_LOG = 30.0  # Training holds scores within this, so that nothing overflows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Link:
 
 
 class Slope(NamedTuple):
-    """A loss's gradient, in the form that compiled code knows: it lies from `low` to `high`.
+    """A loss's gradient in the form that compiled code knows, clipped to [`low`, `high`].
 
     For the score s and one of `targets` t, it is shape (s - t) with the identity link, p - t with
     softmax, and exp(shape s) (exp(s) - t) with the log link.
@@ -82,11 +82,11 @@ class Loss:
         raise NotImplementedError
 
     def slope(self, targets: Array) -> Slope:
-        """The same, for wide networks."""
+        """`gradient` in the form that the wide networks' kernel takes."""
         return Slope(targets)
 
     def curvature(self, scores: Array, targets: Array) -> Array:
-        """The expected second derivative or, for a loss with corners, that of a parabola above."""
+        """The expected second derivative or, for a loss with corners, that of a quadratic bound."""
         raise NotImplementedError
 
     def best_constant(self, targets: Array, row_weights: Array) -> Array:
@@ -125,7 +125,7 @@ class SquaredError(Loss):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CrossEntropy(Loss):
-    """For classes. Its `error` sums to the Brier score, which one sure mistake cannot sway."""
+    """For classes. Its `error` sums to the Brier score, which is bounded for each row."""
 
     link: Link = field(default_factory=lambda: Link("softmax"))
     name = "Brier score"
@@ -158,13 +158,14 @@ class Pinball(Loss):
         return (scores > targets) - np.asarray(self.quantile, scores.dtype)
 
     def slope(self, targets: Array) -> Slope:
+        # A line so steep that clipping turns it into the step of `gradient`.
         return Slope(targets, 1e30, -self.quantile, 1 - self.quantile)
 
     def curvature(self, scores: Array, targets: Array) -> Array:
         # Without the floor, the few rows that lie on the fit would pin it in place.
-        gaps = abs(scores - targets)
-        floor = 0.5 * np.median(gaps, axis=1, keepdims=True) + 0.1 * gaps.mean() + 1e-12
-        return 2 * self.quantile * (1 - self.quantile) / np.maximum(gaps, floor)
+        distances = abs(scores - targets)
+        floor = 0.5 * np.median(distances, axis=1, keepdims=True) + 0.1 * distances.mean() + 1e-12
+        return 2 * self.quantile * (1 - self.quantile) / np.maximum(distances, floor)
 
     def best_constant(self, targets: Array, row_weights: Array) -> Array:
         weights = np.broadcast_to(row_weights, targets.shape)
@@ -175,6 +176,9 @@ class AbsoluteError(Pinball):
     """For the median: twice its pinball loss."""
 
     name = "absolute error"
+
+    def error(self, outputs: Array, targets: Array) -> Array:
+        return 0.5 * abs(outputs - targets)  # As `Pinball.error`, in fewer passes over the rows.
 
     def reported(self, mean_error: float) -> float:
         return 2 * self.unit * mean_error
@@ -202,7 +206,7 @@ class Huber(Loss):
 
     def best_constant(self, targets: Array, row_weights: Array) -> Array:
         centre = Pinball().best_constant(targets, row_weights)
-        for _ in range(20):
+        for _ in range(20):  # Iteratively reweighted least squares, from the median.
             weights = row_weights * self.curvature(centre[:, None], targets)
             centre = np.vecdot(weights, targets) / weights.sum(axis=1)
         return centre
@@ -229,21 +233,22 @@ class Tweedie(Loss):
         return self.value(np.log(np.maximum(self._ratio(outputs), 1e-12)), targets)
 
     def value(self, scores: Array, targets: Array) -> Array:
-        y, scores = self._ratio(targets), scores.clip(-_MAX_LOG, _MAX_LOG)
-        logs, low, high = np.log(np.maximum(y, 1e-12)), 1 - self.power, 2 - self.power
+        y, scores = self._ratio(targets), scores.clip(-MAX_LOG, MAX_LOG)
+        logs = np.log(np.maximum(y, 1e-12))
+        low, high = 1 - self.power, 2 - self.power
         # The integral of m^(1 - p) (m - y) over log m, from y to the prediction.
         rising = _integral(high, scores) - np.where(y > 0, _integral(high, logs), -1 / (high or 1))
         return rising - y * (_integral(low, scores) - _integral(low, logs))
 
     def gradient(self, scores: Array, targets: Array) -> Array:
-        scores = scores.clip(-_MAX_LOG, _MAX_LOG)
+        scores = scores.clip(-MAX_LOG, MAX_LOG)
         return np.exp((1 - self.power) * scores) * (np.exp(scores) - self._ratio(targets))
 
     def slope(self, targets: Array) -> Slope:
         return Slope(self._ratio(targets), 1.0 - self.power)
 
     def curvature(self, scores: Array, targets: Array) -> Array:
-        return np.exp((2 - self.power) * scores.clip(-_MAX_LOG, _MAX_LOG))
+        return np.exp((2 - self.power) * scores.clip(-MAX_LOG, MAX_LOG))
 
     def best_constant(self, targets: Array, row_weights: Array) -> Array:
         return np.log(super().best_constant(self._ratio(targets), row_weights) + 1e-12)
@@ -257,5 +262,5 @@ class Tweedie(Loss):
 
 
 def _integral(rate: float, upper: Array) -> Array:
-    """Of exp(rate s) over s, from 0."""
+    """The integral of exp(rate s) over s, from 0 to `upper`."""
     return np.expm1(rate * upper) / rate if rate else upper
