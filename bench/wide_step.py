@@ -9,12 +9,13 @@ from bench.report import fastest, show
 from bench.tables import friedman_1
 from evoens.compiling import kernel
 from evoens.data.folds import WeightedRows
-from evoens.learners.wide_setup import TrainingTable, WideConfig, prepare, vector_width
+from evoens.learners.wide_setup import WideConfig, prepare, vector_width
 from evoens.losses import SquaredError
 from evoens.nn.wide.buffers import Matrices
 from evoens.nn.wide.kernels import BASIS_INTERVAL
 from evoens.nn.wide.layer_kernels import multiply
 from evoens.nn.wide.training import Batches
+from evoens.preprocessing.training_table import TrainingTable
 
 
 @kernel

@@ -239,7 +239,8 @@ class GEMSOptions(SearchOptions):
         None,
         "Your own models by name, which join the pool. Each needs `fit` and `predict`, and is "
         "copied and fitted on the same folds, with your columns, targets and weights. A model "
-        "that holds one pickles, but cannot be saved or exported.",
+        "that holds one pickles, but cannot be saved or exported. A `Learner` of your own may be "
+        "among them, and its members can be.",
     )
     max_weights: int | None = option(
         None,

@@ -7,7 +7,15 @@ SOURCE = Path(evoens.__file__).parent
 FOUNDATION = {"operations", "parameters", "options", "compiling", "losses"}
 BELOW_CORE = {"preprocessing", "model", "nn", "data", "runtime"}
 ALGORITHM = BELOW_CORE | {"stacking", "learners"}
-MAY_IMPORT = {
+MODULES = {
+    "__init__": {"estimators"},
+    "__main__": {"GEMSClassifier", "datasets", "estimators", "runtime"},
+    "datasets": {"parameters"},
+    "losses": set(),
+    "options": {"parameters"},
+    "parameters": set(),
+}
+PACKAGES = {
     "compiling": set(),
     "operations": set(),
     "nn": {"runtime"},
@@ -36,9 +44,15 @@ def imported(file):
 
 
 def test_imports_run_one_way():
-    packages = {file.parent.name for file in SOURCE.glob("*/__init__.py")}
-    assert packages == MAY_IMPORT.keys()
-    for package, allowed in MAY_IMPORT.items():
-        for file in (SOURCE / package).glob("*.py"):
-            used = {parts[1] for parts in imported(file) if parts[0] == "evoens"}
-            assert used <= allowed | FOUNDATION | {package}, file
+    assert {file.parent.name for file in SOURCE.glob("*/__init__.py")} == PACKAGES.keys()
+    assert {file.stem for file in SOURCE.glob("*.py")} == MODULES.keys()
+    for file in SOURCE.rglob("*.py"):
+        part = file.relative_to(SOURCE).parts[0].removesuffix(".py")
+        allowed = MODULES[part] if part in MODULES else PACKAGES[part] | FOUNDATION | {part}
+        used = {names[1] for names in imported(file) if names[0] == "evoens"}
+        assert used <= allowed, file
+
+
+def test_what_the_python_export_prints_needs_nothing_of_evoens():
+    for name in "data/keys.py", "data/timetext.py", "operations/functions.py":
+        assert not any(names[0] == "evoens" for names in imported(SOURCE / name))

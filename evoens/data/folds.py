@@ -26,6 +26,14 @@ class WeightedRows(NamedTuple):
     row_weights: np.ndarray
 
 
+class Split(NamedTuple):
+    """One fold: the rows that train a learner, stop it early (perhaps none), and judge it."""
+
+    train: WeightedRows
+    validation: WeightedRows
+    held_out: WeightedRows
+
+
 def thinned(
     sample: Sample, subset: WeightedRows, limit: int, rng: np.random.Generator
 ) -> WeightedRows:

@@ -12,7 +12,7 @@ from evoens.data.spellings import MIN_ROWS, usual_spellings, warn_of_spellings
 
 _TINY_TABLE = 12  # With so few rows, any level that repeats is common.
 _FEW_LEVELS, _MANY_EQUALS = 24, 5
-_COVERED = 0.25  # With fewer of its cells in common levels, a column names rows and not kinds.
+COVERED = 0.25  # With fewer of its cells in common levels, a column names rows and not kinds.
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w")
 
 
@@ -62,7 +62,7 @@ def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
     least = 2 if len(rows.used) <= _TINY_TABLE else MIN_ROWS
     equals = np.inf if rows.copies else least if len(counts) <= _FEW_LEVELS else _MANY_EQUALS
     levels = {text for text in counts if apart[text] >= least or counts[text] >= equals}
-    if sum(counts[level] for level in levels) < _COVERED * counts.total():
+    if sum(counts[level] for level in levels) < COVERED * counts.total():
         return ()
     warn_of_spellings(column.label, {text: own for text, own in usual.items() if own in levels})
     return tuple(sorted(levels))

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from evoens.data.cells import NUMERAL, Column, as_number, is_placeholder, some
+from evoens.data.levels import COVERED
 from evoens.data.spellings import MIN_ROWS
 
 _MONEY = r"[$€£¥₹₩₽₺₪₫฿₦]|r\$|us\$|(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|pln|rs|kr)\b\.?"
@@ -66,9 +67,12 @@ def is_categorical(column: Column) -> bool:
 
 
 def _are_zero_padded(column: Column) -> bool:
-    """Whether these are whole numbers with leading zeros, as postal codes are."""
-    texts = [text for text in column.texts if not is_placeholder(text)]
-    return all(map(str.isdigit, texts)) and any(map(_ZERO_PADDED.fullmatch, texts))
+    """Whether these are whole numbers that repeat, some with leading zeros, as postal codes are."""
+    if not all(text.isdigit() or is_placeholder(text) for text in column.texts):
+        return False
+    recurring = _recurring(column)
+    repeat = recurring.total() >= COVERED * column.counts().total()
+    return repeat and any(map(_ZERO_PADDED.fullmatch, recurring))
 
 
 def _are_sections(column: Column) -> bool:

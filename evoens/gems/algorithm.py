@@ -2,9 +2,9 @@
 tree that combines them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import cycle, islice
+from itertools import count, cycle, islice
 
 import numpy as np
 from numpy.random import Generator
@@ -14,7 +14,7 @@ from evoens.gems.language import Language, read_nodes
 from evoens.gems.metrics import Metric, check_metric, loss_metric, make_metric
 from evoens.gems.portfolio import PORTFOLIO, budget
 from evoens.gems.search import evolve
-from evoens.learners.external import ExternalLearner, read_externals
+from evoens.learners.external import ExternalLearner, read_estimators
 from evoens.learners.lm import LMConfig, linear
 from evoens.model.results import GEMSResult
 from evoens.nn.network import uniform_layers
@@ -32,29 +32,34 @@ from evoens.stacking.racing import race
 from evoens.stacking.report import findings
 from evoens.stacking.task import Task
 
+_POOL_TIME = 0.8  # Of `max_time`; the tree, the importances and the refit share the rest.
+_TREE_TIME = 0.4  # Of what the pool has left.
+_PAPER_POOL = 20
+
 
 def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResult:
     """The whole algorithm."""
-    sample, externals = task.sample, read_externals(options.estimators)
+    sample, own = task.sample, read_estimators(options.estimators)
     check_metric(options.metric, sample.classify)
     nodes = read_nodes(options.nodes, sample.classify, len(sample.targets))
 
     # 1. Split the rows, and train the pool on each fold.
     data = split(task, options, rng)
-    data = data.for_externals(task) if externals else data
-    pool = train_pool(run, data, options, externals, rng)
+    if any(isinstance(learner, ExternalLearner) for learner in own.values()):
+        data = data.for_externals(task)
+    pool = train_pool(run, data, options, own, rng)
     data = data.first(len(pool[0].models))
     counts, sizes = _bag_sizes(data, pool, options.max_weights)
-    pool, names = (
-        [c for c in pool if c in counts],
-        _names([c for c in pool if c in counts], externals),
-    )
+    pool = [candidate for candidate in pool if candidate in counts]
+    names = _names(pool, own)
 
     # 2. Evolve a tree over the pool's out-of-fold predictions.
     outputs = [candidate.outputs for candidate in pool]
     language = Language(names, nodes, sizes, options.max_weights)
     shown = data.loss.reported if options.metric is None else float
-    mix, history = evolve(language, _metric(data, outputs, options), options, rng, run, 0.4, shown)
+    mix, history = evolve(
+        language, _metric(data, outputs, options), options, rng, run, _TREE_TIME, shown
+    )
     blended = mix(outputs)
     used, mix = mix.pruned()
 
@@ -95,39 +100,38 @@ def split(task: Task, options: GEMSOptions, rng: Generator) -> CVData:
 
 
 def train_pool(
-    run: Run,
-    data: CVData,
-    options: GEMSOptions,
-    externals: Sequence[ExternalLearner],
-    rng: Generator,
+    run: Run, data: CVData, options: GEMSOptions, own: Mapping[str, Learner], rng: Generator
 ) -> list[Candidate]:
-    """A linear model whatever the time, the external estimators, and then the networks."""
+    """A linear model whatever the time, the user's `own` learners, and then the networks."""
+    deadline, bound = run.until(_POOL_TIME), options.max_weights or math.inf
+    size = options.n_networks if isinstance(options.n_networks, int | np.integer) else None
 
     def entered(learners: Sequence[Learner]) -> list[Candidate]:
         return list(map(Candidate, learners, rng.integers(2**32, size=len(learners)).tolist()))
 
-    deadline, bound = run.until(0.8), options.max_weights or math.inf
-    size = options.n_networks if isinstance(options.n_networks, int | np.integer) else None
-    if options.pool == "paper":
-        run.begin("pool", (size := size or 20) + len(externals))
-        learners: list[Learner] = [*externals, *paper_networks(data, size, rng)]
-        pool = cross_fit(run, data, entered(learners), deadline, report=True)
-        return pool + cross_fit(
-            run, data, entered([linear(data, bound)] * (len(pool) < len(learners))), None
-        )
+    def trained(learners: Sequence[Learner]) -> list[Candidate]:
+        return cross_fit(run, data, entered(learners), deadline, report=True)
 
-    run.begin("pool", (size or 1 + len(PORTFOLIO)) + len(externals))
-    pool = cross_fit(run, data, entered([linear(data, bound)] * (size != 1)), None, report=True)
-    pool += cross_fit(run, data, entered(externals), deadline, report=True)
-    sized = (own for one in PORTFOLIO if not deadline() and (own := one.for_table(data, bound)))
+    def linear_model(report: bool = False) -> list[Candidate]:
+        return cross_fit(run, data, entered([linear(data, bound)]), None, report=report)
+
+    if options.pool == "paper":
+        learners = [*own.values(), *paper_networks(data, size or _PAPER_POOL, rng)]
+        run.begin("pool", len(learners))
+        pool = trained(learners)
+        return pool if len(pool) == len(learners) else pool + linear_model()
+
+    run.begin("pool", (size or 1 + len(PORTFOLIO)) + len(own))
+    pool = [] if size == 1 else linear_model(report=True)
+    pool += trained(list(own.values()))
+    sized = filter(None, (one.for_table(data, bound) for one in PORTFOLIO if not deadline()))
     if size is None:
         return race(run, data, pool, entered(list(sized)), partial(budget, data), deadline)
-    networks = entered(list(islice(cycle(sized), max(size - 1, 1))))
-    pool += cross_fit(run, data, networks, deadline, report=True)
-    return pool or cross_fit(run, data, entered([linear(data, bound)]), None)
+    pool += trained(list(islice(cycle(sized), max(size - 1, 1))))
+    return pool or linear_model()
 
 
-def paper_networks(data: CVData, count: int, rng: Generator) -> list[LMConfig]:
+def paper_networks(data: CVData, size: int, rng: Generator) -> list[LMConfig]:
     """Random widths, half with one hidden layer and half with two, trained as `trainlm` would."""
     damping = Damping(1e-3, 0.1, 10.0, graded=False)
     trainlm = Settings(0.0, tol=0.0, damping=damping, accelerate=False, float32=False)
@@ -136,7 +140,7 @@ def paper_networks(data: CVData, count: int, rng: Generator) -> list[LMConfig]:
         len(data.targets),
     )
     configs = []
-    for turn in range(count):
+    for turn in range(size):
         widths = [max(int(math.sqrt(inputs * classes) * (1 + rng.random())), 1)]
         if turn % 2:
             first = widths[0] * classes // 3
@@ -146,10 +150,15 @@ def paper_networks(data: CVData, count: int, rng: Generator) -> list[LMConfig]:
     return configs
 
 
-def _names(pool: Sequence[Candidate], externals: Sequence[ExternalLearner]) -> list[str]:
-    taken = {external.name for external in externals}
-    free = (name for i in range(len(pool) + len(taken)) if (name := f"ann{i + 1}") not in taken)
-    return [c.learner.name if isinstance(c.learner, ExternalLearner) else next(free) for c in pool]
+def _names(pool: Sequence[Candidate], own: Mapping[str, Learner]) -> list[str]:
+    """The user's learners keep their names, and the others are ann1, ann2, ..."""
+    free = (f"ann{number}" for number in count(1) if f"ann{number}" not in own)
+    waiting, names = dict(own), []
+    for candidate in pool:
+        name = next((name for name, one in waiting.items() if one is candidate.learner), None)
+        names.append(name or next(free))
+        waiting.pop(names[-1], None)
+    return names
 
 
 def _bag_sizes(
@@ -164,16 +173,13 @@ def _bag_sizes(
     each = {candidate: candidate.size(data, 1) for candidate in pool}
     if min(each.values()) > max_weights:
         refuse("max_weights", max_weights, f"at least {min(each.values())} for this table")
-    counts = {
-        candidate: max(
-            n
-            for n in range(1, len(data.splits) + 1)
-            if n == 1 or 3 * candidate.size(data, n) <= max_weights
-        )
-        for candidate, size in each.items()
-        if size <= max_weights
-    }
-    return counts, np.array([candidate.size(data, count) for candidate, count in counts.items()])
+    counts, sizes = {}, []
+    for candidate in (candidate for candidate in pool if each[candidate] <= max_weights):
+        more = range(2, len(data.splits) + 1)
+        affordable = [n for n in more if 3 * candidate.size(data, n) <= max_weights]
+        counts[candidate] = max(affordable, default=1)
+        sizes.append(candidate.size(data, counts[candidate]))
+    return counts, np.array(sizes)
 
 
 def _bagged_folds(
@@ -185,14 +191,12 @@ def _bagged_folds(
     last have seen most.
     """
     n_folds = len(data.splits)
-    folds = {
-        candidate: list(range(n_folds - count, n_folds)) for candidate, count in counts.items()
-    }
+    folds = {candidate: list(range(n_folds - kept, n_folds)) for candidate, kept in counts.items()}
     turn = 0
     for candidate, share in shares.items():
-        count = candidate.learner.bag_size(share, counts[candidate])
-        folds[candidate] = sorted(np.roll(folds[candidate], turn)[-count:].tolist())
-        turn += 0 if data.leaves_rows_out else count
+        kept = candidate.learner.bag_size(share, counts[candidate])
+        folds[candidate] = sorted(np.roll(folds[candidate], turn)[-kept:].tolist())
+        turn += 0 if data.leaves_rows_out else kept
     return folds
 
 

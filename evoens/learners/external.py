@@ -36,7 +36,9 @@ class ExternalLearner(Learner[ExternalModel]):
     ) -> ExternalModel:
         if not data.leaves_rows_out:
             return model
-        return data.cached(("external", self.name), lambda: self._fitted(data, data.sample.used))
+        if self.name not in data.refitted:  # One fit serves every fold.
+            data.refitted[self.name] = self._fitted(data, data.sample.used)
+        return data.refitted[self.name]
 
     def _fitted(self, data: CVData, rows: np.ndarray) -> ExternalModel:
         assert data.given is not None and data.positions is not None
@@ -55,16 +57,18 @@ class ExternalLearner(Learner[ExternalModel]):
         return f"{steps[-1][0]}__sample_weight" if isinstance(steps, list) else "sample_weight"
 
 
-def read_externals(estimators: object) -> list[ExternalLearner]:
-    """The `estimators` parameter, checked."""
+def read_estimators(estimators: object) -> dict[str, Learner]:
+    """The `estimators` parameter, checked. A `Learner` among them stays as it is."""
     named = {} if estimators is None else estimators
-    if not isinstance(named, Mapping) or not all(
-        isinstance(name, str)
-        and name
-        and not isinstance(one, type)
-        and hasattr(one, "fit")
-        and hasattr(one, "predict")
-        for name, one in named.items()
-    ):
+    if not isinstance(named, Mapping) or not all(map(_is_valid, named, named.values())):
         refuse("estimators", estimators, "a dict, by name, of objects with fit and predict")
-    return [ExternalLearner(name, estimator) for name, estimator in named.items()]
+    return {
+        name: one if isinstance(one, Learner) else ExternalLearner(name, one)
+        for name, one in named.items()
+    }
+
+
+def _is_valid(name: object, estimator: object) -> bool:
+    if not isinstance(name, str) or not name or isinstance(estimator, type):
+        return False
+    return isinstance(estimator, Learner) or all(hasattr(estimator, m) for m in ("fit", "predict"))

@@ -6,20 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evoens.data.folds import Fold, WeightedRows, thinned
+from evoens.data.folds import WeightedRows, thinned
 from evoens.data.sample import Sample
-from evoens.learners.response import Origin, Response, detrended_sample, response
 from evoens.losses import CrossEntropy, SquaredError
 from evoens.model.member import BaggedMember
 from evoens.nn.closed_form import solve_linear
 from evoens.nn.network import Checkpoint, Hidden, Network, count_weights
 from evoens.nn.objective import Rows, check_size
 from evoens.nn.training import Settings, Trained, train
-from evoens.preprocessing.encodings import Encoding, encode, fit_lookups
-from evoens.preprocessing.narrowing import Projection, Screening
+from evoens.preprocessing.encodings import Encoding
+from evoens.preprocessing.narrowing import Projection
 from evoens.runtime.deadline import Deadline
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
+from evoens.stacking.response import Origin, Response
 
 MAX_INPUTS, MAX_COMPONENTS = 96, 64
 _NARROWEST, _WIDEST = 4, 32
@@ -179,8 +179,7 @@ class LMConfig(Learner[Trained]):
 
     def encoded(self, data: CVData) -> Encoding:
         """The encoding of the columns that it reads."""
-        whole = data.cached(self.encoding, lambda: _encode(data, self.encoding))
-        return data.cached((self.encoding, self.columns), lambda: whole.of_columns(self.columns))
+        return data.transforms.encoding(self.encoding, self.columns)
 
     def inputs(self, data: CVData, fold: int) -> Inputs:
         """A projection, if one is needed, comes from the fold's training rows."""
@@ -188,10 +187,7 @@ class LMConfig(Learner[Trained]):
         if size == len(encoding.encoder.columns):
             return Inputs(encoding)
         count = self.n_components and max(self.n_components, MAX_COMPONENTS)
-        screening = data.cached(
-            (self.encoding, self.columns, fold, count),
-            lambda: Screening.of(detrended_sample(data), encoding, data.splits[fold].train, count),
-        )
+        screening = data.transforms.screening(self.encoding, self.columns, fold, count)
         return Inputs(encoding, screening.projection(size, self.n_components))
 
     def n_inputs(self, data: CVData) -> int:
@@ -210,7 +206,7 @@ class LMConfig(Learner[Trained]):
         return thinned(data.sample, subset, self.max_rows, np.random.default_rng([data.seed, fold]))
 
     def _response(self, data: CVData) -> Response:
-        learned = response(data, self.log)
+        learned = data.transforms.response(self.log)
         if self.squared and data.sample.classify:
             learned = learned._replace(loss=SquaredError())
         return learned._replace(link=learned.loss.link) if self.encoding == "standard" else learned
@@ -249,12 +245,6 @@ def widths_for(n_weights: float, n_inputs: int, sample: Sample, depth: int = 2) 
         if count_weights((n_inputs, *widths, n_outputs)) <= n_weights:
             break
     return widths
-
-
-def _encode(data: CVData, name: str) -> Encoding:
-    sample = detrended_sample(data)
-    folds = (Fold(s.train.rows, np.setdiff1d(s.held_out.rows, s.train.rows)) for s in data.splits)
-    return encode(sample, name, data.cached("lookups", lambda: fit_lookups(sample, folds)))
 
 
 def _unexplained(data: CVData, error: float) -> float:

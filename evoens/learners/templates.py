@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evoens.learners.lm import MAX_INPUTS, LMConfig, affordable_inputs, widths_for
-from evoens.learners.response import allows_log
 from evoens.nn.network import uniform_layers
 from evoens.nn.training import Settings
 from evoens.stacking.cvdata import CVData
@@ -25,7 +24,7 @@ class ConfigTemplate(Learner):
     log: bool = False
 
     def for_table(self, data: CVData, max_weights: float) -> LMConfig | None:
-        if self.log and not allows_log(data):
+        if self.log and not data.transforms.allows_log:
             return None
         rng = np.random.default_rng([data.seed, zlib.crc32(repr(self).encode())])
         n_rows, n_outputs = len(data.splits[0].train.rows), len(data.sample.targets)

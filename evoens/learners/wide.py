@@ -6,19 +6,17 @@ from itertools import pairwise
 import numpy as np
 
 from evoens.data.folds import WeightedRows
-from evoens.learners.lm import linear
-from evoens.learners.response import allows_log, detrended_sample, response
-from evoens.learners.wide_setup import TrainingTable, WideConfig, train_wide, vector_width
+from evoens.learners.wide_setup import WideConfig, train_wide, vector_width
 from evoens.model.member import BaggedMember
 from evoens.nn.network import count_weights
-from evoens.nn.wide.buffers import padded
+from evoens.nn.products import padded
 from evoens.preprocessing.knots import Axis
-from evoens.preprocessing.narrowing import best_columns
+from evoens.preprocessing.training_table import TrainingTable
 from evoens.runtime.deadline import Deadline
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
+from evoens.stacking.transforms import MAX_WIDE_COLUMNS
 
-MAX_COLUMNS = 256
 _NETWORKS = 8  # In a whole ensemble. All folds' would be twice as slow, for 0.1 % of the loss.
 
 
@@ -34,7 +32,7 @@ class Wide(Learner[BaggedMember]):
     bounded: bool = field(default=False, repr=False)
 
     def for_table(self, data: CVData, max_weights: float) -> "Wide | None":
-        suits = _n_columns(data) and (allows_log(data) or not self.log)
+        suits = _n_columns(data) and (data.transforms.allows_log or not self.log)
         fits = suits and count_weights(self._sizes(data)) <= max_weights
         return replace(self, bounded=max_weights < np.inf) if fits else None
 
@@ -42,12 +40,8 @@ class Wide(Learner[BaggedMember]):
         self, data: CVData, fold: int, rng: np.random.Generator, deadline: Deadline
     ) -> BaggedMember:
         train, validation, held_out = data.splits[fold]
-        training, key = self._training_table(data, fold, train), (fold, self.log)
-        cuts = data.cached(
-            ("cuts", *key), lambda: training.cuts(np.random.default_rng([data.seed, fold]))
-        )
-        count = self.config.knots
-        axes = data.cached(("axes", *key, count), lambda: training.axes(cuts, count, deadline))
+        training = data.transforms.training_table(fold, self.log, train)
+        axes = data.transforms.axes(fold, self.log, self.config.knots, expired=deadline)
         stopping = validation if len(validation.rows) else held_out
         return self._train(data, training, axes, stopping, rng, deadline)
 
@@ -60,7 +54,7 @@ class Wide(Learner[BaggedMember]):
         (rows, weights), stops = data.everything, rng.random(len(data.sample.used)) < 0.1
         stops[0] = False
         train, stopping = (WeightedRows(rows[part], weights[part]) for part in (~stops, stops))
-        training = self._training_table(data, fold, train)
+        training = data.transforms.training_table(fold, self.log, train)
         axes = training.axes(training.cuts(rng), self.config.knots, deadline)
         refitted = self._train(data, training, axes, stopping, rng, deadline)
         grown = self.bounded and refitted.n_weights > model.n_weights  # It has other knots.
@@ -76,11 +70,6 @@ class Wide(Learner[BaggedMember]):
         # A mean's variance, the sum of share^2 / count, is least for counts that follow the shares.
         return min(max(round(_NETWORKS * share + 0.25), 1), n_folds)
 
-    def _training_table(self, data: CVData, fold: int, train: WeightedRows) -> TrainingTable:
-        sample, columns = data.sample, _columns(data, fold)
-        levels = [sample.schema.levels[column] for column in columns]
-        return TrainingTable(sample.table, columns, levels, response(data, self.log).targets, train)
-
     def _train(
         self,
         data: CVData,
@@ -90,7 +79,7 @@ class Wide(Learner[BaggedMember]):
         rng: np.random.Generator,
         deadline: Deadline,
     ) -> BaggedMember:
-        learned = response(data, self.log)
+        learned = data.transforms.response(self.log)
         embedding, network = train_wide(
             self.config, training, axes, stopping, learned.loss, rng, deadline
         )
@@ -102,12 +91,4 @@ class Wide(Learner[BaggedMember]):
 
 
 def _n_columns(data: CVData) -> int:
-    return min(len(np.unique(linear(data).encoded(data).encoder.columns)), MAX_COLUMNS)
-
-
-def _columns(data: CVData, fold: int) -> np.ndarray:
-    encoding, train = linear(data).encoded(data), data.splits[fold].train
-    return data.cached(
-        ("wide columns", fold),
-        lambda: np.array(best_columns(detrended_sample(data), encoding, train, MAX_COLUMNS)),
-    )
+    return min(data.transforms.n_varying(), MAX_WIDE_COLUMNS)

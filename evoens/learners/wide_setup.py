@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,15 +13,13 @@ from evoens.nn.products import padded
 from evoens.nn.wide.layers import Layers
 from evoens.nn.wide.table_kernels import locate
 from evoens.nn.wide.tables import Tables, category_column, number_column
-from evoens.nn.wide.training import Trainer, draw
-from evoens.preprocessing.knots import Axis, Cuts, find_cuts, place_knots, sketch
+from evoens.nn.wide.training import Trainer
+from evoens.preprocessing.knots import Axis
+from evoens.preprocessing.training_table import TrainingTable, with_weight
 
 Array = np.ndarray
-Levels = Sequence[Sequence[str] | None]
 
 _MAX_HELD_OUT = 2**15  # Enough rows to choose a checkpoint.
-_TREE_ROWS = 2**13  # Shallow trees need no more to find their cuts.
-_TREE_CELLS = 2**19  # Bounds the trees' time on a table of many columns.
 _BLOCK = 2**17  # Cells that are located at a time, so that the table is never copied whole.
 _LARGE_BATCH_ROWS = 20_000  # Beyond this there are steps to spare, and larger batches are faster.
 _FULL_EPOCH_ROWS = 30_000  # Beyond this, epochs fall as 1 / sqrt(rows), down to a quarter.
@@ -68,46 +65,6 @@ def vector_width(n_columns: int) -> int:
     return 1
 
 
-class TrainingTable(NamedTuple):
-    """The `columns` of a table that a network reads, at least one, and the rows that train it."""
-
-    table: Array
-    columns: Array
-    levels: Levels
-    targets: Array
-    train: WeightedRows
-
-    def cells(self, rows: Array) -> Array:
-        """As (columns, rows)."""
-        return self.table[np.ix_(self.columns, rows)]
-
-    def cuts(self, rng: np.random.Generator) -> Cuts:
-        """Where a few shallow trees cut the columns, on a sample of the training rows."""
-        rows, row_weights = _with_weight(self.train)
-        categories = np.array([bool(names) for names in self.levels])
-        count = min(len(rows), _TREE_ROWS, _TREE_CELLS // len(self.columns))
-        drawn = rows[draw(row_weights, count, rng)]
-        signal = sketch(self.targets[:, drawn], rng)
-        return find_cuts(self.cells(drawn), categories, signal, rng)
-
-    def axes(self, cuts: Cuts, count: int, expired: Callable[[], bool]) -> list[Axis]:
-        """Each column's knots: about `count` for a number, or only one once `expired()`."""
-        rows = _with_weight(self.train).rows
-        signal = sketch(self.targets[:, rows], np.random.default_rng(0))
-        gains = np.bincount(cuts.columns, cuts.gains, len(self.columns)).tolist()
-        axes = []
-        for j, (column, names) in enumerate(zip(self.columns, self.levels)):
-            if names is None and not expired():
-                own = cuts.within(j)
-                at_cuts = np.append(own.below, own.above)
-                axis = place_knots(self.table[column, rows], signal, count, at_cuts)
-                axis = axis._replace(jumps=own.jumps(axis.knots))
-            else:  # A knot for each level's code.
-                axis = Axis(np.arange(len(names) if names else 1, dtype=float))
-            axes.append(axis._replace(gain=gains[j]))
-        return axes
-
-
 def train_wide(
     config: WideConfig,
     training: TrainingTable,
@@ -122,7 +79,7 @@ def train_wide(
     Once `expired()`, the best so far is returned. The network's shape depends only on the config
     and the numbers of columns and outputs.
     """
-    train, held_out = _with_weight(training.train), _with_weight(held_out)
+    train, held_out = with_weight(training.train), with_weight(held_out)
     stride = len(held_out.rows) // _MAX_HELD_OUT + 1
     trainer = prepare(config, training, axes, held_out.rows[::stride], loss, rng)
     vectors, weights = trainer.fit(
@@ -145,7 +102,7 @@ def prepare(
     rng: np.random.Generator,
 ) -> Trainer:
     """An untrained network. It can score the `held_out` rows, but they do not affect its start."""
-    rows, row_weights = _with_weight(training.train)
+    rows, row_weights = with_weight(training.train)
     n_rows = len(rows)
     rows = np.append(rows, held_out)
     starts, knots = _joined(axes)
@@ -181,13 +138,6 @@ def _joined(axes: Sequence[Axis]) -> tuple[Array, Array]:
     """The starts and knots of an `Embedding`."""
     starts = np.cumsum([0, *(len(axis.knots) + 1 for axis in axes)])
     return starts, np.concatenate([knots for axis in axes for knots in ([0.0], axis.knots)])
-
-
-def _with_weight(subset: WeightedRows) -> WeightedRows:
-    """The rows whose weight is positive, scaled so that the largest weight is 1."""
-    kept = subset.row_weights > 0
-    weights = subset.row_weights[kept]
-    return WeightedRows(subset.rows[kept].astype(np.intp), weights / weights.max(initial=0))
 
 
 def _shares(positions: Array, row_weights: Array, starts: Array) -> Array:

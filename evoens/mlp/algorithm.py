@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
-from evoens.data.folds import Fold, WeightedRows, make_folds
+from evoens.data.folds import Fold, Split, WeightedRows, make_folds
 from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
 from evoens.learners.lm import MAX_INPUTS, LMConfig, affordable_inputs, linear
@@ -28,7 +28,7 @@ from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
 from evoens.stacking.calibration import calibrated
 from evoens.stacking.crossfit import Candidate
-from evoens.stacking.cvdata import CVData, Split
+from evoens.stacking.cvdata import CVData
 from evoens.stacking.importance import Bag, column_report, fold_models, stand_ins
 from evoens.stacking.task import Task
 

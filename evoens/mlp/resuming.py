@@ -7,7 +7,6 @@ import numpy as np
 from evoens.data.folds import WeightedRows
 from evoens.data.sample import Sample
 from evoens.learners.lm import Inputs, LMConfig
-from evoens.learners.response import Origin, detrended_sample, response, scaled
 from evoens.losses import Link, SquaredError
 from evoens.mlp.further_rows import features
 from evoens.mlp.sizing import Plan
@@ -18,6 +17,7 @@ from evoens.preprocessing.encodings import Encoding, widened
 from evoens.preprocessing.levels import MAX_ONE_HOT, Lookup, slots_of
 from evoens.preprocessing.narrowing import Screening
 from evoens.stacking.cvdata import CVData
+from evoens.stacking.response import Origin, scaled
 from evoens.stacking.task import Task
 
 
@@ -42,12 +42,12 @@ def resumed(
         config, hidden=member.networks[0].hidden, log=_origin(data, member.link) or False
     )
     assert isinstance(member.encoder, Encoder)
-    network = scaled(member.networks[0], 1 / response(data, config.log).scale)
+    network = scaled(member.networks[0], 1 / data.transforms.response(config.log).scale)
     new, (first, *rest) = config.encoded(data), network.layers
     encoding, first = _extended(data.sample, widened(member.encoder, new.encoder), first, new)
     network, projection = replace(network, layers=(first, *rest)), None
     if (size := config.n_inputs(data)) < len(new.encoder.columns):
-        screening = Screening.of(detrended_sample(data), encoding, subset, config.n_components)
+        screening = Screening.of(data.transforms.detrended(), encoding, subset, config.n_components)
         network, projection = screening.projection(size, config.n_components).holding(network)
     return Plan(config, Inputs(encoding, projection), subset, (network, earlier.checkpoint))
 

@@ -8,7 +8,6 @@ from numpy.random import Generator
 
 from evoens.data.folds import Fold, WeightedRows, make_folds
 from evoens.learners.lm import Inputs, LMConfig, linear, widths_for
-from evoens.learners.response import Origin
 from evoens.losses import SquaredError
 from evoens.nn.network import Checkpoint, Network, uniform_layers
 from evoens.options import MLPOptions
@@ -16,6 +15,7 @@ from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
 from evoens.stacking.crossfit import Candidate, cross_fit
 from evoens.stacking.cvdata import CVData, floored
+from evoens.stacking.response import Origin
 from evoens.stacking.task import Task
 
 _LADDER = ((25, 1), (60, 2), (130, 3), (330, 3))  # Weights and hidden layers.

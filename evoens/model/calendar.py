@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from evoens.data.times import DAY, TimeColumn
-from evoens.operations.values import Table, interpolate, straight_through
+from evoens.operations.values import Table, elementwise, interpolate, straight_through
 
 _EPOCH = 719_468  # Days from 1 March of the year 0 to 1 January 1970.
 _ERA = 146_097  # Days in 400 years, after which the calendar repeats.
@@ -31,7 +31,7 @@ def parts_of(time: TimeColumn, column: Table) -> list[Table]:
     # A weekday that training lacked reads as missing.
     codes = [[time.weekdays.index(d), 0] if d in time.weekdays else [0, 1] for d in range(7)]
     weekday = interpolate(_remainder(days + 3, 7), [np.arange(7)], [codes])
-    parts["weekday"] = Table(weekday[0], np.maximum(missing, weekday[1]))
+    parts["weekday"] = Table(weekday[0], elementwise("maximum", missing, weekday[1]))
     return [parts[name] for name in time.parts]
 
 

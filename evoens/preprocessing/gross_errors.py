@@ -6,6 +6,7 @@ A slipped decimal or a totals row is one. Whatever recurs, or belongs to a long 
 import warnings
 
 import numpy as np
+from scipy.special import gammainc
 
 from evoens.data.sample import Sample
 
@@ -15,13 +16,13 @@ _RARE = 0.05  # A larger share of the rows is a group of its own, as a country's
 _LEAST_RATIO = 3.0  # Between a gross error and the next value, however light the tail is.
 _SURPRISE = 9.0  # Minus the log of the chance that a true tail leaves so wide a gap.
 _FADE = 0.3  # A weight falls from 1 to 0 while the log of the error's size grows by this much.
-_COINCIDENCE = 0.02  # Rows that chance would put so close together less often have a common cause.
+_COINCIDENCE = 0.05  # Rows that chance would put so close together less often have a common cause.
 
 
 def discounts(sample: Sample, y: np.ndarray) -> dict[int, float]:
     """The factor on the weight of each row that has a gross error in y (outputs, rows).
 
-    There are at most `MAX_ROWS` of them, and a warning names them.
+    Each output has at most `MAX_ROWS` of them, and a warning names them.
     """
     factors, used = np.ones(len(sample)), sample.used
     for values in y[:, used]:
@@ -32,7 +33,7 @@ def discounts(sample: Sample, y: np.ndarray) -> dict[int, float]:
         if _has_total(values):
             factors[used[abs(values).argmax()]] = 0.0
     rows = np.flatnonzero(factors < 1).tolist()
-    if not rows or len(rows) > MAX_ROWS:
+    if not rows:
         return {}
     named = ", ".join(f"row {row} ({', '.join(f'{v:g}' for v in y[:, row])})" for row in rows)
     warnings.warn(
@@ -47,14 +48,16 @@ def warn_of_codes(sample: Sample, y: np.ndarray) -> None:
     """Name a far-out value that recurs and that no column foretells: it may stand for "unknown"."""
     for values in y[:, sample.used] / 2:  # Halves, so that nothing overflows.
         distinct, counts = np.unique(values, return_counts=True)
-        if len(distinct) <= _FEWEST_OTHERS:
+        if len(distinct) <= MAX_ROWS:
             continue
         for end, inner in (0, 1), (-1, -2):
             others = values[values != distinct[end]]
-            bulk = np.ptp(np.quantile(others, [0.1, 0.9]))
-            far = abs(distinct[end] - distinct[inner]) / _LEAST_RATIO > bulk > 0
+            if not MAX_ROWS < counts[end] < len(others):
+                continue
+            bulk = np.ptp(np.quantile(others, [0.1, 0.9])) or np.ptp(others)
+            far = abs(distinct[end] - distinct[inner]) / _LEAST_RATIO > bulk
             rows = sample.used[values == distinct[end]]
-            if far and MAX_ROWS < counts[end] < len(others) and not _foretold(sample, rows):
+            if far and not _foretold(sample, rows):
                 warnings.warn(
                     f"y is {2 * distinct[end]:g} in {len(rows):,} rows, far from its other values, "
                     "and no column foretells that. They are fitted as they are. If it is a code "
@@ -64,23 +67,39 @@ def warn_of_codes(sample: Sample, y: np.ndarray) -> None:
 
 
 def _foretold(sample: Sample, rows: np.ndarray) -> bool:
-    """Whether some column sets these rows apart: they lie far out in it too, or close together.
-
-    k random rows span a share q of a column, or less, with a chance of about k q^(k - 1).
-    """
-    others = np.setdiff1d(sample.used, rows)
+    """Whether some column sets these rows apart: they lie far out in it too, have a level of their
+    own, or are neighbours in it more often than chance explains."""
+    marked = np.isin(sample.used, rows)
+    by_chance = len(rows) * (len(rows) - 1) / len(marked)
     for column, levels in zip(sample.table, sample.schema.levels):
-        own, rest = column[rows], column[others]
-        if np.isnan(own).any() or np.isnan(rest).all():
-            continue
-        low, high = np.nanmin(rest) / 2, np.nanmax(rest) / 2  # Halves, so that nothing overflows.
-        beyond = np.maximum(low - own / 2, own / 2 - high)
-        if levels is None and (beyond > (high - low) / 2).all():
+        cells = column[sample.used]
+        if _lie_apart(cells[marked], cells[~marked], levels is None):
             return True
-        share = (len(rows) + np.sum((own.min() <= rest) & (rest <= own.max()))) / len(sample.used)
-        if len(sample.table) * len(rows) * share ** (len(rows) - 1) < _COINCIDENCE:
+        # Among random rows, the count of neighbours has about a Poisson distribution.
+        neighbours = _n_neighbours(cells, marked, levels is None)
+        if neighbours and len(sample.table) * gammainc(neighbours, by_chance) < _COINCIDENCE:
             return True
     return False
+
+
+def _lie_apart(own: np.ndarray, others: np.ndarray, ordered: bool) -> bool:
+    """Whether the `own` cells are half a range beyond the others, or hold levels of their own."""
+    if np.isnan(own).all() and len(own) > 1:
+        return not np.isnan(others).any()
+    if np.isnan(own).any() or np.isnan(others).all():
+        return False
+    if not ordered:
+        return not np.isin(own, others).any()
+    low, high = np.nanmin(others) / 2, np.nanmax(others) / 2  # Halves, so that nothing overflows.
+    return bool((np.maximum(low - own / 2, own / 2 - high) > (high - low) / 2).all())
+
+
+def _n_neighbours(cells: np.ndarray, marked: np.ndarray, ordered: bool) -> float:
+    """How often one marked row follows another when the cells are sorted, with ties at random."""
+    _, groups, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+    counts = np.bincount(groups, marked)
+    shares = counts / sizes
+    return float(shares @ (counts - 1) + ordered * (shares[1:] @ shares[:-1]))
 
 
 def tail_index(ranked: np.ndarray) -> float:

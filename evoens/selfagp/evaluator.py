@@ -9,7 +9,6 @@ from evoens import gp
 from evoens.learners.lm import MAX_INPUTS, LMConfig, linear
 from evoens.nn.training import Settings
 from evoens.options import SelfAGPOptions
-from evoens.preprocessing.narrowing import best_columns
 from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
 from evoens.selfagp.architecture import MAX_COLUMNS, Architecture, Blueprints, connections
@@ -33,13 +32,12 @@ class ArchitectureEvaluator:
     def __init__(self, run: Run, data: CVData, options: SelfAGPOptions, deadline: Deadline) -> None:
         self.run, self.data, self.deadline, self._options = run, data, deadline, options
         self._settings = Settings(options.regularization, options.max_iter, 1e-3, accelerate=False)
-        self.others = cross_fit(run, data, [Candidate(line := linear(data), 0)], None)
-        encoding = line.encoded(data)
-        varying = best_columns(data.sample, encoding, data.splits[0].train, MAX_COLUMNS)
+        self.others = cross_fit(run, data, [Candidate(linear(data), 0)], None)
+        varying = data.transforms.best_columns(0, MAX_COLUMNS)
         self.columns = varying or (0,)
-        self.encoding = encoding.of_columns(self.columns)
+        self.encoding = data.transforms.encoding("robust", self.columns)
         self.blueprints = Blueprints(len(self.columns))
-        self._wide = len(np.unique(encoding.encoder.columns)) > MAX_COLUMNS
+        self._wide = data.transforms.n_varying() > MAX_COLUMNS
         self._trained: dict[Architecture, Candidate | None] = {}
 
     @property

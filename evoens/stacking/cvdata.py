@@ -1,39 +1,31 @@
 """A task cut into folds: all that a learner sees. It is sent to each worker once."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 
 from evoens.data.containers import take_rows
-from evoens.data.folds import Fold, WeightedRows, random_folds, thinned
+from evoens.data.folds import Fold, Split, WeightedRows, random_folds, thinned
 from evoens.data.sample import Sample
 from evoens.data.targets import Classes, Quantities
 from evoens.losses import CrossEntropy, Loss
 from evoens.model.embedding import Embedding
-from evoens.model.external import OpaqueMember
+from evoens.model.external import ExternalModel, OpaqueMember
 from evoens.model.interface import BaseMember
 from evoens.stacking.task import Given, Task
-
-Value = TypeVar("Value")
+from evoens.stacking.transforms import Transforms
 
 _HELD_OUT_CELLS = 200_000  # For each fold: more rows would not judge the learners any better.
 _RESOLUTION = 1e-3  # Of the worst output's error; a lower one earns another output nothing more.
 
 
-class Split(NamedTuple):
-    """One fold: the rows that train a learner, stop it early (perhaps none), and judge it."""
-
-    train: WeightedRows
-    validation: WeightedRows
-    held_out: WeightedRows
-
-
 @dataclass(frozen=True, eq=False)
 class CVData:
-    """`trend` is what networks need not learn. `given` and `positions` serve external ones."""
+    """`trend` is what networks need not learn. Only external estimators need `given` and
+    `positions`, and keep their models of all rows in `refitted`."""
 
     sample: Sample
     loss: Loss
@@ -42,7 +34,7 @@ class CVData:
     trend: Embedding | None = None
     given: Given | None = None
     positions: np.ndarray | None = None
-    _cache: dict[Hashable, Any] = field(default_factory=dict, init=False)
+    refitted: dict[str, ExternalModel] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -64,12 +56,12 @@ class CVData:
             own, stopping, test = (
                 WeightedRows(r, sample.row_weights[r]) for r in (*inner, fold.test)
             )
-            judging = [
+            judged_on = [
                 thinned(sample, WeightedRows(rows, factor * row_weights), most, rng)
                 for (rows, row_weights), factor in zip((own, test), fitness_weights)
                 if factor
             ]
-            splits.append(Split(own, stopping, _joined(judging)))
+            splits.append(Split(own, stopping, _joined(judged_on)))
         return cls(sample, task.loss, tuple(splits), int(rng.integers(2**63)), trend)
 
     def for_externals(self, task: Task) -> "CVData":
@@ -77,11 +69,11 @@ class CVData:
         return replace(self, given=task.given, positions=task.positions)
 
     def first(self, n_folds: int) -> "CVData":
-        """Only the first folds, with the preprocessing that their models were trained on."""
+        """Only the first folds, with the transforms that their models were trained on."""
         if n_folds == len(self.splits):
             return self
         data = replace(self, splits=self.splits[:n_folds])
-        data._cache.update(self._cache)
+        vars(data)["transforms"] = self.transforms
         return data
 
     def bagged(
@@ -99,11 +91,10 @@ class CVData:
         origins[self.positions[kept]] = kept
         return take_rows(self.given.X, origins[rows])
 
-    def cached(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        """Preprocessing that several learners share. `make` must give the same on any worker."""
-        if key not in self._cache:
-            self._cache[key] = make()
-        return self._cache[key]
+    @cached_property
+    def transforms(self) -> Transforms:
+        """What learners share."""
+        return Transforms(self.sample, self.loss, self.splits, self.seed, self.trend)
 
     @property
     def everything(self) -> WeightedRows:
@@ -120,7 +111,7 @@ class CVData:
 
     @cached_property
     def oof_rows(self) -> WeightedRows:
-        """The judging rows of all folds, in the order in which their outputs are joined."""
+        """The held-out rows of all folds, in the order in which their outputs are joined."""
         return _joined([split.held_out for split in self.splits])
 
     @cached_property

@@ -287,6 +287,10 @@ def test_a_measurement_that_repeats_is_still_refused_for_its_damaged_cells(odd):
         read_sample(cells, range(305))
 
 
+def test_amounts_with_leading_zeros_that_do_not_repeat_are_numbers():
+    assert read_sample([[f"{7 * k:04}"] for k in range(200)], range(200)).schema.levels == (None,)
+
+
 def test_one_weight_for_all_rows_is_no_weight():
     X, y = numbers(MLPRegressor)
     assert_array_equal(read_sample(X, y, 2.5).row_weights, np.ones(80))

@@ -159,3 +159,10 @@ def test_an_interval_stays_above_zero_unless_the_prediction_does_not(tmp_path):
     lower, upper = model.predict_interval(rows)
     assert lower[0] == 0 and lower[1] < model.predict(rows)[1] < upper[1] < 0
     assert_exports_match(model, rows, tmp_path)
+
+
+@pytest.mark.parametrize("language", ["python", "c"])
+def test_a_small_network_on_numbers_is_a_short_file(language):
+    X, y = numbers(MLPRegressor, 500, 5)
+    source = MLPRegressor((5,), random_state=0).fit(X, y).export(language)
+    assert source.count("\n") < 400 and "january" not in source

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from evoens.data.folds import WeightedRows
-from evoens.learners.wide_setup import TrainingTable, WideConfig, train_wide
+from evoens.learners.wide_setup import WideConfig, train_wide
 from evoens.losses import CrossEntropy, Link, SquaredError, Tweedie
 from evoens.model.member import BaggedMember
 from evoens.nn.wide.training import Trainer
+from evoens.preprocessing.training_table import TrainingTable
 
 QUICK = WideConfig(width=32, depth=2, epochs=6)
 LEVELS = [None, None, tuple("abcde"), None]

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from evoens.data.reading import read_sample
@@ -76,3 +77,26 @@ def test_a_far_value_that_recurs_and_is_not_foretold_is_fitted_and_named():
     y[:12] = -9999
     with pytest.warns(UserWarning, match="y is -9999 in 12 rows"):
         assert not discounted(X, y)
+    with pytest.warns(UserWarning, match="y is 999 in 12 rows"):
+        discounted(X, np.where(y < 0, 999, rng.integers(1, 6, 600)))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("count", [3, 40])
+def test_rows_that_a_level_a_missing_cell_or_both_ends_of_a_column_mark_are_real(count):
+    rng = np.random.default_rng(0)
+    X, y = pd.DataFrame(rng.normal(size=(300, 8))), rng.normal(size=300)
+    marked = np.arange(300) < count
+    kinds = np.where(marked, ["az"[k % 2 * (count > 3)] for k in range(300)], "m")
+    assert not discounted(X.assign(kind=kinds), np.where(marked, 1e4, y))
+    assert not discounted(
+        X.assign(size=np.where(marked, np.nan, y[::-1])), np.where(marked, 1e4, y)
+    )
+    assert not discounted(X, np.where(abs(X[0]) > 1.7, 1e4, y))
+
+
+def test_each_output_may_have_its_own_gross_errors():
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    Y = 50 + np.random.default_rng(1).normal(size=(300, 2))
+    Y[[0, 1, 2, 3], [0, 0, 1, 1]] *= 1000
+    assert list(discounted(X, Y)) == [0, 1, 2, 3]

@@ -6,10 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from evoens.compiling.arrays import aligned
-from evoens.nn.products import padded
 from evoens.nn.wide.intrinsics import SLOT
-
-__all__ = ["Matrices", "padded", "slotted"]
 
 
 def slotted(vectors: np.ndarray, dtype: DTypeLike) -> np.ndarray:

@@ -5,8 +5,9 @@ from itertools import pairwise
 import numpy as np
 
 from evoens.nn.network import Network, uniform_layers
+from evoens.nn.products import padded
 from evoens.nn.wide import kernels, table_kernels
-from evoens.nn.wide.buffers import Matrices, padded, slotted
+from evoens.nn.wide.buffers import Matrices, slotted
 from evoens.nn.wide.intrinsics import SLOT
 
 Array = np.ndarray

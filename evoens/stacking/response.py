@@ -1,0 +1,82 @@
+"""What a network is trained to give: the targets less their trend, or their logarithm's mean."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from evoens.data.sample import Sample
+from evoens.losses import Link, Loss, Tweedie
+from evoens.model.embedding import Embedding
+from evoens.model.member import BaggedMember
+from evoens.model.transform import Transform
+from evoens.nn.network import Network
+from evoens.preprocessing.encodings import MARGIN
+from evoens.preprocessing.trend import beyond_rows, handovers
+from evoens.stacking.task import log_link, rounded_down
+
+_BLOCK = 2**14  # Rows whose trend is computed at a time, so that memory does not grow with them.
+_FAINT = 0.25  # Of the targets' spread. Less than this is scaled up, or a network would not start.
+
+Origin = tuple[float, ...]
+"""For each output, the standardised value from which a log link measures, in place of y = 0."""
+
+
+class Response(NamedTuple):
+    """The sample's targets are trend + `scale` * `targets`, and `loss` is for `targets`.
+
+    `link` is the loss's, held within half a range of what a network has to give.
+    """
+
+    loss: Loss
+    targets: np.ndarray
+    scale: np.ndarray
+    trend: Embedding | None
+    link: Link
+
+    @classmethod
+    def of(
+        cls, sample: Sample, loss: Loss, trend: Embedding | None, log: bool | Origin
+    ) -> "Response":
+        """With `log`, the Tweedie loss stands in for squared error: it also estimates the mean."""
+        if log:
+            loss = Tweedie(1.5, link=log_link(sample, None if log is True else np.array(log)))
+        rest, scale = sample.targets, np.ones((len(sample.targets), 1))
+        if loss.link.name != "identity":
+            # A line is no part of a product, but where the network stops, it can still go on.
+            line = trend and beyond_rows(trend)
+            if line and not log:  # A falling one would reach 0, which the user's loss cannot judge.
+                line = replace(line, vectors=line.vectors.clip(0))
+            return cls(loss, rest, scale, line, loss.link)
+        if trend is not None:
+            blocks = np.array_split(sample.table, 1 + len(sample) // _BLOCK, axis=1)
+            rest = rest - np.hstack([trend.summed(block) for block in blocks])
+            scale = np.minimum(
+                _spread(rest, sample) / _spread(sample.targets, sample) / _FAINT, 1.0
+            )
+        low, high = rest[:, sample.used].min(axis=1), rest[:, sample.used].max(axis=1)
+        margin = MARGIN * (high - low)
+        limits = -rounded_down(margin - low, margin), rounded_down(high + margin, margin)
+        link = Link(limits=np.array(limits))
+        return cls(loss.for_targets_over(scale), rest / scale, scale, trend, link)
+
+    def member(self, encoder: Transform, network: Network, note: str) -> BaggedMember:
+        """A network that was trained on this response, as a model of the sample's targets."""
+        note += ", log link" * (self.loss.link.name == "log")
+        network = scaled(network, self.scale)
+        encoder = encoder if self.trend is None else encoder.within(handovers(self.trend))
+        return BaggedMember((encoder,), (network,), self.link, self.trend, note=note)
+
+
+def scaled(network: Network, factors: np.ndarray) -> Network:
+    """The network whose scores are multiplied by `factors` (outputs, 1)."""
+    if (factors == 1).all():
+        return network
+    return replace(network, layers=(*network.layers[:-1], network.layers[-1] * factors))
+
+
+def _spread(values: np.ndarray, sample: Sample) -> np.ndarray:
+    """The standard deviation of each output, as (outputs, 1)."""
+    shares = sample.row_weights / sample.row_weights.sum()
+    centred = values - (values @ shares)[:, None]
+    return np.sqrt(centred**2 @ shares)[:, None] + 1e-6
