@@ -1,16 +1,24 @@
-"""What a row counts for: copies, and weights as amounts of evidence."""
+"""How much each row counts: duplicated rows, and weights as effective numbers of rows."""
 
+import math
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 
 from evoens.data.sample import Sample
 
-_FEWEST_ROWS = 15  # Weights may make a table this small, but no smaller.
-_FEW_COPIES = 5  # Of a typical row, after a join or a resampling.
+_FEWEST_ROWS = 15  # Effective rows. Weights that leave fewer are capped: nothing could be learned.
+_FEW_COPIES = 5  # A join or a resampling seldom gives a typical row more copies.
+_FEW_VALUES = 4  # A column with no more values identifies no row, however short the table is.
+_NOTICEABLE = 0.999  # A weight that falls below this share of itself is reported.
+_NAMED_ROWS = 5  # Keeps the warning on a line or two.
+_BISECTIONS = 40  # They find the cap to about twelve digits.
+_Z_SCORES = (1.0, 2.0)  # From a shift in the classes' shares that is chance to one that is real.
+_FEWEST_SPECIMENS = 30  # Fewer distinct inputs are the settings of an experiment.
+_MOST_SPECIMENS = 0.8  # Of the rows. Rarer repeats hardly bias cross-validation.
 
 
 def counted(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
@@ -21,15 +29,16 @@ def counted(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
     """
     used, weights = sample.used, sample.row_weights[sample.used]
     firsts, equals = _equal_rows(chain(sample.targets, sample.table), used)
-    if not _are_copies(sample, firsts, equals):
+    if not _are_copies(sample, firsts, equals):  # Each row is then a set of its own.
         order = np.lexsort((weights, equals))
         firsts, equals = used[order], np.argsort(order)
     totals = np.bincount(equals, weights)
     capped = _capped(sample, firsts, totals, _FEWEST_ROWS)
-    if len(lowered := np.sort(firsts[capped < 0.999 * totals])):
+    lowered = np.sort(firsts[capped < _NOTICEABLE * totals])
+    if len(lowered):
         warnings.warn(
             f"By their weights or their copies, {len(lowered):,} of the rows would hide all "
-            f"others, so they count for less: row {', '.join(map(str, lowered[:5]))}.",
+            f"others, so they count for less: row {', '.join(map(str, lowered[:_NAMED_ROWS]))}.",
             stacklevel=2,
         )
     evidence = as_evidence(capped)
@@ -58,12 +67,14 @@ def evened(sample: Sample) -> np.ndarray | None:
     if np.allclose(capped, given, 1e-6, 0):
         return None
     lost = given / given.sum() - capped / capped.sum()
-    members = sample.targets[:, rows]
-    shifts = (members - members @ capped[:, None] / capped.sum()) * lost
-    errors = abs(shifts.sum(axis=1)) / (np.linalg.norm(shifts, axis=1) + 1e-300)
+    one_hot = sample.targets[:, rows]
+    class_shares = one_hot @ capped / capped.sum()
+    shifts = (one_hot - class_shares[:, None]) * lost
+    z_scores = abs(shifts.sum(axis=1)) / (np.linalg.norm(shifts, axis=1) + 1e-300)
+    restored = np.interp(z_scores.max(), _Z_SCORES, [0, 1])
     factors = np.bincount(labels, given)[labels] / np.bincount(labels, capped)[labels]
     weights = np.zeros(len(sample))
-    weights[rows] = as_evidence(capped * factors ** np.interp(errors.max(), [1, 2], [0, 1]))
+    weights[rows] = as_evidence(capped * factors**restored)
     return weights
 
 
@@ -71,69 +82,85 @@ def _capped(sample: Sample, rows: np.ndarray, weights: np.ndarray, enough: float
     """The weights of these rows, with the heaviest lowered until Kish's effective number of rows
     is `enough`, or half of them.
 
-    Weights are compared within a class, and rows with equal inputs share their fate, so that the
-    cap changes no probability.
+    Weights are compared within a class, and rows with equal inputs are lowered alike, so that the
+    cap changes no class's probability.
     """
     labels, enough = sample.labels[rows], min(len(rows) / 2, enough)
     typical = np.bincount(labels, np.log(weights)) / np.maximum(np.bincount(labels), 1)
     relative = weights / np.exp(typical)[labels]
     relative /= relative.max()
-    if relative.sum() ** 2 >= enough * (relative @ relative):
+    if _effective_rows(relative) >= enough:
         return weights
     equals = _equal_rows(sample.table, rows)[1]
     relative = (np.bincount(equals, relative) / np.bincount(equals))[equals]
     low, high = relative.min(), relative.max()
-    for _ in range(40):
+    for _ in range(_BISECTIONS):
         cap = low**0.5 * high**0.5
-        kept = np.minimum(relative, cap) / cap
-        low, high = (cap, high) if kept.sum() ** 2 >= enough * (kept @ kept) else (low, cap)
+        if _effective_rows(np.minimum(relative, cap) / cap) >= enough:
+            low = cap
+        else:
+            high = cap
     return weights * np.minimum(low / relative, 1.0)
 
 
-def replicates(sample: Sample) -> np.ndarray | None:
-    """A group for each row, if many repeat the inputs of a specimen that two measurements tell.
+def _effective_rows(weights: np.ndarray) -> float:
+    """Kish's effective sample size."""
+    return weights.sum() ** 2 / (weights @ weights)
 
-    Across folds, such twins would reward a network for learning each specimen's noise by heart.
+
+def replicates(sample: Sample) -> np.ndarray | None:
+    """A group for each row, if many rows are repeated measurements of the same specimens.
+
+    Such rows have equal inputs, of which at least two are numbers that nearly identify them. Split
+    across folds, they would reward a network for memorising each specimen's noise.
     """
     firsts, equals = _equal_rows(sample.table, np.arange(len(sample)))
-    many_repeat = 30 <= len(firsts) < 0.8 * len(sample)
+    many_repeat = _FEWEST_SPECIMENS <= len(firsts) < _MOST_SPECIMENS * len(sample)
     return equals if many_repeat and _n_identifying(sample, firsts) == 2 else None
 
 
 def _are_copies(sample: Sample, firsts: np.ndarray, equals: np.ndarray) -> bool:
     """Whether chance cannot explain the equal rows, of which `equals` gives the sets.
 
-    That needs measurements that all but identify a row, and equal inputs that bring equal targets
-    more often than any two rows do. One measurement that recurs many times is a kind, not a row.
+    That needs a column of numbers that nearly identifies a row, and equal inputs that bring equal
+    targets more often than any two rows do. Rows that recur many times need two such columns: a
+    single one may be the price of a product that was sold many times.
     """
     if len(firsts) == len(sample.used):
         return False
     needed = 1 if np.median(np.bincount(equals)) <= _FEW_COPIES else 2
     if _n_identifying(sample, firsts) < needed:
         return False
-    same_inputs, same_targets = (
-        _n_pairs(_equal_rows(part, sample.used)[1]) for part in (sample.table, sample.targets)
-    )
-    by_chance = same_targets / _n_pairs(np.zeros(len(equals), np.intp))
+    same_inputs = _n_pairs(_equal_rows(sample.table, sample.used)[1])
+    same_targets = _n_pairs(_equal_rows(sample.targets, sample.used)[1])
+    by_chance = same_targets / math.comb(len(equals), 2)
     return _n_pairs(equals) / same_inputs > (1 + by_chance) / 2
 
 
 def _n_identifying(sample: Sample, rows: np.ndarray) -> int:
     """The columns of numbers that tell most of these rows apart, counted up to two."""
-    numbers = (x[rows] for x, levels in zip(sample.table, sample.schema.levels) if levels is None)
-    identifying = (x for x in numbers if len(np.unique(x)) > max(len(rows) / 2, 4))
-    return len(list(islice(identifying, 2)))
+    count = 0
+    for cells, levels in zip(sample.table, sample.schema.levels):
+        if levels is None and len(np.unique(cells[rows])) > max(len(rows) / 2, _FEW_VALUES):
+            count += 1
+            if count == 2:
+                break
+    return count
 
 
 def _n_pairs(sets: np.ndarray) -> int:
-    """Of rows within one set."""
+    """The pairs of rows that are in the same set."""
     sizes = np.bincount(sets)
     return int(sizes @ (sizes - 1)) // 2
 
 
 def _equal_rows(columns: Iterable[np.ndarray], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One of each set of equal `rows`, in lexicographic order; and each row's set."""
-    below, tied = np.zeros(len(rows), np.intp), np.arange(len(rows))  # Rows that sort before each.
+    """One of each set of equal `rows`, in lexicographic order; and each row's set.
+
+    Each column only breaks the ties that those before it left, so most columns are never read.
+    """
+    below = np.zeros(len(rows), np.intp)  # For each row, the number that sort before it.
+    tied = np.arange(len(rows))
     for column in columns:
         if not len(tied):
             break
@@ -141,8 +168,10 @@ def _equal_rows(columns: Iterable[np.ndarray], rows: np.ndarray) -> tuple[np.nda
         keys, sets, counts = np.unique(
             below[tied] * len(values) + codes, return_inverse=True, return_counts=True
         )
-        before, former = counts.cumsum() - counts, keys // len(values)
-        below[tied] += (before - before[former.searchsorted(former)])[sets]
+        # A new set moves up by the rows of its former set that now sort before it.
+        before, former_sets = counts.cumsum() - counts, keys // len(values)
+        first_of_former = former_sets.searchsorted(former_sets)
+        below[tied] += (before - before[first_of_former])[sets]
         tied = tied[counts[sets] > 1]
     _, firsts, equals = np.unique(below, return_index=True, return_inverse=True)
     return rows[firsts], equals

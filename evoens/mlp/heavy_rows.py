@@ -1,5 +1,8 @@
-"""Very uneven row weights. Softmax has no noise level to learn, so a network would read the light
-rows as next to no evidence, and learn the labels of the few heavy ones."""
+"""Very uneven row weights in a classifier.
+
+Cross-entropy has no noise level to learn, so Bayesian regularisation would take the light rows for
+next to no evidence, and the network would memorise the labels of the few heavy ones.
+"""
 
 from dataclasses import replace
 
@@ -17,37 +20,46 @@ from evoens.stacking.crossfit import Candidate, cross_fit
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.task import Task
 
-_PROBE_WEIGHTS, _PROBE_STEPS = 60, 20
+_PROBE_WEIGHTS, _PROBE_STEPS = 60, 20  # A network that trains in milliseconds.
+_PROBE_TIME = 0.3  # Of the time that is left; the rest is for the real network.
+_Z_SCORES = (1.5, 3.5)  # From what chance often gives to what it hardly ever does.
 
 
 def tempered(run: Run, task: Task, linear: bool, rng: Generator) -> Task:
-    """The task with evened weights, unless the heavy rows follow a rule of their own.
+    """The task with more even weights, unless the heavy rows follow a rule of their own.
 
-    A small model trains with each kind of weights. The more surely the given ones move it towards
-    the labels of heavy rows that are held out, the more of them is kept.
+    A small model is cross-validated with each kind of weights. The more significantly the given
+    ones move it towards the labels of held-out heavy rows, the more of them is kept.
     """
-    given = task.sample.row_weights
-    if (even := evened(task.sample)) is None or not (folds := folds_for(task, rng)):
+    given, even = task.sample.row_weights, evened(task.sample)
+    if even is None:
         return task
-    data = CVData.of(_weighted(task, even), folds, rng)
-    splits = (
-        s._replace(train=WeightedRows(s.train.rows, given[s.train.rows])) for s in data.splits
+    folds = folds_for(task, rng)
+    if not folds:
+        return task
+    even_data = CVData.of(_weighted(task, even), folds, rng)
+    given_splits = tuple(
+        split._replace(train=WeightedRows(split.train.rows, given[split.train.rows]))
+        for split in even_data.splits
     )
+    given_data = replace(even_data, splits=given_splits)
+
     probe = LMConfig((), Settings(max_iter=_PROBE_STEPS), max_inputs=MAX_INPUTS // 2)
     if not linear:
-        widths = widths_for(_PROBE_WEIGHTS, probe.n_inputs(data), data.sample)
+        widths = widths_for(_PROBE_WEIGHTS, probe.n_inputs(even_data), even_data.sample)
         probe = replace(probe, hidden=uniform_layers(widths, "auto"))
-    deadline = run.until(0.3)
-    outputs = [
-        candidate.outputs
-        for own in (data, replace(data, splits=tuple(splits)))
-        for candidate in cross_fit(run, own, [Candidate(probe, 0)], deadline)
-    ]
-    if len(outputs) < 2:
+    deadline = run.until(_PROBE_TIME)
+    with_even = cross_fit(run, even_data, [Candidate(probe, 0)], deadline)
+    with_given = cross_fit(run, given_data, [Candidate(probe, 0)], deadline)
+    if not with_even or not with_given:
         return task
-    agreement = ((data.targets - outputs[0]) * (outputs[1] - outputs[0])).sum(axis=0)
-    terms = agreement * (given / given.sum() - even / even.sum())[data.oof_rows.rows]
-    kept = np.interp(terms.sum() / (np.linalg.norm(terms) + 1e-300), [1.5, 3.5], [0, 1])
+
+    residuals = even_data.targets - with_even[0].outputs
+    moves = with_given[0].outputs - with_even[0].outputs
+    extra_weights = (given / given.sum() - even / even.sum())[even_data.oof_rows.rows]
+    gains = (residuals * moves).sum(axis=0) * extra_weights
+    z_score = gains.sum() / (np.linalg.norm(gains) + 1e-300)
+    kept = np.interp(z_score, _Z_SCORES, [0, 1])
     return _weighted(task, as_evidence(given**kept * even ** (1 - kept)))
 
 

@@ -18,15 +18,37 @@ from evoens.stacking.crossfit import Candidate, cross_fit
 from evoens.stacking.cvdata import CVData, floored
 from evoens.stacking.task import Task
 
-_LADDER = ((25, 1), (60, 2), (130, 3), (330, 3))  # Weights and hidden layers.
-_MOST_FUNCTIONS = 6  # More outputs make the networks no larger, or they would be slow.
-_DEAR = 700  # Weights beyond which a failure counts for more, as many outputs force them to be.
-_FIRST_STEPS, JUDGED_STEPS = 25, 100
-_MARGIN = 0.01  # Of the lowest error so far: what a larger network, or longer training, must gain.
-_FAR_ERROR = 100  # Times the error that nine rows in ten stay below.
-_SURE = 1.5  # Standard errors by which it must lead.
-_WORTH = 0.025  # Of y's variance: what a log link must explain besides.
-_BEYOND = 0.1  # Of the way from the median to the end of the short tail: room for new rows.
+# The sizes that are tried, as weights and hidden layers. Each is over twice the one before.
+_LADDER = ((25, 1), (60, 2), (130, 3), (330, 3))
+_MAX_FUNCTIONS = 6  # More outputs make the networks no larger, or they would be slow.
+_WEIGHTS_PER_TARGET = 2  # Even with regularisation, more weights than this gain nothing.
+_PATIENCE = 2  # Failed sizes in a row that end the search; one more while nothing beats the line.
+_EXPENSIVE = 700  # A failure with more weights, which many outputs force, counts for more.
+_SEARCH_TIME = 0.8  # Of the time limit; the rest is for training on all rows.
+
+# Training.
+_FIRST_STEPS = 25  # Enough to tell the sizes apart. Longer training doubles them.
+JUDGED_STEPS = 100  # The most that are cross-validated.
+_STILL_FALLING = 0.8  # An error that doubled steps lower to this share is not yet noise.
+_COMPARED_ROWS = 2000  # Enough to pick the best of the folds' networks.
+
+# Fewer folds for more rows, since each holds out enough of them.
+_ROWS_FOR_FIVE_FOLDS, _ROWS_FOR_THREE_FOLDS = 2000, 8000
+_HELD_OUT = 0.25  # Of a longer table, in a single split.
+_CHEAP_OUTPUTS = 5  # More make a fold as expensive as more rows do.
+
+# What a larger network, or longer training, must gain.
+_MIN_GAIN = 0.01  # Of the error: less is not worth the time.
+_SIGNIFICANT = 1.5  # In standard errors. Low, since a wrong choice here costs little.
+_DECISIVE = 0.5  # An error that falls to this share needs no test.
+_ORDINARY, _FAR_ERROR = 0.9, 100  # An outlier's error is 100 times that quantile of the errors.
+
+# The log link.
+_MIN_LINK_GAIN = 0.025  # Of y's variance: it doubles the search, and so must be worth that.
+_LINK_HANDICAP = 2  # A linear model with the link may have this many times a network's error.
+_LINK_ROOM = 0.1  # Of the way from the median to the end of the short tail: room for new rows.
+_VARIANCE_POWER = 1.5  # That of the Tweedie loss which the link is trained with.
+_MIN_MEAN = 0.05  # Of y's mean: rows that are predicted near 0 must not get all the weight.
 
 
 class Plan(NamedTuple):
@@ -47,51 +69,24 @@ def sized(
     rng: Generator,
 ) -> tuple[Candidate, Plan]:
     """The best candidate, and the training of its best fold's network on all of the subset."""
-    validated, most = len(data.splits[0].validation.rows) > 0, options.max_iter
-    steps = most if validated else min(_FIRST_STEPS, most)
+    validated, max_iter = len(data.splits[0].validation.rows) > 0, options.max_iter
+    steps = max_iter if validated else min(_FIRST_STEPS, max_iter)
     config = replace(config, settings=replace(config.settings, max_iter=steps))
-    deadline = run.until(0.8)
-    run.begin("sizes", 1 + len(_LADDER) * options.n_init)
-    plain = replace(linear(data), encoding=config.encoding, settings=config.settings)
-    [line] = cross_fit(run, data, [Candidate(plain, 0)], None, report=True)
-    origin = _origin(data)
-    curves = cross_fit(
-        run,
-        data,
-        [Candidate(replace(plain, log=origin), 0)] if origin and not plain.closed_form else [],
-        deadline,
-    )
-    best, further = _grown(run, data, line, config, options, deadline, rng)
-    # Where the noise grows with y, squared error has a network learn the few largest rows by heart.
-    for curve in curves:
-        straight, curved, left = (_unexplained(data, c, curve) for c in (line, curve, best))
-        if curved < min(straight, 2 * left) and left > _WORTH:
-            run.begin("sizes with a log link", len(_LADDER) * options.n_init)
-            rival, its_further = _grown(run, data, curve, config, options, deadline, rng)
-            if _unexplained(data, rival, curve) < left - _WORTH and not _beats(data, best, rival):
-                best, further = rival, its_further
-
-    learner, rows = best.learner, data.sample.some(2000)
+    best, final_steps = _best_candidate(run, data, config, options, rng)
+    learner = best.learner
     assert isinstance(learner, LMConfig)
-    errors = [
-        data.loss.error(
-            learner.outputs(data, learner.inputs(data, fold), model, rows),
-            data.sample.targets[:, rows],
-        ).sum(axis=0)
-        @ data.sample.row_weights[rows]
-        for fold, model in enumerate(best.models)
-    ]
-    fold, further = int(np.argmin(errors)), further if learner.hidden and not validated else most
-    # Nothing judges this training, so a short one keeps the decay that the folds were judged with.
+    if validated or not learner.hidden:
+        final_steps = max_iter
+    # No held-out rows watch this training, so a short one keeps the folds' weight decay.
     settings = replace(
         learner.settings,
-        max_iter=int(np.clip(further, 1, most)),
-        keep_decay=further < most and not data.sample.classify,
+        max_iter=int(np.clip(final_steps, 1, max_iter)),
+        keep_decay=final_steps < max_iter and not data.sample.classify,
     )
+    fold = _best_fold(data, best)
     start = best.models[fold].network, best.models[fold].checkpoint
-    return best, Plan(
-        replace(learner, settings=settings), learner.inputs(data, fold), subset, start
-    )
+    plan = Plan(replace(learner, settings=settings), learner.inputs(data, fold), subset, start)
+    return best, plan
 
 
 def folds_for(task: Task, rng: Generator) -> list[Fold]:
@@ -99,9 +94,56 @@ def folds_for(task: Task, rng: Generator) -> list[Fold]:
     used = task.sample.used
     if len(used if task.groups is None else np.unique(task.groups[used])) < 2:
         return []
-    size = len(used) * max(len(task.sample.targets) / 5, 1)  # Many outputs make each fold dear.
-    cv = 5 if size <= 2000 else 3 if size <= 8000 else 0.25
+    size = len(used) * max(len(task.sample.targets) / _CHEAP_OUTPUTS, 1)
+    cv: float = _HELD_OUT
+    if size <= _ROWS_FOR_FIVE_FOLDS:
+        cv = 5
+    elif size <= _ROWS_FOR_THREE_FOLDS:
+        cv = 3
     return list(make_folds(cv, task.sample, task.groups, rng, 0))
+
+
+def _best_candidate(
+    run: Run, data: CVData, config: LMConfig, options: MLPOptions, rng: Generator
+) -> tuple[Candidate, int]:
+    """The best with or without a log link, and the steps that it may take on all rows.
+
+    Where the noise grows with y, squared error has a network memorise the few largest rows. A
+    linear model with a log link shows cheaply whether that is so.
+    """
+    deadline = run.until(_SEARCH_TIME)
+    run.begin("sizes", 1 + len(_LADDER) * options.n_init)
+    plain = replace(linear(data), encoding=config.encoding, settings=config.settings)
+    [line] = cross_fit(run, data, [Candidate(plain, 0)], None, report=True)
+    origin, log_lines = _origin(data), []
+    if origin and not plain.closed_form:
+        log_lines = cross_fit(run, data, [Candidate(replace(plain, log=origin), 0)], deadline)
+    best, steps = _grown(run, data, line, config, options, deadline, rng)
+    if not log_lines:
+        return best, steps
+
+    [log_line] = log_lines
+    best_error = _unexplained(data, best, log_line)
+    to_beat = min(_unexplained(data, line, log_line), _LINK_HANDICAP * best_error)
+    if _unexplained(data, log_line, log_line) < to_beat and best_error > _MIN_LINK_GAIN:
+        run.begin("sizes with a log link", len(_LADDER) * options.n_init)
+        rival, rival_steps = _grown(run, data, log_line, config, options, deadline, rng)
+        gain = best_error - _unexplained(data, rival, log_line)
+        if gain > _MIN_LINK_GAIN and not _beats(data, best, rival):
+            return rival, rival_steps
+    return best, steps
+
+
+def _best_fold(data: CVData, candidate: Candidate) -> int:
+    """The fold whose network fits all rows best."""
+    learner, rows = candidate.learner, data.sample.some(_COMPARED_ROWS)
+    assert isinstance(learner, LMConfig)
+    errors = []
+    for fold, model in enumerate(candidate.models):
+        outputs = learner.outputs(data, learner.inputs(data, fold), model, rows)
+        row_errors = data.loss.error(outputs, data.sample.targets[:, rows]).sum(axis=0)
+        errors.append(row_errors @ data.sample.row_weights[rows])
+    return int(np.argmin(errors))
 
 
 def _origin(data: CVData) -> Origin:
@@ -109,8 +151,10 @@ def _origin(data: CVData) -> Origin:
     if not isinstance(data.loss, SquaredError):
         return ()
     low, median, high = np.quantile(data.sample.targets[:, data.sample.used], [0, 0.5, 1], axis=1)
+    if not (low * high < 0).all():  # Standardised targets lie on both sides of 0, unless constant.
+        return ()
     end = np.where(high - median > median - low, low, high)
-    return tuple((end + _BEYOND * (end - median)).tolist()) if (low * high < 0).all() else ()
+    return tuple((end + _LINK_ROOM * (end - median)).tolist())
 
 
 def _grown(
@@ -122,74 +166,87 @@ def _grown(
     deadline: Deadline,
     rng: Generator,
 ) -> tuple[Candidate, int]:
-    """Ever larger networks with the line's link, until two in a row are no better; then ever longer
-    training. Also gives the steps that the best may take on all rows."""
-    assert isinstance(line.learner, LMConfig)
-    best, failures, steps, most = line, 0.0, config.settings.max_iter, options.max_iter
-    for layers in _ladder(data, replace(config, log=line.learner.log), str(options.activation)):
-        starts = [
-            Candidate(layers, seed) for seed in rng.integers(2**32, size=options.n_init).tolist()
-        ]
-        tried = min(
-            cross_fit(run, data, starts, deadline, report=True), key=lambda c: c.error, default=best
-        )
-        cost = max(layers.n_weights(data) / _DEAR, 1.0)
-        best, failures = (tried, 0.0) if _beats(data, tried, best) else (best, failures + cost)
-        if failures >= 2 + (best is line):
-            break
+    """Ever larger networks with the line's link, and then ever longer training, while they gain.
 
-    learner, further = best.learner, steps // 2
+    Also gives the steps that the best may take on all rows.
+    """
+    assert isinstance(line.learner, LMConfig)
+    best, failures = line, 0.0
+    for size in _ladder(data, replace(config, log=line.learner.log), str(options.activation)):
+        seeds = rng.integers(2**32, size=options.n_init).tolist()
+        starts = cross_fit(run, data, [Candidate(size, s) for s in seeds], deadline, report=True)
+        tried = min(starts, key=lambda candidate: candidate.error, default=best)
+        if _beats(data, tried, best):
+            best, failures = tried, 0.0
+        else:
+            failures += max(size.n_weights(data) / _EXPENSIVE, 1.0)
+        if failures >= (_PATIENCE + 1 if best is line else _PATIENCE):
+            break
+    return _trained_longer(run, data, best, config.settings.max_iter, options.max_iter, deadline)
+
+
+def _trained_longer(
+    run: Run, data: CVData, best: Candidate, steps: int, max_iter: int, deadline: Deadline
+) -> tuple[Candidate, int]:
+    """Double the candidate's `steps` while that gains. Also gives the steps on all rows: half as
+    many again, or `max_iter` if the error was still falling fast at the end."""
+    learner, final_steps, limit = best.learner, steps // 2, min(JUDGED_STEPS, max_iter)
     assert isinstance(learner, LMConfig)
-    while learner.hidden and steps < min(JUDGED_STEPS, most) and not deadline():
-        longer = Candidate(learner.longer(best.models, max_iter=min(steps, most - steps)), 0)
+    while learner.hidden and steps < limit and not deadline():
+        longer = Candidate(learner.longer(best.models, max_iter=min(steps, max_iter - steps)), 0)
         if not cross_fit(run, data, [longer], deadline) or not _beats(data, longer, best):
             break
-        # An error that still falls this fast is not yet noise.
-        falling = longer.error < 0.8 * best.error and 2 * steps >= min(JUDGED_STEPS, most)
-        best, further, steps = longer, most if falling else steps, 2 * steps
-    return best, further
+        steps *= 2
+        still_falling = steps >= limit and longer.error < _STILL_FALLING * best.error
+        best, final_steps = longer, max_iter if still_falling else steps // 2
+    return best, final_steps
 
 
-def _unexplained(data: CVData, candidate: Candidate, curve: Candidate) -> float:
-    """1 - R^2, with each row weighted by the inverse of the variance that `curve` expects there.
+def _unexplained(data: CVData, candidate: Candidate, log_line: Candidate) -> float:
+    """1 - R^2, with each row weighted by the inverse of the variance that `log_line` expects there.
 
     Unweighted, it would be decided by luck with the few largest rows.
     """
-    assert isinstance(curve.learner, LMConfig)
-    means = 1 - curve.outputs / np.array(curve.learner.log)[:, None]  # As multiples of y's mean.
-    weights = data.oof_rows.row_weights * np.maximum(means, 0.05) ** -1.5
+    assert isinstance(log_line.learner, LMConfig)
+    means = 1 - log_line.outputs / np.array(log_line.learner.log)[:, None]  # Over y's mean.
+    weights = data.oof_rows.row_weights * np.maximum(means, _MIN_MEAN) ** -_VARIANCE_POWER
     constant = np.average(data.targets, 1, weights, keepdims=True)
-    own, most = (np.vecdot(weights, (o - data.targets) ** 2) for o in (candidate.outputs, constant))
-    return float(np.mean(own / (most + 1e-300)))
+    residual = np.vecdot(weights, (candidate.outputs - data.targets) ** 2)
+    total = np.vecdot(weights, (constant - data.targets) ** 2)
+    return float(np.mean(residual / (total + 1e-300)))
 
 
 def _beats(data: CVData, rival: Candidate, best: Candidate) -> bool:
-    """By more than chance: in a heavy tail, a lucky row or two can make all the difference.
+    """By more than chance, in a paired test: in a heavy tail, a lucky row or two could decide.
 
-    Errors on classes have no tail, and on an easy table all of them lie in a few rows.
+    Classes need no test. Their errors have no tail, and on an easy table all lie in a few rows.
     """
-    new, old = (data.loss.error(c.outputs, data.targets) for c in (rival, best))
-    # Halving one quantity's error weighs as much as doubling another's.
-    both = floored(data.errors(rival.outputs) + data.errors(best.outputs))
-    units = np.ones(len(old)) if data.sample.classify else 1 / both
-    # Tempered, or a few heavy rows would choose the size for all.
-    new, old = (units @ errors * np.sqrt(data.oof_rows.row_weights) for errors in (new, old))
-    sure = (old - new).mean() * len(old) ** 0.5 > _SURE * (old - new).std()
-    # The errors of far-out targets, which no network can lower, must not hide a gain on the rest.
-    ordinary = np.minimum(old, _FAR_ERROR * np.quantile(old, 0.9)).sum()
-    if sure or data.sample.classify:
-        return bool(old.sum() - new.sum() > _MARGIN * ordinary)
-    return bool(new.sum() < 0.5 * old.sum())
+    output_weights = np.ones(len(data.targets))
+    if not data.sample.classify:  # Halving one output's error weighs as much as doubling another's.
+        output_weights /= floored(data.errors(rival.outputs) + data.errors(best.outputs))
+    row_weights = np.sqrt(data.oof_rows.row_weights)  # Or a few heavy rows would choose for all.
+    new = output_weights @ data.loss.error(rival.outputs, data.targets) * row_weights
+    old = output_weights @ data.loss.error(best.outputs, data.targets) * row_weights
+    gains = old - new
+    significant = gains.mean() * len(gains) ** 0.5 > _SIGNIFICANT * gains.std()
+    if not significant and not data.sample.classify:
+        return bool(new.sum() < _DECISIVE * old.sum())
+    # The errors of outliers, which no network can lower, must not hide a gain on the other rows.
+    ordinary = np.minimum(old, _FAR_ERROR * np.quantile(old, _ORDINARY)).sum()
+    return bool(gains.sum() > _MIN_GAIN * ordinary)
 
 
 def _ladder(data: CVData, config: LMConfig, activation: str) -> list[LMConfig]:
+    """The smallest size, and each that is wider than the last and that the rows support."""
     configs: list[LMConfig] = []
     # Each quantity is a function of its own: it needs more weights, and brings more observations.
     n_functions = 1 if data.sample.classify else len(data.targets)
+    n_units = 0
     for size, depth in _LADDER:
-        n_weights = size * min(n_functions, _MOST_FUNCTIONS) ** 0.5
+        n_weights = size * min(n_functions, _MAX_FUNCTIONS) ** 0.5
         widths = widths_for(n_weights, config.n_inputs(data), data.sample, depth)
-        supported = n_weights < 2 * len(data.sample) * n_functions
-        if not configs or (supported and sum(widths) > sum(map(len, configs[-1].hidden))):
+        supported = n_weights < _WEIGHTS_PER_TARGET * len(data.sample) * n_functions
+        if not configs or (supported and sum(widths) > n_units):
             configs.append(replace(config, hidden=uniform_layers(widths, activation)))
+            n_units = sum(widths)
     return configs
