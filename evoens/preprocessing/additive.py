@@ -1,113 +1,210 @@
-"""A quick additive model, which shows trends and the size of the noise before any network does."""
+"""A quick additive model: ridge regression on a piecewise-linear function of each column.
 
-from dataclasses import dataclass
+It shows trends, and the size of the noise, before any network is trained.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from evoens.data.sample import Sample
+from evoens.model.embedding import Embedding
 
-_MAX_ROWS, _MAX_COLUMNS, _MAX_BENDS = 5000, 64, 160
+_MAX_ROWS, _MAX_COLUMNS = 5000, 64  # These keep a fit within milliseconds.
+_TOTAL_KNOTS = 160  # Shared by the columns, since the cost grows with their square.
+_MAX_KNOTS = 8  # For one number: enough to show whether it bends.
+_LEVELS_PER_KNOT = 4  # A category has no order to smooth along, so it needs more coefficients.
+_ROWS_PER_LINE = 3  # With fewer rows for each column, the lines are penalised too.
+_UNPENALISED = 1e-9  # Keeps the system solvable when columns repeat each other.
+_ROBUST_STEPS = 4  # Of iteratively reweighted least squares; more hardly move the residuals.
+_BULK = 0.85  # The share of the rows that a robust fit takes to be ordinary.
 
 
-@dataclass(frozen=True, eq=False)
-class Term:
-    """One column's effect: `values` (knots, outputs) at its `knots`, then at a missing cell.
+class Term(NamedTuple):
+    """One column's basis functions, as `inputs` (functions, rows) and as a table.
 
-    A number's outer knots are its range. A category's knots are its codes.
+    The table, `values`, has a row for a missing value and then one for each of the `knots`.
     """
 
     column: int
     knots: np.ndarray
     values: np.ndarray
-
-    def __call__(self, table: np.ndarray) -> np.ndarray:
-        """The effect (outputs, rows)."""
-        x, span = table[self.column], self.knots[-1] - self.knots[0]
-        unit, knots = (x.clip(*self.knots[[0, -1]]) - self.knots[0]) / span, self.knots
-        curves = [np.interp(unit, (knots - knots[0]) / span, v) for v in self.values[:-1].T]
-        return np.where(np.isnan(x), self.values[-1][:, None], curves)
+    inputs: np.ndarray
+    n_bends: int = 0  # The functions that follow a number's line.
 
 
 class Additive:
-    """Ridge regression on `rows`: a free line in each number, and shrunk bends, levels and gaps."""
+    """Ridge regression on the sample's `rows`. Each number's line has the `line_penalty`; bends,
+    levels and missing values have the `penalty`.
 
-    def __init__(self, sample: Sample, shrinkage: float = 1.0) -> None:
+    Coefficients are (basis functions, outputs), and targets and weights are those of `rows`.
+    """
+
+    def __init__(
+        self, sample: Sample, penalty: float = 1.0, line_penalty: float = _UNPENALISED
+    ) -> None:
         self.rows = sample.some(_MAX_ROWS)
-        self.table, self.row_weights = sample.table[:, self.rows], sample.row_weights[self.rows]
-        columns = self._telling(sample.targets[:, self.rows])
-        room = int(np.clip(_MAX_BENDS // max(len(columns), 1), 2, 8))
-        self._bases, blocks, penalties = [], [np.ones((1, len(self.rows)))], [0.0]
+        self.table = sample.table.take(self.rows, axis=1)
+        self.targets = sample.targets.take(self.rows, axis=1)
+        self.row_weights = sample.row_weights[self.rows]
+        columns = _screened(self.table, self.targets)
+        n_knots = min(max(_TOTAL_KNOTS // max(len(columns), 1), 2), _MAX_KNOTS)
+
+        self.terms: dict[int, Term] = {}
+        self._slices: dict[int, slice] = {}
+        penalties = [0.0]
         for column in columns.tolist():
-            x = self.table[column]
-            numeric = sample.schema.levels[column] is None
-            basis = _bends(column, x, room) if numeric else _levels(column, x, 4 * room)
-            if basis is not None:
-                self._bases.append(basis)
-                blocks.append(basis(self.table))
-                penalties += [1e-9 if numeric else shrinkage] + [shrinkage] * (len(blocks[-1]) - 1)
-        self._inputs, self._penalties = np.concatenate(blocks), np.array(penalties)
-        if 3 * len(self._bases) > len(self.rows):  # Too few rows for free lines.
-            self._penalties[1:] = 1.0
+            if sample.schema.levels[column] is None:
+                term = _number_term(column, self.table[column], n_knots)
+                first_penalty = line_penalty
+            else:
+                term = _category_term(column, self.table[column], _LEVELS_PER_KNOT * n_knots)
+                first_penalty = penalty
+            if term is not None:
+                self.terms[column] = term
+                self._slices[column] = slice(len(penalties), len(penalties) + len(term.inputs))
+                penalties += [first_penalty] + [penalty] * (len(term.inputs) - 1)
+        if len(self.rows) < _ROWS_PER_LINE * len(self.terms):
+            penalties[1:] = [1.0] * (len(penalties) - 1)
+        self._penalties = np.diag(penalties)
+        intercept = np.ones((1, len(self.rows)))
+        self._inputs = np.concatenate([intercept, *(term.inputs for term in self.terms.values())])
 
-    def fit(self, targets: np.ndarray, row_weights: np.ndarray) -> tuple[np.ndarray, list[Term]]:
-        """The constant (outputs, 1) and the terms, for targets and weights of those rows."""
-        scaled = self._inputs * np.sqrt(row_weights / row_weights.mean())
-        moments = self._inputs @ (targets * row_weights / row_weights.mean()).T
-        solution = np.linalg.solve(scaled @ scaled.T + np.diag(self._penalties), moments)
-        ends = np.cumsum([1, *(basis.values.shape[1] for basis in self._bases)])
-        return solution[:1].T, [
-            Term(basis.column, basis.knots, basis.values @ solution[start:stop])
-            for basis, start, stop in zip(self._bases, ends, ends[1:])
-        ]
+    def fit(self, targets: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
+        """The coefficients."""
+        gram, moments = _normal_equations(self._inputs, targets, row_weights / row_weights.mean())
+        return np.linalg.solve(gram + self._penalties, moments)
 
-    def _telling(self, targets: np.ndarray) -> np.ndarray:
-        """All columns or, of too many, those most correlated with a target."""
-        if len(self.table) <= _MAX_COLUMNS:
-            return np.arange(len(self.table))
-        low, high = np.quantile(targets, [0.01, 0.99], axis=1)[:, :, None]
-        y = targets.clip(low, high) / (abs(low) + abs(high) + 1e-300)
-        known = ~np.isnan(self.table)
-        x = np.where(known, self.table, 0.0)
-        x /= abs(x).max(axis=1, keepdims=True) + 1e-300
-        x = known * (x - (x.sum(axis=1) / np.maximum(known.sum(axis=1), 1))[:, None])
-        explained = ((x @ (y.T - y.mean(axis=1))) ** 2).sum(axis=1) / (np.vecdot(x, x) + 1e-20)
-        return np.sort(np.argsort(-explained, kind="stable")[:_MAX_COLUMNS])
+    def cross_fit(
+        self, targets: np.ndarray, row_weights: np.ndarray, n_folds: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The folds' mean coefficients, and the out-of-fold predictions.
+
+        Each fold is a run of neighbouring rows, so they must be in random order.
+        """
+        weights, n_rows = row_weights / row_weights.mean(), len(self.rows)
+        folds = [slice(k * n_rows // n_folds, (k + 1) * n_rows // n_folds) for k in range(n_folds)]
+        parts = [_normal_equations(self._inputs[:, f], targets[:, f], weights[f]) for f in folds]
+        grams, moments = (np.array(part) for part in zip(*parts))
+        others = 1 - np.eye(n_folds)
+        coefficients = np.linalg.solve(
+            np.tensordot(others, grams, 1) + self._penalties, np.tensordot(others, moments, 1)
+        )
+        predictions = [own.T @ self._inputs[:, fold] for own, fold in zip(coefficients, folds)]
+        return coefficients.mean(axis=0), np.hstack(predictions)
+
+    def bend_statistic(self, targets: np.ndarray, row_weights: np.ndarray) -> float:
+        """The F statistic for the numbers' bends, on the output where it is highest.
+
+        It is about 1 if every number acts linearly, and infinite if there was no room for bends.
+        """
+        straight = np.ones(len(self._inputs), bool)
+        for column, term in self.terms.items():
+            line = self._slices[column].start
+            straight[line + 1 : line + 1 + term.n_bends] = False
+        if straight.all():
+            return np.inf
+        weights = row_weights / row_weights.mean()
+        gram, moments = _normal_equations(self._inputs, targets, weights)
+        gram += self._penalties
+        explained = (moments * np.linalg.solve(gram, moments)).sum(axis=0)
+        gram, moments = gram[straight][:, straight], moments[straight]
+        by_bends = explained - (moments * np.linalg.solve(gram, moments)).sum(axis=0)
+        noise = (targets**2 @ weights - explained).clip(1e-12) / len(weights)
+        return float((by_bends / noise).max() / np.count_nonzero(~straight))
+
+    def predict(self, coefficients: np.ndarray) -> np.ndarray:
+        """The fitted values (outputs, rows)."""
+        return coefficients.T @ self._inputs
+
+    def effect(self, coefficients: np.ndarray, column: int) -> np.ndarray:
+        """One column's part of those."""
+        return coefficients[self._slices[column]].T @ self.terms[column].inputs
+
+    def embedding(self, coefficients: np.ndarray) -> Embedding:
+        """The model as a table to be summed. It needs at least one term."""
+        terms = self.terms.values()
+        vectors = np.concatenate([t.values @ coefficients[self._slices[t.column]] for t in terms])
+        return Embedding(
+            np.array(list(self.terms)),
+            np.cumsum([0, *(len(term.values) for term in terms)]),
+            np.concatenate([part for term in terms for part in ([0.0], term.knots)]),
+            vectors + coefficients[0] / len(terms),
+        )
 
 
 def robust_residuals(sample: Sample) -> np.ndarray:
-    """The residuals (outputs, some rows) of an additive fit that far-out targets cannot pull."""
+    """The residuals (outputs, some rows) of a fit with the Cauchy loss, which ignores outliers."""
     additive = Additive(sample)
-    targets = sample.targets[:, additive.rows]
+    targets = additive.targets
     residuals = targets - np.median(targets, axis=1, keepdims=True)
-    for _ in range(4):
+    for _ in range(_ROBUST_STEPS):
         sizes = abs(residuals).max(axis=0)
-        cauchy = 1 / (1 + (sizes / (2 * np.quantile(sizes, 0.85) + 1e-9)) ** 2)
-        constant, terms = additive.fit(targets, cauchy)
-        residuals = targets - constant - sum(term(additive.table) for term in terms)
+        scale = 2 * np.quantile(sizes, _BULK) + 1e-9
+        weights = 1 / (1 + (sizes / scale) ** 2)
+        residuals = targets - additive.predict(additive.fit(targets, weights))
     return residuals
 
 
-def _bends(column: int, x: np.ndarray, n_knots: int) -> Term | None:
-    """A basis: the line, a hat at each inner quantile, and the gap."""
-    known = x[~np.isnan(x)]
-    if not len(known):
-        return None
-    knots = np.unique(np.quantile(known, np.linspace(0, 1, n_knots), method="lower"))
-    if not 1e-290 + 1e-13 * abs(knots).max() < knots[-1] / 2 - knots[0] / 2 < 1e305:
-        return None
-    unit = (knots - knots[0]) / (knots[-1] - knots[0])
-    apart = np.append(np.diff(unit) > 1e-9, True)
-    knots, unit = knots[apart], unit[apart]
-    values = np.eye(len(knots) + 1)[:, [0, *range(1, len(knots) - 1), -1]]
-    values[:, 0] = np.append(unit, np.mean((known - knots[0]) / (knots[-1] - knots[0])))
-    return Term(column, knots, values[:, : None if np.isnan(x).any() else -1])
+def _normal_equations(
+    inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    roots = np.sqrt(weights)
+    scaled = inputs * roots
+    return scaled @ scaled.T, scaled @ (targets * roots).T
 
 
-def _levels(column: int, x: np.ndarray, most: int) -> Term | None:
-    """A basis: each of the commonest levels."""
+def _screened(table: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """All columns or, of too many, those most correlated with the winsorised targets."""
+    if len(table) <= _MAX_COLUMNS:
+        return np.arange(len(table))
+    low, high = np.quantile(targets, [0.01, 0.99], axis=1, keepdims=True)
+    y = targets.clip(low, high) / (abs(low) + abs(high) + 1e-300)
+    y -= y.mean(axis=1, keepdims=True)
+    known = ~np.isnan(table)
+    x = np.where(known, table, 0.0)
+    x /= abs(x).max(axis=1, keepdims=True) + 1e-300
+    means = x.sum(axis=1) / np.maximum(known.sum(axis=1), 1)
+    x = known * (x - means[:, None])
+    explained = ((x @ y.T) ** 2).sum(axis=1) / (np.vecdot(x, x) + 1e-20)
+    return np.sort(np.argsort(-explained, kind="stable")[:_MAX_COLUMNS])
+
+
+def _number_term(column: int, x: np.ndarray, n_knots: int) -> Term | None:
+    """A line, a hat function at each inner quantile, and an indicator of missing values."""
+    missing = np.isnan(x)
+    ranked = np.sort(x[~missing])
+    if not len(ranked):
+        return None
+    low, high = float(ranked[0]), float(ranked[-1])
+    # A column that varies only in its last bits is constant, and a huge range would overflow.
+    if not 1e-290 + 1e-13 * max(abs(low), abs(high)) < high / 2 - low / 2 < 1e305:
+        return None
+    knots = ranked[np.arange(n_knots) * (len(ranked) - 1) // (n_knots - 1)]
+    unit_knots, unit = (knots - low) / (high - low), (x - low) / (high - low)
+    distinct = np.append(unit_knots[1:] - unit_knots[:-1] > 1e-9, True)
+    knots, unit_knots = knots[distinct], unit_knots[distinct]
+
+    # Function 0 is the line, the last is the indicator, and function k between is knot k's hat.
+    numbers = np.arange(float(len(knots)))
+    inputs = np.interp(unit, unit_knots, numbers) - numbers[:, None]
+    np.maximum(1 - abs(inputs), 0.0, out=inputs)
+    inputs[0], inputs[-1] = unit, 0.0
+    values = np.eye(len(knots) + 1, len(knots), -1)
+    values[1:, 0], values[:, -1] = unit_knots, 0.0
+    values[0, 0], values[0, -1] = unit[~missing].mean(), 1.0
+    if len(ranked) == len(x):
+        return Term(column, knots, values[:, :-1], inputs[:-1], len(knots) - 2)
+    inputs[:, missing] = values[0][:, None]
+    return Term(column, knots, values, inputs, len(knots) - 2)
+
+
+def _category_term(column: int, x: np.ndarray, max_levels: int) -> Term | None:
+    """An indicator for each of the commonest levels."""
     counts = np.bincount(x[~np.isnan(x)].astype(np.intp))
     if len(counts) < 2:
         return None
-    common = np.argsort(-counts, kind="stable")[:most]
-    knots = np.arange(len(counts) + 1)  # The last stands for every later code.
-    return Term(column, knots * 1.0, (np.append(knots, -1)[:, None] == common) * 1.0)
+    common = np.argsort(-counts, kind="stable")[:max_levels]
+    codes = np.arange(len(counts) + 1.0)  # The last stands for every later code.
+    values = np.append(np.nan, codes)[:, None] == common
+    return Term(column, codes, values.astype(float), (x == common[:, None]).astype(float))

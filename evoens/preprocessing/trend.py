@@ -1,5 +1,12 @@
-"""Straight trends. Networks go flat beyond their rows, so a column that acts linearly out to its
-edge gets a line of its own, and they learn what is left."""
+"""Straight trends. Networks go flat beyond their training rows, so a column that acts linearly out
+to its edge gets a line of its own, and the networks learn what is left.
+
+A column's effect is read from its partial residuals in an additive model. At each edge, a line is
+fitted to the inner rows, and the outermost rows are held out: the trend goes on only if they show
+the same slope. If one line holds at both edges, it is also used among the rows.
+
+Positions and distances along a column are in ranges: 0 is its lowest value and 1 its highest.
+"""
 
 from typing import NamedTuple
 
@@ -9,33 +16,94 @@ from evoens.data.sample import Sample
 from evoens.data.schema import Schema
 from evoens.data.times import DAY, time_of_year
 from evoens.model.embedding import Embedding
-from evoens.preprocessing.additive import Additive, Term
+from evoens.preprocessing.additive import Additive
 from evoens.preprocessing.encodings import MARGIN
 from evoens.preprocessing.gross_errors import tail_index
 
-_REACH = 3.0  # In ranges: how far a trend goes on before it levels off.
-_HANDOVER = 0.05  # In ranges beyond the rows: where a sure trend takes over from the networks.
-_OUTER, _INNER = 0.1, 0.6  # Of a column's rows, from an edge: held out, and up to where fitted.
+# Which slopes count.
+_OUTER = 0.2  # The share of the rows that is held out at an edge; fewer hardly show a slope.
+_INNER = 0.6  # The inner rows end this far from the edge, so the other end may bend.
+_MIN_ROWS = 4  # A line through fewer rows has no usable standard error.
+_SIGNIFICANT = 5.0  # In standard errors. High, since every column and edge is tested.
+_CHANCE = 2.5  # In standard errors: a difference that chance explains 99 times in 100.
+_TOLERANCE = 0.25  # Slopes within this share of each other are equal: no real effect is exact.
+
+# A trend must stand out from the noise. These are its standard deviation over that of the noise.
+_MIN_EFFECT = 0.075  # Enough where many rows lie at the edge, as on a time axis.
+_MIN_EFFECT_WITH_TAILS = 0.75  # A few rows in a tail cannot vouch for a weak line.
+_TAILS = 2.5  # Kurtosis; between a uniform distribution's 1.8 and a normal one's 3.
+
+# Where the noise grows with y.
+_MAX_BENDS = 2.5  # An F statistic. Chance seldom gives more, even for a single column.
+_MIN_SPREAD = 0.3  # Of the mean noise: no row may count for more than about ten.
+
+# How far a trend goes on.
+_HANDOVER = 0.05  # Where it takes over from the networks: new rows often lie just outside.
+_REACH = 3.0  # Where a line that holds throughout levels off.
+_EDGE_REACH = 1.0  # The same for one that holds only towards an edge, and so has bent before.
+_RARITY = 150.0  # In a heavy tail, it reaches the largest value of this many times the rows.
+
+_YEAR = 365.25 * DAY
+_SEASONS = 24  # Half months, which resolve a peak such as Christmas.
+_REPEATED = 0.5  # The share of the dates' variance within seasons, from which years are compared.
+
+
+class _Points(NamedTuple):
+    """A column's ascending positions, with their partial residuals (outputs, rows) and weights."""
+
+    x: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+
+    def part(self, rows: slice) -> "_Points":
+        return _Points(self.x[rows], self.y[:, rows], self.weights[rows])
+
+    def mirrored(self) -> "_Points":
+        return _Points(-self.x[::-1], self.y[:, ::-1], self.weights[::-1])
+
+
+class _Slope(NamedTuple):
+    """A least-squares slope for each output, and its standard error."""
+
+    value: np.ndarray
+    error: np.ndarray
+
+    def exceeds(self, standard_errors: float) -> np.ndarray:
+        return abs(self.value) > standard_errors * self.error
+
+    def agrees_with(self, other: "_Slope") -> np.ndarray:
+        allowed = _TOLERANCE * np.maximum(abs(self.value), abs(other.value))
+        allowed += _CHANCE * np.hypot(self.error, other.error)
+        return abs(self.value - other.value) <= allowed
+
+
+class _Edge(NamedTuple):
+    """The slope towards an edge. For each output, whether the held-out rows are `consistent` with
+    it, and whether they have `confirmed` it by a clear slope of their own."""
+
+    slope: _Slope
+    consistent: np.ndarray
+    confirmed: np.ndarray
 
 
 class _Slopes(NamedTuple):
-    """For each output and per range of the column: among the rows, and beyond each edge.
-
-    From 0 to 1, `sure` says how far each edge is shown to be straight, and `straight` how far one
-    line holds throughout.
-    """
+    """For each output: among the rows, and beyond the lower and the upper edge. 0 is no trend."""
 
     within: np.ndarray
-    beyond: np.ndarray
-    sure: np.ndarray
-    straight: float
+    below: np.ndarray
+    above: np.ndarray
 
 
 class _Line(NamedTuple):
-    """A column's five slots: a missing cell; then its reach and handover below, and those above."""
+    """One column of a trend. Slot 0 is for a missing value, and the two middle ones of the others
+    are the handovers. There is one more slot on either side; version 2 files have two."""
 
     knots: np.ndarray
     vectors: np.ndarray
+
+    @property
+    def handover_slots(self) -> slice:
+        return slice(len(self.knots) // 2, len(self.knots) // 2 + 2)
 
 
 def fit_trend(
@@ -43,58 +111,188 @@ def fit_trend(
 ) -> Embedding | None:
     """Each column's line, as an embedding to be summed; None if no column has one, or for classes.
 
-    Without `within`, it is 0 among the rows and only goes on beyond them; or there it stays as
-    `earlier`, for a network that was trained beside that.
+    Without `within`, it is 0 among the rows and only goes on beyond them. A column that has a line
+    in `earlier` keeps it among the rows, for a network that was trained beside it.
     """
     if sample.classify:
         return None
-    additive, lines = Additive(sample), {} if earlier is None else _lines(earlier)
-    targets = sample.targets[:, additive.rows]
-    row_weights = _evenly_noisy(additive, targets, sample)
-    terms, residuals = _fitted(additive, targets, row_weights)
-    seasons = _seasons(sample)
-    for term in (term for term in terms if _may_trend(sample.schema, term.column)):
-        x, (low, high) = additive.table[term.column], _range(sample, term.column)
-        rows = np.flatnonzero(~np.isnan(x))
-        unit, effect = (x[rows] - low) / (high - low), (residuals + term(additive.table))[:, rows]
-        if term.column in seasons:
-            cycle = (other for other in terms if other.column in seasons[term.column])
-            effect += sum((other(additive.table[:, rows]) for other in cycle), 0.0)
-            effect = _year_on_year(x[rows], effect, row_weights[rows])
-        slopes = _slopes(unit, effect, row_weights[rows])
-        gap, rise = np.zeros(len(targets)), slopes.within * within
-        base = -rise * np.average(unit, weights=row_weights[rows])
-        if term.column in lines:
-            gap, (below, above), (start, end) = _among_rows(lines[term.column])
-            rise = (end - start) * ((high - low) / (above - below))
-            base = start + rise * ((low - below) / (high - low))
-        elif not rise.any() and not slopes.beyond.any():
+    lines = {} if earlier is None else _lines(earlier)
+    additive = Additive(sample)
+    weights, coefficients = _reweighted_fit(additive)
+    residuals = additive.targets - additive.predict(coefficients)
+    for column in additive.terms:
+        if not _may_trend(sample.schema, column):
             continue
-        steps, vectors = _continued(unit, base, rise, slopes)
-        if np.isfinite(knots := low + steps * (high - low)).all():
-            lines[term.column] = _Line(np.append(0.0, knots), np.vstack([gap, vectors]))
-    if not lines:
-        return None
-    return _embedding(lines)
+        cells, season = additive.table[column], _season_features(sample.schema, column)
+        partial = residuals + sum(
+            additive.effect(coefficients, own) for own in (column, *season) if own in additive.terms
+        )
+        rows = np.argsort(cells)[: np.count_nonzero(~np.isnan(cells))]
+        points = _Points(cells[rows], partial.take(rows, axis=1), weights[rows])
+        if season:
+            points = _without_season(points)
+        all_cells = sample.table[column][sample.used]
+        low, high = np.fmin.reduce(all_cells), np.fmax.reduce(all_cells)
+        points = points._replace(x=(points.x - low) / (high - low))
+
+        slopes = _slopes(points)
+        if column in lines or any(part.any() for part in slopes):
+            line = _line(points, slopes, low, high, within, lines.get(column))
+            if np.isfinite(line.knots).all():
+                lines[column] = line
+    return _embedding(lines) if lines else None
 
 
 def handovers(trend: Embedding) -> dict[int, np.ndarray]:
-    """For each of its columns, the two values beyond which networks must not move as well."""
-    return {column: _among_rows(line)[1] for column, line in _lines(trend).items()}
+    """For each of its columns, the two values beyond which the networks must stop moving."""
+    return {column: line.knots[line.handover_slots] for column, line in _lines(trend).items()}
 
 
 def beyond_rows(trend: Embedding) -> Embedding:
     """Only what the trend adds beyond the handovers."""
-    lines = _lines(trend)
-    for column, line in lines.items():
-        gap, _, ends = _among_rows(line)
-        at_handovers = np.vstack([gap, ends.repeat(len(line.knots) // 2, axis=0)])
-        lines[column] = line._replace(vectors=line.vectors - at_handovers)
+    lines = {}
+    for column, line in _lines(trend).items():
+        at_handovers = line.vectors[line.handover_slots].repeat(len(line.knots) // 2, axis=0)
+        lines[column] = _Line(line.knots, line.vectors - np.vstack([line.vectors[0], at_handovers]))
     return _embedding(lines)
 
 
+def _reweighted_fit(additive: Additive) -> tuple[np.ndarray, np.ndarray]:
+    """Row weights and coefficients, by feasible weighted least squares.
+
+    Where the noise grows with y, the scatter of the few largest rows would hide the weaker lines.
+    But if any number bends, that scatter may be misfit, and only those rows can refute a line.
+    """
+    targets, given = additive.targets, additive.row_weights
+    plain = additive.fit(targets, given)
+    variances = _noise_variances(additive.predict(plain), targets)
+    if variances is None or additive.bend_statistic(targets, given / variances) > _MAX_BENDS:
+        return given, plain
+    return given / variances, additive.fit(targets, given / variances)
+
+
+def _noise_variances(fitted: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
+    """Each row's relative variance, from a line through the sizes of the residuals against the
+    fitted values (Glejser's test); None if the noise does not grow with them."""
+    heights = fitted - fitted.mean(axis=1, keepdims=True)
+    sizes = abs(targets - fitted)
+    excess = sizes / (sizes.mean(axis=1, keepdims=True) + 1e-300) - 1
+    products, squares = np.vecdot(heights, excess), np.vecdot(heights, heights) + 1e-300
+    correlations = products / np.sqrt(squares * np.vecdot(excess, excess) + 1e-300)
+    grows = correlations * np.sqrt(fitted.shape[1]) > _SIGNIFICANT
+    if not grows.any():
+        return None
+    spreads = 1 + (grows * products / squares)[:, None] * heights
+    return (np.maximum(spreads, _MIN_SPREAD) ** 2).mean(axis=0)
+
+
+def _slopes(points: _Points) -> _Slopes:
+    """The slopes that the held-out rows allow."""
+    none = np.zeros(len(points.y))
+    lower, upper = _edge(points.mirrored()), _edge(points)
+    if not (lower.consistent | upper.consistent).any():
+        return _Slopes(none, none, none)
+    lower_slope = _Slope(-lower.slope.value, lower.slope.error)
+    overall = _fit_slope(points)
+    straight = lower.consistent & upper.consistent & overall.exceeds(_SIGNIFICANT)
+    straight &= overall.agrees_with(lower_slope) & overall.agrees_with(upper.slope)
+    slopes = np.array(
+        [none, lower.confirmed * lower_slope.value, upper.confirmed * upper.slope.value]
+    )
+    slopes[:, straight] = overall.value[straight]
+    if slopes.any():
+        slopes[abs(slopes) < _least_slope(points, overall)] = 0.0
+    return _Slopes(*slopes)
+
+
+def _edge(points: _Points) -> _Edge:
+    """Judge the line towards the highest values.
+
+    Each stretch reaches back to at least the next lower value, so that a few years are enough.
+    """
+    x, n_rows = points.x, len(points.x)
+    boundary = min(x[int((1 - _OUTER) * (n_rows - 1))], _next_lower(x, x[-1]))
+    start = x.searchsorted(min(x[int((1 - _INNER) * (n_rows - 1))], _next_lower(x, boundary)))
+    inner = points.part(slice(start, x.searchsorted(boundary, "right")))
+    outer = points.part(slice(x.searchsorted(boundary), None))
+    if inner.x[0] == boundary or min(len(inner.x), len(outer.x)) < _MIN_ROWS:
+        none = np.zeros(len(points.y))
+        return _Edge(_Slope(none, none), none > 0, none > 0)
+    held_out = _fit_slope(outer)
+    consistent = held_out.agrees_with(_fit_slope(inner))
+    if not consistent.any():
+        return _Edge(held_out, consistent, consistent)
+    slope = _fit_slope(points.part(slice(start, None)))
+    confirmed = consistent & slope.exceeds(_SIGNIFICANT) & held_out.exceeds(_CHANCE)
+    return _Edge(slope, consistent, confirmed)
+
+
+def _next_lower(ascending: np.ndarray, value: float) -> float:
+    """Or the value itself, if it is the lowest."""
+    return ascending[max(int(ascending.searchsorted(value)) - 1, 0)]
+
+
+def _fit_slope(points: _Points) -> _Slope:
+    """With heteroscedasticity-consistent standard errors (HC3), so that noisy rows or one far-out
+    row cannot pass for a slope or a bend."""
+    weights = points.weights / points.weights.sum()
+    x = points.x - points.x @ weights
+    y = points.y - (points.y @ weights)[:, None]
+    weighted = weights * x
+    influence = weighted / (weighted @ x + 1e-300)
+    slope = y @ influence
+    leverage = weights + influence * x
+    variance = (y - slope[:, None] * x) ** 2 @ (influence / np.maximum(1 - leverage, 1e-9)) ** 2
+    return _Slope(slope, np.sqrt(variance) + 1e-12)
+
+
+def _least_slope(points: _Points, overall: _Slope) -> np.ndarray:
+    """For each output, the slope below which a trend is too faint to be worth its risk."""
+    weights = points.weights / points.weights.sum()
+    residuals = points.y - overall.value[:, None] * points.x
+    noise = np.sqrt((residuals - (residuals @ weights)[:, None]) ** 2 @ weights)
+    effect = _MIN_EFFECT_WITH_TAILS if _has_tails(points.x) else _MIN_EFFECT
+    return effect * noise / points.x.std()
+
+
+def _has_tails(x: np.ndarray) -> bool:
+    squares = (x - x.mean()) ** 2
+    return bool(len(x) * (squares @ squares) > _TAILS * squares.sum() ** 2)
+
+
+def _line(
+    points: _Points, slopes: _Slopes, low: float, high: float, within: bool, earlier: _Line | None
+) -> _Line:
+    """The line of a column whose values run from `low` to `high`."""
+    span = high - low
+    if earlier is None:
+        missing, rise = np.zeros(len(points.y)), slopes.within * within
+        at_low = -rise * (points.x @ points.weights / points.weights.sum())
+    else:
+        left, right = earlier.knots[earlier.handover_slots]
+        at_left, at_right = earlier.vectors[earlier.handover_slots]
+        missing, rise = earlier.vectors[0], (at_right - at_left) * (span / (right - left))
+        at_low = at_left + rise * ((low - left) / span)
+
+    # The networks serve all outputs, so they stop early only where each has a trend.
+    below = _HANDOVER if slopes.below.all() else MARGIN
+    above = _HANDOVER if slopes.above.all() else MARGIN
+    reach = max(_REACH, _tail_reach(points.x)) if slopes.within.any() else _EDGE_REACH
+    start, end = at_low - rise * below, at_low + rise * (1 + above)
+    first, last = start - slopes.below * (reach - below), end + slopes.above * (reach - above)
+    knots = low + span * np.array([-reach, -below, 1 + above, 1 + reach])
+    return _Line(np.append(0.0, knots), np.array([missing, first, start, end, last]))
+
+
+def _tail_reach(x: np.ndarray) -> float:
+    """How far out new values may lie. In a tail of index g, k times the rows bring values k^g
+    times as large."""
+    distances = np.sort(abs(x - x[len(x) // 2]))[::-1]
+    return distances[0] * _RARITY ** min(tail_index(distances[distances > 0]), 1.0)
+
+
 def _may_trend(schema: Schema, feature: int) -> bool:
-    """A number may. The season and the hour come round again, and so lead nowhere."""
+    """A number may, and a date's count of seconds. The season and the hour are periodic."""
     column = schema.sources[feature]
     for time in schema.times:
         if time.column == column:
@@ -102,15 +300,35 @@ def _may_trend(schema: Schema, feature: int) -> bool:
     return schema.levels[feature] is None
 
 
-def _range(sample: Sample, feature: int) -> tuple[float, float]:
-    cells = sample.table[feature, sample.used]
-    return np.nanmin(cells), np.nanmax(cells)
+def _season_features(schema: Schema, feature: int) -> tuple[int, ...]:
+    """The sine and cosine of the season, which follow the seconds of a date that has them."""
+    for time in schema.times:
+        if time.column == schema.sources[feature] and "season sine" in time.parts:
+            return feature + 1, feature + 2
+    return ()
 
 
-def _among_rows(line: _Line) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Its value for a missing cell; its middle knots, which are the handovers; its values there."""
-    middle = slice(len(line.knots) // 2, len(line.knots) // 2 + 2)
-    return line.vectors[0], line.knots[middle], line.vectors[middle]
+def _without_season(points: _Points) -> _Points:
+    """Seasonal adjustment of dates in seconds, so that a peak in the last December tilts no line.
+
+    Each half month has its own level, and so the slope compares one year with another. If the
+    seasons do not repeat, only a sine wave counts as season.
+    """
+    years = (points.x - points.x.mean()) / _YEAR
+    halves = (_SEASONS * time_of_year((points.x // DAY).astype(np.int64))).astype(np.intp)
+    season = (halves == np.unique(halves)[:, None]).astype(float)
+    within_seasons = years - (season @ years / season.sum(axis=1)) @ season
+    if within_seasons.var() < _REPEATED * years.var():
+        angles = 2 * np.pi * years
+        season = np.array([np.ones(len(years)), np.sin(angles), np.cos(angles)])
+
+    inputs = np.vstack([years, season])
+    weighted = inputs * points.weights
+    coefficients = np.linalg.lstsq(weighted @ inputs.T, weighted @ points.y.T)[0]
+    residuals = points.y - coefficients.T @ inputs
+    # The season's coefficients have absorbed some noise, which the standard errors must still see.
+    residuals *= np.sqrt(len(years) / max(len(years) - len(season), 1))
+    return points._replace(y=coefficients[0][:, None] * years + residuals)
 
 
 def _embedding(lines: dict[int, _Line]) -> Embedding:
@@ -120,162 +338,7 @@ def _embedding(lines: dict[int, _Line]) -> Embedding:
 
 
 def _lines(trend: Embedding) -> dict[int, _Line]:
-    parts = (np.split(part, trend.starts[1:-1]) for part in (trend.knots, trend.vectors))
-    return dict(zip(trend.columns.tolist(), map(_Line, *parts)))
-
-
-def _fitted(
-    additive: Additive, targets: np.ndarray, row_weights: np.ndarray
-) -> tuple[list[Term], np.ndarray]:
-    """The terms, and the residuals."""
-    constant, terms = additive.fit(targets, row_weights)
-    return terms, targets - constant - sum(term(additive.table) for term in terms)
-
-
-def _evenly_noisy(additive: Additive, targets: np.ndarray, sample: Sample) -> np.ndarray:
-    """Row weights that undo a noise that grows with y, as far as no number then has a bend.
-
-    With equal weights, the scatter of the few largest rows would pass for one. But where there are
-    true bends, that scatter may be misfit, and those rows are the ones that can refute a line.
-    """
-    given = weights = additive.row_weights
-    terms, residuals = _fitted(additive, targets, given)
-    for _ in range(2):
-        weights = given * _precisions(targets - residuals, residuals)
-        terms, residuals = _fitted(additive, targets, weights)
-    bends, freedom = np.zeros(len(targets)), 0
-    for term in (term for term in terms if sample.schema.levels[term.column] is None):
-        x, (low, high) = additive.table[term.column], term.knots[[0, -1]]
-        rows = np.flatnonzero((low <= x) & (x <= high))
-        unit, effect = (x[rows] - low) / (high - low), term(additive.table[:, rows])
-        bends += len(rows) * _line(unit, effect, weights[rows])[2] ** 2
-        freedom += len(term.knots) - 2
-    if not freedom:  # Among very many columns none is given bends, so none is shown to lack them.
-        return given
-    chance = freedom * residuals**2 @ weights / len(weights) + 1e-300  # An F test.
-    return given * (weights / given) ** np.interp((bends / chance).max(), [1.5, 3], [1, 0])
-
-
-def _precisions(fitted: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """One over each row's variance, with a mean of 1, if the noise grows in step with the fit."""
-    variances = np.zeros(fitted.shape[1])
-    for fit, sizes in zip(fitted, abs(residuals)):
-        heights = fit - fit.min()
-        [slope], [error], _ = _line(heights, sizes[None], np.ones(len(fit)))
-        slope *= np.interp(slope / error, [4, 8], [0, 1])
-        spread = np.maximum(1 + slope * (heights - heights.mean()) / (sizes.mean() + 1e-300), 0.3)
-        variances += spread**2
-    return 1 / variances / np.mean(1 / variances)
-
-
-def _seasons(sample: Sample) -> dict[int, tuple[int, int]]:
-    """For the trend of each date that has a season, the features of that season."""
-    schema = sample.schema
-    columns = [time.column for time in schema.times if "season sine" in time.parts]
     return {
-        first: (first + 1, first + 2) for first in schema.sources.searchsorted(columns).tolist()
+        column: _Line(trend.knots[start:stop], trend.vectors[start:stop])
+        for column, start, stop in zip(trend.columns.tolist(), trend.starts, trend.starts[1:])
     }
-
-
-def _year_on_year(seconds: np.ndarray, effect: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """A date's effect without its season, so that a peak in the last December tilts no line.
-
-    Each half of a month is compared only with itself. Within a single year that cannot be done,
-    and only a plain wave counts as season: all else must be straight for a trend to go on.
-    """
-    halves = (24 * time_of_year((seconds // DAY).astype(np.int64))).astype(np.intp)
-    halves, years = np.unique(halves, return_inverse=True)[1], seconds / (365.25 * DAY)
-    both = np.vstack([years, effect])
-    means = [np.bincount(halves, weights * row) / np.bincount(halves, weights) for row in both]
-    apart = both - np.array(means)[:, halves]
-    slope = _line(apart[0], apart[1:], weights)[0][:, None]
-    # The scatter is widened until a line through it has the standard error of this slope.
-    share = apart[0].var() / years.var()
-    left = share * (1 - len(means[0]) / len(years))
-    compared = (
-        slope * (years - years.mean()) + (apart[1:] - slope * apart[0]) / (left + 1e-9) ** 0.5
-    )
-    waves = np.array([np.sin(2 * np.pi * years), np.cos(2 * np.pi * years)])
-    basis, roots = np.vstack([waves, years - years.mean(), np.ones(len(years))]), weights**0.5
-    single = effect - np.linalg.lstsq((basis * roots).T, (effect * roots).T)[0][:2].T @ waves
-    return single + np.interp(share, [0.1, 0.25], [0, 1]) * (compared - single)
-
-
-def _continued(
-    x: np.ndarray, base: np.ndarray, rise: np.ndarray, slopes: _Slopes
-) -> tuple[np.ndarray, np.ndarray]:
-    """Four knots, and the values there: base + rise x among the rows, and each edge's slope as far
-    as the trend reaches."""
-    sizes = -np.sort(-abs(x - np.median(x)))
-    # A heavy tail will bring values many times the largest so far.
-    reach = max(_REACH, sizes[0] * np.exp(5 * min(tail_index(sizes[sizes > 0]), 1.0)))
-    reach = 1 + slopes.straight * (reach - 1)
-    below, above = MARGIN + slopes.sure * (_HANDOVER - MARGIN)
-    start, end = base - rise * below, base + rise * (1 + above)
-    first, last = (
-        start - (reach - below) * slopes.beyond[0],
-        end + (reach - above) * slopes.beyond[1],
-    )
-    return np.array([-reach, -below, 1 + above, 1 + reach]), np.array([first, start, end, last])
-
-
-def _slopes(x: np.ndarray, effect: np.ndarray, weights: np.ndarray) -> _Slopes:
-    """Where both edges are straight and agree with the line through all rows, it is the trend."""
-    slope, error, scatter = _line(x, effect, weights)
-    local, local_error, holds, shown = np.swapaxes(
-        [_edge(sign * x, effect, weights) for sign in (-1, 1)], 0, 1
-    )
-    local = local * [[-1], [1]]
-    straight = (holds * _agreement(local, slope, local_error)).min(axis=0)
-    straight *= np.interp(abs(slope) / error, [4, 8], [0, 1])
-    holds = holds * shown * np.interp(abs(local) / local_error, [3, 6], [0, 1])
-    # Few rows vouch for the edge of a column with tails, so its line must also stand out from the
-    # noise. A time axis, whose rows are as dense at the edge as anywhere, needs less.
-    kurtosis = np.mean((x - x.mean()) ** 4) / x.var() ** 2
-    needed = np.interp(kurtosis, [2, 3], [0.05, 0.5]) * scatter / x.std()
-    within, beyond = straight * slope, straight * slope + (1 - straight) * holds * local
-    inner, outer = (np.interp(abs(s) / needed, [1, 2], [0, 1]) for s in (within, beyond))
-    sure = ((straight + (1 - straight) * holds) * outer).min(axis=1)
-    return _Slopes(within * inner, beyond * outer, sure, float(straight.max()))
-
-
-def _edge(x: np.ndarray, effect: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The slope towards the highest x and its error; and from 0 to 1, how well a line through the
-    inner rows foretells the outer ones, which it has not seen, and how clearly those rise too."""
-    start, edge = np.quantile(x, [1 - _INNER, 1 - _OUTER], method="lower")
-    edge = min(edge, np.nextafter(x.max(), -np.inf))
-    start = min(start, x[x < x[x <= edge].max()].max(initial=x.min()))  # A few years, say.
-    inner, outer = (start <= x) & (x <= edge), x > edge
-    if len(np.unique(x[inner])) < 2 or inner.sum() < 5:
-        return np.outer([0.0, 1.0, 0.0, 0.0], np.ones(len(effect)))
-    near, error, noise = _line(x[inner], effect[:, inner], weights[inner])
-    # The outer rows' slope is measured from the last inner rows' own level.
-    last = inner & (x >= np.quantile(x[inner], 0.75, method="lower"))
-    run = x[outer] - np.average(x[last], weights=weights[last])
-    level = np.average(effect[:, last], 1, weights[last], keepdims=True)
-    leverage = weights[outer] @ run**2 + 1e-300
-    far = (effect[:, outer] - level) @ (weights[outer] * run) / leverage
-    drift = (weights[outer] @ run / leverage) ** 2 / weights[last].sum()
-    far_error = noise * np.sqrt(1 / leverage + drift)
-    holds = _agreement(far, near, np.hypot(error, far_error))
-    slope, error, _ = _line(*(part[..., inner | outer] for part in (x, effect, weights)))
-    return np.array(
-        [slope, error, holds, np.interp(far * np.sign(near) / far_error, [2, 4], [0, 1])]
-    )
-
-
-def _line(
-    x: np.ndarray, y: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The least-squares slope of each row of y, its standard error, and the noise about it."""
-    x, y = x - np.average(x, weights=weights), y - np.average(y, 1, weights, keepdims=True)
-    leverage = weights @ x**2 + 1e-300
-    slope = y @ (weights * x) / leverage
-    noise = np.sqrt((y - slope[:, None] * x) ** 2 @ weights / max(len(x) - 2, 1)) + 1e-12
-    return slope, noise / leverage**0.5, noise
-
-
-def _agreement(a: np.ndarray, b: np.ndarray, error: np.ndarray) -> np.ndarray:
-    """1 for slopes within 15 % of each other, beyond what their error explains; 0 from 35 %."""
-    excess = (abs(a - b) - 2.5 * error) / (np.maximum(abs(a), abs(b)) + 1e-300)
-    return np.interp(excess, [0.15, 0.35], [1, 0])
