@@ -31,13 +31,13 @@ def curved(n_rows=600, seed=0):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("table", ["wide", "log-normal", "gaps"])
+@pytest.mark.parametrize("table", ["wide", "log-normal", "missing"])
 def test_the_mlp_never_loses_much_to_ridge(table, seed):
     rng = np.random.default_rng(seed)
     X, n = rng.normal(size=(2600, 30 if table == "wide" else 4)), 200 if table == "wide" else 600
     y = X[:, 0] + rng.normal(size=2600)
     y = np.exp(y - X[:, 0] / 2) if table == "log-normal" else y
-    X[rng.random(X.shape) < 0.05 * (table == "gaps")] = np.nan
+    X[rng.random(X.shape) < 0.05 * (table == "missing")] = np.nan
     ridge = rmse(RidgeCV().fit(np.nan_to_num(X[:n]), y[:n]), np.nan_to_num(X[n:]), y[n:])
     assert rmse(MLPRegressor(random_state=seed).fit(X[:n], y[:n]), X[n:], y[n:]) < 1.04 * ridge
 
@@ -111,14 +111,27 @@ def test_copies_or_a_heavy_weight_do_not_undo_the_other_rows(kind):
 @pytest.mark.parametrize("sizes", ["auto", 10])
 @pytest.mark.parametrize("noise", [0.1, 1.0])
 def test_twenty_heavy_rows_do_not_undo_a_classifier(sizes, noise):
+    """On average: in some tables, the noise in twenty labels looks like a rule of their own."""
+    rng, model, losses = np.random.default_rng(0), MLPClassifier(sizes, random_state=0), []
+    for _ in range(8):
+        X = rng.normal(size=(2600, 4))
+        y = np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + rng.normal(0, noise, 2600) > 0
+        plain, heavy = (
+            model.fit(X[:600], y[:600], weights).score(X[600:], y[600:])
+            for weights in (None, np.where(np.arange(600) < 20, 300, 1))
+        )
+        losses.append(plain - heavy)
+    assert np.mean(losses) < 0.05
+
+
+@pytest.mark.parametrize("kind", [MLPRegressor, GEMSRegressor])
+def test_repeated_measurements_of_a_specimen_do_not_narrow_the_intervals(kind):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(2600, 4))
-    y = np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + rng.normal(0, noise, 2600) > 0
-    plain, heavy = (
-        MLPClassifier(sizes, random_state=0).fit(X[:600], y[:600], weights).score(X[600:], y[600:])
-        for weights in (None, np.where(np.arange(600) < 20, 300, 1))
-    )
-    assert heavy > plain - 0.05
+    X = rng.normal(size=(2100, 4))
+    y = X[:, 0] + np.sin(2 * X[:, 1]) + rng.normal(size=2100)
+    model = default(kind).fit(X[:100].repeat(4, axis=0), rng.normal(y[:100].repeat(4), 0.2))
+    low, high = model.predict_interval(X[100:])
+    assert np.mean((low < y[100:]) & (y[100:] < high)) > 0.75
 
 
 @pytest.mark.parametrize(("slope", "shift"), [(1, 2), (-1, 0)])

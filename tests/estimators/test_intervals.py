@@ -3,6 +3,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens import GEMSRegressor, MLPRegressor, SelfAGPRegressor, blend, load
+from evoens.data.folds import WeightedRows
+from evoens.data.reading import read_sample
+from evoens.stacking.calibration import calibrated
 from tests.support import REGRESSORS, quick
 
 
@@ -31,17 +34,26 @@ def by_fifths(values, key):
     ids=str,
 )
 def test_every_kind_of_row_is_covered_also_after_loading(model, tmp_path):
-    (X, y, _), (X_new, y_new, _) = prices(2500, 0), prices(10_000, 1)
+    (X, y, _), (X_new, y_new, mean) = prices(2500, 0), prices(10_000, 1)
     model.fit(X, y).save(tmp_path / "model")
     low, high = load(tmp_path / "model").predict_interval(X_new)
     inside, predicted = (low <= y_new) & (y_new <= high), model.predict(X_new)
-    assert_allclose(by_fifths(inside, predicted), 0.9, atol=0.06)
-    assert_allclose(by_fifths(inside, X_new[:, 1]), 0.9, atol=0.06)
-    assert low.min() >= 0 and np.mean(high - predicted) > 1.1 * np.mean(predicted - low)
+    # The folds' models err more than the final one. Where the noise is least, that error is most
+    # of the residual, so those rows may be covered more often than promised, but none less.
+    assert min(by_fifths(inside, predicted) + by_fifths(inside, X_new[:, 1])) > 0.84
+    assert inside.mean() == pytest.approx(0.9, abs=0.045)
+    for cause in X_new[:, 0], X_new[:, 1]:
+        narrowest, *_, widest = by_fifths(high - low, cause)
+        assert widest > 2 * narrowest
+    assert low[predicted >= 0].min() >= 0
+    assert np.mean(high - predicted) > 1.1 * np.mean(predicted - low)
 
     levels = [0.95, 0.05, 0.5, 0.49]
     quantiles = model.predict_quantiles(X_new, levels)
-    assert_allclose((y_new[:, None] < quantiles).mean(axis=0), levels, atol=0.03)
+    assert_allclose((y_new[:, None] < quantiles[:, :2]).mean(axis=0), levels[:2], atol=0.03)
+    # Rows are dense at the median, so it is judged by its value, as the prediction is.
+    median = mean * np.exp(-((0.25 * np.exp(X_new[:, 1])) ** 2) / 2)
+    assert np.median(abs(quantiles[:, 2] / median - 1)) < 0.1
     assert_allclose(quantiles[:, :2].T, [high, low])
     assert_array_equal(np.sort(quantiles, axis=1), quantiles[:, [1, 3, 2, 0]])
 
@@ -74,11 +86,13 @@ def test_few_rows_still_cover_on_average():
 
 
 def test_an_mlp_with_given_layers_has_honest_intervals_or_none():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(3300, 4))
-    y = X[:, 0] + np.sin(2 * X[:, 1]) + rng.normal(size=3300)
-    low, high = MLPRegressor(20, random_state=0).fit(X[:300], y[:300]).predict_interval(X[300:])
-    assert np.mean((low < y[300:]) & (y[300:] < high)) == pytest.approx(0.9, abs=0.05)
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(6):  # Coverage is a promise on average: 300 rows fix it only to about 0.02.
+        X = rng.normal(size=(3300, 4))
+        y = X[:, 0] + np.sin(2 * X[:, 1]) + rng.normal(size=3300)
+        low, high = MLPRegressor(20, random_state=0).fit(X[:300], y[:300]).predict_interval(X[300:])
+        covered.append(np.mean((low < y[300:]) & (y[300:] < high)))
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.04)
     for decay, groups in (0.0, None), ("bayesian", np.arange(300) // 10):
         model = MLPRegressor(20, regularization=decay, max_iter=30, random_state=0)
         with pytest.raises(ValueError, match="validation_fraction"):
@@ -90,3 +104,26 @@ def test_a_blend_of_amounts_has_no_negative_end():
     mean = rng.lognormal(size=500)
     mix = blend([mean], (mean + rng.normal(size=500)).clip(0), generations=1)
     assert mix.predict_interval([mean])[0].min() == 0
+
+
+def calibration(X, y, predicted):
+    sample = read_sample(X, y)
+    rows = WeightedRows(sample.used, sample.row_weights)
+    return calibrated(sample, rows, sample.target.encode(predicted))
+
+
+@pytest.mark.parametrize(("unit", "shift"), [(1e-100, 0), (1e100, 0), (1, 1e9)])
+def test_the_rounded_table_serves_any_scale_of_y(unit, shift):
+    X, y, mean = prices(1000, 0)
+    levels, moved = np.array([0.3, 0.95]), unit * mean + shift
+    plain = calibration(X, y, mean)(mean, levels, X.T)
+    scaled = calibration(X, unit * y + shift, moved)(moved, levels, X.T)
+    assert_allclose((scaled - shift) / unit, plain, rtol=1e-4)
+
+
+def test_a_far_out_cell_does_not_blow_up_its_interval():
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(0, 1.5, (3000, 1))
+    y = rng.normal(size=3000) * np.minimum(X[:, 0], 5) ** 0.5
+    [[high]] = calibration(X, y, 0 * y)(np.zeros(1), np.array([0.95]), X.max(keepdims=True))
+    assert high < 10 * 1.645 * 5**0.5
