@@ -17,7 +17,9 @@ from evoens.model.model import Model
 from evoens.operations import functions
 from evoens.operations.values import Value, variable
 
-_READABLE = 100  # A larger array of floats is written as its bytes, which is exact and short.
+_READABLE = (
+    600  # More doubles, and all shorter floats, are written as bytes: that is exact and short.
+)
 _FORMS = ARITHMETIC | {
     "minimum": "np.minimum({0}, {1})",
     "maximum": "np.maximum({0}, {1})",
@@ -51,7 +53,8 @@ def python_source(model: Model) -> str:
         ]
     if schema.times:
         parts += [template("times.py"), inspect.getsource(timetext)]
-    parts.append("\n".join([*_facts(model, readers), *printer.definitions()]))
+    definitions = "\n".join([*_facts(model, readers), *printer.definitions()])
+    parts += [template("decoding.py"), definitions] if "decoded(" in definitions else [definitions]
     # The library's other characters are in patterns, which take these escapes.
     return _with_imports_first(parts).encode("ascii", "backslashreplace").decode()
 
@@ -103,6 +106,8 @@ class _Printer(Printer):
         operands, constants = [self.names[operand] for operand in value.operands], value.constants
         x = operands[0]
         match value.operation:
+            case "scatter" if value.width == 1:
+                return f"{x}.sum(axis=0, keepdims=True)"
             case "scatter":
                 self.helpers[functions.scatter] = None
                 return f"scatter({x}, {self.array('positions', constants[0])}, {value.width})"
@@ -139,12 +144,12 @@ def _facts(model: Model, readers: dict[int, str]) -> list[str]:
     entries = wrapped([f"{column}: {reader}" for column, reader in readers.items()], " " * 8)
     return [
         "MODEL = SimpleNamespace(",
-        f"    names={_literal(schema.names)},",
-        f"    n_columns={schema.n_columns},",
+        f"    names={_literal(schema.names)}, n_columns={schema.n_columns},",
         f"    readers={{\n        {entries}\n    }},",
         f"    complete={_literal(schema.complete.tolist())},",
         f"    tops={_array(model.program.tops[:, None])},",
         f"    target=SimpleNamespace({described}, width={model.program.prediction.width}),",
+        f"    block={model.program.block_size},",
         f"    widest={_literal(intervals and intervals.widest)},",
         ")",
     ]
@@ -156,7 +161,7 @@ def _reader(schema: Schema, column: int) -> str:
         if time.column == column:
             return _times(time)
     if column in schema.idle:
-        return "ignored"
+        return "lambda column: np.full(len(column), np.nan)"  # It may hold anything.
     if (levels := schema.levels[schema.sources.searchsorted(column)]) is None:
         return "numbers"
     return f"Levels({_literal(levels)}, {_literal(loose_keys(levels))})"
@@ -168,7 +173,7 @@ def _times(time: TimeColumn) -> str:
 
 
 def _array(array: np.ndarray) -> str:
-    if array.dtype.kind != "f" or array.size <= _READABLE:
+    if array.dtype.kind != "f" or (array.size <= _READABLE and array.itemsize == 8):
         kind = "float" if array.dtype.kind == "f" else "int"
         shape = f".reshape{array.shape}" if array.ndim > 1 else ""
         return f"np.array({_literal(array.ravel().tolist())}, {kind}){shape}"

@@ -21,12 +21,27 @@ from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
 from evoens.stacking.response import Origin, Response
 
-MAX_INPUTS, MAX_COMPONENTS = 96, 64
-_NARROWEST, _WIDEST = 4, 32
-_LINEAR_WEIGHTS = 600  # More would make the first model, which no time limit stops, slow.
-_FEWEST_INPUTS = 40
+# A step's cost grows with the square of the weights, which sets most of these.
+MAX_INPUTS = 96
+MAX_COMPONENTS = 64
+_FEWEST_INPUTS = 40  # However many outputs there are.
+_INPUTS_TIMES_OUTPUTS = 700  # Many outputs widen the layers, and so leave room for fewer inputs.
+_NARROWEST, _WIDEST = 4, 32  # Of a first hidden layer.
+_WIDEST_FOR_OUTPUTS = 16  # So many neurons tell any number of classes apart well enough.
+
+# The first model, which no time limit stops, must be quick.
+_LINEAR_WEIGHTS = 600
+_LINEAR_INPUTS = 200
+_LINEAR_ROWS = 5000
+
+_FEWEST_REFIT_STEPS = 12  # Enough to take in a fifth more rows.
+_REFIT_STEPS_BY_NOISE = (
+    4  # Over the unexplained share of the error: less noise pays for more steps.
+)
+_REFIT_DAMPING = 3.0  # The fold's own was earned at a minimum, which the new rows have moved.
 _REFIT_WORK = 2e10  # Rows times weights squared, for one iteration of all of a member's networks.
-_REFIT_CELLS = 5e6
+_REFIT_CELLS = 5e6  # Of encoded inputs, which bounds the memory.
+_BLOCK = 2**14  # Rows that are predicted at a time, for the same reason.
 
 
 class Inputs(NamedTuple):
@@ -73,6 +88,7 @@ class LMConfig(Learner[Trained]):
         return self.train(data, self.inputs(data, fold), own, start, deadline, stopping)
 
     def seconds(self, data: CVData) -> float:
+        # Timed on one core: a step's overhead, its passes over the rows, and its factorisation.
         rows, weights = min(len(data.splits[0].train.rows), self.max_rows), self.n_weights(data)
         per_row = 1e-9 + 2.4e-12 * weights + 1.6e-10 * (len(data.sample.targets) - 1)
         each = 1.2e-4 + weights * (rows * per_row + 4.6e-12 * weights**2)
@@ -90,18 +106,20 @@ class LMConfig(Learner[Trained]):
     def refit(
         self, data: CVData, fold: int, model: Trained, error: float, deadline: Deadline
     ) -> Trained:
-        # Long training pays only where there is little noise. Cross-entropy on separable rows
-        # falls for ever, without better predictions.
-        wanted = 0 if data.sample.classify else 4 / (_unexplained(data, error) + 1e-9)
-        steps = round(np.clip(wanted, 12, self.max_refit_steps))
-        inputs, further = self.inputs(data, fold), self.longer((), steps, 2e-3)
-        affordable = _REFIT_WORK / self.n_weights(data) ** 2 / len(data.splits)
-        affordable = min(affordable, _REFIT_CELLS / (1 + len(inputs.encoding.encoder.columns)))
-        rng = np.random.default_rng([data.seed, fold])
-        rows = thinned(
-            data.sample, data.everything, int(max(affordable, 1.25 * self.max_rows)), rng
+        # Cross-entropy on separable rows falls for ever, without better predictions.
+        wanted = (
+            0 if data.sample.classify else _REFIT_STEPS_BY_NOISE / (data.unexplained(error) + 1e-9)
         )
-        start = model.network, replace(model.checkpoint, damping=3.0)
+        steps = round(np.clip(wanted, _FEWEST_REFIT_STEPS, self.max_refit_steps))
+        inputs, further = self.inputs(data, fold), self.longer((), steps, tol=2e-3)
+        by_work = _REFIT_WORK / self.n_weights(data) ** 2 / len(data.splits)
+        by_memory = _REFIT_CELLS / (1 + len(inputs.encoding.encoder.columns))
+        # At least the fold's own rows and those that it held out.
+        n_rows = int(max(min(by_work, by_memory), 1.25 * self.max_rows))
+        rows = thinned(
+            data.sample, data.everything, n_rows, np.random.default_rng([data.seed, fold])
+        )
+        start = model.network, replace(model.checkpoint, damping=_REFIT_DAMPING)
         return further.train(data, inputs, rows, start, deadline)
 
     def finished(self, data: CVData, fold: int, model: Trained) -> BaggedMember:
@@ -119,20 +137,19 @@ class LMConfig(Learner[Trained]):
         measure: bool = False,
     ) -> Trained:
         """Train on the subset: from random weights, or on from a network and its checkpoint."""
-        learned, (encoding, projection) = self._response(data), inputs
+        response, (encoding, projection) = self._response(data), inputs
 
         def rows_of(part: WeightedRows) -> Rows:
-            return Rows(inputs(data, part.rows), learned.targets[:, part.rows], part.row_weights)
+            return Rows(inputs(data, part.rows), response.targets[:, part.rows], part.row_weights)
 
         if self.closed_form:
             return solve_linear(rows_of(subset), data.sample.classify)
-        check_size(
-            self._sizes(data), (len(learned.targets) - data.sample.classify) * len(subset.rows)
-        )
+        n_residuals = (len(response.targets) - data.sample.classify) * len(subset.rows)
+        check_size(self._sizes(data), n_residuals)
         rows = rows_of(subset)
         stopping = rows_of(validation) if validation and len(validation.rows) else None
         if isinstance(start, np.random.Generator):
-            prior = learned.loss.best_constant(rows.targets, rows.row_weights)
+            prior = response.loss.best_constant(rows.targets, rows.row_weights)
             network, resume = Network.random(self.hidden, len(rows.inputs), prior, start), None
         else:
             network, resume = start
@@ -140,7 +157,7 @@ class LMConfig(Learner[Trained]):
         return train(
             network,
             rows,
-            learned.loss,
+            response.loss,
             self.settings,
             stopping,
             groups,
@@ -163,11 +180,11 @@ class LMConfig(Learner[Trained]):
 
     def outputs(self, data: CVData, inputs: Inputs, model: Trained, rows: np.ndarray) -> np.ndarray:
         """For rows of the sample, whose levels' effects must not hold their own targets."""
-        learned, parts = self._response(data), []
-        for block in np.array_split(rows, 1 + len(rows) // 2**14):
-            parts.append(learned.link(learned.scale * model.network(inputs(data, block))))
-            if learned.trend is not None:
-                parts[-1] += learned.trend.summed(data.sample.table[:, block])
+        response, parts = self._response(data), []
+        for block in np.array_split(rows, 1 + len(rows) // _BLOCK):
+            parts.append(response.link(response.scale * model.network(inputs(data, block))))
+            if response.trend is not None:
+                parts[-1] += response.trend.summed(data.sample.table[:, block])
         return np.hstack(parts)
 
     def member(self, data: CVData, inputs: Inputs, model: Trained) -> BaggedMember:
@@ -206,31 +223,39 @@ class LMConfig(Learner[Trained]):
         return thinned(data.sample, subset, self.max_rows, np.random.default_rng([data.seed, fold]))
 
     def _response(self, data: CVData) -> Response:
-        learned = data.transforms.response(self.log)
+        response = data.transforms.response(self.log)
         if self.squared and data.sample.classify:
-            learned = learned._replace(loss=SquaredError())
-        return learned._replace(link=learned.loss.link) if self.encoding == "standard" else learned
+            response = response._replace(loss=SquaredError())
+        return (
+            response._replace(link=response.loss.link) if self.encoding == "standard" else response
+        )
 
 
 def linear(data: CVData, max_weights: float = np.inf) -> LMConfig:
     """The model that every fit starts with, and that no time limit stops."""
     n_outputs = len(data.sample.targets)
-    size = int(np.clip(min(_LINEAR_WEIGHTS, max_weights) // n_outputs - 1, 1, 200))
-    # Among many outputs, that many weights would leave each of them only a few inputs.
-    needed = min(len(data.sample.table), _FEWEST_INPUTS, max_weights / n_outputs - 2)
-    closed_form = size < needed and isinstance(data.loss, SquaredError | CrossEntropy)
+    allowed = int(np.clip(max_weights / n_outputs - 1, 1, _LINEAR_INPUTS))
+    size = min(max(_LINEAR_WEIGHTS // n_outputs - 1, 1), allowed)
+    # Among many outputs, that would leave too few inputs, and a closed form takes over.
+    too_few = size < min(len(data.sample.table), _FEWEST_INPUTS, allowed)
+    closed_form = too_few and isinstance(data.loss, SquaredError | CrossEntropy)
     if closed_form:
-        size = int(min(max_weights / n_outputs - 1, 200))
-    n_components = min(size // 2, MAX_COMPONENTS) * (max_weights == np.inf)
-    settings = Settings(max_iter=20, tol=1e-3, accelerate=False)
+        size = allowed
+    # Components make a network read every input, and those weights would count against a bound.
+    n_components = min(size // 2, MAX_COMPONENTS) if max_weights == np.inf else 0
     return LMConfig(
-        (), settings, "robust", None, size, n_components, max_rows=5000, closed_form=closed_form
+        hidden=(),
+        settings=Settings(max_iter=20, tol=1e-3, accelerate=False),
+        max_inputs=size,
+        n_components=n_components,
+        max_rows=_LINEAR_ROWS,
+        closed_form=closed_form,
     )
 
 
 def affordable_inputs(n_outputs: int) -> int:
     """Fewer for many outputs, which widen the layers."""
-    return int(np.clip(700 // n_outputs, 40, MAX_INPUTS))
+    return int(np.clip(_INPUTS_TIMES_OUTPUTS // n_outputs, _FEWEST_INPUTS, MAX_INPUTS))
 
 
 def widths_for(n_weights: float, n_inputs: int, sample: Sample, depth: int = 2) -> tuple[int, ...]:
@@ -239,16 +264,9 @@ def widths_for(n_weights: float, n_inputs: int, sample: Sample, depth: int = 2) 
     They are wide enough to tell the outputs apart, whatever that costs.
     """
     n_outputs = len(sample.targets)
-    floor = min(n_outputs - sample.classify, 16)  # The last class follows from the others.
+    floor = min(n_outputs - sample.classify, _WIDEST_FOR_OUTPUTS)  # The last class is implied.
     for first in range(_WIDEST, _NARROWEST - 1, -1):
         widths = tuple(max(round(first * (2 / 3) ** layer), 3, floor) for layer in range(depth))
         if count_weights((n_inputs, *widths, n_outputs)) <= n_weights:
             break
     return widths
-
-
-def _unexplained(data: CVData, error: float) -> float:
-    """An error as a fraction of the best constant's."""
-    constant = data.loss.best_constant(data.targets, data.oof_rows.row_weights)[:, None]
-    outputs = np.broadcast_to(data.loss.link(constant), data.targets.shape)
-    return error / (data.error(outputs) + 1e-300)

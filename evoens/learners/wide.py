@@ -79,11 +79,11 @@ class Wide(Learner[BaggedMember]):
         rng: np.random.Generator,
         deadline: Deadline,
     ) -> BaggedMember:
-        learned = data.transforms.response(self.log)
+        response = data.transforms.response(self.log)
         embedding, network = train_wide(
-            self.config, training, axes, stopping, learned.loss, rng, deadline
+            self.config, training, axes, stopping, response.loss, rng, deadline
         )
-        return learned.member(embedding, network, "wide")
+        return response.member(embedding, network, "wide")
 
     def _sizes(self, data: CVData) -> tuple[int, ...]:
         inputs = _n_columns(data) * vector_width(_n_columns(data))

@@ -9,14 +9,11 @@ from evoens.data.folds import Fold, Split, WeightedRows, make_folds
 from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
 from evoens.learners.lm import MAX_INPUTS, LMConfig, affordable_inputs, linear
-from evoens.mlp.diagnosis import noise_levels, relevance
+from evoens.mlp.diagnosis import Diagnosis
 from evoens.mlp.heavy_rows import tempered
 from evoens.mlp.layers import read_layers
 from evoens.mlp.resuming import earlier_member, outgrows_link, resumed
-from evoens.mlp.sizing import JUDGED_STEPS, Plan, folds_for, sized
-from evoens.model.columns import ColumnReport
-from evoens.model.intervals import ResidualQuantiles
-from evoens.model.model import Model
+from evoens.mlp.sizing import Plan, folds_for, sized
 from evoens.model.results import MLPResult
 from evoens.nn.network import Checkpoint, Network
 from evoens.nn.solver import Stop
@@ -26,13 +23,11 @@ from evoens.parameters import gather, listed, number, refuse
 from evoens.preprocessing.trend import fit_trend
 from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
-from evoens.stacking.calibration import calibrated
-from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.importance import Bag, column_report, fold_models, stand_ins
 from evoens.stacking.task import Task
 
-_STAND_IN_STEPS, _STAND_IN_ROWS = 10, 3000
+_STALLED = 1.25  # Times the earlier noise level. A warm start that rests above it may be trapped.
+_REPLACED = 0.5  # Of the warm start's noise level: what a fresh fit must reach to take its place.
 
 
 def fit(
@@ -50,7 +45,7 @@ def fit(
     if earlier is None or not _stalled(result, earlier):
         return result
     fresh = _fit(task, validation, options, None, run, rng)
-    return _after(result, fresh) if _noise(fresh) < 0.5 * _noise(result) else result
+    return _after(result, fresh) if _noise(fresh) < _REPLACED * _noise(result) else result
 
 
 def _after(earlier: MLPResult, fresh: MLPResult) -> MLPResult:
@@ -63,7 +58,7 @@ def _stalled(result: MLPResult, earlier: MLPResult) -> bool:
     """Whether a warm start has come to rest, and fits worse than before. A network that was pruned
     or sized for one function may be a trap for another."""
     rested = result.stop_reason in (Stop.CONVERGED, Stop.NO_DESCENT)
-    return rested and _noise(result) > 1.25 * _noise(earlier)
+    return rested and _noise(result) > _STALLED * _noise(earlier)
 
 
 def _noise(result: MLPResult) -> float:
@@ -81,65 +76,63 @@ def _fit(
     run: Run,
     rng: Generator,
 ) -> MLPResult:
-    hidden, settings = read_layers(options), gather(Settings, vars(options))
-    _check_output_weights(settings.output_weights, len(task.sample.targets))
-    encoding = {"auto": "standard" if hidden == () else "robust"}.get(
-        options.encoding, options.encoding
-    )
-    most = affordable_inputs(len(task.sample.targets))
-    config = LMConfig(hidden or (), settings, encoding, max_inputs=most if hidden is None else None)
-    if task.sample.classify and isinstance(settings.regularization, str):
-        task = tempered(run, task, hidden == (), rng)
-    data = _split(task, validation, options, hidden is None and not earlier, rng)
-    if encoding != "standard":
+    """One fit, in three steps: plan the training, train, and describe what came of it."""
+    config, given_layers = _config(task, options)
+    if task.sample.classify and isinstance(config.settings.regularization, str):
+        task = tempered(run, task, given_layers and not config.hidden, rng)
+    sizing = not given_layers and not earlier
+    data = _split(task, validation, options, sizing, rng)
+    if config.encoding != "standard":
         # Layers that the user chose are the whole model among the rows.
         kept = earlier_member(earlier, data.sample).trend if earlier else None
-        data = replace(data, trend=fit_trend(data.sample, hidden is None and not earlier, kept))
-    if hidden is None and config.n_inputs(data) < len(config.encoded(data).encoder.columns):
-        size = min(most, MAX_INPUTS // 2)
+        data = replace(data, trend=fit_trend(data.sample, sizing, kept))
+    if config.max_inputs and len(config.encoded(data).encoder.columns) > config.max_inputs:
+        size = min(config.max_inputs, MAX_INPUTS // 2)
         config = replace(config, max_inputs=size, n_components=size // 2)
 
-    stopping, chosen = data.splits[0].validation, None
-    subset = data.splits[0].train if len(stopping.rows) else data.everything
+    first, chosen = data.splits[0], None
+    subset = first.train if len(first.validation.rows) else data.everything
     if earlier:
-        plan = resumed(data, config, earlier, hidden is None, subset)
-    elif hidden is None:
+        plan = resumed(data, config, earlier, not given_layers, subset)
+    elif sizing:
         chosen, plan = sized(run, data, config, options, subset, rng)
     else:
         plan = Plan(config, config.inputs(data, 0), subset)
+
     trained = _best_start(run, data, plan, options.n_init, rng)
-    if trained.stop is Stop.TIME and not run.stopped and not (earlier or chosen):
+    if trained.stop is Stop.TIME and given_layers and not earlier and not run.stopped:
         plan, trained = _at_least_linear(data, plan, trained, rng)
-    if (
-        chosen
-        and trained.stop is Stop.MAX_ITER
-        and plan.config.settings.max_iter < options.max_iter
-    ):
+    shortened = sizing and plan.config.settings.max_iter < options.max_iter
+    if trained.stop is Stop.MAX_ITER and shortened:
         trained = replace(trained, stop=Stop.HELD_OUT)
 
-    member, sample = plan.config.member(data, plan.inputs, trained), data.sample
     cut_short = run.cut_short or trained.stop in (Stop.TIME, Stop.CALLBACK)
-    columns = _columns(run, task, data, plan, trained, chosen)
-    outputs = plan.config.outputs(data, plan.inputs, trained, data.oof_rows.rows)
+    diagnosis = Diagnosis(task, data, plan, trained, chosen)
     return MLPResult(
-        model=Model(
-            sample.schema,
-            data.final_target(chosen.outputs if chosen else outputs),
-            (member,),
-            loss_name=data.loss_name,
-            intervals=_intervals(task, data, plan, trained, outputs, chosen),
-        ),
-        columns=columns,
+        model=diagnosis.model(),
+        columns=diagnosis.columns(run),
         history=_joined(earlier.history, trained.history) if earlier else trained.history,
         discounted=task.discounted,
         cut_short=cut_short,
         stop_reason=str(Stop.CALLBACK if run.stopped else trained.stop),
         effective_parameters=trained.effective_parameters,
-        relevance=relevance(member, sample),
-        noise_level=noise_levels(member, sample, plan.subset, trained.effective_parameters),
+        relevance=diagnosis.relevance(),
+        noise_level=diagnosis.noise_levels(),
         checkpoint=trained.checkpoint,
         best_step=_best_step(earlier, trained),
     )
+
+
+def _config(task: Task, options: MLPOptions) -> tuple[LMConfig, bool]:
+    """The learner that the options describe, and whether they give its layers."""
+    hidden, settings = read_layers(options), gather(Settings, vars(options))
+    n_outputs, encoding = len(task.sample.targets), options.encoding
+    _check_output_weights(settings.output_weights, n_outputs)
+    if encoding == "auto":
+        encoding = "standard" if hidden == () else "robust"
+    if hidden is None:
+        return LMConfig((), settings, encoding, max_inputs=affordable_inputs(n_outputs)), False
+    return LMConfig(hidden, settings, encoding, max_inputs=None), True
 
 
 def _check_output_weights(weights: object, n_outputs: int) -> None:
@@ -214,67 +207,27 @@ def _at_least_linear(
     """A network that ran out of time, or a linear model if that is better."""
     config = replace(linear(data), encoding=plan.config.encoding)
     line = replace(config.fit(data, 0, rng, Deadline()), stop=Stop.TIME)
-    rivals = [(plan, trained), (Plan(config, config.inputs(data, 0), plan.subset), line)]
-    rows = data.oof_rows.rows[:5000]
-    return min(rivals, key=lambda r: data.error(r[0].config.outputs(data, r[0].inputs, r[1], rows)))
+    rows = data.oof_rows.rows[: config.max_rows]
 
+    def error(rival: tuple[Plan, Trained]) -> float:
+        (learner, inputs, *_), model = rival
+        return data.error(learner.outputs(data, inputs, model, rows))
 
-def _intervals(
-    task: Task,
-    data: CVData,
-    plan: Plan,
-    trained: Trained,
-    outputs: np.ndarray,
-    chosen: Candidate | None,
-) -> ResidualQuantiles | None:
-    """From outputs that are as wrong as those for new rows will be; None if there are none."""
-    if data.sample.classify:
-        return None
-    if len(data.splits[0].validation.rows):
-        return calibrated(data.sample, data.oof_rows, outputs)
-    # Generalised cross-validation: a row's residual would be larger without the row. Parameters
-    # count double, as in `Evidence.criterion`. It fails near interpolation, sooner if the decay is
-    # not learned, and for rows that come in groups.
-    used = 2 * np.nan_to_num(trained.effective_parameters) / len(outputs) / len(plan.subset.rows)
-    sound = task.groups is None and used < (
-        0.7 if isinstance(plan.config.settings.regularization, str) else 0.1
+    return min(
+        (plan, trained), (Plan(config, config.inputs(data, 0), plan.subset), line), key=error
     )
-    # Folds that were stopped long before the final network was would overstate its errors.
-    short = plan.config.settings.max_iter > JUDGED_STEPS and plan.config.hidden
-    if chosen and not (short and sound):
-        return calibrated(data.sample, data.oof_rows, chosen.outputs)
-    widened_outputs = data.targets + (outputs - data.targets) / (1 - min(used, 0.7))
-    return calibrated(data.sample, data.oof_rows, widened_outputs) if sound else None
-
-
-def _columns(
-    run: Run, task: Task, data: CVData, plan: Plan, trained: Trained, chosen: Candidate | None
-) -> ColumnReport:
-    """Validation rows judge the network itself; else its folds are judged, or a brief stand-in."""
-    own = plan.config.member(data, plan.inputs.of_fold(0), trained)
-    bags: dict[str, Bag] = {"": lambda _: own}
-    if not len(data.splits[0].validation.rows):
-        if chosen:
-            bags[""] = fold_models(data, chosen)
-        else:
-            steps = max(trained.checkpoint.steps // 10, _STAND_IN_STEPS)
-            settings = replace(
-                plan.config.settings, max_iter=min(steps, trained.checkpoint.steps + 1)
-            )
-            brief = replace(plan.config, settings=settings, max_rows=_STAND_IN_ROWS)
-            data, bags = stand_ins(run, task, data, {"": brief}) or (data, bags)
-    return replace(column_report(data, bags, {"": 1.0}, run.deadline), by_member={})
 
 
 def _best_step(earlier: MLPResult | None, trained: Trained) -> int:
     if earlier is None:
         return trained.best_step
-    return (
-        len(earlier.history["loss"]) + trained.best_step if trained.best_step else earlier.best_step
-    )
+    if not trained.best_step:  # No step beat the earlier fit's weights.
+        return earlier.best_step
+    return len(earlier.history["loss"]) + trained.best_step
 
 
 def _joined(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """One history after another, with NaN for what one of them did not record."""
     if "seconds" in first and "seconds" in second:
         second = second | {"seconds": first["seconds"][-1] + second["seconds"]}
     return {

@@ -1,44 +1,144 @@
-"""What a trained network says about its table."""
+"""What a trained network says about its table: intervals, importances, relevance and noise."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from evoens.data.folds import WeightedRows, thinned
-from evoens.data.sample import Sample
+from evoens.data.folds import thinned
 from evoens.data.targets import Quantities
 from evoens.losses import Link
-from evoens.model.member import BaggedMember
+from evoens.mlp.sizing import JUDGED_STEPS, Plan
+from evoens.model.columns import ColumnReport
+from evoens.model.intervals import ResidualQuantiles
+from evoens.model.model import Model
+from evoens.nn.training import Trained
+from evoens.runtime.run import Run
+from evoens.stacking.calibration import calibrated
+from evoens.stacking.crossfit import Candidate
+from evoens.stacking.cvdata import CVData
+from evoens.stacking.importance import Bag, column_report, fold_models, stand_ins
+from evoens.stacking.task import Task
 
-_RELEVANCE_ROWS = 2000
+# Shares of the rows that the parameters may use up, before training errors say nothing of new rows.
+_MOST_USED = 0.7
+_MOST_USED_WITH_FIXED_DECAY = 0.1
+
+_HARMLESS_NOISE = 0.02  # Of what a network explains. Less memorised noise hardly moves a share.
+_STAND_IN_STEPS = 10  # Enough to find the columns that matter; a long training gets a tenth.
+_STAND_IN_ROWS = 3000
+_RELEVANCE_ROWS = 2000  # They give each share within a few per cent.
+_CELLS = 2**20  # In a layer's values, so that memory does not grow with the rows.
 
 
-def noise_levels(
-    member: BaggedMember, sample: Sample, subset: WeightedRows, parameters: float
-) -> np.ndarray | None:
-    """In the units of y: each output's training error, allowing for the parameters it used up."""
-    if not isinstance(sample.target, Quantities):
-        return None
-    enough = 1 + 2**19 // max(member.networks[0].sizes)
-    rows, row_weights = thinned(sample, subset, enough, np.random.default_rng(0))
-    squares = np.average(
-        (member(sample.table[:, rows]) - sample.targets[:, rows]) ** 2, 1, row_weights
-    )
-    used = np.nan_to_num(parameters) / len(squares) / subset.row_weights.sum()
-    return sample.target.scale * np.sqrt(squares / max(1 - used, 1e-6))
+class Diagnosis:
+    """Of a network that was `trained` by the `plan`. Held-out rows may have `chosen` its size."""
 
+    def __init__(
+        self, task: Task, data: CVData, plan: Plan, trained: Trained, chosen: Candidate | None
+    ) -> None:
+        self._task, self._data, self._plan = task, data, plan
+        self._trained, self._chosen = trained, chosen
+        self._member = plan.config.member(data, plan.inputs, trained)
+        self._outputs = plan.config.outputs(data, plan.inputs, trained, data.oof_rows.rows)
+        self._validated = len(data.splits[0].validation.rows) > 0
+        self._parameters = np.nan_to_num(trained.effective_parameters) / len(self._outputs)
+        # Parameters count double, as in `Evidence.criterion`.
+        self._used = 2 * self._parameters / len(plan.subset.rows)
 
-@np.errstate(all="ignore")
-def relevance(member: BaggedMember, sample: Sample) -> np.ndarray:
-    """Each column's part in the scores' root-mean-square slopes, per spread of its inputs."""
-    sizes, schema = member.networks[0].sizes, sample.schema
-    rows = sample.some(1 + min(_RELEVANCE_ROWS, 2**21 // (sizes[0] + max(sizes[1:]) * sizes[-1])))
-    fractions = sample.row_weights[rows] / sample.row_weights[rows].sum()
-    # The step from a row's inputs to a random row's has twice their variance.
-    table = sample.table[:, rows]
-    others = np.random.default_rng(0).permutation(table, axis=1)
-    scores, squares = replace(member, link=Link()), np.zeros(len(table))
-    for seed in np.eye(sizes[-1]):
-        squares += scores.slopes(table, others, np.outer(seed, np.ones(len(rows)))) ** 2 @ fractions
-    per_column = np.sqrt(np.bincount(schema.sources, squares, schema.n_columns))
-    return np.nan_to_num(per_column / per_column.sum())
+    def model(self) -> Model:
+        """The network, with its intervals."""
+        data = self._data
+        target = data.final_target(self._chosen.outputs if self._chosen else self._outputs)
+        return Model(
+            data.sample.schema,
+            target,
+            (self._member,),
+            loss_name=data.loss_name,
+            intervals=self._intervals(),
+        )
+
+    def columns(self, run: Run) -> ColumnReport:
+        """Importances, by the network itself or by others of its shape that held rows out."""
+        data, member = self._data, self._member
+        if self._plan.inputs.encoding.held_out:
+            member = self._plan.config.member(data, self._plan.inputs.of_fold(0), self._trained)
+        bags: dict[str, Bag] = {"": lambda fold: member}
+        if self._chosen and not self._validated:
+            bags = {"": fold_models(data, self._chosen)}
+        elif not self._validated and self._may_have_memorised():
+            done, config = self._trained.checkpoint.steps, self._plan.config
+            steps = min(max(done // 10, _STAND_IN_STEPS), done + 1)
+            settings = replace(config.settings, max_iter=steps)
+            brief = replace(config, settings=settings, max_rows=_STAND_IN_ROWS)
+            data, bags = stand_ins(run, self._task, data, {"": brief}) or (data, bags)
+        return replace(column_report(data, bags, {"": 1.0}, run.deadline), by_member={})
+
+    def noise_levels(self) -> np.ndarray | None:
+        """In the units of y: each output's training error, allowing for its parameters."""
+        sample, subset = self._data.sample, self._plan.subset
+        if not isinstance(sample.target, Quantities):
+            return None
+        enough = 1 + _CELLS // max(self._member.networks[0].sizes)
+        rows, row_weights = thinned(sample, subset, enough, np.random.default_rng(0))
+        residuals = self._member.outputs(sample.table[:, rows]) - sample.targets[:, rows]
+        freedom = max(1 - self._parameters / subset.row_weights.sum(), 1e-6)
+        return sample.target.scale * np.sqrt(
+            residuals**2 @ row_weights / row_weights.sum() / freedom
+        )
+
+    @np.errstate(all="ignore")
+    def relevance(self) -> np.ndarray:
+        """Each column's part in the scores' root-mean-square slopes, per spread of its inputs.
+
+        The step from a row's inputs to a random row's stands for that spread.
+        """
+        sample, member, sizes = self._data.sample, self._member, self._member.networks[0].sizes
+        if member.link.name != "identity":
+            member = replace(member, link=Link())
+        rows = sample.some(
+            1 + min(_RELEVANCE_ROWS, _CELLS // (sizes[0] + max(sizes[1:]) * sizes[-1]))
+        )
+        table, weights = sample.table[:, rows], sample.row_weights[rows]
+        others = np.random.default_rng(0).permutation(table, axis=1)
+        seeds = (np.outer(seed, np.ones(len(rows))) for seed in np.eye(sizes[-1]))
+        squares = sum(member.slopes(table, others, seed) ** 2 @ weights for seed in seeds)
+        by_column = np.sqrt(np.bincount(sample.schema.sources, squares, sample.schema.n_columns))
+        return np.nan_to_num(by_column / by_column.sum())
+
+    def _intervals(self) -> ResidualQuantiles | None:
+        """From outputs that are as wrong as those for new rows will be; None if there are none.
+
+        Without held-out rows, generalised cross-validation says how much larger each residual would
+        be without its row. That fails near interpolation, and for rows that come in groups.
+        """
+        data, settings = self._data, self._plan.config.settings
+        if data.sample.classify:
+            return None
+        if self._validated:
+            return calibrated(data.sample, data.oof_rows, self._outputs)
+        most = (
+            _MOST_USED if isinstance(settings.regularization, str) else _MOST_USED_WITH_FIXED_DECAY
+        )
+        sound = self._task.groups is None and self._used < most
+        # Folds that were stopped long before the final network was would overstate its errors.
+        trained_on = settings.max_iter > JUDGED_STEPS and self._plan.config.hidden
+        if self._chosen and not (trained_on and sound):
+            return calibrated(data.sample, data.oof_rows, self._chosen.outputs)
+        if not sound:
+            return None
+        widened = data.targets + (self._outputs - data.targets) / (1 - self._used)
+        return calibrated(data.sample, data.oof_rows, widened)
+
+    def _may_have_memorised(self) -> bool:
+        """Whether its own rows would give columns of noise a noticeable importance.
+
+        A network learns by heart about the share of the noise that its parameters use up.
+        """
+        inputs, unexplained = (
+            self._plan.inputs,
+            self._data.unexplained(self._data.error(self._outputs)),
+        )
+        uncounted = inputs.encoding.held_out or inputs.projection or self._task.groups is not None
+        if uncounted or not 0 < self._used < _MOST_USED_WITH_FIXED_DECAY:
+            return True
+        return self._used * unexplained > _HARMLESS_NOISE * (1 - unexplained)

@@ -97,7 +97,7 @@ def _features(value: Value, owners: dict[Value, np.ndarray]) -> np.ndarray | Non
     first, *rest = (owners[operand] for operand in operands)
     if value.operation in ELEMENTWISE:
         alike = all((first == other).all() for other in rest)
-        return np.broadcast_to(first, value.width) if alike else None
+        return first.repeat(value.width // len(first)) if alike else None
     match value.operation:
         case "take":
             return first[value.constants[0]]

@@ -153,7 +153,7 @@ class LoweredMember(BaseMember):
         values = list(table)
         for step in self.steps:
             operands = tuple(values[position] for position in step.operands)
-            values.append(Value(step.operation, step.width, operands, step.constants))
+            values.append(Value(step.operation, int(step.width), operands, step.constants))
         return values[-1]
 
     def outputs(self, table: np.ndarray) -> np.ndarray:

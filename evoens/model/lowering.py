@@ -15,6 +15,9 @@ from evoens.operations.values import Table, Value, concatenate, in_order, variab
 if TYPE_CHECKING:
     from evoens.model.model import Model
 
+_CELLS = 2**18
+_FEWEST_ROWS = 64  # With fewer, the time would go into NumPy's calls.
+
 
 class Program:
     """Its input `table` has the user's `columns` that the model reads: each a number, a level's
@@ -35,9 +38,10 @@ class Program:
         return gradients(self.prediction, self.seed, [self.table.cells])[0]
 
     @cached_property
-    def widest(self) -> int:
-        """The most entries of any value on the way to the prediction."""
-        return max(value.width for value in in_order([self.prediction]))
+    def block_size(self) -> int:
+        """So many rows' values, which the gradient needs again, stay in the processor's cache."""
+        steps = in_order([self.prediction])
+        return _FEWEST_ROWS + _CELLS // sum(step.width for step in steps if step.operands)
 
     @cached_property
     def tops(self) -> np.ndarray:

@@ -23,7 +23,6 @@ from evoens.model.plain import PlainData
 
 _CELLS_READ = 2**21  # Rows are read, and then run, in blocks: memory does not grow with them.
 _ROWS_RUN = 2**12
-_CELLS_RUN = 2**15  # So many values of the widest operation stay in the processor's cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +53,7 @@ class Model(PlainData):
         """The derivatives of the predictions by the columns, as (rows, outputs, columns)."""
         program, frame = self.program, self.schema.frame(X, owner)
         slopes = np.zeros((frame.shape[0], program.prediction.width, self.schema.n_columns))
-        for rows, table in self.blocks(frame, 16 + _CELLS_RUN // program.widest):
+        for rows, table in self.blocks(frame, program.block_size):
             slopes[rows, :, program.columns] = program.jacobian(table).T
         return slopes
 

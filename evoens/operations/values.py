@@ -69,7 +69,7 @@ class Value(NDArrayOperatorsMixin):
         """The entries at some positions. Of a tuple, the part before the rows' counts."""
         every = np.arange(self.width)
         positions = np.atleast_1d(every[index[-2] if isinstance(index, tuple) else index])
-        if np.array_equal(positions, every):
+        if len(positions) == self.width and (positions == every).all():
             return self
         if self.operation == "take":
             return self.operands[0][self.constants[0][positions]]
@@ -130,23 +130,24 @@ def constant(numbers: Any) -> Value:
     """A number, or one for each entry. A value stays as it is."""
     if isinstance(numbers, Value):
         return numbers
-    if np.ndim(numbers) and np.size(numbers) > 1 and np.shape(numbers)[1:] != (1,):
-        raise ValueError(f"A constant must be a number or (width, 1), not {np.shape(numbers)}.")
-    vector = _floats(numbers).ravel()
-    return Value("constant", len(vector), (), (vector,))
+    array = _floats(numbers)
+    if array.size > 1 and array.shape[1:] != (1,):
+        raise ValueError(f"A constant must be a number or (width, 1), not {array.shape}.")
+    return Value("constant", array.size, (), (array.ravel(),))
 
 
 def elementwise(operation: str, *arguments: Any) -> Value:
     """One of `ELEMENTWISE`, on values and constants."""
     operands = list(map(constant, arguments))
-    [width] = np.broadcast_shapes(*((operand.width,) for operand in operands))
+    widths = {operand.width for operand in operands} - {1}
+    if len(widths) > 1:
+        raise ValueError(f"The operands of {operation} have the widths {sorted(widths)}.")
+    width = widths.pop() if widths else 1
     if any(operand.width == width and operand.operation != "constant" for operand in operands):
         operands = list(map(_shortened, operands))
     first, last = operands[0], operands[-1]
-    unchanged = (
-        last.operation == "constant" and (last.constants[0] == _NEUTRAL.get(operation)).all()
-    )
-    if unchanged and first.width == width:
+    is_number = last.operation == "constant" and last.width == 1
+    if is_number and last.constants[0][0] == _NEUTRAL.get(operation) and first.width == width:
         return first
     return Value(operation, width, tuple(operands))
 

@@ -16,6 +16,7 @@ _RARE = 0.05  # A larger share of the rows is a group of its own, as a country's
 _LEAST_RATIO = 3.0  # Between a gross error and the next value, however light the tail is.
 _SURPRISE = 9.0  # Minus the log of the chance that a true tail leaves so wide a gap.
 _FADE = 0.3  # A weight falls from 1 to 0 while the log of the error's size grows by this much.
+_ROUNDING = 1e-4  # Of a total: what the rounding of its terms may add up to.
 _COINCIDENCE = 0.05  # Rows that chance would put so close together less often have a common cause.
 
 
@@ -116,7 +117,7 @@ def _isolated(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, floa
     exponential with mean g / k.
     """
     sizes = abs(values - np.median(values))
-    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    order = np.argsort(-sizes)[: np.count_nonzero(sizes)]
     most = min(MAX_ROWS, len(order) - _FEWEST_OTHERS, max(int(_RARE * len(values)), 1))
     for count in range(most, 0, -1):
         far, rest = order[:count], order[count:]
@@ -134,6 +135,7 @@ def _has_total(values: np.ndarray) -> bool:
 
     In a series that doubles, each value is nearly that too, but only twice the next.
     """
-    *others, total = values[np.argsort(abs(values))]
-    many = len(np.unique(others)) >= _FEWEST_OTHERS
-    return many and abs(others[-1]) < 0.45 and bool(abs(np.sum(others) - total) < 1e-4)
+    total = values[abs(values).argmax()]
+    if abs(values.sum() - 2 * total) > _ROUNDING:
+        return False
+    return len(np.unique(values)) > _FEWEST_OTHERS and np.count_nonzero(abs(values) > 0.45) == 1

@@ -151,6 +151,12 @@ class CVData:
             return float(errors.sum())
         return float(np.exp(np.log(floored(errors)).mean()))
 
+    def unexplained(self, error: float) -> float:
+        """An error as a fraction of the best constant's."""
+        constant = self.loss.best_constant(self.targets, self.oof_rows.row_weights)[:, None]
+        outputs = np.broadcast_to(self.loss.link(constant), self.targets.shape)
+        return error / (self.error(outputs) + 1e-300)
+
 
 def floored(errors: np.ndarray) -> np.ndarray:
     """The outputs' errors, none so small that it alone would decide."""

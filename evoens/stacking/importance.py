@@ -1,7 +1,7 @@
 """Permutation importance: how much the held-out error rises when a column comes from another row.
 
 Plain members estimate that for all columns at once, from their slopes; the columns that lead are
-then swapped in earnest. So the work hardly grows with the columns.
+then really swapped. So the work hardly grows with the columns.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -22,8 +22,10 @@ from evoens.stacking.learner import Learner
 from evoens.stacking.swapping import LayerSwaps, OpaqueSwaps
 from evoens.stacking.task import Task
 
-MAX_OPAQUE_COLUMNS = 500
-_EXACT = 16  # Columns that are swapped in earnest.
+MAX_OPAQUE_COLUMNS = 500  # A member that is code predicts once for each column.
+_EXACT = 16  # Columns that are really swapped. Few tables have more that matter much.
+_FEWEST_UNITS = 6  # Rows or groups, from which a third can be held out.
+_FEWEST_DONORS = 4  # Rows among which cells are swapped.
 _FEWEST_ROWS = 12  # Of a fold, however little time there is.
 _MOST_ROWS = 4000  # Of all folds. More would hardly change a share.
 
@@ -50,7 +52,8 @@ def stand_ins(
     rows cannot be divided, or time runs out.
     """
     used, rng = task.sample.used, np.random.default_rng(data.seed)
-    if run.deadline() or len(used if task.groups is None else np.unique(task.groups[used])) < 6:
+    units = used if task.groups is None else np.unique(task.groups[used])
+    if run.deadline() or len(units) < _FEWEST_UNITS:
         return None
     data = CVData.of(task, make_folds(1 / 3, task.sample, task.groups, rng, 0), rng, data.trend)
     candidates = [Candidate(learner.anew(), 0) for learner in learners.values()]
@@ -76,7 +79,7 @@ def column_report(
         if fold and deadline():
             break
         own = [bags[name](fold) if fold else model for name, model in models.items()]
-        count = max(quota // (8 if deadline() else 1), _FEWEST_ROWS)
+        count = max(quota // 8 if deadline() else quota, _FEWEST_ROWS)  # Few, once time is up.
         moments += _rises(data, own, factors, _out_of_fold_rows(data, fold, count, rng))
     *by_member, importances = map(_shares, *moments)
     return replace(report, importances=importances, by_member=dict(zip(models, by_member)))
@@ -84,22 +87,21 @@ def column_report(
 
 def _affordable_rows(data: CVData, models: Sequence[BaseMember]) -> int:
     """A few per cent of a fit, in seconds reckoned from sizes: no result may hang on the clock."""
-    n_columns, each = data.sample.schema.n_columns, 0.0
-    for model in models:
-        if model.is_plain:
-            layer = model.first_layer(len(data.sample.table))
-            above = sum(
-                4e-10 * step.width + 3e-11 * sum(map(np.size, step.constants))
-                for step in layer.steps_above
-            )
-            each += (
-                3e-8 * (sum(map(len, layer.owners)) + n_columns)
-                + (min(n_columns, _EXACT) + 4) * above
-            )
-        else:
-            each += n_columns * (3e-6 + 2e-8 * n_columns)
     seconds = min(0.01 + 6e-6 * len(data.sample) + 3e-8 * data.sample.table.size, 1.0)
-    return min(int(seconds / each), _MOST_ROWS)
+    return min(int(seconds / sum(_seconds_for_a_row(data, model) for model in models)), _MOST_ROWS)
+
+
+def _seconds_for_a_row(data: CVData, model: BaseMember) -> float:
+    """To swap all its columns. The factors were timed on one core."""
+    n_columns = data.sample.schema.n_columns
+    if not model.is_plain:
+        return n_columns * (3e-6 + 2e-8 * n_columns)
+    layer = model.first_layer(len(data.sample.table))
+    below = 3e-8 * (sum(map(len, layer.owners)) + n_columns)
+    steps = layer.steps_above
+    n_weights = sum(array.size for step in steps for array in step.constants)
+    above = 7.5e-10 * sum(step.width for step in steps) + 3e-11 * n_weights
+    return below + (min(n_columns, _EXACT) + 4) * above
 
 
 def _out_of_fold_rows(
@@ -110,9 +112,9 @@ def _out_of_fold_rows(
     if (unseen := ~np.isin(rows, train.rows)).any():
         rows, row_weights = rows[unseen], row_weights[unseen]
     rows, row_weights = thinned(data.sample, WeightedRows(rows, row_weights), count, rng)
-    if len(rows) < 4:  # Other rows lend their cells, and are not judged.
-        lenders = rng.choice(data.sample.used, 4)
-        rows, row_weights = np.append(rows, lenders), np.append(row_weights, np.zeros(4))
+    if len(rows) < _FEWEST_DONORS:  # Other rows lend their cells, and are not judged.
+        donors = rng.choice(data.sample.used, _FEWEST_DONORS)
+        rows, row_weights = np.append(rows, donors), np.append(row_weights, np.zeros(len(donors)))
     order = rng.permutation(len(rows))
     return WeightedRows(rows[order], row_weights[order])
 
@@ -122,8 +124,10 @@ def _rises(
     data: CVData, models: Sequence[BaseMember], shares: np.ndarray, subset: WeightedRows
 ) -> np.ndarray:
     """Sums over the rows of the error's rise and of its square, as (2, models + 1, columns)."""
-    sample, (rows, row_weights), n_columns = data.sample, subset, data.sample.schema.n_columns
+    sample, n_columns = data.sample, data.sample.schema.n_columns
+    rows, row_weights = subset
     every, n_outputs = np.arange(len(rows)), len(sample.targets)
+    # Each row is judged by one output: its class's probability, or each quantity in turn.
     asked = sample.labels[rows] if sample.classify else every % n_outputs
     targets = sample.targets[asked, rows].astype(np.float32)
 
