@@ -113,7 +113,7 @@ def as_column(series: Any, label: str, declared: bool = False, first_row: int = 
             distinct, codes = np.unique(values, return_inverse=True)
             values = distinct.astype(str).astype(np.float64)[codes]
         elif (abs(values) >= 2**53).any() and not isinstance(series, np.ndarray):
-            # Beside a gap, long codes were rounded.
+            # Beside a missing cell, long codes were rounded.
             cells = series.to_pylist() if hasattr(type(series), "to_pylist") else list(series)
             values = np.array(cells, object)
     return Column(label, values, declared, first_row, typed, zone)

@@ -42,7 +42,7 @@ def infer_schema(
     if table is None or (np.fmin.reduce(table, axis=1) >= FIRST_COMPACT).any():
         schema = _by_column(frame, dict(frame.columns(wanted, declared)), targets, used)
         table = schema.read(frame)
-    return _with_habits(schema, table if len(used) == len(weights) else table[:, used]), table
+    return _with_statistics(schema, table if len(used) == len(weights) else table[:, used]), table
 
 
 def _by_column(
@@ -122,8 +122,8 @@ def _codes(column: Column) -> np.ndarray:
     return np.where([text is None for text in texts], np.nan, np.arange(len(texts)))[rows]
 
 
-def _with_habits(schema: Schema, table: np.ndarray) -> Schema:
-    """Notes the columns' ranges, which never varied, and which never had a gap."""
+def _with_statistics(schema: Schema, table: np.ndarray) -> Schema:
+    """With the features' ranges, and the columns that never varied or were never missing."""
     low, high = np.fmin.reduce(table, axis=1), np.fmax.reduce(table, axis=1)
     full = ~np.isnan(table.max(axis=1))
     idle = np.isnan(low) | (low == high) & full

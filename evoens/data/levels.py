@@ -11,7 +11,8 @@ from evoens.data.cells import Column, some
 from evoens.data.spellings import MIN_ROWS, usual_spellings, warn_of_spellings
 
 _TINY_TABLE = 12  # With so few rows, any level that repeats is common.
-_FEW_LEVELS, _MANY_EQUALS = 24, 5
+_FEW_LEVELS = 24  # More may be names of people, whose equal rows are likelier to be copies.
+_MANY_EQUALS = 5  # Equal rows that then keep a level all the same.
 COVERED = 0.25  # With fewer of its cells in common levels, a column names rows and not kinds.
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w")
 
@@ -33,7 +34,7 @@ class DistinctRows:
         cls, used: np.ndarray, numbers: Sequence[np.ndarray], others: Sequence[np.ndarray]
     ) -> "DistinctRows":
         """From the table's number columns, and its other columns and targets as numbers."""
-        key = np.zeros(len(used), np.uint64)
+        key = np.zeros(len(used), np.uint64)  # A hash of each row, by Fibonacci hashing.
         for column in (*numbers, *others):
             key ^= np.where(np.isnan(column), np.inf, column + 0.0)[used].view(np.uint64)
             key ^= key >> np.uint64(32)
@@ -60,7 +61,9 @@ def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
     for text, count in column.counts(rows.distinct).items():
         apart[usual[text]] += count
     least = 2 if len(rows.used) <= _TINY_TABLE else MIN_ROWS
-    equals = np.inf if rows.copies else least if len(counts) <= _FEW_LEVELS else _MANY_EQUALS
+    equals: float = least if len(counts) <= _FEW_LEVELS else _MANY_EQUALS
+    if rows.copies:
+        equals = np.inf
     levels = {text for text in counts if apart[text] >= least or counts[text] >= equals}
     if sum(counts[level] for level in levels) < COVERED * counts.total():
         return ()

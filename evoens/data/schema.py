@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from evoens.data.cells import Column, plain_number
 from evoens.data.frames import FEW_ROWS, Frame
 from evoens.data.keys import matched
+from evoens.data.plain import PlainData
 from evoens.data.times import TimeColumn
 from evoens.data.vocabulary import LARGE_BATCH, Vocabulary
 
@@ -21,14 +22,14 @@ def _no_columns() -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Schema:
+class Schema(PlainData):
     """How the user's columns become the features that learners see, in the same order.
 
     `levels` has each feature's categories, or None for a number. A column gives one feature,
     unless it is `left_out` or among the `times`. In training, the `idle` columns never varied and
-    the `complete` ones had no gap. `ranges` (features, 2) has each number's lowest and highest
-    value there, and NaN for a category. `spellings` has, each with its column, the other ways in
-    which training wrote a level.
+    the `complete` ones were never missing. `ranges` (features, 2) has each number's lowest and
+    highest value there, and NaN for a category. `spellings` has, each with its column, the other
+    ways in which training wrote a level.
     """
 
     names: tuple[str, ...] | None
@@ -39,10 +40,6 @@ class Schema:
     complete: np.ndarray = field(default_factory=_no_columns)
     ranges: np.ndarray | None = None
     spellings: tuple[tuple[int, str], ...] = ()
-
-    def __getstate__(self) -> dict[str, object]:
-        """Without what it caches, so that predicting never enlarges a pickle."""
-        return {entry.name: getattr(self, entry.name) for entry in fields(self)}
 
     @property
     def n_columns(self) -> int:
@@ -175,7 +172,7 @@ class Schema:
         if lacking:
             warnings.warn(
                 f"Every cell is missing or unknown in column {', '.join(lacking)}, which had no "
-                "gaps in training. The predictions do without.",
+                "missing cells in training. The predictions do without.",
                 stacklevel=2,
             )
 
@@ -220,7 +217,9 @@ def _name_mismatch(fitted: tuple[str, ...], given: tuple[str, ...]) -> str:
     """scikit-learn's checks, and so its users, know this message by its wording."""
 
     def listed(title: str, names: list[str]) -> str:
-        lines = [f"- {name}\n" for name in names[:5]] + ["- ...\n"] * (len(names) > 5)
+        lines = [f"- {name}\n" for name in names[:5]]
+        if len(names) > 5:
+            lines.append("- ...\n")
         return title + "\n" + "".join(lines) if names else ""
 
     details = listed("Feature names unseen at fit time:", sorted({*given} - {*fitted}))

@@ -78,15 +78,15 @@ class TimeColumn:
         parts = {"seconds": seconds}
         if self.parts == ("seconds",):
             return [seconds]
-        gaps = 0.0 * seconds  # Adding this puts NaN back.
+        nan_or_zero = 0.0 * seconds  # Adding this makes a missing cell NaN again.
         days = np.floor(np.where(np.isnan(seconds), 0.0, seconds)).astype(np.int64) // DAY
         if "season sine" in self.parts:
-            angle = 2 * math.pi * time_of_year(days) + gaps
+            angle = 2 * math.pi * time_of_year(days) + nan_or_zero
             parts |= waves("season", angle)
         if "weekday" in self.parts:
             codes = np.full(7, np.nan)
             codes[list(self.weekdays)] = range(len(self.weekdays))
-            parts["weekday"] = codes[weekday(days)] + gaps
+            parts["weekday"] = codes[weekday(days)] + nan_or_zero
         if "hour" in self.parts:
             hour = (seconds - days * DAY) / 3600
             angle = math.pi / 12 * hour

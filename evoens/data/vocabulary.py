@@ -10,6 +10,7 @@ from evoens.data.cells import Column, as_number, is_placeholder
 from evoens.data.spellings import folded
 
 LARGE_BATCH = 30
+"""So many rows without a known level or a value in a column are no coincidence."""
 _CODE = re.compile(r"[A-Za-z]{1,2}|[A-Z]{3}|\S*\d\S*")
 
 

@@ -38,17 +38,17 @@ def importance_table(model: Model, importances: np.ndarray | None) -> list[str]:
         return []
     top, rest = np.split(np.argsort(-importances, kind="stable"), [_COLUMNS_SHOWN])
     rows = [(model.schema.column_name(column), f"{importances[column]:.3f}") for column in top]
-    rows += [(f"({len(rest):,} more)", f"{importances[rest].sum():.3f}")] * bool(len(rest))
+    if len(rest):
+        rows.append((f"({len(rest):,} more)", f"{importances[rest].sum():.3f}"))
     return [line[2:] for line in table(("column", "importance"), rows)]  # It has no heading.
 
 
 def remarks(discounted: dict[int, float], cut_short: bool) -> list[str]:
     """What a user should know of how the fit went."""
-    lines = ["The fit was cut short, by the time limit or the callback."] * cut_short
+    lines = ["The fit was cut short, by the time limit or the callback."] if cut_short else []
     if discounted:
-        rows = ", ".join(map(str, list(discounted)[:20]))
-        rows += f" and {len(discounted) - 20:,} more" * (len(discounted) > 20)
-        lines.append(f"Discounted as gross errors in y: row{'s' * (len(discounted) > 1)} {rows}.")
+        noun, rows = "rows" if len(discounted) > 1 else "row", ", ".join(map(str, discounted))
+        lines.append(f"Discounted as gross errors in y: {noun} {rows}.")
     return lines
 
 

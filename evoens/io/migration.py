@@ -48,11 +48,10 @@ def _result(kind: str, state: dict[str, Any]) -> results.Course:
             history=state.pop("history_"), intervals=state.pop("spread"), **state
         )
     model = state["model_"]
-    loss_name = (
-        "Brier score"
-        if isinstance(model.target, Classes)
-        else "standardised " * (len(model.target.scale) > 1) + "RMSE"
-    )
+    if isinstance(model.target, Classes):
+        loss_name = "Brier score"
+    else:
+        loss_name = "standardised RMSE" if len(model.target.scale) > 1 else "RMSE"
     model = replace(model, loss_name=loss_name, intervals=state.get("_spread_"))
     if kind == "Member":
         return results.Result(model=model)

@@ -77,7 +77,7 @@ def _extended(
 ) -> tuple[Encoding, np.ndarray]:
     """The old inputs and those of the new that they lack, and the first layer for them."""
     (n_old, n_new), fresh = (e.ramps.shape[1] for e in (old, new.encoder)), new.encoder
-    # A column has up to two kinds of ramps: those that move with it, and a flag for its gaps.
+    # A column has up to two kinds of ramps: those that move with it, and a flag for missing cells.
     kinds = [2 * e.columns[: e.ramps.shape[1]] + (e.ramps[0] < e.ramps[1]) for e in (old, fresh)]
     added = np.flatnonzero(~np.isin(kinds[1], kinds[0]))
     bent = np.append(np.arange(n_old) < old.n_bent, added < fresh.n_bent)

@@ -18,17 +18,17 @@ def bounds(schema: Schema) -> np.ndarray:
 
 
 def outside(model: Model, X: Any, owner: str) -> np.ndarray:
-    """(rows, columns): beyond the range, an unknown level, or a gap in a column that had none."""
+    """(rows, columns): beyond the range, an unknown level, or missing where none ever was."""
     schema = model.schema
     columns, features = np.unique(schema.sources, return_index=True)  # A time's first is itself.
     low, high = _ranges(schema)[features].T[:, :, None]
-    gapless = np.isin(columns, schema.complete)[:, None]
+    complete = np.isin(columns, schema.complete)[:, None]
     coded = [at for at, feature in enumerate(features) if any(schema.levels[feature] or ())]
     frame = schema.frame(X, owner)
     result = np.zeros((frame.shape[0], schema.n_columns), bool)
     for rows, table in model.blocks(frame):
         cells = table[features]
-        expected = gapless.repeat(cells.shape[1], axis=1)
+        expected = complete.repeat(cells.shape[1], axis=1)
         for at, (_, column) in zip(coded, frame.columns(columns[coded], columns, rows)):
             texts, codes = column.distinct
             expected[at] |= np.array([text is not None for text in texts])[codes]

@@ -69,7 +69,7 @@ def explain(
             "rows, such as 50 of the training rows, as explain(X, background=...)."
         )
     else:
-        # An older file has no background, but its encoders read a gap as the column's mean.
+        # An older file has no background, but its encoders read a missing cell as the mean.
         baseline = np.full((len(schema.levels), 1), np.nan) if own is None else own
         shown = as_cells(schema, baseline)
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from evoens.data.plain import PlainData
 from evoens.model.first_layer import FirstLayer
-from evoens.model.plain import PlainData
 from evoens.operations.interpreter import Interpreter, split_missing
 from evoens.operations.values import Table, Value, constant, in_order
 

@@ -89,5 +89,7 @@ class ResidualQuantiles:
         return np.array(levels)
 
     def _limit(self, value: float) -> str:
-        rows = f", which is all that {self.n_rows:,.0f} held-out rows support"
-        return f"{np.floor(1e4 * value) / 1e4:g}" + rows * (self.n_rows < 999)
+        limit = f"{np.floor(1e4 * value) / 1e4:g}"
+        if self.n_rows >= 999:  # The levels then set the limit, and not the rows.
+            return limit
+        return f"{limit}, which is all that {self.n_rows:,.0f} held-out rows support"

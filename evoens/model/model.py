@@ -10,6 +10,7 @@ import numpy as np
 
 from evoens.data.frames import Frame
 from evoens.data.imitation import native
+from evoens.data.plain import PlainData
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
 from evoens.model.external import ExternalModel, OpaqueMember, blamed
@@ -19,7 +20,6 @@ from evoens.model.intervals import ResidualQuantiles
 from evoens.model.lowering import Program
 from evoens.model.mix import Mix
 from evoens.model.nearest import Nearest
-from evoens.model.plain import PlainData
 
 _CELLS_READ = 2**21  # Rows are read, and then run, in blocks: memory does not grow with them.
 _ROWS_RUN = 2**12

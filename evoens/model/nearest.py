@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from evoens.data.plain import PlainData
 from evoens.model.encoder import Encoder
-from evoens.model.plain import PlainData
 from evoens.operations.values import Table, Value, concatenate, largest, nearest
 
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from evoens.model.plain import PlainData
+from evoens.data.plain import PlainData
 from evoens.operations import Table, Value
 
 

@@ -76,7 +76,9 @@ def explanation(
     labels, parts = _leading(list(cells), parts, max_columns)
     axes, starts = axes_or_new(ax, 1.6 + 0.3 * len(parts)), base + parts.cumsum() - parts
     bars = axes.barh(range(len(parts)), parts, left=starts, color=np.where(parts > 0, BLUE, ORANGE))
-    axes.bar_label(bars, ["+" * bool(p > 0) + short(p) for p in parts], padding=3, fontsize=8)
+    axes.bar_label(
+        bars, [f"+{short(p)}" if p > 0 else short(p) for p in parts], padding=3, fontsize=8
+    )
     axes.axvline(base, color=GREY, ls=":", lw=1, zorder=0)
     axes.axvline(end := base + parts.sum(), color=GREY, lw=1, zorder=0)
     name_ticks(axes.yaxis, labels, 52)
@@ -98,7 +100,7 @@ def partial_dependence(model: Predictor, X: Any, column: str | int, ax: Axes | N
     position = _position(schema, column)
     table, first = schema.read(frame), int(schema.sources.searchsorted(position))
     feature, levels = table[first], schema.levels[first]
-    donors, gaps = _grid(feature, levels is not None), np.flatnonzero(np.isnan(feature))[:1]
+    donors, missing = _grid(feature, levels is not None), np.flatnonzero(np.isnan(feature))[:1]
     rows = np.random.default_rng(0).permutation(frame.shape[0])[:_ROWS]
     X = dict(zip(frame.names or (), frame.data)) if frame.keyed else X
 
@@ -107,7 +109,7 @@ def partial_dependence(model: Predictor, X: Any, column: str | int, ax: Axes | N
         origins[position] = donor
         return fitted(take_cells(X, origins)).reshape(len(rows), -1)
 
-    curves = np.array([predicted(donor) for donor in (*donors, *gaps)])
+    curves = np.array([predicted(donor) for donor in (*donors, *missing)])
     axes = axes_or_new(ax, max(4.5, 1 + 0.18 * len(curves)) if levels else 4.5)
     cells, label = as_cells(schema, table[:, donors])[:, position].tolist(), "prediction"
     if hasattr(model, "classes_"):
@@ -119,7 +121,7 @@ def partial_dependence(model: Predictor, X: Any, column: str | int, ax: Axes | N
     if levels:
         for name, mean in zip(names, means):
             axes.plot(mean, range(len(mean)), "o", label=name)
-        name_ticks(axes.yaxis, [*cells, *["(missing)"] * len(gaps)])
+        name_ticks(axes.yaxis, [*cells, *["(missing)"] * len(missing)])
         axes.set_ylim(len(curves) - 0.5, -0.5)
         axes.grid(axis="y", alpha=0.3)
         if (count := len(np.unique(feature[feature >= 0]))) > len(donors):
@@ -133,13 +135,13 @@ def partial_dependence(model: Predictor, X: Any, column: str | int, ax: Axes | N
 
 
 def _curves(axes: Axes, cells: list[Any], curves: np.ndarray, names: list[str]) -> None:
-    """`curves` is (cells, rows, outputs), with one entry more if the column has gaps."""
+    """`curves` is (cells, rows, outputs), with one entry more if the column has missing cells."""
     if hasattr(cells[0], "total_seconds"):
         cells = [cell.total_seconds() / 3600 for cell in cells]
         axes.xaxis.set_major_formatter("{x:g} h")
     for name, mean in zip(names, curves.mean(axis=1).T):
         [line] = axes.plot(
-            cells, mean[: len(cells)], lw=2, label=name, marker="o" * (len(cells) < 12)
+            cells, mean[: len(cells)], lw=2, label=name, marker="o" if len(cells) < 12 else ""
         )
         for level in mean[len(cells) :]:
             axes.axhline(level, color=line.get_color(), ls="--", lw=1)

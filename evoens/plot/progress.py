@@ -102,7 +102,7 @@ def _fitness(evolution: object, axes: Axes) -> Axes:
         np.array([g.mean for g in generations]).T,
     )
     for criterion, colour in zip(range(len(best)), cycle((BLUE, ORANGE, "C2", "C3", "C4"))):
-        name = f" of criterion {criterion}" * (len(best) > 1)
+        name = f" of criterion {criterion}" if len(best) > 1 else ""
         _curve(axes, best[criterion], label=f"best{name}", color=colour)
     _ring(axes, int(best[0].argmax()) + 1, best[0].max(), "generation")
     # One wild tree takes the mean anywhere, so the best alone set the limits.
@@ -138,7 +138,7 @@ def _generations(evolution: object) -> list:
 def _curve(
     axes: Axes, values: np.ndarray, label: str, color: str | None = None, ls: str = "-"
 ) -> None:
-    marker = "." * (len(values) < 40)
+    marker = "." if len(values) < 40 else ""
     axes.plot(1 + np.arange(len(values)), values, label=label, color=color, ls=ls, marker=marker)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 

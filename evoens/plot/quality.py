@@ -47,7 +47,8 @@ def predicted_vs_actual(
         axes.axline((own.mean(), own.mean()), slope=1, color=GREY, lw=1)
         if len(drawn) > 1:
             score = 1 - np.mean((own - truth) ** 2) / truth.var() if truth.var() else np.nan
-        axes.set_title(f"{short(name)}: " * (len(drawn) > 1) + f"R² = {score:.4f}", **LITERAL)
+        prefix = f"{short(name)}: " if len(drawn) > 1 else ""
+        axes.set_title(f"{prefix}R² = {score:.4f}", **LITERAL)
         axes.set(xlabel="actual", ylabel="predicted")
     return drawn if len(drawn) > 1 else drawn[0]
 

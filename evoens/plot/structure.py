@@ -143,11 +143,12 @@ def _through_vectors(layer: np.ndarray, embedding: Embedding) -> np.ndarray:
 def _input_names(schema: Schema, encoder: Transform, inputs: np.ndarray) -> Iterator[str]:
     """Each input's column, and for a one-hot input also its level."""
     for position in inputs:
-        name = short(schema.feature_name(column := encoder.columns[position]))
+        column = encoder.columns[position]
+        name = short(schema.feature_name(column))
         if isinstance(encoder, Encoder) and (lookup := position - encoder.ramps.shape[1]) >= 0:
             levels = ["missing", *(schema.levels[column] or ())]
             values = encoder.lookups[encoder.offsets[lookup] :][: len(levels)]
             name += f" = {short(levels[values.argmax()], 20)}" if (values > 0).sum() == 1 else ""
         elif isinstance(encoder, Encoder) and not encoder.ramps[:2, position].any():
-            name += " = missing"  # A ramp without a range only tells gaps from numbers.
+            name += " = missing"  # A ramp without a range only flags missing cells.
         yield name

@@ -11,10 +11,12 @@ from evoens.data.sample import Sample
 from evoens.model.encoder import Encoder
 from evoens.preprocessing.levels import Lookup, OutOfFold, effects, one_hot
 
-_BINS = 8
+_BINS = 8  # Of the piecewise-linear encoding. Each is one more input for every column.
 _HEAVY_TAILS = 5.0  # Kurtosis; a normal distribution has 3.
-_CONTEXT, _CONTEXT_CELLS = 64, 2**22  # Inputs that a level of many may interact with.
-_SUMMARY_ROWS, _BINNED_ROWS = 20_000, 4000
+_CONTEXT = 64  # Inputs that a level of many may interact with.
+_CONTEXT_CELLS = 2**22  # Bounds their memory on a long table.
+_SUMMARY_ROWS = 20_000  # Enough for a column's quartiles and spread.
+_BINNED_ROWS = 4000  # Enough for its bins, which cost more.
 _FAR = 1e6  # In spreads. No input goes further, so that no prediction overflows.
 _NARROWEST = np.finfo(float).tiny  # The reciprocal of a narrower range can overflow.
 MARGIN = 0.5  # In ranges: how far past the training values a robust input still moves.

@@ -10,9 +10,11 @@ from evoens.data.folds import Fold
 from evoens.data.sample import Sample
 from evoens.data.spellings import MIN_ROWS
 
-MAX_ONE_HOT = 24
+MAX_ONE_HOT = 24  # More levels are read by their effects on y, or the inputs would be too many.
 _HOT = 1.5  # The step of a one-hot input: about that between typical values of a scaled number.
-_MAX_TARGETS, _MAX_SLOPES = 10, 3
+_COMMON = 0.02  # Among many levels, one with this share of the rows still gets its own input.
+_MAX_TARGETS = 10  # Outputs or classes that get an effect; each is one more input.
+_MAX_SLOPES = 3  # Outputs that also get slopes, and slopes for each.
 
 
 class OutOfFold(NamedTuple):
@@ -47,7 +49,7 @@ def one_hot(sample: Sample, column: int) -> tuple[list[Lookup], bool]:
     if complete:
         hot = seen if len(seen) > 2 else seen[1:]
     else:
-        hot = seen[:MAX_ONE_HOT][fractions[seen[:MAX_ONE_HOT]] > 0.02]
+        hot = seen[:MAX_ONE_HOT][fractions[seen[:MAX_ONE_HOT]] > _COMMON]
     # A level without training rows, like a missing cell that never occurred, is the average.
     steps = ((np.arange(n_slots) == slot) - fractions[slot] for slot in hot)
     return [Lookup(np.where(counts > 0, _HOT * step, 0.0)) for step in steps], complete

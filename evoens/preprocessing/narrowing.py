@@ -10,7 +10,7 @@ from evoens.data.sample import Sample
 from evoens.nn.network import Network
 from evoens.preprocessing.encodings import Encoding
 
-_MAX_CELLS = 2**22
+_MAX_CELLS = 2**22  # Of the inputs that are screened, which bounds the memory.
 _COMPONENT_ROWS = 4000  # Enough for leading components, and soon over after Ctrl-C.
 
 

@@ -66,7 +66,8 @@ def cross_fit(
             done[candidate][fold] = result
         if done[candidate] and len(candidate.models) + len(done[candidate]) == n_folds:
             models, outputs = zip(*(result for _, result in sorted(done[candidate].items())))
-            candidate.outputs = np.hstack([candidate.outputs] * bool(candidate.models) + [*outputs])
+            earlier = [candidate.outputs] if candidate.models else []
+            candidate.outputs = np.hstack([*earlier, *outputs])
             candidate.models += models
             candidate.error = data.error(candidate.outputs)
             if report:

@@ -128,7 +128,7 @@ class CVData:
     def loss_name(self) -> str:
         """What the loss reports for `error`."""
         several = not self.sample.classify and len(self.sample.targets) > 1
-        return "standardised " * several + self.loss.name
+        return f"standardised {self.loss.name}" if several else self.loss.name
 
     def final_target(self, outputs: np.ndarray) -> Classes | Quantities:
         """The target of a model that gave these `outputs` for `oof_rows`."""

@@ -62,7 +62,8 @@ class Response(NamedTuple):
 
     def member(self, encoder: Transform, network: Network, note: str) -> BaggedMember:
         """A network that was trained on this response, as a model of the sample's targets."""
-        note += ", log link" * (self.loss.link.name == "log")
+        if self.loss.link.name == "log":
+            note += ", log link"
         network = scaled(network, self.scale)
         encoder = encoder if self.trend is None else encoder.within(handovers(self.trend))
         return BaggedMember((encoder,), (network,), self.link, self.trend, note=note)

@@ -1,7 +1,7 @@
 """The one stage between the table and the learners: all that is fitted before any network is.
 
 Each transform is fitted on first use, once, and is the same on any worker. One that follows the
-targets is fitted within a fold, or has out-of-fold values for training and judging.
+targets is fitted within a fold, or has out-of-fold values for training and evaluation.
 """
 
 from collections.abc import Callable, Hashable, Sequence

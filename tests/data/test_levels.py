@@ -134,14 +134,14 @@ def test_new_units_of_a_panel_are_unknown_and_not_refused(names):
     X = pd.DataFrame({"unit": names * 20, "x": np.arange(60.0)})
     model = MLPRegressor(()).fit(X, X["x"])
     new = ["Iowa", "North Dakota"] if "Ohio" in names else ["s10", "s211"]
-    with pytest.warns(UserWarning, match="'unit', which had no gaps"):
+    with pytest.warns(UserWarning, match="'unit', which had no missing"):
         assert model.score(X.assign(unit=new * 30), X["x"]) > 0.99
 
 
 def test_a_large_batch_without_a_complete_column_warns_once(shops, monkeypatch):
     model, X = shops
     monkeypatch.setattr("evoens.model.model._CELLS_READ", 30)
-    with pytest.warns(UserWarning, match="'side', 'x', 'shop', which had no gaps") as warned:
+    with pytest.warns(UserWarning, match="'side', 'x', 'shop', which had no missing") as warned:
         model.predict(X.assign(side="north", x=np.nan, shop=X["shop"].str.replace("S0", "S1")))
     assert len(warned) == 1
     late = X.assign(x=X["x"].where(X.index > 100), side=X["side"].where(X.index > 100, "?"))
