@@ -28,9 +28,9 @@ _SIGNIFICANT = 5.0  # In standard errors. High, since every column and edge is t
 _CHANCE = 2.5  # In standard errors: a difference that chance explains 99 times in 100.
 _TOLERANCE = 0.25  # Slopes within this share of each other are equal: no real effect is exact.
 
-# A trend must stand out from the noise. These are its standard deviation over that of the noise.
-_MIN_EFFECT = 0.075  # Enough where many rows lie at the edge, as on a time axis.
-_MIN_EFFECT_WITH_TAILS = 0.75  # A few rows in a tail cannot vouch for a weak line.
+# The few rows in a tail cannot vouch for a weak line, as the many at the end of a time axis can.
+_MIN_EFFECT = 0.75  # In a column with tails: the line's standard deviation, over the noise's.
+_TAILS = 0.75  # A few rows in a tail cannot vouch for a weak line.
 _TAILS = 2.5  # Kurtosis; between a uniform distribution's 1.8 and a normal one's 3.
 
 # Where the noise grows with y.
@@ -200,7 +200,7 @@ def _slopes(points: _Points) -> _Slopes:
         [none, lower.confirmed * lower_slope.value, upper.confirmed * upper.slope.value]
     )
     slopes[:, straight] = overall.value[straight]
-    if slopes.any():
+    if slopes.any() and _has_tails(points.x):
         slopes[abs(slopes) < _least_slope(points, overall)] = 0.0
     return _Slopes(*slopes)
 
@@ -251,8 +251,7 @@ def _least_slope(points: _Points, overall: _Slope) -> np.ndarray:
     weights = points.weights / points.weights.sum()
     residuals = points.y - overall.value[:, None] * points.x
     noise = np.sqrt((residuals - (residuals @ weights)[:, None]) ** 2 @ weights)
-    effect = _MIN_EFFECT_WITH_TAILS if _has_tails(points.x) else _MIN_EFFECT
-    return effect * noise / points.x.std()
+    return _MIN_EFFECT * noise / points.x.std()
 
 
 def _has_tails(x: np.ndarray) -> bool:

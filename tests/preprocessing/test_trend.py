@@ -102,3 +102,11 @@ def test_a_line_of_a_version_2_file_is_kept_among_the_rows():
     x = np.linspace(0, 2, 100)
     trend = fit_trend(read_sample(x[:, None], x), within=False, earlier=old)
     assert_allclose(trend.summed(np.array([[0, 2, np.nan]])), [[0, 4, 0.3]], atol=1e-12)
+
+
+def test_a_line_in_a_heavy_tail_reaches_values_far_beyond_the_largest():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 1.5, 600)
+    sample = read_sample(x[:, None], rng.normal(2 * x))
+    near, far = fit_trend(sample).summed(np.array([[0, 10 * x.max()]]))[0]
+    assert (far - near) * sample.target.scale[0] == pytest.approx(20 * x.max(), rel=0.02)
