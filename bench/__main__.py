@@ -14,6 +14,7 @@ BENCHMARKS = {
     "medium_untuned": "the same on 16 tables that took no part in choosing the defaults",
     "large": "the same on three tables at their full size",
     "hard": "the same on generated tables that networks usually lose",
+    "ablation": "the loss and the failing tests with each heuristic switched off in turn",
     "sweep": "what is refused or altered in R's data sets",
     "external": "GEMS with LightGBM in its pool, against each alone",
     "intervals": "coverage and interval score against conformalised quantile regression",
