@@ -59,7 +59,7 @@ class _Points(NamedTuple):
         return _Points(self.x[rows], self.y[:, rows], self.weights[rows])
 
     def mirrored(self) -> "_Points":
-        return _Points(-self.x[::-1], self.y[:, ::-1], self.weights[::-1])
+        return _Points(-self.x[::-1], self.y[:, ::-1].copy(), self.weights[::-1].copy())
 
 
 class _Slope(NamedTuple):
