@@ -1,6 +1,7 @@
 """Writes `reference.md` from what `help()` shows: `python docs/reference.py`."""
 
 import inspect
+import re
 from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
@@ -26,11 +27,10 @@ SECTIONS = {
 }
 
 
-def meaning(thing: object, whole: bool = True) -> str:
-    """A docstring on one line, up to its first list or table."""
-    paragraphs = (inspect.getdoc(thing) or "").split("\n\n")[: None if whole else 1]
-    prose = [p for p in paragraphs if "\n--" not in p and not p.startswith(" ")]
-    return " ".join(" ".join(prose).split()).replace("|", r"\|")
+def meaning(thing: object) -> str:
+    """The first sentence of its docstring."""
+    paragraph = (inspect.getdoc(thing) or "").split("\n\n")[0]
+    return re.split(r"(?<=\.) (?=[A-Z`])", " ".join(paragraph.split()))[0]
 
 
 def call(name: str, thing: object) -> str:
@@ -38,7 +38,7 @@ def call(name: str, thing: object) -> str:
     if not callable(thing) or (isinstance(thing, type) and len(_parameters(thing)) > 12):
         return name
     plain = [p.replace(annotation=p.empty) for p in _parameters(thing) if p.name != "self"]
-    shown = [p.replace(default=...) if " at 0x" in repr(p.default) else p for p in plain]
+    shown = [p.replace(default=...) if inspect.isroutine(p.default) else p for p in plain]
     return name + str(inspect.Signature(shown)).replace("Ellipsis", "...")
 
 
@@ -46,10 +46,10 @@ def _parameters(thing: object) -> list[inspect.Parameter]:
     return list(inspect.signature(thing).parameters.values())
 
 
-def table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> Iterator[str]:
-    """Markdown, or nothing without rows."""
-    if rows:
-        yield "\n".join(f"| {' | '.join(row)} |" for row in (header, ("---",) * len(header), *rows))
+def listed(entries: dict[str, str]) -> Iterator[str]:
+    """A Markdown list of code and its meaning, or nothing without entries."""
+    if entries:
+        yield "\n".join(f"- `{code}`: {text}" for code, text in entries.items())
 
 
 def estimators() -> Iterator[str]:
@@ -58,8 +58,7 @@ def estimators() -> Iterator[str]:
     for title, (group, kind) in SECTIONS.items():
         yield f"## {title}"
         own = [entry for entry in (fields(group) if group else ()) if entry not in seen]
-        rows = [(f"`{entry.name}`", f"`{entry.default!r}`", entry.metadata["doc"]) for entry in own]
-        yield from table(("Parameter", "Default", "Meaning"), rows)
+        yield from listed({f"{one.name}={one.default!r}": one.metadata["doc"] for one in own})
         members = {
             name: member
             for name, member in inspect.getmembers(kind)
@@ -67,28 +66,32 @@ def estimators() -> Iterator[str]:
             and (isinstance(member, property) or inspect.isroutine(member))
             and member not in seen
         }
-        rows = [(f"`{call(name, member)}`", meaning(member)) for name, member in members.items()]
-        yield from table(("Method or attribute", "Meaning"), rows)
-        seen.update(own, members.values())
+        fresh = {call(name, member): meaning(member) for name, member in members.items()}
+        shared = [f"`{code}`" for code, text in fresh.items() if (code, text) in seen]
+        if fresh:
+            yield "Methods and attributes" + (f", besides {', '.join(shared)}:" if shared else ":")
+        yield from listed({code: text for code, text in fresh.items() if (code, text) not in seen})
+        seen.update(own, members.values(), fresh.items())
 
 
 def module(source: ModuleType) -> Iterator[str]:
-    """Its public functions and classes."""
+    """Its public functions and classes; for a submodule, only their signatures."""
     own = [n for n, v in vars(source).items() if getattr(v, "__module__", "") == source.__name__]
-    things = [
-        (name, getattr(source, name)) for name in getattr(source, "__all__", own) if name[0] != "_"
-    ]
-    rows = [
-        (f"`{call(*thing)}`", meaning(thing[1], source is evoens))
-        for thing in things
-        if callable(thing[1])
-    ]
-    yield from (f"## {source.__name__}", meaning(source, False), *table(("Name", "Meaning"), rows))
+    things = {name: getattr(source, name) for name in getattr(source, "__all__", own)}
+    public = {
+        call(n, thing): thing for n, thing in things.items() if n[0] != "_" and callable(thing)
+    }
+    yield f"## {source.__name__}"
+    yield " ".join(inspect.getdoc(source).split("\n\n")[0].split())
+    if source is evoens:
+        yield from listed({code: meaning(thing) for code, thing in public.items()})
+    else:
+        yield "```text\n" + "\n".join(public) + "\n```"
 
 
 def reference() -> str:
     """The page."""
-    head = "# Reference\n\nThis is what `help()` says; `python docs/reference.py` writes it."
+    head = "# Reference\n\n`help()` says more. `python docs/reference.py` writes this page."
     others = (
         part for source in (plot, gp, strategies, symbolic, datasets) for part in module(source)
     )

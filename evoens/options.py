@@ -57,10 +57,11 @@ class RunOptions(Options):
     max_time: float | None = option(
         None, "Seconds after which the best model so far is returned, at least a linear one."
     )
-    verbose: bool = option(False, "Show a progress bar for each stage.")
+    verbose: bool = option(False, "Show progress bars, which need the `progress` extra.")
     callback: Callable[..., object] | None = option(
         None,
-        "Called with `(stage, step, total, loss)` as one named tuple. A true result ends the run.",
+        "Called after each pool member, generation or iteration with the named tuple `(stage, "
+        "step, total, loss)`; `loss` is the stage's best. A true result ends the run.",
     )
     random_state: int | np.random.Generator | np.random.RandomState | None = option(
         None, "A whole number or a NumPy generator."
@@ -73,9 +74,10 @@ class RegressionOptions(Options):
 
     loss: str = option(
         "squared_error",
-        'What is trained, stopped, selected and reported on. For the mean: `"squared_error"`, '
-        'or with a log link `"poisson"`, `"gamma"` or `"tweedie"`. `"absolute_error"` gives the'
-        ' median, `"huber"` lies between the two, and `"quantile"` gives a quantile.',
+        'What is trained, stopped, selected and reported on. For the mean: `"squared_error"`, or '
+        'with a log link `"poisson"` (counts), `"gamma"` (positive amounts) or `"tweedie"` '
+        '(amounts with zeros). `"absolute_error"` gives the median, `"huber"` lies between the '
+        'two, and `"quantile"` gives a quantile.',
         choice,
         LOSSES,
     )
@@ -237,10 +239,9 @@ class GEMSOptions(SearchOptions):
     )
     estimators: Mapping[str, object] | None = option(
         None,
-        "Your own models by name, which join the pool. Each needs `fit` and `predict`, and is "
-        "copied and fitted on the same folds, with your columns, targets and weights. A model "
-        "that holds one pickles, but cannot be saved or exported. A `Learner` of your own may be "
-        "among them, and its members can be.",
+        "External estimators with `fit` and `predict`, or your own `Learner`s, by name. They join "
+        "the pool. An estimator is copied and fitted on the same folds, with your columns, targets "
+        "and weights; a model that holds one pickles, but cannot be saved or exported.",
     )
     max_weights: int | None = option(
         None,
@@ -322,7 +323,7 @@ class SelfAGPOptions(Options):
         flag,
         also="paper",
     )
-    inherit: bool = option(True, "Start each child from its parent's weights.", flag)
+    inherit: bool = option(True, "Start each child from its closest parent's weights.", flag)
     race: bool = option(
         True, "Train a network on the other folds only if it does well on the first.", flag
     )
@@ -342,7 +343,7 @@ class SelfAGPOptions(Options):
     cv: object = option(
         "auto",
         'As for GEMS, but `"auto"` is three folds up to 4,500 rows and then a quarter held out.'
-        " `None` judges networks on their own training rows.",
+        " `None` evaluates networks on their own training rows.",
     )
     regularization: str | float = option(
         "bayesian", '`"bayesian"`, `"ard"` or a fixed weight decay.'
