@@ -72,8 +72,10 @@ def test_a_totals_row_is_found_even_in_a_heavy_tail(kind):
     y = (X.sum(axis=1) * rng.lognormal(0, 1, 60)).round(2)
     model = quick(kind).fit(np.vstack([X, X.sum(axis=0)]), np.append(y, y.sum()))
     assert model.discounted_ == {60: 0}
-    # The targets differ in their last bit, which can move the step at which training stops.
-    assert_allclose(model.predict(X), quick(kind).fit(X, y).predict(X), atol=0.02 * y.std())
+    # The total leaves no trace in the scaling. Predictions may differ: the targets do in their last
+    # bit, which can send a search another way.
+    own, plain = model.model_.target, quick(kind).fit(X, y).model_.target
+    assert_allclose([own.centre, own.scale], [plain.centre, plain.scale])
 
 
 def test_a_blend_discounts_a_gross_error():
