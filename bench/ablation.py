@@ -38,16 +38,12 @@ N_FOLDS = 2  # Of a small table's five: every switch repeats the fits that it af
 
 
 class Switch(NamedTuple):
-    """`target` is replaced by `off`. With `intervals`, the interval score stands for the loss.
-
-    A function that works `in_place` returns nothing to compare, so every call counts as a change.
-    """
+    """`target` is replaced by `off`. With `intervals`, the interval score stands for the loss."""
 
     name: str
     target: str
     off: Any
     intervals: bool = False
-    in_place: bool = False
 
 
 def returning(value: Any) -> Callable[..., Any]:
@@ -57,7 +53,7 @@ def returning(value: Any) -> Callable[..., Any]:
 
 def argument(position: int) -> Callable[..., Any]:
     """A function that returns one of its arguments unchanged."""
-    return lambda *arguments: arguments[position]
+    return lambda *arguments, **_: arguments[position]
 
 
 NO_CUTS = Cuts(np.empty(0, np.intp), np.empty(0), np.empty(0), np.empty(0))
@@ -87,7 +83,7 @@ SWITCHES = [
     Switch("MLP: log link", "evoens.mlp.sizing._origin", returning(())),
     Switch("MLP: a larger network must win significantly", "evoens.mlp.sizing._beats",
            lambda data, rival, best: rival.error < best.error),
-    Switch("GEMS: log link", "evoens.learners.wide.allows_log", returning(False)),
+    Switch("GEMS: log link", "evoens.stacking.transforms.Transforms.allows_log", False),
     Switch("level effects", "evoens.preprocessing.encodings.effects", returning(())),
     Switch("level slopes", "evoens.preprocessing.levels._interactions",
            lambda sample, slots, n_slots, context, target: np.empty((0, len(context)))),
@@ -96,11 +92,9 @@ SWITCHES = [
            else data.sample.target.floored_where_useful(np.full_like(outputs, np.inf))),
     Switch("intervals: scale by column", "evoens.stacking.calibration._log_scale",
            lambda sample, sizes, weights: (None, np.zeros(sizes.shape)), intervals=True),
-    Switch("output limits", "evoens.learners.response.rounded_down",
+    Switch("output limits", "evoens.stacking.response.rounded_down",
            lambda limit, margin: limit + 1e9 * margin),
-    Switch("wide: mean levelling", "evoens.nn.wide.training.Trainer._level", returning(None),
-           in_place=True),
-    Switch("wide: tree cuts", "evoens.learners.wide_setup.find_cuts", returning(NO_CUTS)),
+    Switch("wide: tree cuts", "evoens.preprocessing.training_table.find_cuts", returning(NO_CUTS)),
     Switch("refit", "evoens.learners.lm.LMConfig.refit", argument(3)),
     Switch("asinh tails", "evoens.preprocessing.encodings._HEAVY_TAILS", np.inf),
 ]
@@ -150,7 +144,7 @@ def watching(switches: Sequence[Switch]) -> Iterator[set[str]]:
             result = original(*arguments, **options)
             if switch.name in active:
                 return result
-            if switch.in_place or _differ(result, switch.off(*arguments, **options)):
+            if _differ(result, switch.off(*arguments, **options)):
                 active.add(switch.name)
             return result
 

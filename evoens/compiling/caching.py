@@ -67,7 +67,7 @@ class _ChecksummedFiles:
 def _digests(root: Path, source: Path) -> list[str]:
     """Digests of a source file and of every file under `root` that it imports, even indirectly."""
     found = [source]
-    for file in found:
+    for file in found:  # The list grows as it is read, so this is a breadth-first search.
         found += _read(root, file)[1].difference(found)
     return sorted(_read(root, file)[0] for file in found)
 
@@ -84,7 +84,8 @@ def _read(root: Path, source: Path) -> tuple[str, frozenset[Path]]:
         elif isinstance(node, ast.ImportFrom):
             module = resolve_name("." * node.level + (node.module or ""), ".".join(package))
             names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
-    stems = [root.joinpath(*name.split(".")) for name in names if name.startswith(package[:1])]
+    own = [name.split(".") for name in names if name.partition(".")[0] in package[:1]]
+    stems = [root.joinpath(*parts) for parts in own]
     files = [file for stem in stems for file in (stem.with_suffix(".py"), stem / "__init__.py")]
     return _digest(text), frozenset(filter(Path.is_file, files))
 

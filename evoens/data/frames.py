@@ -116,6 +116,11 @@ def _by_key(data: Any, label: str) -> dict[object, np.ndarray] | None:
         data = {key: [row.get(key) for row in data] for key in keys}
     if not isinstance(data, Mapping):
         return None
+    if any(isinstance(part, Mapping) for part in data.values()):
+        raise ValueError(
+            f"{label} is a dict of dicts, whose keys may be rows or columns. Pass a data frame, or "
+            'use to_dict("list") or to_dict("records").'
+        )
     columns = {key: _cells(part) for key, part in data.items()}
     if len({len(column) for column in columns.values()}) > 1:
         raise ValueError(f"The columns of {label} are not all of one length.")

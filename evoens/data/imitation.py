@@ -1,6 +1,6 @@
 """Converting rows to the container and column types that an external estimator was fitted on.
 
-`blank` is that estimator's training table without its rows.
+`empty_table` is that estimator's training table without its rows.
 """
 
 from collections.abc import Sequence
@@ -13,44 +13,44 @@ from evoens.data.frames import Frame
 from evoens.data.spellings import folded
 
 
-def native(blank: Any, X: Any, frame: Frame) -> Any:
-    """X, which was read as `frame`, as the kind of table that `blank` is."""
+def native(empty_table: Any, X: Any, frame: Frame) -> Any:
+    """X, which was read as `frame`, as the kind of table that `empty_table` is."""
     if frame.keyed:
-        return like(blank, frame.data)
+        return like(empty_table, frame.data)
     X = without_index(X)
-    if type(X) is type(blank) and _categories(X) == _categories(blank):
+    if type(X) is type(empty_table) and _categories(X) == _categories(empty_table):
         return X
-    if hasattr(blank, "tocsr") and frame.is_sparse:
+    if hasattr(empty_table, "tocsr") and frame.is_sparse:
         return X
     if frame.header is None:
-        return like(blank, list(frame.block(slice(None), np.arange(frame.shape[1]))))
-    return like(blank, [as_array(series, "X") for series in series_of(X)])
+        return like(empty_table, list(frame.block(slice(None), np.arange(frame.shape[1]))))
+    return like(empty_table, [as_array(series, "X") for series in series_of(X)])
 
 
 def _categories(table: Any) -> list[bool]:
     return [hasattr(dtype, "categories") for dtype in getattr(table, "dtypes", ())]
 
 
-def like(blank: Any, columns: Sequence[np.ndarray]) -> Any:
-    """The `columns` in the container of `blank`, with its labels and types.
+def like(empty_table: Any, columns: Sequence[np.ndarray]) -> Any:
+    """The `columns` in the container of `empty_table`, with its labels and types.
 
     A column of whole numbers becomes one of floats where that keeps a fraction or a NaN.
     """
-    kind = type(blank)
+    kind = type(empty_table)
     cells = [[_cell(cell) for cell in column] for column in columns]
     if hasattr(kind, "iloc"):
-        typed = (_as_pandas(kind, own, dtype) for own, dtype in zip(cells, blank.dtypes))
-        return kind(dict(enumerate(typed))).set_axis(blank.columns, axis=1)
+        typed = (_as_pandas(kind, own, dtype) for own, dtype in zip(cells, empty_table.dtypes))
+        return kind(dict(enumerate(typed))).set_axis(empty_table.columns, axis=1)
     if hasattr(kind, "column_names"):
-        typed = (_as_arrow(kind, own, dtype) for own, dtype in zip(cells, blank.schema.types))
-        return kind.from_arrays(list(typed), blank.column_names)
+        typed = (_as_arrow(kind, own, dtype) for own, dtype in zip(cells, empty_table.schema.types))
+        return kind.from_arrays(list(typed), empty_table.column_names)
     if hasattr(kind, "get_columns"):
-        typed = (_as_polars(kind, own, dtype) for own, dtype in zip(cells, blank.dtypes))
-        return kind(dict(zip(blank.columns, typed)))
+        typed = (_as_polars(kind, own, dtype) for own, dtype in zip(cells, empty_table.dtypes))
+        return kind(dict(zip(empty_table.columns, typed)))
     rows = [[np.nan if cell is None else cell for cell in row] for row in zip(*cells)]
-    if isinstance(blank, list):
+    if isinstance(empty_table, list):
         return rows
-    array = np.array(rows, float if blank.dtype.kind in "biuf" else object)
+    array = np.array(rows, float if empty_table.dtype.kind in "biuf" else object)
     return kind(array) if hasattr(kind, "tocsr") else array
 
 

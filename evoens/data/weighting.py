@@ -13,6 +13,7 @@ from evoens.data.sample import Sample
 _FEWEST_ROWS = 15  # Effective rows. Weights that leave fewer are capped: nothing could be learned.
 _FEW_COPIES = 5  # A join or a resampling seldom gives a typical row more copies.
 _FEW_VALUES = 4  # A column with no more values identifies no row, however short the table is.
+_NEARLY = 0.85  # A column with n to this power of values nearly identifies n rows.
 _NOTICEABLE = 0.999  # A weight that falls below this share of itself is reported.
 _NAMED_ROWS = 5  # Keeps the warning on a line or two.
 _BISECTIONS = 40  # They find the cap to about twelve digits.
@@ -122,19 +123,32 @@ def replicates(sample: Sample) -> np.ndarray | None:
 def _are_copies(sample: Sample, firsts: np.ndarray, equals: np.ndarray) -> bool:
     """Whether chance cannot explain the equal rows, of which `equals` gives the sets.
 
-    That needs a column of numbers that nearly identifies a row, and equal inputs that bring equal
-    targets more often than any two rows do. Rows that recur many times need two such columns: a
-    single one may be the price of a product that was sold many times.
+    That needs inputs fine enough to identify a row, and equal inputs that bring equal targets more
+    often than any two rows do. Rows that recur many times need inputs that identify them twice
+    over: a single column may be the price of a product that was sold many times.
     """
     if len(firsts) == len(sample.used):
         return False
     needed = 1 if np.median(np.bincount(equals)) <= _FEW_COPIES else 2
-    if _n_identifying(sample, firsts) < needed:
+    if _resolution(sample, firsts) < needed * _NEARLY:
         return False
     same_inputs = _n_pairs(_equal_rows(sample.table, sample.used)[1])
     same_targets = _n_pairs(_equal_rows(sample.targets, sample.used)[1])
     by_chance = same_targets / math.comb(len(equals), 2)
     return _n_pairs(equals) / same_inputs > (1 + by_chance) / 2
+
+
+def _resolution(sample: Sample, rows: np.ndarray) -> float:
+    """The power of the number of rows that equals the number of combinations of the inputs' values.
+
+    It is 0 if a category alone nearly identifies the rows: they are then the records of its levels.
+    """
+    if len(rows) <= _FEW_VALUES:
+        return 0.0
+    counts = np.array([len(np.unique(cells[rows])) for cells in sample.table])
+    powers = np.log(counts) / np.log(len(rows))
+    is_category = np.array([levels is not None for levels in sample.schema.levels], bool)
+    return 0.0 if (powers[is_category] >= _NEARLY).any() else powers.sum()
 
 
 def _n_identifying(sample: Sample, rows: np.ndarray) -> int:

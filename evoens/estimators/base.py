@@ -128,7 +128,7 @@ class Ensemble(Estimator):
     def oof_prediction_(self) -> np.ndarray:
         """Out-of-fold predictions or probabilities for the training rows, ready for `blend`.
 
-        A row that no fold judged has NaN. Model files do not hold them.
+        A row that no fold held out has NaN. Model files do not hold them.
         """
         if (predictions := self._result(EnsembleResult).oof_prediction) is None:
             raise AttributeError(

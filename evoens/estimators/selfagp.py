@@ -25,7 +25,8 @@ class SelfAGP(Ensemble, SelfAGPOptions):
     @classmethod
     def paper(cls, n_members: int = 5, **parameters: Any) -> Self:
         """The settings of Loseva (2016), for `n_members` members. Any other `parameters` replace
-        them. Its scheme, ED2, keeps training inputs in the model."""
+        them. Its scheme, ED2, weighs the members by their errors on the nearest training row, and
+        so keeps training inputs in the model."""
         paper: dict[str, Any] = {
             "scheme": "ED2",
             "n_runs": 2,
@@ -36,7 +37,7 @@ class SelfAGP(Ensemble, SelfAGPOptions):
             "inherit": False,
             "race": False,
             "breed_from_front": False,
-            "member_selection": "vega",
+            "member_selection": "vega",  # Schaffer's vector-evaluated genetic algorithm.
             "cv": None,
             "regularization": 0.0,
             "max_iter": 20,

@@ -18,7 +18,7 @@ def apply(operator: Callable[..., Forest], *arguments: Any) -> Forest:
     mothers, *others = arguments
     try:
         # An operator that hands its parents back must not hand back their count as its own.
-        children = operator(mothers._counting(0), *others)
+        children = operator(mothers._with_fallbacks(0), *others)
     except Exception as error:
         hint = ""
         if isinstance(error, AttributeError) and isinstance(error.obj, Forest):

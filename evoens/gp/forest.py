@@ -75,7 +75,7 @@ class Forest:
 
     That is what lets the kernels skip bounds checks: trees from anywhere else are checked here.
     A forest has a length, and indexing or iterating gives each `Tree`. In one that an operator
-    returned, `fallbacks` counts the oversized children that `per_tree` replaced by their parents.
+    returned, `fallbacks` counts the children that were too large, and so are copies of a parent.
     """
 
     fallbacks = 0
@@ -188,11 +188,11 @@ class Forest:
         return (self[position] for position in range(len(self)))
 
     def __repr__(self) -> str:
-        if len(self._arrays[0]) <= _SHOWN_NODES:  # A shrunk failure can be pasted into a test.
+        if len(self._arrays[0]) <= _SHOWN_NODES:  # A small one can be pasted into a test.
             return f"Forest({self.grammar}, {list(self)})"
         return f"<Forest of {len(self)} trees>"
 
-    def _counting(self, fallbacks: int) -> "Forest":
+    def _with_fallbacks(self, fallbacks: int) -> "Forest":
         """The same trees, with that count of fallbacks."""
         forest = self._trusted(self.grammar, self._arrays)
         forest.fallbacks = fallbacks

@@ -96,7 +96,7 @@ class Chain:
         for mutate in self.mutations:
             trees = apply(mutate, trees, rng)
             fallbacks += trees.fallbacks
-        return trees._counting(fallbacks)
+        return trees._with_fallbacks(fallbacks)
 
     def __repr__(self) -> str:
         return " then ".join(map(operator_name, self.mutations))
@@ -118,7 +118,7 @@ def per_tree(operator: Callable[..., Tree]) -> Callable[..., Forest]:
             oversized = _oversized(grammar, child)
             children.append(trees[0] if oversized else child)
             fallbacks += oversized
-        return Forest(grammar, children)._counting(fallbacks)
+        return Forest(grammar, children)._with_fallbacks(fallbacks)
 
     return lifted
 

@@ -79,13 +79,13 @@ def _fit(
     """One fit, in three steps: plan the training, train, and describe what came of it."""
     config, given_layers = _config(task, options)
     if task.sample.classify and isinstance(config.settings.regularization, str):
-        task = tempered(run, task, given_layers and not config.hidden, rng)
+        task = tempered(run, task, linear=given_layers and not config.hidden, rng=rng)
     sizing = not given_layers and not earlier
     data = _split(task, validation, options, sizing, rng)
     if config.encoding != "standard":
-        # Layers that the user chose are the whole model among the rows.
+        # A user who chose the layers gets just that network: the trend only extrapolates.
         kept = earlier_member(earlier, data.sample).trend if earlier else None
-        data = replace(data, trend=fit_trend(data.sample, sizing, kept))
+        data = replace(data, trend=fit_trend(data.sample, within=sizing, earlier=kept))
     if config.max_inputs and len(config.encoded(data).encoder.columns) > config.max_inputs:
         size = min(config.max_inputs, MAX_INPUTS // 2)
         config = replace(config, max_inputs=size, n_components=size // 2)
@@ -159,7 +159,8 @@ def _split(
         stopping = WeightedRows(
             len(sample) + validation.used, validation.row_weights[validation.used]
         )
-        split = Split(WeightedRows(used, sample.row_weights[used]), stopping, stopping)
+        train = WeightedRows(used, sample.row_weights[used])
+        split = Split(train, validation=stopping, held_out=stopping)
         sample = Sample(sample.schema, sample.target, row_weights=row_weights, **both)
         return CVData(sample, task.loss, (split,), int(rng.integers(2**63)))
     if options.validation_fraction:

@@ -24,20 +24,20 @@ def blamed(name: str) -> Iterator[None]:
 
 @dataclass(frozen=True, eq=False)
 class ExternalModel:
-    """A fitted estimator of the user's. `blank` is the table that it saw, without the rows."""
+    """A fitted estimator of the user's. `empty_table` is its training table without the rows."""
 
     name: str
     estimator: Any
     target: Classes | Quantities
-    blank: Any
+    empty_table: Any
 
     def __call__(self, X: Any) -> np.ndarray:
-        """Outputs (outputs, rows) for a table of the kind that it was fitted on, as `blank` is."""
+        """Outputs (outputs, rows) for a table of the same kind as `empty_table`."""
         with blamed(self.name):
             if isinstance(self.target, Quantities):
                 outputs = self.target.encode(np.asarray(self.estimator.predict(X), float))
             elif hasattr(self.estimator, "predict_proba"):
-                # A fold may lack a rare class.
+                # A fold may lack a rare class, so its classes are mapped to ours, one-hot.
                 classes = np.asarray(getattr(self.estimator, "classes_", self.target.labels))
                 chances = np.asarray(self.estimator.predict_proba(X), float)
                 outputs = self.target.encode(classes) @ chances.T

@@ -88,7 +88,7 @@ class Model(PlainData):
         member = self.externals[0]
         assert isinstance(member, OpaqueMember) and isinstance(member.models[0], ExternalModel)
         with blamed(member.name):
-            return native(member.models[0].blank, X, frame)
+            return native(member.models[0].empty_table, X, frame)
 
     def _collected(
         self, X: Any, owner: str, finish: Callable[[np.ndarray, np.ndarray], np.ndarray]

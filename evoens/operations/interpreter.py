@@ -27,6 +27,7 @@ class Interpreter:
             if value.operation == "constant"
         }
         last_use = {operand: value for value in steps for operand in value.operands}
+        # Each step has a value, its function, and the operands that no later step needs.
         self._steps = [
             (
                 value,
@@ -64,7 +65,7 @@ def _function(value: Value, dtype: DTypeLike) -> Callable[..., np.ndarray]:
             return getattr(np, name)
         case "if_less":
             return _if_less
-        case "straight_through":
+        case "straight_through":  # Its second operand matters only to derivatives.
             return lambda x, _: x
         case "take":
             return lambda x: x[constants[0]]

@@ -14,9 +14,10 @@
 | nearest | `nearest` | points, values |
 """
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -45,8 +46,7 @@ class Value(NDArrayOperatorsMixin):
     operands: tuple["Value", ...] = ()
     constants: tuple[np.ndarray, ...] = ()
 
-    # Values are keys of dicts, by identity.
-    __eq__, __hash__ = object.__eq__, object.__hash__
+    __hash__ = object.__hash__  # Values are keys of dicts, by identity.
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **_: Any) -> Any:
         name = ufunc.__name__
@@ -56,13 +56,19 @@ class Value(NDArrayOperatorsMixin):
             return Condition(operands[0], operands[1], negated=name != "less")
         if name in ("greater", "less_equal"):
             return Condition(operands[1], operands[0], negated=name != "greater")
+        if name in ("equal", "not_equal"):
+            return Condition(0.0, abs(operands[0] - operands[1]), negated=name == "equal")
+        if name == "square":
+            return self * self
+        if name == "power" and isinstance(operands[1], int) and operands[1] > 0:
+            return math.prod([self] * (operands[1] - 1), start=self)
         if name not in UFUNCS or method != "__call__":
             raise TypeError(f"np.{name} is not among the operations: {', '.join(UFUNCS)}.")
         return elementwise(name, *operands)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function is not np.concatenate:
-            raise TypeError(f"np.{function.__name__} is not among the operations.")
+            raise TypeError(f"np.{function.__name__} is not among the operations: see `Value`.")
         return concatenate(arguments[0])
 
     def __getitem__(self, index: Any) -> Any:
@@ -95,9 +101,18 @@ class Condition:
     high: Any
     negated: bool
 
+    def refuse(self, *_: object) -> NoReturn:
+        """Raise the error for any other use."""
+        raise TypeError(
+            "A comparison of values must be the first argument of np.where. Nest np.where to "
+            "combine comparisons, and write np.where(a < b, 1, 0) for a number."
+        )
+
+    __bool__ = __and__ = __or__ = __invert__ = __mul__ = __rmul__ = __add__ = __radd__ = refuse
+
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function is not np.where:
-            raise TypeError("A comparison of values must be the first argument of np.where.")
+            self.refuse()
         _, yes, no = arguments
         if self.negated:
             yes, no = no, yes
@@ -185,6 +200,8 @@ def interpolate(value: Value, knots: Sequence[ArrayLike], values: Sequence[Array
 
     Its `values` are (knots,), or (knots, width) for several outputs, which follow each other.
     """
+    if any(np.ndim(own) != 1 or (np.diff(own) < 0).any() for own in knots):
+        raise ValueError("knots must hold one ascending array for each entry, as in [[0, 1, 2]].")
     starts = np.cumsum([0, *map(np.size, knots)])
     heights = np.concatenate([_floats(own).reshape(len(np.asarray(own)), -1) for own in values])
     if len(knots) != value.width or len(heights) != starts[-1]:

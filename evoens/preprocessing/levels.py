@@ -28,7 +28,8 @@ class OutOfFold(NamedTuple):
 class Lookup(NamedTuple):
     """One input: its value for a missing cell and then for each level.
 
-    One that comes from the targets is trained and judged as `held_out`.
+    One that comes from the targets would leak them, so training and validation read its
+    `held_out` values, and only new rows read `values`.
     """
 
     values: np.ndarray
@@ -63,15 +64,16 @@ def effects(
     """
     slots, n_slots = slots_of(sample, column), len(sample.schema.levels[column] or ()) + 1
     everything, weights = np.arange(len(sample)), sample.row_weights
-    rest = np.setdiff1d(everything, np.concatenate([everything[:0], *(f.test for f in folds)]))
-    rest = np.random.default_rng(0).permutation(rest)
-    folds = [*folds, *(Fold(np.delete(rest, np.s_[k::5]), rest[k::5]) for k in range(5))]
+    # Rows that no fold holds out need values without their own targets too: they get five folds.
+    always_in = np.setdiff1d(everything, np.concatenate([everything[:0], *(f.test for f in folds)]))
+    always_in = np.random.default_rng(0).permutation(always_in)
+    folds = [*folds, *(Fold(np.delete(always_in, np.s_[k::5]), always_in[k::5]) for k in range(5))]
     commonest = np.argsort(-(sample.targets @ weights), kind="stable")
     binary = sample.classify and len(sample.targets) == 2
-    for turn, target in enumerate(sample.targets[commonest[: 1 if binary else _MAX_TARGETS]]):
+    for rank, target in enumerate(sample.targets[commonest[: 1 if binary else _MAX_TARGETS]]):
         target = target - np.average(target, weights=weights)
         basis = np.ones((1, len(sample)))
-        if turn < _MAX_SLOPES and len(context):
+        if rank < _MAX_SLOPES and len(context):
             directions = _interactions(sample, slots, n_slots, context, target)
             basis = np.vstack([basis, directions.astype(context.dtype) @ context])
         model = _RandomEffects(slots, n_slots, basis, target, weights)
@@ -93,14 +95,15 @@ def _interactions(
     spreads, axes = np.linalg.eigh((z * weights) @ z.T / weights.sum())
     whiten = (axes / np.sqrt(spreads.clip(0) + 0.01)).T
     z = whiten @ z
-    member = csr_array((weights, (slots[rows], np.arange(len(rows)))), (n_slots, len(rows)))
-    rest = target[rows] - (z @ (weights * target[rows]) / weights.sum()) @ z
-    rest = rest - (member @ rest / (member.sum(axis=1) + 1.0))[slots[rows]]
+    membership = csr_array((weights, (slots[rows], np.arange(len(rows)))), (n_slots, len(rows)))
+    residuals = target[rows] - (z @ (weights * target[rows]) / weights.sum()) @ z
+    residuals -= (membership @ residuals / (membership.sum(axis=1) + 1.0))[slots[rows]]
     # A level's sums would be standard normal if it had no slopes of its own.
-    moments = (z * rest).T
-    sums = member @ moments / np.sqrt(member**2 @ moments**2 + 1e-300)
+    moments = (z * residuals).T
+    sums = membership @ moments / np.sqrt(membership**2 @ moments**2 + 1e-300)
     strengths, directions = np.linalg.eigh(sums.T @ sums)
-    noise = (np.count_nonzero(member.sum(axis=1)) ** 0.5 + len(z) ** 0.5) ** 2
+    # Noise alone gives eigenvalues up to this edge of the Marchenko-Pastur distribution.
+    noise = (np.count_nonzero(membership.sum(axis=1)) ** 0.5 + len(z) ** 0.5) ** 2
     strong = np.flatnonzero(strengths > 1.2 * noise)[::-1][:_MAX_SLOPES]
     return directions[:, strong].T @ whiten
 
@@ -117,18 +120,20 @@ class _RandomEffects:
         target: np.ndarray,
         weights: np.ndarray,
     ) -> None:
-        self._member = csr_array((weights, (np.arange(len(slots)), slots)), (len(slots), n_slots))
+        rows = np.arange(len(slots))
+        self._membership = csr_array((weights, (rows, slots)), (len(slots), n_slots))
         self._slots, self._basis, self._target = slots, basis.T, target
         self._penalties = np.full(len(basis), 10.0)
-        gram, moments, _ = self._sums(np.arange(len(slots)))
+        gram, moments, _ = self._sums(rows)
         seen = gram[:, 0, 0] > 0
         for _ in range(8):
             inverse = np.linalg.inv(gram + np.diag(self._penalties))
             effects = (inverse @ moments[:, :, None])[:, :, 0]
-            determined = 1 - self._penalties * inverse.diagonal(axis1=1, axis2=2)
+            # The effective number of parameters: 1 where the rows decide, 0 where the prior does.
+            effective = 1 - self._penalties * inverse.diagonal(axis1=1, axis2=2)
             errors = target - np.vecdot(self._basis, effects[slots])
-            noise = weights @ errors**2 / max(weights.sum() - determined[seen].sum(), 1.0)
-            estimate = noise * determined[seen].sum(axis=0) / ((effects**2).sum(axis=0) + 1e-300)
+            noise = weights @ errors**2 / max(weights.sum() - effective[seen].sum(), 1.0)
+            estimate = noise * effective[seen].sum(axis=0) / ((effects**2).sum(axis=0) + 1e-300)
             self._penalties = estimate.clip(0.1, 1000.0)
 
     def of(self, rows: np.ndarray) -> np.ndarray:
@@ -139,6 +144,6 @@ class _RandomEffects:
         return effects
 
     def _sums(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        member, basis = self._member[rows].T, self._basis[rows]
-        gram = np.stack([member @ (basis * part[:, None]) for part in basis.T], axis=1)
-        return gram, member @ (basis * self._target[rows, None]), (member > 0).sum(axis=1)
+        membership, basis = self._membership[rows].T, self._basis[rows]
+        gram = np.stack([membership @ (basis * part[:, None]) for part in basis.T], axis=1)
+        return gram, membership @ (basis * self._target[rows, None]), (membership > 0).sum(axis=1)

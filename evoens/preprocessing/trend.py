@@ -30,8 +30,10 @@ _TOLERANCE = 0.25  # Slopes within this share of each other are equal: no real e
 
 # The few rows in a tail cannot vouch for a weak line, as the many at the end of a time axis can.
 _MIN_EFFECT = 0.75  # In a column with tails: the line's standard deviation, over the noise's.
-_TAILS = 0.75  # A few rows in a tail cannot vouch for a weak line.
 _TAILS = 2.5  # Kurtosis; between a uniform distribution's 1.8 and a normal one's 3.
+
+_MAX_STRAYS = 3  # At each edge. More far cells are a group of their own.
+_STRAY_GAP = 3.0  # A stray lies this many ranges of the other cells away from them.
 
 # Where the noise grows with y.
 _MAX_BENDS = 2.5  # An F statistic. Chance seldom gives more, even for a single column.
@@ -87,11 +89,18 @@ class _Edge(NamedTuple):
 
 
 class _Slopes(NamedTuple):
-    """For each output: among the rows, and beyond the lower and the upper edge. 0 is no trend."""
+    """For each output: among the rows, and beyond the lower and the upper edge. 0 is no trend.
+
+    They were measured over a `length`, in ranges, which sets how far they are trusted.
+    """
 
     within: np.ndarray
     below: np.ndarray
     above: np.ndarray
+    length: float = 1.0
+
+    def any(self) -> bool:
+        return bool(self.within.any() or self.below.any() or self.above.any())
 
 
 class _Line(NamedTuple):
@@ -128,15 +137,21 @@ def fit_trend(
             additive.effect(coefficients, own) for own in (column, *season) if own in additive.terms
         )
         rows = np.argsort(cells)[: np.count_nonzero(~np.isnan(cells))]
-        points = _Points(cells[rows], partial.take(rows, axis=1), weights[rows])
-        if season:
-            points = _without_season(points)
+        raw = _Points(cells[rows], partial.take(rows, axis=1), weights[rows])
         all_cells = sample.table[column][sample.used]
         low, high = np.fmin.reduce(all_cells), np.fmax.reduce(all_cells)
-        points = points._replace(x=(points.x - low) / (high - low))
-
+        points = _adjusted(raw, bool(season), low, high)
         slopes = _slopes(points)
-        if column in lines or any(part.any() for part in slopes):
+
+        # Strays that lie off the line end the trend on their own side, and count for no other.
+        first, last = _bulk(all_cells)
+        bulk = raw.part(slice(raw.x.searchsorted(first), raw.x.searchsorted(last, "right")))
+        strays_confirm = slopes.within.any() and len(bulk.x) < len(raw.x)
+        if (first, last) != (low, high) and not strays_confirm:
+            _, below, above, _ = _slopes(_adjusted(bulk, bool(season), low, high))
+            below, above = below * (first == low), above * (last == high)
+            slopes = _Slopes(np.zeros_like(below), below, above, (last - first) / (high - low))
+        if column in lines or slopes.any():
             line = _line(points, slopes, low, high, within, lines.get(column))
             if np.isfinite(line.knots).all():
                 lines[column] = line
@@ -184,6 +199,22 @@ def _noise_variances(fitted: np.ndarray, targets: np.ndarray) -> np.ndarray | No
         return None
     spreads = 1 + (grows * products / squares)[:, None] * heights
     return (np.maximum(spreads, _MIN_SPREAD) ** 2).mean(axis=0)
+
+
+def _bulk(cells: np.ndarray) -> tuple[float, float]:
+    """The lowest and the highest cell, apart from a few strays, such as -9999 or the year 1970."""
+    ascending = np.sort(cells[~np.isnan(cells)])
+    n_outer = min(_MAX_STRAYS, (len(ascending) - 1) // 4)
+    gap = _STRAY_GAP * (ascending[-1 - n_outer] - ascending[n_outer])
+    far = (ascending < ascending[n_outer] - gap) | (ascending > ascending[-1 - n_outer] + gap)
+    near = ascending[~far] if gap else ascending
+    return near[0], near[-1]
+
+
+def _adjusted(points: _Points, seasonal: bool, low: float, high: float) -> _Points:
+    """Without any season, and with x in ranges."""
+    points = _without_season(points) if seasonal else points
+    return points._replace(x=(points.x - low) / (high - low))
 
 
 def _slopes(points: _Points) -> _Slopes:
@@ -277,6 +308,7 @@ def _line(
     below = _HANDOVER if slopes.below.all() else MARGIN
     above = _HANDOVER if slopes.above.all() else MARGIN
     reach = max(_REACH, _tail_reach(points.x)) if slopes.within.any() else _EDGE_REACH
+    below, above, reach = slopes.length * np.array([below, above, reach])
     start, end = at_low - rise * below, at_low + rise * (1 + above)
     first, last = start - slopes.below * (reach - below), end + slopes.above * (reach - above)
     knots = low + span * np.array([-reach, -below, 1 + above, 1 + reach])

@@ -27,7 +27,7 @@ def single_blas_thread() -> Iterator[None]:
     global _process_limits, _users
     with _lock:
         if not _users:
-            _process_limits = _for_the_process(limit_this_thread)
+            _process_limits = _outside_this_thread(limit_this_thread)
         _users += 1
     own_limits = limit_this_thread()
     try:
@@ -37,7 +37,7 @@ def single_blas_thread() -> Iterator[None]:
         with _lock:
             _users -= 1
             if not _users:
-                _for_the_process(lambda: _set_limits(_process_limits))
+                _outside_this_thread(lambda: _set_limits(_process_limits))
 
 
 def limit_this_thread() -> list[int]:
@@ -50,7 +50,7 @@ def limit_this_thread() -> list[int]:
     return former
 
 
-def _for_the_process(change: Callable[[], Result]) -> Result:
+def _outside_this_thread(change: Callable[[], Result]) -> Result:
     """Run a `change` of limits so that it leaves any limit of the calling thread as it was."""
     if all(map(_has_only_a_process_limit, _libraries())):
         return change()  # The usual case, as in the wheels on PyPI. Starting a thread is slow.

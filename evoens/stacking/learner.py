@@ -40,10 +40,13 @@ class Learner(Generic[Fitted]):
         """The model's outputs for the fold's held-out rows."""
         predict, rows = self.finished(data, fold, model), data.splits[fold].held_out.rows
         blocks = np.array_split(rows, 1 + len(rows) // 1024)
-        return np.hstack([predict(data.sample.table[:, block]) for block in blocks])
+        outputs = np.hstack([predict(data.sample.table[:, block]) for block in blocks])
+        if outputs.shape != (expected := (len(data.sample.targets), len(rows))):
+            raise ValueError(f"{self} gave {outputs.shape}, not (outputs, rows) = {expected}.")
+        return outputs
 
     def out_of_fold(self, data: CVData, fold: int, model: Fitted) -> Predictor:
-        """The model as it was judged. It differs from `finished` if that has a transform which was
+        """The model as it predicted its held-out rows. It differs from `finished` if that has a transform which was
         fitted to the targets of all rows."""
         return self.finished(data, fold, model)
 

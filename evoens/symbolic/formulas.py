@@ -65,11 +65,11 @@ def lower(trees: gp.Forest, names: Sequence[str | None]) -> kernels.Language:
     """A forest's grammar as the kernels take it. They rely on these checks."""
     if not isinstance(trees, gp.Forest):
         refuse("trees", trees, "a Forest, such as gp.Forest(grammar, [tree])")
-    language, operations = trees.grammar, []
-    leaves = (name for name, arity in zip(language.names, language.arity) if not arity)
-    positions = _positions([name for name in leaves if name not in language.constants], names)
-    for name, arity in zip(language.names, language.arity.tolist()):
-        if name in language.constants:
+    grammar, operations = trees.grammar, []
+    leaves = (name for name, arity in zip(grammar.names, grammar.arity) if not arity)
+    positions = _positions([name for name in leaves if name not in grammar.constants], names)
+    for name, arity in zip(grammar.names, grammar.arity.tolist()):
+        if name in grammar.constants:
             operations.append(kernels.CONSTANT)
         elif not arity:
             operations.append(kernels.COLUMN + positions[name])
@@ -77,7 +77,7 @@ def lower(trees: gp.Forest, names: Sequence[str | None]) -> kernels.Language:
             operations.append(_OPERATIONS[name])
         else:
             raise ValueError(f"{name!r} takes {FUNCTIONS[name]} children; it has {arity} slots.")
-    return language.arity, np.array(operations, np.int64)
+    return grammar.arity, np.array(operations, np.int64)
 
 
 def _positions(variables: list[str], names: Sequence[str | None]) -> dict[str, int]:

@@ -44,6 +44,11 @@ def test_a_number_in_categorical_is_a_label_where_columns_are_numbered():
         read_sample(X, range(18), categorical=[0])
 
 
+def test_a_dict_of_dicts_is_refused_and_not_read_as_its_keys():
+    with pytest.raises(ValueError, match="dict of dicts"):
+        read_sample({"a": {0: 1.5, 1: 2.5, 2: 0.5}}, [1.0, 2.0, 3.0])
+
+
 def test_dicts_are_matched_by_name():
     X, y = mixed(MLPRegressor)
     model, backwards = MLPRegressor(()).fit(X, y), X.iloc[:5, ::-1]

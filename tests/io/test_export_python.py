@@ -4,6 +4,7 @@ import ast
 import sys
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 from evoens import (
@@ -22,6 +23,33 @@ def test_python_reads_masks_and_single_precision():
     predict = exported(MLPRegressor((), categorical=[0]).fit(X, [0, 1] * 20))["predict"]
     assert_allclose(predict(np.ma.array(X[:3], mask=[0, 0, 1])), [0, 1, 0.5], atol=1e-3)
     assert_allclose(predict(X[:2].tolist()), [0, 1], atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_python_reads_a_matrix_and_refuses_what_the_model_refuses():
+    X = np.random.default_rng(0).normal(size=(40, 2))
+    model = MLPRegressor(()).fit(X, X[:, 0])
+    predict = exported(model)["predict"]
+    assert_allclose(predict(np.matrix(X)), model.predict(X), atol=1e-12)
+    for bad in [["1_2", 0]], {"x0": {0: 1.0}, "x1": {0: 2.0}}, X[:0]:
+        for function in predict, model.predict:
+            with pytest.raises(ValueError, match=r"1_2|dict of dicts|empty"):
+                function(bad)
+
+
+@pytest.mark.parametrize(
+    ("levels", "cells"),
+    [
+        (["inf", "nan2", "b"], ["INF", "B"]),
+        (["12", "1_2", "b"], ["1_2 ", "1_2", "12.0"]),
+        ([2**60, 2**60 + 1, 2**60 + 2], [2**60 + 5, 2**60 + 7]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_python_matches_levels_that_only_look_like_numbers(levels, cells):
+    model = MLPRegressor((), categorical=[0]).fit([[level] for level in levels] * 9, [0, 1, 5] * 9)
+    rows = [[cell] for cell in cells]
+    assert_allclose(exported(model)["predict"](rows), model.predict(rows), atol=1e-12)
 
 
 def test_wide_members_are_short_and_python_imports_only_numpy():

@@ -16,6 +16,7 @@ FORMULAS = ACTIVATIONS | {
     "clip": lambda x: np.minimum(np.maximum(x, MATRIX[:1].T), x[[0]] + 1),
     "curves": lambda x: np.log(2 + np.cos(x)) * np.arcsinh(x) + np.expm1(x) + np.floor(x),
     "choice": lambda x: np.where(x[[0]] >= 0.3, x, np.where(x < x[[1]], 2 * x, 1.0)),
+    "equal": lambda x: np.where(np.floor(x) == 0, x**3, np.where(x != x[[0]], np.square(x), 0.0)),
     "softmax": lambda x: np.exp(x - x.max(axis=0)) / np.exp(x).sum(axis=0),
     "layer": lambda x: np.concatenate([np.tanh(MATRIX @ x + MATRIX[:, :1]), x[1:]]),
 }
@@ -51,6 +52,9 @@ def test_curves_interpolate_as_numpy_does():
     ("formula", "cause"),
     [
         (np.cbrt, "np.cbrt is not among"),
+        (lambda x: (x < 0) & (x > 1), "Nest np.where"),
+        (lambda x: x if x[[0]] == 0 else -x, "np.where"),
+        (lambda x: interpolate(x[[0]], [[1, 0]], [[0, 1]]), "ascending"),
         (np.median, "np.median is not among"),
         (lambda x: x + np.ones(3), r"\(width, 1\)"),
         (lambda x: np.ones((2, 2)) @ x, "3 matrix columns"),

@@ -93,6 +93,27 @@ def test_what_is_not_straight_at_its_edge_does_not_go_on(curve):
     assert np.count_nonzero(rises) <= 1
 
 
+@pytest.mark.parametrize("stray", ["1970-01-01", "1900-01-01"])
+def test_a_stray_date_does_not_hide_the_trend_at_the_other_edge(stray):
+    def rise(seed):
+        days = pd.Series(pd.date_range("2020-01-01", periods=1000))
+        y = 0.1 * np.arange(1000) + np.random.default_rng(seed).normal(size=1000)
+        future = pd.DataFrame({"day": days.iloc[-1] + pd.to_timedelta([0, 365], "D")})
+        days[500] = pd.Timestamp(stray)
+        return np.diff(MLPRegressor(random_state=0).fit(days.to_frame("day"), y).predict(future))[0]
+
+    assert np.median([rise(seed) for seed in range(3)]) == pytest.approx(36.5, rel=0.25)
+
+
+def test_a_stray_number_sets_neither_where_a_trend_starts_nor_how_far_it_goes():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 500)
+    y = 3 * x + rng.normal(0, 0.1, 500)
+    x[0] = -9999
+    ahead = MLPRegressor(random_state=0).fit(x[:, None], y).predict([[15], [9999]])
+    assert_allclose(ahead, [45, 60], rtol=0.1)
+
+
 def test_a_line_of_a_version_2_file_is_kept_among_the_rows():
     knots = np.array([0, -9, -3, -0.05, 1.05, 4, 9])
     vectors = np.array([[0.3], [0], [-6], [-0.1], [2.1], [8], [0]])

@@ -22,6 +22,13 @@ class ColumnTable(NamedTuple):
 
     A gain multiplies the learning rate by 1 / sqrt(share of the rows that inform it), as Adam would
     on average. Unlike Adam's it is fixed, so a large gradient still makes a larger step.
+
+    The five columns of `gains` are:
+    - OWN: the gain of the slot alone. It is the only one that a category has.
+    - STEP: the gain of a step that lifts this knot and all above it.
+    - ABOVE: the share of the rows at or above this knot.
+    - LINE: the knot's place along the column's slope, times that slope's gain.
+    - CENTRE: what keeps the steps' mean over the rows at 0.
     """
 
     shares: Array
@@ -59,10 +66,10 @@ def number_column(
     """
     shares, vectors, gains = column.shares, column.vectors.copy(), column.gains.copy()
     width = vectors.shape[1]
-    own = shares[1:] / max(shares[1:].sum(), 1e-30)
-    above = own[::-1].cumsum()[::-1]
-    ranks = 1 - above + own / 2  # Uniform on [0, 1], so their variance is 1 / 12.
-    line = 12**0.5 * (ranks - 0.5) if line is None else line - own @ line
+    at_knot = shares[1:] / max(shares[1:].sum(), 1e-30)  # Shares of the rows that have a value.
+    above = at_knot[::-1].cumsum()[::-1]
+    ranks = 1 - above + at_knot / 2  # Uniform on [0, 1], so their variance is 1 / 12.
+    line = 12**0.5 * (ranks - 0.5) if line is None else line - at_knot @ line
     slopes, waves = rng.standard_normal((2, width))
     phases = 3 * np.pi * np.outer(ranks, waves) + rng.uniform(0, 2 * np.pi, width)
     vectors[1:] = line[:, None] * slopes / np.sqrt(np.mean(slopes**2)) + ripple * np.cos(phases)
@@ -96,13 +103,14 @@ class Tables:
 
         start = np.concatenate(vectors)
         start = (start - self._means(start)[self._column_of]) * varies
+        # The kernels read and write a little past the last slot, so spare ones follow it.
         shapes = [(len(start) + 1, SLOT), (1, len(columns))]
         self._weights, self._averaged = Matrices(shapes), Matrices(shapes)
         self.vectors, [self.scales] = self._weights
         self.vectors[:], self.scales[:] = slotted(start, np.float32), scales
         self._averaged.flat[:] = self._weights.flat
         self.gradient = Matrices([(len(start) + 3, SLOT)]).flat
-        self._moments = np.zeros((len(columns), 3))
+        self._moments = np.zeros((len(columns), 3))  # Adam's, as `table_kernels` names them.
 
     @property
     def state(self) -> tuple:
