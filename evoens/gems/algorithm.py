@@ -110,7 +110,12 @@ def train_pool(
         return list(map(Candidate, learners, rng.integers(2**32, size=len(learners)).tolist()))
 
     def trained(learners: Sequence[Learner]) -> list[Candidate]:
-        return cross_fit(run, data, entered(learners), deadline, report=True)
+        candidates = entered(learners)
+        done = cross_fit(run, data, candidates, deadline, report=True)
+        for name, candidate in zip(_names(candidates, own), candidates):
+            if name in own and candidate not in done and not deadline():
+                raise ValueError(f"The estimator {name!r} predicted NaN or infinity.")
+        return done
 
     def linear_model(report: bool = False) -> list[Candidate]:
         return cross_fit(run, data, entered([linear(data, bound)]), None, report=report)

@@ -46,8 +46,8 @@ class Learner(Generic[Fitted]):
         return outputs
 
     def out_of_fold(self, data: CVData, fold: int, model: Fitted) -> Predictor:
-        """The model as it predicted its held-out rows. It differs from `finished` if that has a transform which was
-        fitted to the targets of all rows."""
+        """The model as it predicted its held-out rows. It differs from `finished` if that has a
+        transform which was fitted to the targets of all rows."""
         return self.finished(data, fold, model)
 
     def refit(

@@ -69,3 +69,20 @@ def test_it_is_saved_without_its_class_and_exported(fitted, tmp_path):
         assert_array_equal(load(tmp_path / "model").predict(X), one.predict(X))
         assert_array_equal(pickle.loads(pickle.dumps(one)).predict(X), one.predict(X))
         assert_exports_match(load(tmp_path / "model"), X, tmp_path)
+
+
+@dataclass(frozen=True)
+class Returning(Learner):
+    outputs: tuple
+
+    def fit(self, data, fold, rng, deadline):
+        return lambda table: np.outer(self.outputs, table[0])
+
+
+@pytest.mark.parametrize(
+    ("outputs", "cause"), [((np.nan,), "'own' predicted NaN"), ((1.0, 1.0), r"\(outputs, rows\)")]
+)
+def test_outputs_that_cannot_be_used_are_refused(outputs, cause):
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    with pytest.raises(ValueError, match=cause):
+        quick(GEMSRegressor, estimators={"own": Returning(outputs)}).fit(X, X[:, 0])
