@@ -41,7 +41,7 @@ def c_source(model: Model, name: str) -> str:
     printer = _Printer(table | {program.seed: "seed"}, [program.prediction, program.gradient])
     forwards = printer.statements(program.prediction)
     forwards += ["if (!seed) {", f"    {printer.copy(program.prediction)}", "    return;", "}"]
-    backwards = [*printer.statements(program.gradient), printer.copy(program.gradient)]
+    backwards = [*printer.statements(program.gradient, "gradient"), printer.copy(program.gradient)]
     functions = [printer.function(_EVALUATE, [*forwards, *backwards])]
     if intervals:
         prediction, level = variable(program.prediction.width), variable(1)

@@ -21,7 +21,6 @@ _RESULTS = {
     "interpolate": "heights",
     "interpolate_slopes": "rises",
     "take": "taken",
-    "scatter": "totals",
     "concatenate": "joined",
     "largest": "chosen",
 }
@@ -56,12 +55,16 @@ class Printer:
                     self._in_place.add(operand)
                     lengths[value] += lengths[operand]
 
-    def statements(self, output: Value) -> list[str]:
-        """Those that give `output` a name, after all that were printed before."""
+    def statements(self, output: Value, name: str = "values") -> list[str]:
+        """Those that compute `output`, after all that were printed before. `name` is for the
+        variables that have no better one."""
         lines = []
         for value in in_order([output], self.names):
             if value.operation != "constant" and value not in self._in_place:
-                self.names[value] = self._fresh(_RESULTS.get(value.operation, "values"))
+                kind = value.label or _RESULTS.get(value.operation, name)
+                if value.operation == "take" and value.operands[0].operation == "input":
+                    kind = self.names[value.operands[0]]
+                self.names[value] = self._fresh(kind)
                 lines += self.statement(value)
         return lines
 

@@ -17,9 +17,8 @@ from evoens.model.model import Model
 from evoens.operations import functions
 from evoens.operations.values import Value, variable
 
-_READABLE = (
-    600  # More doubles, and all shorter floats, are written as bytes: that is exact and short.
-)
+# More doubles than this, and all shorter floats, are written as bytes: that is exact and short.
+_READABLE = 600
 _FORMS = ARITHMETIC | {
     "minimum": "np.minimum({0}, {1})",
     "maximum": "np.maximum({0}, {1})",
@@ -37,12 +36,13 @@ def python_source(model: Model) -> str:
     outputs = [program.prediction, program.gradient, *([quantile] if quantile else [])]
     printer = _Printer(inputs, outputs)
 
-    forwards = printer.returning(program.prediction, "if seed is None:")
-    backwards = printer.returning(program.gradient)
+    forwards = printer.returning(program.prediction, "values", "if seed is None:")
+    backwards = printer.returning(program.gradient, "gradient")
     parts = [template("main.py"), _function(_EVALUATE, [*forwards, *backwards])]
     if quantile:
         printer.names = dict(inputs)
-        parts += [template("quantiles.py"), _function(_QUANTILE, printer.returning(quantile))]
+        lines = printer.returning(quantile, "values")
+        parts += [template("quantiles.py"), _function(_QUANTILE, lines)]
     parts += map(inspect.getsource, printer.helpers)
     parts += [template("reading.py"), inspect.getsource(keys)]
     readers = {column: _reader(schema, column) for column in program.columns.tolist()}
@@ -73,9 +73,9 @@ class _Printer(Printer):
         self.helpers: dict[Callable[..., object], None] = {}
         self._curves: dict[str, str] = {}
 
-    def returning(self, output: Value, condition: str | None = None) -> list[str]:
+    def returning(self, output: Value, name: str, condition: str | None = None) -> list[str]:
         """Statements that end by returning the output."""
-        lines, ending = self.statements(output), f"return {self.names[output]}"
+        lines, ending = self.statements(output, name), f"return {self.names[output]}"
         return [*lines, condition, f"    {ending}"] if condition else [*lines, ending]
 
     def definitions(self) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from evoens.model.transform import Transform
 from evoens.operations.functions import Curves
-from evoens.operations.values import Table, Value, interpolate, scatter
+from evoens.operations.values import Table, Value, interpolate, labelled, scatter
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Embedding(Transform):
             table.missing[self.columns] > 0, self._knots[self.starts[:-1], None], cells
         )
         knots, vectors = (np.split(part, self.starts[1:-1]) for part in (self._knots, self.vectors))
-        return interpolate(cells, knots, vectors)
+        return interpolate(labelled(cells, "filled"), knots, vectors)
 
     @property
     def n_weights(self) -> int:

@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from evoens.model.transform import Transform
-from evoens.operations.values import Table, Value, concatenate, interpolate
+from evoens.operations.values import Table, Value, concatenate, interpolate, labelled
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +70,11 @@ class Encoder(Transform):
         for bent, own in (True, slice(self.n_bent)), (False, slice(self.n_bent, n_ramps)):
             low, high, pivot, gain, centre, scale, fill = self.ramps[:, own, None]
             x = table.cells[self.columns[own]]
-            x = (np.minimum(np.maximum(x, low), high) - pivot) * gain
+            x = labelled(np.maximum(x, low), "clipped")
+            x = labelled((np.minimum(x, high) - pivot) * gain, "scaled")
             x = ((np.arcsinh(x) if bent else x) - centre) * scale
-            parts.append(np.where(table.missing[self.columns[own]] > 0, fill, x))
+            x = np.where(table.missing[self.columns[own]] > 0, fill, x)
+            parts.append(labelled(x, "numbers"))
         # The lookups of one column are one curve through its codes, where -1 is a missing cell.
         for column, run in groupby(zip(self.columns[n_ramps:], self.offsets), lambda pair: pair[0]):
             offsets = np.array([offset for _, offset in run])

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evoens.model.embedding import Embedding
-from evoens.operations.values import Table, Value, interpolate, scatter
+from evoens.operations.values import Table, Value, interpolate, labelled, scatter
 from evoens.parameters import number, refuse
 
 
@@ -60,10 +60,14 @@ class ResidualQuantiles:
         knots, tied = self.knots.copy(), self.knots[:, :1] == self.knots[:, 1:2]
         knots[:, :1] -= tied.any(axis=1, keepdims=True) * (1e-15 * abs(knots[:, :1]) + 1e-300)
         residuals = interpolate(prediction, list(knots), list(self.residuals[..., kept]))
-        residual = scatter(residuals * np.maximum(shares, 0.0)[places], outputs, prediction.width)
+        shares = labelled(np.maximum(shares, 0.0), "shares")
+        residual = scatter(residuals * shares[places], outputs, prediction.width)
+        residual = labelled(residual, "residual")
         if self.log_scale is not None:
-            residual = residual * np.exp(self.log_scale.summed_operations(table))
-        quantile, floor = prediction + residual, self.floor[:, None]
+            residual = residual * np.exp(
+                labelled(self.log_scale.summed_operations(table), "spread")
+            )
+        quantile, floor = labelled(prediction + residual, "quantile"), self.floor[:, None]
         if not np.isfinite(floor).any():
             return quantile
         return np.where(prediction < floor, quantile, np.maximum(quantile, floor))

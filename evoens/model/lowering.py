@@ -10,7 +10,7 @@ from evoens.data.targets import Classes, Quantities
 from evoens.model.calendar import parts_of
 from evoens.operations.derivatives import gradients
 from evoens.operations.interpreter import Interpreter, split_missing
-from evoens.operations.values import Table, Value, concatenate, in_order, variable
+from evoens.operations.values import Table, Value, concatenate, in_order, labelled, variable
 
 if TYPE_CHECKING:
     from evoens.model.model import Model
@@ -29,7 +29,8 @@ class Program:
         self.table = Table.inputs(len(self.columns))
         self.features = _features(model.schema, self.columns, self.table)
         outputs = [member.lowered(self.features) for member in model.members]
-        self.prediction = _decoded(model.target, model.combiner.operations(outputs, self.features))
+        combined = model.combiner.operations(outputs, self.features)
+        self.prediction: Value = labelled(_decoded(model.target, combined), "prediction")
         self.seed = variable(self.prediction.width)
 
     @cached_property

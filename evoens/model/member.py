@@ -15,7 +15,7 @@ from evoens.model.interface import BaseMember, counted_copies
 from evoens.model.network_stack import NetworkStack
 from evoens.model.transform import Transform
 from evoens.nn.network import Network, count_weights, describe, forward
-from evoens.operations import Table, Value
+from evoens.operations.values import Table, Value, labelled
 
 _CELLS = 2**15  # So many of a layer's values stay in the processor's cache.
 
@@ -90,10 +90,15 @@ class BaggedMember(BaseMember):
         return replace(self, encoders=(encoder,), networks=tuple(networks))
 
     def operations(self, table: Table) -> Value:
-        inputs: list[Any] = [encoder.operations(table) for encoder in self.encoders]
-        each = [self.link(network(own)) for network, own in zip(self.networks, cycle(inputs))]
+        inputs: list[Any] = [
+            labelled(encoder.operations(table), "inputs") for encoder in self.encoders
+        ]
+        scores = [labelled(net(own), "scores") for net, own in zip(self.networks, cycle(inputs))]
+        each = list(map(self.link, scores))
         mean: Any = sum(each[1:], each[0]) / len(each)
-        return mean if self.trend is None else mean + self.trend.summed_operations(table)
+        if self.trend is None:
+            return mean
+        return mean + labelled(self.trend.summed_operations(table), "trend")
 
     def outputs(self, table: np.ndarray) -> np.ndarray:
         outputs = self.mean(self.scores(table))

@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from evoens.nn.activations import activate
+from evoens.operations.values import labelled
 
 Hidden = tuple[tuple[str, ...], ...]
 """The hidden layers of a network: for each layer, the activation of each neuron."""
@@ -83,7 +84,7 @@ def forward(hidden: Hidden, layers: Sequence[np.ndarray], inputs: np.ndarray) ->
         values = layer[..., :-1] @ values
         values += layer[..., -1:]
         if depth < len(hidden):
-            values = activate(values, hidden[depth])
+            values = labelled(activate(values, hidden[depth]), "hidden")
     return values
 
 

@@ -16,7 +16,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -39,12 +39,16 @@ _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Value(NDArrayOperatorsMixin):
-    """The result of an `operation` on its `operands`. It has no rows of its own, and never NaN."""
+    """The result of an `operation` on its `operands`. It has no rows of its own, and never NaN.
+
+    Its `label` names its variable in exports.
+    """
 
     operation: str
     width: int
     operands: tuple["Value", ...] = ()
     constants: tuple[np.ndarray, ...] = ()
+    label: str = ""
 
     __hash__ = object.__hash__  # Values are keys of dicts, by identity.
 
@@ -223,6 +227,11 @@ def nearest(value: Value, points: np.ndarray, values: np.ndarray) -> Value:
 def gated(z: Any) -> Any:
     """Of an array or a value. It is one operation, because wide networks spend much time on it."""
     return elementwise("gated", z) if isinstance(z, Value) else functions.gated(z)
+
+
+def labelled(value: Any, label: str) -> Any:
+    """A result that nothing has used yet, under that name. An array stays as it is."""
+    return replace(value, label=label) if isinstance(value, Value) and value.operands else value
 
 
 def straight_through(value: Value, smooth: Value) -> Value:
