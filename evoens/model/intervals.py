@@ -64,9 +64,8 @@ class ResidualQuantiles:
         residual = scatter(residuals * shares[places], outputs, prediction.width)
         residual = labelled(residual, "residual")
         if self.log_scale is not None:
-            residual = residual * np.exp(
-                labelled(self.log_scale.summed_operations(table), "spread")
-            )
+            log_scale = labelled(self.log_scale.summed_operations(table), "log_scale")
+            residual = residual * np.exp(log_scale)
         quantile, floor = labelled(prediction + residual, "quantile"), self.floor[:, None]
         if not np.isfinite(floor).any():
             return quantile

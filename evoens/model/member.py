@@ -90,9 +90,7 @@ class BaggedMember(BaseMember):
         return replace(self, encoders=(encoder,), networks=tuple(networks))
 
     def operations(self, table: Table) -> Value:
-        inputs: list[Any] = [
-            labelled(encoder.operations(table), "inputs") for encoder in self.encoders
-        ]
+        inputs = [labelled(encoder.operations(table), "inputs") for encoder in self.encoders]
         scores = [labelled(net(own), "scores") for net, own in zip(self.networks, cycle(inputs))]
         each = list(map(self.link, scores))
         mean: Any = sum(each[1:], each[0]) / len(each)

@@ -89,15 +89,11 @@ class _Edge(NamedTuple):
 
 
 class _Slopes(NamedTuple):
-    """For each output: among the rows, and beyond the lower and the upper edge. 0 is no trend.
-
-    They were measured over a `length`, in ranges, which sets how far they are trusted.
-    """
+    """For each output: among the rows, and beyond the lower and the upper edge. 0 is no trend."""
 
     within: np.ndarray
     below: np.ndarray
     above: np.ndarray
-    length: float = 1.0
 
     def any(self) -> bool:
         return bool(self.within.any() or self.below.any() or self.above.any())
@@ -143,14 +139,15 @@ def fit_trend(
         points = _adjusted(raw, bool(season), low, high)
         slopes = _slopes(points)
 
-        # Strays that lie off the line end the trend on their own side, and count for no other.
-        first, last = _bulk(all_cells)
+        # Stray cells off the line end the trend on their own side, and count for nothing else.
+        first, last = _without_strays(all_cells, sample.targets[:, sample.used])
         bulk = raw.part(slice(raw.x.searchsorted(first), raw.x.searchsorted(last, "right")))
-        strays_confirm = slopes.within.any() and len(bulk.x) < len(raw.x)
-        if (first, last) != (low, high) and not strays_confirm:
-            _, below, above, _ = _slopes(_adjusted(bulk, bool(season), low, high))
-            below, above = below * (first == low), above * (last == high)
-            slopes = _Slopes(np.zeros_like(below), below, above, (last - first) / (high - low))
+        on_the_line = slopes.within.any() and len(bulk.x) < len(raw.x)
+        if (first, last) != (low, high) and not on_the_line:
+            points = _adjusted(bulk, bool(season), first, last)
+            inside, below, above = _slopes(points)
+            slopes = _Slopes(inside, below * (first == low), above * (last == high))
+            low, high = first, last
         if column in lines or slopes.any():
             line = _line(points, slopes, low, high, within, lines.get(column))
             if np.isfinite(line.knots).all():
@@ -201,14 +198,19 @@ def _noise_variances(fitted: np.ndarray, targets: np.ndarray) -> np.ndarray | No
     return (np.maximum(spreads, _MIN_SPREAD) ** 2).mean(axis=0)
 
 
-def _bulk(cells: np.ndarray) -> tuple[float, float]:
-    """The lowest and the highest cell, apart from a few strays, such as -9999 or the year 1970."""
+def _without_strays(cells: np.ndarray, targets: np.ndarray) -> tuple[float, float]:
+    """The lowest and the highest cell, apart from a few far ones in rows with ordinary targets,
+    such as -9999 or the year 1970."""
     ascending = np.sort(cells[~np.isnan(cells)])
     n_outer = min(_MAX_STRAYS, (len(ascending) - 1) // 4)
-    gap = _STRAY_GAP * (ascending[-1 - n_outer] - ascending[n_outer])
-    far = (ascending < ascending[n_outer] - gap) | (ascending > ascending[-1 - n_outer] + gap)
-    near = ascending[~far] if gap else ascending
-    return near[0], near[-1]
+    low, high = ascending[n_outer] / 2, ascending[-1 - n_outer] / 2  # Halves cannot overflow.
+    far = np.maximum(low - cells / 2, cells / 2 - high) / _STRAY_GAP > high - low
+    if low == high or not far.any():
+        return ascending[0], ascending[-1]
+    others = targets[:, ~far]
+    ordinary = (targets >= others.min(axis=1)[:, None]) & (targets <= others.max(axis=1)[:, None])
+    kept = cells[~(far & ordinary.all(axis=0))]
+    return np.nanmin(kept), np.nanmax(kept)
 
 
 def _adjusted(points: _Points, seasonal: bool, low: float, high: float) -> _Points:
@@ -308,7 +310,6 @@ def _line(
     below = _HANDOVER if slopes.below.all() else MARGIN
     above = _HANDOVER if slopes.above.all() else MARGIN
     reach = max(_REACH, _tail_reach(points.x)) if slopes.within.any() else _EDGE_REACH
-    below, above, reach = slopes.length * np.array([below, above, reach])
     start, end = at_low - rise * below, at_low + rise * (1 + above)
     first, last = start - slopes.below * (reach - below), end + slopes.above * (reach - above)
     knots = low + span * np.array([-reach, -below, 1 + above, 1 + reach])

@@ -111,7 +111,16 @@ def test_a_stray_number_sets_neither_where_a_trend_starts_nor_how_far_it_goes():
     y = 3 * x + rng.normal(0, 0.1, 500)
     x[0] = -9999
     ahead = MLPRegressor(random_state=0).fit(x[:, None], y).predict([[15], [9999]])
-    assert_allclose(ahead, [45, 60], rtol=0.1)
+    assert_allclose(ahead, [45, 120], rtol=0.1)
+
+
+def test_a_stray_number_leaves_the_line_among_the_other_rows():
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    y = X @ [3, 2, 1] + np.random.default_rng(1).normal(0, 0.1, 300)
+    X[abs(y).argmin(), 0] = 1e6
+    sample = read_sample(X, y)
+    rise = np.diff(fit_trend(sample).summed(np.array([[-1.0, 1], [0, 0], [0, 0]])))
+    assert rise * sample.target.scale == pytest.approx(6, rel=0.1)
 
 
 def test_a_line_of_a_version_2_file_is_kept_among_the_rows():
