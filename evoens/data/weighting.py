@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -13,6 +13,7 @@ from evoens.data.sample import Sample
 _FEWEST_ROWS = 15  # Effective rows. Weights that leave fewer are capped: nothing could be learned.
 _FEW_COPIES = 5  # A join or a resampling seldom gives a typical row more copies.
 _FEW_VALUES = 4  # A column with no more values identifies no row, however short the table is.
+_MOST_ORIGINALS = 0.7  # Of the rows. A bootstrap sample has 0.63, and a table taken twice 0.5.
 _NEARLY = 0.85  # A column with n to this power of values nearly identifies n rows.
 _NOTICEABLE = 0.999  # A weight that falls below this share of itself is reported.
 _NAMED_ROWS = 5  # Keeps the warning on a line or two.
@@ -117,7 +118,7 @@ def replicates(sample: Sample) -> np.ndarray | None:
     """
     firsts, equals = _equal_rows(sample.table, np.arange(len(sample)))
     many_repeat = _FEWEST_SPECIMENS <= len(firsts) < _MOST_SPECIMENS * len(sample)
-    return equals if many_repeat and _n_identifying(sample, firsts) == 2 else None
+    return equals if many_repeat and _n_identifying(_numbers(sample), firsts) == 2 else None
 
 
 def _are_copies(sample: Sample, firsts: np.ndarray, equals: np.ndarray) -> bool:
@@ -126,8 +127,14 @@ def _are_copies(sample: Sample, firsts: np.ndarray, equals: np.ndarray) -> bool:
     That needs inputs fine enough to identify a row, and equal inputs that bring equal targets more
     often than any two rows do. Rows that recur many times need inputs that identify them twice
     over: a single column may be the price of a product that was sold many times.
+
+    Without a measurement, in the inputs or in y, a few equal rows are believed, as new rows will
+    have them too.
     """
     if len(firsts) == len(sample.used):
+        return False
+    measured = _n_identifying(chain(sample.targets, _numbers(sample)), firsts) > 0
+    if not measured and len(firsts) > _MOST_ORIGINALS * len(sample.used):
         return False
     needed = 1 if np.median(np.bincount(equals)) <= _FEW_COPIES else 2
     if _resolution(sample, firsts) < needed * _NEARLY:
@@ -151,11 +158,15 @@ def _resolution(sample: Sample, rows: np.ndarray) -> float:
     return 0.0 if (powers[is_category] >= _NEARLY).any() else powers.sum()
 
 
-def _n_identifying(sample: Sample, rows: np.ndarray) -> int:
-    """The columns of numbers that tell most of these rows apart, counted up to two."""
+def _numbers(sample: Sample) -> Iterator[np.ndarray]:
+    return (cells for cells, levels in zip(sample.table, sample.schema.levels) if levels is None)
+
+
+def _n_identifying(columns: Iterable[np.ndarray], rows: np.ndarray) -> int:
+    """The columns that tell most of these rows apart, counted up to two."""
     count = 0
-    for cells, levels in zip(sample.table, sample.schema.levels):
-        if levels is None and len(np.unique(cells[rows])) > max(len(rows) / 2, _FEW_VALUES):
+    for cells in columns:
+        if len(np.unique(cells[rows])) > max(len(rows) / 2, _FEW_VALUES):
             count += 1
             if count == 2:
                 break

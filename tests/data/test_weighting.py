@@ -66,6 +66,9 @@ def test_copies_are_merged_and_rows_that_are_equal_by_chance_are_not():
     X, y = rng.normal(size=(200, 1)), rng.normal(size=200)
     assert n_rows(X.repeat(2, axis=0), y.repeat(2)) == 200
     assert n_rows(np.tile(rng.integers(18, 80, (200, 5)), (3, 1)), np.tile(y, 3)) == 200
+    coarse, labels = rng.integers(18, 80, (200, 5)), rng.integers(2, size=200)
+    assert n_rows(np.tile(coarse, (2, 1)), np.tile(labels, 2)) == 200
+    assert n_rows(np.vstack([coarse, coarse[:20]]), np.append(labels, labels[:20])) == 220
     claims = (rng.random(4000) < 0.1) * rng.gamma(2, 100, 4000)
     assert n_rows(rng.integers(3, size=(4000, 2)), claims) == 4000
     assert n_rows(rng.integers(1500, size=(4000, 1)), claims) == 4000
