@@ -114,7 +114,7 @@ def _c(model: Any, folder: Path) -> Callable[[np.ndarray], np.ndarray]:
         while (n--) model_predict(x + n * MODEL_N_COLUMNS, y + n);
     }"""
     (folder / "model.c").write_text(model.export("c") + loop)
-    build = ["cc", "-O2", "-shared", "-fPIC", "model.c", "-o", "model.so", "-lm"]
+    build = ["cc", "-O3", "-march=native", "-shared", "-fPIC", "model.c", "-o", "model.so", "-lm"]
     subprocess.check_call(build, cwd=folder)
     rows, array = ctypes.CDLL(str(folder / "model.so")).rows, np.ctypeslib.ndpointer(float)
     rows.argtypes = [ctypes.c_int, array, array]

@@ -261,3 +261,25 @@ def test_an_easy_output_is_fitted_closely_beside_hard_ones():
     Y = np.column_stack([a * b + c**2, 1 / (a * b), np.hypot(a, c) / b, c / a**3, np.sqrt(b) * c])
     predicted = MLPRegressor(random_state=0).fit(X[:150], Y[:150]).predict(X[150:])
     assert np.median(abs(predicted / Y[150:] - 1)[:, 0]) < 0.01
+
+
+def test_log_normal_columns_are_learned_across_their_scales():
+    """Without asinh tails the error is about 0.4."""
+
+    def error(seed):
+        rng = np.random.default_rng(seed)
+        logs = rng.normal(size=(2400, 3))
+        X, truth = np.exp(2 * logs), logs[:, 0] + logs[:, 1] * np.tanh(logs[:, 2])
+        model = MLPRegressor(random_state=0).fit(X[:400], truth[:400] + rng.normal(0, 0.1, 400))
+        return np.std(model.predict(X[400:]) - truth[400:])
+
+    assert np.median([error(seed) for seed in range(7)]) < 0.28
+
+
+def test_sharp_rules_among_columns_of_noise_are_found():
+    """Without the trees' cuts the error is about 0.06."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(12_000, 20))
+    truth = 1.0 * ((X[:, 0] > 0.37) & (X[:, 1] < 0.61)) + (X[:, 2] > 0.83)
+    model = GEMSRegressor(random_state=0).fit(X[:2000], truth[:2000] + rng.normal(0, 0.1, 2000))
+    assert np.std(model.predict(X[2000:]) - truth[2000:]) < 0.05
