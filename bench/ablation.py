@@ -38,12 +38,16 @@ N_FOLDS = 2  # Of a small table's five: every switch repeats the fits that it af
 
 
 class Switch(NamedTuple):
-    """`target` is replaced by `off`. With `intervals`, the interval score stands for the loss."""
+    """`target` is replaced by `off`. With `intervals`, the interval score stands for the loss.
+
+    A function that works `in_place` returns nothing to compare, so every call counts as a change.
+    """
 
     name: str
     target: str
     off: Any
     intervals: bool = False
+    in_place: bool = False
 
 
 def returning(value: Any) -> Callable[..., Any]:
@@ -94,6 +98,8 @@ SWITCHES = [
            lambda sample, sizes, weights: (None, np.zeros(sizes.shape)), intervals=True),
     Switch("output limits", "evoens.stacking.response.rounded_down",
            lambda limit, margin: limit + 1e9 * margin),
+    Switch("wide: bias correction", "evoens.nn.wide.training.Trainer._correct_biases",
+           returning(None), in_place=True),
     Switch("wide: tree cuts", "evoens.preprocessing.training_table.find_cuts", returning(NO_CUTS)),
     Switch("refit", "evoens.learners.lm.LMConfig.refit", argument(3)),
     Switch("asinh tails", "evoens.preprocessing.encodings._HEAVY_TAILS", np.inf),
@@ -144,7 +150,7 @@ def watching(switches: Sequence[Switch]) -> Iterator[set[str]]:
             result = original(*arguments, **options)
             if switch.name in active:
                 return result
-            if _differ(result, switch.off(*arguments, **options)):
+            if switch.in_place or _differ(result, switch.off(*arguments, **options)):
                 active.add(switch.name)
             return result
 

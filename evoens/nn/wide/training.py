@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evoens.losses import Loss
+from evoens.losses import Loss, SquaredError, Tweedie
 from evoens.nn.wide import kernels
 from evoens.nn.wide.inference import in_batches
 from evoens.nn.wide.layers import Layers
@@ -19,6 +19,7 @@ _WARM_UP = 0.03  # The learning rate rises over this fraction of the steps, then
 _CHECKS = 12  # Checkpoints in a run. Each costs a pass over the held-out rows.
 _PATIENCE = 4  # Training stops after this many checkpoints in a row that are not the best.
 _MASKS = 4096  # A step's dropout is a window on one long mask, at one of this many offsets.
+_BIAS_ROWS = 2**15  # Enough to know the mean residual.
 _STEPS_PER_CALL = 64  # The steps in one call of the kernel: few enough for Ctrl-C.
 
 
@@ -118,7 +119,18 @@ class Trainer:
                 if waited == _PATIENCE:
                     break
         assert best is not None
+        if isinstance(self._loss, SquaredError | Tweedie):
+            rows = np.sort(rng.permutation(len(train_weights))[:_BIAS_ROWS])
+            self._correct_biases(best, rows, train_weights[rows])
         return best
+
+    def _correct_biases(self, snapshot: Snapshot, rows: Array, row_weights: Array) -> None:
+        """A Newton step on the output biases. Without it, a network that stops early on a
+        heavy-tailed y misses the mean by about a tenth, usually from below."""
+        at = self.scores(snapshot, rows), self._targets[:, rows]
+        step = (self._loss.gradient(*at) @ row_weights) / (self._loss.curvature(*at) @ row_weights)
+        biases = snapshot.weights[-self.layers.sizes[-1] :]
+        biases[: len(step)] -= step.clip(-1, 1)
 
     def _error(self, snapshot: Snapshot, rows: Array, row_weights: Array) -> float:
         outputs = self._loss.link(self.scores(snapshot, rows))
