@@ -14,7 +14,7 @@ _FEWEST_ROWS = 15  # Effective rows. Weights that leave fewer are capped: nothin
 _FEW_COPIES = 5  # A join or a resampling seldom gives a typical row more copies.
 _FEW_VALUES = 4  # A column with no more values identifies no row, however short the table is.
 _MOST_ORIGINALS = 0.7  # Of the rows. A bootstrap sample has 0.63, and a table taken twice 0.5.
-_NEARLY = 0.85  # A column with n to this power of values nearly identifies n rows.
+_NEARLY = 0.85  # With n ** 0.85 distinct values, a column nearly identifies n rows.
 _NOTICEABLE = 0.999  # A weight that falls below this share of itself is reported.
 _NAMED_ROWS = 5  # Keeps the warning on a line or two.
 _BISECTIONS = 40  # They find the cap to about twelve digits.
@@ -91,21 +91,21 @@ def _capped(sample: Sample, rows: np.ndarray, weights: np.ndarray, enough: float
     typical = np.bincount(labels, np.log(weights)) / np.maximum(np.bincount(labels), 1)
     relative = weights / np.exp(typical)[labels]
     relative /= relative.max()
-    if _effective_rows(relative) >= enough:
+    if effective_rows(relative) >= enough:
         return weights
     equals = _equal_rows(sample.table, rows)[1]
     relative = (np.bincount(equals, relative) / np.bincount(equals))[equals]
     low, high = relative.min(), relative.max()
     for _ in range(_BISECTIONS):
         cap = low**0.5 * high**0.5
-        if _effective_rows(np.minimum(relative, cap) / cap) >= enough:
+        if effective_rows(np.minimum(relative, cap) / cap) >= enough:
             low = cap
         else:
             high = cap
     return weights * np.minimum(low / relative, 1.0)
 
 
-def _effective_rows(weights: np.ndarray) -> float:
+def effective_rows(weights: np.ndarray) -> float:
     """Kish's effective sample size."""
     return weights.sum() ** 2 / (weights @ weights)
 
@@ -146,7 +146,10 @@ def _are_copies(sample: Sample, firsts: np.ndarray, equals: np.ndarray) -> bool:
 
 
 def _resolution(sample: Sample, rows: np.ndarray) -> float:
-    """The power of the number of rows that equals the number of combinations of the inputs' values.
+    """How finely the inputs tell these rows apart: log(possible combinations) / log(rows).
+
+    At 1 the inputs' values can be combined in as many ways as there are rows, and at 2 in the
+    square of that.
 
     It is 0 if a category alone nearly identifies the rows: they are then the records of its levels.
     """

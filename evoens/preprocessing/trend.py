@@ -125,6 +125,7 @@ def fit_trend(
     additive = Additive(sample)
     weights, coefficients = _reweighted_fit(additive)
     residuals = additive.targets - additive.predict(coefficients)
+    all_targets = sample.targets[:, sample.used]
     for column in additive.terms:
         if not _may_trend(sample.schema, column):
             continue
@@ -140,7 +141,7 @@ def fit_trend(
         slopes = _slopes(points)
 
         # Stray cells off the line end the trend on their own side, and count for nothing else.
-        first, last = _without_strays(all_cells, sample.targets[:, sample.used])
+        first, last = _without_strays(all_cells, all_targets)
         bulk = raw.part(slice(raw.x.searchsorted(first), raw.x.searchsorted(last, "right")))
         on_the_line = slopes.within.any() and len(bulk.x) < len(raw.x)
         if (first, last) != (low, high) and not on_the_line:

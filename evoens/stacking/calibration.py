@@ -12,6 +12,7 @@ import numpy as np
 from evoens.data.folds import WeightedRows
 from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
+from evoens.data.weighting import effective_rows
 from evoens.model.embedding import Embedding
 from evoens.model.intervals import ResidualQuantiles
 from evoens.preprocessing.additive import Additive
@@ -55,7 +56,7 @@ def calibrated(
     weights = held_out.row_weights[shuffled]
     weights = weights / weights.mean()
     sample = replace(sample.take(held_out.rows[shuffled]), row_weights=weights)
-    n_rows = len(weights) ** 2 / (weights @ weights)  # Kish's effective number.
+    n_rows = effective_rows(weights)
     units = np.where(target.scale > 0, target.scale, 1.0)
     outputs = np.maximum(outputs[:, shuffled], ((target.floor - target.centre) / units)[:, None])
     residuals = sample.targets - outputs
