@@ -18,6 +18,7 @@ BENCHMARKS = {
     "sweep": "what is refused or altered in R's data sets",
     "external": "GEMS with LightGBM in its pool, against each alone",
     "intervals": "coverage and interval score against conformalised quantile regression",
+    "future": "loss and coverage on rows that are later than the training rows",
     "losses": "quantile and Poisson losses against LightGBM's and CatBoost's",
     "portfolio": "derive the default pool's learners",
     "combiners": "the evolved tree against greedy selection",

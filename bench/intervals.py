@@ -12,10 +12,9 @@ from bench.tables import SUITE, UNTUNED, Table, load
 MISSED = 0.1
 
 
-def conformalised(table: Table, train: np.ndarray, test: np.ndarray) -> np.ndarray:
-    """LightGBM's two quantiles, widened by what a held-out quarter of the rows asks for."""
-    X, rows = table.categorical, np.random.default_rng(0).permutation(train)
-    held, fitted = np.split(rows, [len(rows) // 4])
+def conformalised(table: Table, rows: np.ndarray, test: np.ndarray) -> np.ndarray:
+    """LightGBM's two quantiles, widened by what the first quarter of the `rows` asks for."""
+    X, (held, fitted) = table.categorical, np.split(rows, [len(rows) // 4])
     models = [
         PEERS["LightGBM"](False, 0)
         .set_params(objective="quantile", alpha=level)
@@ -44,11 +43,12 @@ def one_table(name: str) -> list:
             table.X.iloc[test],
         )
         ours = model.predict_interval(X, 1 - MISSED)
-        parts.append([table.y[test], model.predict(X), *ours, *conformalised(table, train, test)])
-    y, predicted, low, high, *theirs = np.hstack(parts)
+        theirs = conformalised(table, np.random.default_rng(0).permutation(train), test)
+        parts.append([table.y[test], model.predict(X), *ours, *theirs])
+    y, predicted, low, high, their_low, their_high = np.hstack(parts)
     inside = (low <= y) & (y <= high)
     fifths = [part.mean() for part in np.array_split(inside[np.argsort(predicted)], 5)]
-    ratio = interval_score(low, high, y) / interval_score(theirs[0], theirs[1], y)
+    ratio = interval_score(low, high, y) / interval_score(their_low, their_high, y)
     return [name, len(train), inside.mean(), min(fifths), max(fifths), ratio]
 
 

@@ -28,7 +28,8 @@ class Source(NamedTuple):
     """`file` is "collection:table". Lists of columns are separated by spaces.
 
     Without a `target`, it is the last column. `drop` names identifiers, and columns that are known
-    only with the target. `text` names codes that look like numbers.
+    only with the target, unless the others are fewer and are listed in `keep`. `text` names codes
+    that look like numbers, and `order` the column that orders the rows in time.
     """
 
     file: str
@@ -38,11 +39,16 @@ class Source(NamedTuple):
     drop: str = ""
     text: str = ""
     dates: str = ""
+    order: str = ""
+    keep: str = ""
 
     def read(self) -> tuple[pd.DataFrame, pd.Series]:
         """The columns and the target, of the rows that have one."""
         frame = _read_frame(self.file).rename(columns=str)
-        frame = frame.drop(columns="rownames", errors="ignore").drop(columns=self.drop.split())
+        if self.keep:
+            frame = frame[[*self.keep.split(), self.target]].copy()
+        else:
+            frame = frame.drop(columns="rownames", errors="ignore").drop(columns=self.drop.split())
         for name in self.text.split():
             frame[name] = frame[name].astype("string").astype("category")
         for name in self.dates.split():
@@ -149,7 +155,7 @@ MEDIUM_UNTUNED = {
         "r:Ecdat/Computers", False, "Stengos and Zacharias (2005); R's Ecdat", "price"
     ),
     "incomes": Source(
-        "r:stevedata/gss_wages", False, "General Social TrainingTable; R's stevedata", "realrinc",
+        "r:stevedata/gss_wages", False, "General Social Survey; R's stevedata", "realrinc",
         text="occ10",
     ),
     "texas_homes": Source("r:ggplot2/txhousing", False, "R's ggplot2", "median", drop="volume"),

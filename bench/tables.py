@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.datasets import make_friedman1
 from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
 
+from bench.future_tables import FUTURE, FUTURE_UNTUNED
 from bench.medium_tables import EXTRA, MEDIUM, MEDIUM_UNTUNED
 from evoens.data.reading import read_sample
 from evoens.datasets import mexican_hat, tic_tac_toe
@@ -100,6 +101,13 @@ class Table(NamedTuple):
         n_train = min(most, 2 * len(rows) // 3)
         return rows[:n_train], rows[n_train : n_train + most]
 
+    def split_in_time(self, order: str, share: float = 0.75) -> tuple[np.ndarray, np.ndarray]:
+        """The rows up to that quantile of the column `order`, and the later; 10,000 at most."""
+        times, rows = self.X[order], np.random.default_rng(0).permutation(len(self.y))
+        cut = times.quantile(share, interpolation="lower")
+        early, late = (times <= cut).to_numpy(), (times > cut).to_numpy()
+        return rows[early[rows]][:10_000], rows[late[rows]][:10_000]
+
     @property
     def is_small(self) -> bool:
         """Whether one split would leave too few rows to judge on."""
@@ -125,7 +133,7 @@ class Table(NamedTuple):
 @cache
 def load(name: str) -> Table:
     """Any small or medium table."""
-    source = (MEDIUM | EXTRA | MEDIUM_UNTUNED).get(name)
+    source = (MEDIUM | EXTRA | MEDIUM_UNTUNED | FUTURE | FUTURE_UNTUNED).get(name)
     X, y, classify = (*source.read(), source.classify) if source else _read_small(name)
     if classify:
         return Table(X, np.unique(y.to_numpy(), return_inverse=True)[1], True)

@@ -53,6 +53,12 @@ class RunOptions(Options):
         "The model keeps their every level, however rare. Where columns are labelled by numbers, "
         "a number is a label.",
     )
+    time: str | int | bool | None = option(
+        None,
+        "The name or position of the column that orders the rows, such as a year. Backtests then "
+        "decide how later rows are treated. `None` is the table's date column, or of several the "
+        "latest; `False` is none.",
+    )
     n_jobs: int | None = option(None, "Threads. `None` is one, and -1 is one per core.")
     max_time: float | None = option(
         None, "Seconds after which the best model so far is returned, at least a linear one."

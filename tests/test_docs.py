@@ -16,8 +16,16 @@ EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
     "page", [p for p in PAGES if "```python" in p.read_text("utf-8")], ids=lambda p: p.name
 )
 def test_a_pages_examples_run_in_order(page, tmp_path):
-    code = "\n".join(EXAMPLE.findall(page.read_text("utf-8")))
-    assert printed(python(code, cwd=tmp_path, env={"MPLBACKEND": "Agg"}))
+    blocks = [code for code in EXAMPLE.findall(page.read_text("utf-8")) if "skforecast" not in code]
+    assert printed(python("\n".join(blocks), cwd=tmp_path, env={"MPLBACKEND": "Agg"}))
+
+
+def test_the_example_with_skforecast_beats_last_weeks_values(tmp_path):
+    pytest.importorskip("skforecast", reason="it needs an older pandas; .ci/run adds it last")
+    blocks = EXAMPLE.findall((ROOT / "docs" / "future.md").read_text("utf-8"))
+    [code] = [code for code in blocks if "skforecast" in code]
+    ours, naive = map(float, printed(python(code, cwd=tmp_path)).split())
+    assert ours < naive
 
 
 def test_links_lead_somewhere():

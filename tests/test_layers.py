@@ -6,7 +6,7 @@ import evoens
 SOURCE = Path(evoens.__file__).parent
 FOUNDATION = {"operations", "parameters", "options", "compiling", "losses"}
 BELOW_CORE = {"preprocessing", "model", "nn", "data", "runtime"}
-ALGORITHM = BELOW_CORE | {"stacking", "learners"}
+ALGORITHM = BELOW_CORE | {"stacking", "learners", "extrapolation"}
 MODULES = {
     "__init__": {"estimators"},
     "__main__": {"GEMSClassifier", "datasets", "estimators", "runtime"},
@@ -28,6 +28,7 @@ PACKAGES = {
     "preprocessing": {"model", "nn", "data"},
     "stacking": BELOW_CORE,
     "learners": BELOW_CORE | {"stacking"},
+    "extrapolation": BELOW_CORE | {"stacking", "learners"},
     "mlp": ALGORITHM,
     "gems": ALGORITHM | {"gp"},
     "selfagp": ALGORITHM | {"gp"},

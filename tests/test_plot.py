@@ -31,6 +31,17 @@ def test_the_tree_shows_every_member(ax):
     assert plot.tree(model, ax) is ax and set(model.weights_) <= set(" ".join(texts(ax)).split())
 
 
+@pytest.mark.parametrize("times", [pd.date_range("2020-01-01", periods=200), range(1800, 2000)])
+def test_the_backtest_shows_each_origin_beside_the_shuffled_loss(times, ax):
+    X, y = pd.DataFrame({BAD_MATH: times}), np.random.default_rng(0).normal(size=200).cumsum()
+    model = quick(MLPRegressor, time=BAD_MATH).fit(X, y)
+    first, _, second, _, shuffled = plot.backtest(model, ax).lines
+    assert_array_equal([*first.get_ydata(), *second.get_ydata()], model.backtest_.losses)
+    assert shuffled.get_ydata()[0] == model.backtest_.shuffled_loss and ax.get_xlabel() == BAD_MATH
+    with pytest.raises(ValueError, match="need a time column"):
+        plot.backtest(quick(MLPRegressor, time=False).fit(X, y), ax)
+
+
 def test_names_stay_text(ax):
     X, y = mixed(MLPClassifier)
     X, labels = X.rename(columns={"size": BAD_MATH}), np.where(y, BAD_MATH, "no")

@@ -22,13 +22,17 @@ _NO_LEVEL = ("",)  # Empty text is missing, so no cell has this level.
 
 
 def infer_schema(
-    frame: Frame, categorical: object, targets: np.ndarray, weights: np.ndarray
+    frame: Frame, categorical: object, time: object, targets: np.ndarray, weights: np.ndarray
 ) -> tuple[Schema, np.ndarray]:
     """The schema, and the table that it reads. Rows without weight have no say."""
     declared, used = declared_columns(frame, categorical), np.flatnonzero(weights)
+    named = None if time is None or time is False else _positions(frame, [time])[0]
+    if named is None and not (time is None or time is False):
+        refuse("time", time, "None, False, or the name or position of a column in X")
+    kept = declared if named is None else declared | {named}
     every = wanted = np.arange(frame.shape[1])
     if frame.is_sparse:
-        wanted = worth_reading(frame, targets, weights, declared)
+        wanted = worth_reading(frame, targets, weights, kept)
     if len(wanted) < len(every):
         warnings.warn(
             f"Of the {len(every):,} columns of the sparse X, the model reads the {len(wanted):,} "
@@ -40,13 +44,26 @@ def infer_schema(
         warnings.warn(f"Left out, as a pandas index: {frame.index_columns}.", stacklevel=2)
     table = schema.read(frame) if frame.is_matrix and not declared else None
     if table is None or (np.fmin.reduce(table, axis=1) >= FIRST_COMPACT).any():
-        schema = _by_column(frame, dict(frame.columns(wanted, declared)), targets, used)
+        schema = _by_column(frame, dict(frame.columns(wanted, declared)), targets, used, named)
         table = schema.read(frame)
-    return _with_statistics(schema, table if len(used) == len(weights) else table[:, used]), table
+    seen = table if len(used) == len(weights) else table[:, used]
+    schema = _with_statistics(schema, seen)
+    return replace(schema, order=_latest_date(schema, seen) if time is None else named), table
+
+
+def _latest_date(schema: Schema, table: np.ndarray) -> int | None:
+    """Of several dates, such as of birth, joining and purchase, the last is that of the row."""
+    columns = [time.column for time in schema.times if time.holds_dates]
+    features = table[schema.sources.searchsorted(columns)]
+    return columns[np.nanmedian(features, axis=1).argmax()] if columns else None
 
 
 def _by_column(
-    frame: Frame, columns: dict[int, Column], targets: np.ndarray, used: np.ndarray
+    frame: Frame,
+    columns: dict[int, Column],
+    targets: np.ndarray,
+    used: np.ndarray,
+    order: int | None,
 ) -> Schema:
     times: dict[int, TimeColumn] = {}
     numbers: dict[int, np.ndarray] = {}
@@ -59,6 +76,9 @@ def _by_column(
         else:
             numbers[index] = column.numbers()
 
+    if order in categories:
+        raise ValueError(f"{frame.label(order)} holds categories, but time needs dates or numbers.")
+
     levels: dict[int, tuple[str, ...]] = {}
     if categories:
         others = [_codes(columns[index]) for index in (*categories, *times)]
@@ -66,6 +86,7 @@ def _by_column(
         levels = {index: common_levels(column, rows) for index, column in categories.items()}
     ids, seen = [index for index in levels if not levels[index]], targets[:, used]
     if frame.names:
+        numbers = {index: x for index, x in numbers.items() if index != order}
         ids += [i for i, x in numbers.items() if is_numeric_id(frame.names[i], x[used], seen)]
     codes = {i: Vocabulary(own).read(columns[i]) for i, own in levels.items() if own}
     rare = {i: (np.isnan(codes[i]) & ~np.isnan(_codes(columns[i])))[used].sum() for i in codes}
@@ -134,22 +155,30 @@ def _with_statistics(schema: Schema, table: np.ndarray) -> Schema:
 
 
 def declared_columns(frame: Frame, categorical: object) -> frozenset[int]:
-    """The columns that `categorical` lists. A number is a label if the columns have such."""
+    """The columns that `categorical` lists."""
     if categorical is None:
         return frozenset()
+    several = isinstance(categorical, Iterable) and not isinstance(categorical, str)
+    entries = list(categorical) if several else [categorical]  # type: ignore[call-overload]
+    positions = _positions(frame, entries)
+    if None in positions:
+        wrong = entries[positions.index(None)]
+        refuse("categorical", wrong, "a list of the names or positions of columns in X")
+    return frozenset(position for position in positions if position is not None)
+
+
+def _positions(frame: Frame, entries: list[object]) -> list[int | None]:
+    """Of the columns that the user names. A number is a label if the columns have such."""
     names, labels = frame.names or (), frame.header or []
     numbered = {int(label): i for i, label in enumerate(labels) if isinstance(label, Integral)}
     by_position = not labels or len(numbered) < len(labels)
-    several = isinstance(categorical, Iterable) and not isinstance(categorical, str)
-    positions = set()
-    for entry in categorical if several else [categorical]:  # type: ignore[attr-defined]
-        whole = isinstance(entry, Integral) and not isinstance(entry, bool)
-        if isinstance(entry, str) and entry in names:
-            positions.add(names.index(entry))
-        elif whole and entry in numbered:
-            positions.add(numbered[entry])
-        elif whole and by_position and 0 <= entry < frame.shape[1]:
-            positions.add(int(entry))
-        else:
-            refuse("categorical", entry, "a list of the names or positions of columns in X")
-    return frozenset(positions)
+
+    def position(entry: object) -> int | None:
+        if isinstance(entry, str):
+            return names.index(entry) if entry in names else None
+        if not isinstance(entry, Integral) or isinstance(entry, bool):
+            return None
+        exists = by_position and 0 <= int(entry) < frame.shape[1]
+        return numbered.get(int(entry), int(entry) if exists else None)
+
+    return list(map(position, entries))

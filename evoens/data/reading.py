@@ -12,7 +12,12 @@ from evoens.data.targets import Classes, Quantities, read_labels, read_quantitie
 
 
 def read_sample(
-    X: Any, y: Any, sample_weight: Any = None, classify: bool = False, categorical: Any = None
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    classify: bool = False,
+    categorical: Any = None,
+    time: Any = None,
 ) -> Sample:
     """Check and convert the user's rows, and decide what their columns and y hold."""
     frame = Frame(X)
@@ -25,7 +30,7 @@ def read_sample(
     if isinstance(target, Classes) and len(target.labels) < 2:
         raise ValueError("y has 1 class, which is too few: a classifier needs two or more.")
     targets = target.encode(y)
-    schema, table = infer_schema(frame, categorical, targets, weights)
+    schema, table = infer_schema(frame, categorical, time, targets, weights)
     return Sample(schema, target, table, targets, weights)
 
 

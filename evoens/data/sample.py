@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +37,30 @@ class Sample:
     def used(self) -> np.ndarray:
         """The positions of the rows that have weight."""
         return np.flatnonzero(self.row_weights)
+
+    @cached_property
+    def ranges(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each feature's lowest and highest value in those, as (features, 1); 0 if it has none."""
+        options: Any = {"axis": 1, "keepdims": True, "initial": np.nan}
+        low, high = (
+            extreme.reduce(self.table, where=self.row_weights > 0, **options)
+            for extreme in (np.fmin, np.fmax)
+        )
+        return np.nan_to_num(low), np.nan_to_num(high)
+
+    @cached_property
+    def varies(self) -> np.ndarray:
+        """Whether each feature varies in more than its last bits, and over a finite range."""
+        low, high = (ends[:, 0] for ends in self.ranges)
+        half = high / 2 - low / 2
+        return (half > 1e-15 * np.maximum(abs(low), abs(high)) + 1e-290) & (half < 1e305)
+
+    def deviations(self, count: int) -> np.ndarray:
+        """For `some` rows, each cell's distance from its feature's mean, in ranges; 0 for a missing
+        cell, and for a feature that does not vary."""
+        low, high = (np.where(self.varies[:, None], ends, np.nan) for ends in self.ranges)
+        cells = np.ma.masked_invalid((self.table[:, self.some(count)] - low) / (high - low))
+        return (cells - cells.mean(axis=1, keepdims=True)).filled(0.0)
 
     def some(self, count: int) -> np.ndarray:
         """At most `count` of those, at random: a stride could fall in step with a column."""

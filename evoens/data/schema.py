@@ -29,7 +29,7 @@ class Schema(PlainData):
     unless it is `left_out` or among the `times`. In training, the `idle` columns never varied and
     the `complete` ones were never missing. `ranges` (features, 2) has each number's lowest and
     highest value there, and NaN for a category. `spellings` has, each with its column, the other
-    ways in which training wrote a level.
+    ways in which training wrote a level. The column `order` orders the rows in time.
     """
 
     names: tuple[str, ...] | None
@@ -40,6 +40,7 @@ class Schema(PlainData):
     complete: np.ndarray = field(default_factory=_no_columns)
     ranges: np.ndarray | None = None
     spellings: tuple[tuple[int, str], ...] = ()
+    order: int | None = None
 
     @property
     def n_columns(self) -> int:
@@ -53,6 +54,11 @@ class Schema(PlainData):
         counts[self.left_out] = 0
         counts[[time.column for time in self.times]] = [len(time.parts) for time in self.times]
         return np.repeat(np.arange(self.n_columns), counts)
+
+    @property
+    def time_feature(self) -> int | None:
+        """The feature that orders the rows in time."""
+        return None if self.order is None else self._first.get(self.order)
 
     def column_name(self, index: int) -> str:
         """A column's name, or x0, x1, ... where it had none."""

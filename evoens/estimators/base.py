@@ -13,7 +13,7 @@ from evoens.estimators.conventions import Conventions
 from evoens.estimators.predictor import Member, Predictor, Probabilistic
 from evoens.estimators.summary import table
 from evoens.model.intervals import ResidualQuantiles
-from evoens.model.results import EnsembleResult, Result
+from evoens.model.results import Backtest, EnsembleResult, Result
 from evoens.options import ClassificationOptions, RegressionOptions, RunOptions
 from evoens.parameters import generator
 from evoens.runtime.run import Run
@@ -44,6 +44,11 @@ class Estimator(Predictor, Conventions, RunOptions):
     def discounted_(self) -> dict[int, float]:
         """The position of each row whose y was taken for a gross error, and its weight's factor."""
         return self._result(Result).discounted
+
+    @property
+    def backtest_(self) -> Backtest | None:
+        """How the fit did on rows later than those it trained on; None without a time column."""
+        return self._result(Result).backtest
 
     @property
     def _classify(self) -> bool:
@@ -107,7 +112,7 @@ class Ensemble(Estimator):
         from evoens.stacking.task import Given, Task
 
         with self._run(executor) as run:
-            sample = read_sample(X, y, sample_weight, self._classify, self.categorical)
+            sample = read_sample(X, y, sample_weight, self._classify, self.categorical, self.time)
             task = Task.of(Given(X, y, sample_weight, groups), sample, self, is_random(self.cv))
             del sample
             result = self._search(task, run, generator(self.random_state))

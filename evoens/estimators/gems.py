@@ -98,6 +98,7 @@ class GEMSClassifier(GEMS, Classifier):
             "validation_fraction": 1 / 6,
             "fitness_weights": (1, 3),
             "refit": False,
+            "time": False,
             "metric": "accuracy",
             "population_size": 500,
             "generations": 500,

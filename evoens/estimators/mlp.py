@@ -52,7 +52,9 @@ class MLP(Estimator, MLPOptions):
                     earlier.model, X, y, sample_weight, self.categorical, owner
                 )
             else:
-                sample = read_sample(X, y, sample_weight, self._classify, self.categorical)
+                sample = read_sample(
+                    X, y, sample_weight, self._classify, self.categorical, self.time
+                )
             task = Task.of(Given(X, y, sample_weight, groups), sample, self, True, rescale)
             del sample
             if X_val is not None:

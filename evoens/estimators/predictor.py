@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from evoens.data.targets import Classes, read_labels, read_quantities, read_weights
 from evoens.estimators.signatures import named_parameters
-from evoens.estimators.summary import importance_table, member_table, remarks
+from evoens.estimators.summary import backtest_lines, importance_table, member_table, remarks
 from evoens.io import files
 from evoens.io.export import export
 from evoens.model import experience
@@ -151,6 +151,8 @@ class Predictor:
 
     def _remarks(self) -> list[str]:
         lines = importance_table(self.model_, self.result_.columns.importances)
+        if self.result_.backtest:
+            lines += backtest_lines(self.model_, self.result_.backtest)
         return lines + remarks(self.result_.discounted, self.result_.cut_short)
 
     def _result(self, kind: type[Kind]) -> Kind:

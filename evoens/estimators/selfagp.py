@@ -42,6 +42,7 @@ class SelfAGP(Ensemble, SelfAGPOptions):
             "regularization": 0.0,
             "max_iter": 20,
             "refit": False,
+            "time": False,
         }
         return cls(n_members=n_members, **paper | parameters)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from evoens.model.interface import BaseMember
 from evoens.model.model import Model
+from evoens.model.results import Backtest
 
 _COLUMNS_SHOWN = 10
 
@@ -41,6 +42,22 @@ def importance_table(model: Model, importances: np.ndarray | None) -> list[str]:
     if len(rest):
         rows.append((f"({len(rest):,} more)", f"{importances[rest].sum():.3f}"))
     return [line[2:] for line in table(("column", "importance"), rows)]  # It has no heading.
+
+
+def backtest_lines(model: Model, backtest: Backtest) -> list[str]:
+    """The loss on later rows, and what the backtests made of it."""
+    forecast, schema = model.forecast, model.schema
+    assert forecast is not None and schema.order is not None
+    losses = [("shuffled rows", backtest.shuffled_loss), ("later rows", backtest.loss)]
+    names = [member.name for member in (*model.members, *forecast.members)]
+    parts = zip(names, forecast.weights.tolist())
+    shares = ", ".join(f"{_cell(name)} {share:.2f}" for name, share in parts if share)
+    trend = 1 - forecast.damping[forecast.time, 0]
+    return [
+        f"Backtests in the order of {_cell(schema.column_name(schema.order))}:",
+        *table(("", model.loss_name), losses),
+        f"Later rows get {trend:.0%} of any trend in time, and the shares {shares}.",
+    ]
 
 
 def remarks(discounted: dict[int, float], cut_short: bool) -> list[str]:

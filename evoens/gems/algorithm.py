@@ -10,6 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from evoens.data.folds import make_folds
+from evoens.extrapolation.algorithm import Search, extrapolating
 from evoens.gems.language import Language, read_nodes
 from evoens.gems.metrics import Metric, check_metric, loss_metric, make_metric
 from evoens.gems.portfolio import PORTFOLIO, budget
@@ -76,7 +77,7 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
         "best member": min(candidate.error for candidate in pool),
         "mean of the pool": data.error(np.mean(outputs, axis=0)),
     }
-    return GEMSResult(
+    result = GEMSResult(
         **findings(task, data, ensemble, mix, blended, rivals),
         columns=columns,
         history=history,
@@ -84,6 +85,11 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
         pool_size=len(pool),
         pool=tuple(finished) if options.keep_pool else (),
     )
+
+    # 4. Prepare for rows beyond the training rows. Further members would break a bound on the size.
+    timeless = None if options.max_weights else PORTFOLIO[0]
+    search = Search(data, [pool[i].learner for i in used], blended, timeless)
+    return extrapolating(result, search, task, run)
 
 
 def split(task: Task, options: GEMSOptions, rng: Generator) -> CVData:

@@ -18,12 +18,14 @@ from evoens.model.columns import ColumnReport
 from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
 from evoens.model.external import OpaqueMember
+from evoens.model.forecast import Forecast
 from evoens.model.interface import LoweredMember, Operation
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.member import BaggedMember
 from evoens.model.mix import Mix, Step
 from evoens.model.model import Model
 from evoens.model.nearest import Nearest
+from evoens.model.widening import Widening
 from evoens.nn.network import Checkpoint, Network
 
 
@@ -35,10 +37,12 @@ class NotSaved:
 
 
 _RECORDS: dict[str, Any] = {
+    "Backtest": results.Backtest,
     "Classes": Classes,
     "ColumnReport": ColumnReport,
     "BaggedMember": BaggedMember,
     "Embedding": Embedding,
+    "Forecast": Forecast,
     "Link": Link,
     "Encoder": Encoder,
     "Layout": Layout,
@@ -60,6 +64,7 @@ _RECORDS: dict[str, Any] = {
     "BlendResult": results.BlendResult,
     "Step": Step,
     "TimeColumn": TimeColumn,
+    "Widening": Widening,
     "Zone": Zone,
 }
 _TAGS = {record: tag for tag, record in _RECORDS.items()}

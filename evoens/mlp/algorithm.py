@@ -8,6 +8,7 @@ from numpy.random import Generator
 from evoens.data.folds import Fold, Split, WeightedRows, make_folds
 from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
+from evoens.extrapolation.algorithm import extrapolating
 from evoens.learners.lm import MAX_INPUTS, LMConfig, affordable_inputs, linear
 from evoens.mlp.diagnosis import Diagnosis
 from evoens.mlp.heavy_rows import tempered
@@ -108,7 +109,7 @@ def _fit(
 
     cut_short = run.cut_short or trained.stop in (Stop.TIME, Stop.CALLBACK)
     diagnosis = Diagnosis(task, data, plan, trained, chosen)
-    return MLPResult(
+    result = MLPResult(
         model=diagnosis.model(),
         columns=diagnosis.columns(run),
         history=_joined(earlier.history, trained.history) if earlier else trained.history,
@@ -121,6 +122,7 @@ def _fit(
         checkpoint=trained.checkpoint,
         best_step=_best_step(earlier, trained),
     )
+    return extrapolating(result, diagnosis.search(), task, run)
 
 
 def _config(task: Task, options: MLPOptions) -> tuple[LMConfig, bool]:

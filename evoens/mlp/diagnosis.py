@@ -6,6 +6,7 @@ import numpy as np
 
 from evoens.data.folds import thinned
 from evoens.data.targets import Quantities
+from evoens.extrapolation.algorithm import Search
 from evoens.losses import Link
 from evoens.mlp.sizing import JUDGED_STEPS, Plan
 from evoens.model.columns import ColumnReport
@@ -26,6 +27,7 @@ _MOST_USED_WITH_FIXED_DECAY = 0.1
 _HARMLESS_NOISE = 0.02  # Of what a network explains. Less memorised noise hardly moves a share.
 _STAND_IN_STEPS = 10  # Enough to find the columns that matter; a long training gets a tenth.
 _STAND_IN_ROWS = 3000
+_BACKTEST_STEPS = 40  # Later rows gain nothing from a finer fit.
 _RELEVANCE_ROWS = 2000  # They give each share within a few per cent.
 _CELLS = 2**20  # In a layer's values, so that memory does not grow with the rows.
 
@@ -72,6 +74,16 @@ class Diagnosis:
             brief = replace(config, settings=settings, max_rows=_STAND_IN_ROWS)
             data, bags = stand_ins(run, self._task, data, {"": brief}) or (data, bags)
         return replace(column_report(data, bags, {"": 1.0}, run.deadline), by_member={})
+
+    def search(self) -> Search:
+        """For backtests, which train networks of its shape. No other network may join it."""
+        config, steps = self._plan.config, self._trained.checkpoint.steps
+        steps = int(np.clip(steps, 1, _BACKTEST_STEPS))
+        learner = replace(
+            config, settings=replace(config.settings, max_iter=steps, keep_decay=False)
+        )
+        outputs = self._chosen.outputs if self._chosen else self._outputs
+        return Search(self._data, [learner], outputs, None)
 
     def noise_levels(self) -> np.ndarray | None:
         """In the units of y: each output's training error, allowing for its parameters."""

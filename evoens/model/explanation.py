@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -103,6 +104,9 @@ def _contributions(
     """
     schema, n_rows, n_columns = model.schema, len(ends), model.schema.n_columns
     plain = isinstance(model.combiner, Mix) and all(member.is_plain for member in model.members)
+    if plain and model.forecast:  # Later rows are no mix of the members alone.
+        tables = chain([baseline], (table for _, table in model.blocks(frame)))
+        plain = not any(map(model.forecast.changes, tables))
     columns, cells_of_a_row = np.arange(n_columns), 64 * n_columns
     if plain:
         features = np.concatenate([layer.features for layer in model.first_layers])

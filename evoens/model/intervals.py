@@ -1,13 +1,17 @@
 """Each row's own quantiles of y, from held-out residuals."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from evoens.model.embedding import Embedding
+from evoens.model.widening import Widening
 from evoens.operations.values import Table, Value, interpolate, labelled, scatter
 from evoens.parameters import number, refuse
+
+ENDS = (0.05, 0.95)  # Of the interval whose half-width a `Widening` acts on.
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +21,8 @@ class ResidualQuantiles:
     It is at least `floor`, unless the prediction itself is not.
 
     The residual is interpolated in `residuals` (outputs, knots, levels), between the `levels` and
-    between the predictions in `knots` (outputs, knots). `n_rows` rows calibrated it.
+    between the predictions in `knots` (outputs, knots). `n_rows` rows calibrated it. What a
+    `widening` adds is spread over the levels as in a logistic distribution.
     """
 
     levels: np.ndarray
@@ -26,6 +31,7 @@ class ResidualQuantiles:
     log_scale: Embedding | None
     floor: np.ndarray
     n_rows: float
+    widening: Widening | None = None
 
     def __call__(
         self, predictions: np.ndarray, levels: np.ndarray, table: np.ndarray | None = None
@@ -35,18 +41,26 @@ class ResidualQuantiles:
         scales = np.ones(columns.shape)
         if self.log_scale is not None and table is not None:
             scales = np.exp(self.log_scale.summed(table))
-        quantiles = np.empty((len(predictions), len(levels), len(columns)))
-        for output, (column, scale) in enumerate(zip(columns, scales)):
-            at_knots = np.array(
-                [np.interp(levels, self.levels, row) for row in self.residuals[output]]
-            )
-            for level, residuals in enumerate(at_knots.T):
-                residual = np.interp(column, self.knots[output], residuals)
-                quantiles[:, level, output] = column + scale * residual
+        quantiles = columns.T[:, None] + self._residuals(columns, levels) * scales.T[:, None]
+        if self.widening is not None and table is not None:
+            low, high = self._residuals(columns, np.array(ENDS)).transpose(1, 2, 0)
+            added = self.widening((high - low) / 2 * scales, table)
+            quantiles += added.T[:, None] * _logistic(levels)[:, None]
         order = np.argsort(levels)  # Rounding must not make neighbours cross.
         quantiles[:, order] = np.maximum.accumulate(quantiles[:, order], axis=1)
         floors = np.where(self.floor > columns.T, -np.inf, self.floor)[:, None]
         return np.maximum(quantiles, floors).reshape(len(predictions), -1, *predictions.shape[1:])
+
+    def _residuals(self, predictions: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """As (rows, levels, outputs), for predictions (outputs, rows)."""
+        residuals = np.empty((predictions.shape[1], len(levels), len(predictions)))
+        for output, own in enumerate(predictions):
+            for level, at_knots in enumerate(self._at_knots(output, levels).T):
+                residuals[:, level, output] = np.interp(own, self.knots[output], at_knots)
+        return residuals
+
+    def _at_knots(self, output: int, levels: np.ndarray) -> np.ndarray:
+        return np.array([np.interp(levels, self.levels, row) for row in self.residuals[output]])
 
     def operations(self, prediction: Value, level: Value, table: Table) -> Value:
         """The quantile at one level, as operations."""
@@ -63,9 +77,15 @@ class ResidualQuantiles:
         shares = labelled(np.maximum(shares, 0.0), "shares")
         residual = scatter(residuals * shares[places], outputs, prediction.width)
         residual = labelled(residual, "residual")
+        scale: Any = 1.0
         if self.log_scale is not None:
-            log_scale = labelled(self.log_scale.summed_operations(table), "log_scale")
-            residual = residual * np.exp(log_scale)
+            scale = labelled(np.exp(self.log_scale.summed_operations(table)), "scale")
+        residual = residual * scale
+        if self.widening is not None:
+            ends = [self._at_knots(output, np.array(ENDS)) for output in range(len(knots))]
+            half_widths = interpolate(prediction, list(knots), [np.diff(own) / 2 for own in ends])
+            added = self.widening.operations(half_widths * scale, table)
+            residual = residual + added * _logistic(level)
         quantile, floor = labelled(prediction + residual, "quantile"), self.floor[:, None]
         if not np.isfinite(floor).any():
             return quantile
@@ -96,3 +116,8 @@ class ResidualQuantiles:
         if self.n_rows >= 999:  # The levels then set the limit, and not the rows.
             return limit
         return f"{limit}, which is all that {self.n_rows:,.0f} held-out rows support"
+
+
+def _logistic(level: Any) -> Any:
+    """The quantile of a logistic distribution, which is -1 and 1 at the `ENDS`."""
+    return np.log(level / (1 - level)) / np.log(ENDS[1] / ENDS[0])

@@ -28,8 +28,13 @@ class Program:
         self.columns, self._first_features = np.unique(model.schema.sources, return_index=True)
         self.table = Table.inputs(len(self.columns))
         self.features = _features(model.schema, self.columns, self.table)
-        outputs = [member.lowered(self.features) for member in model.members]
-        combined = model.combiner.operations(outputs, self.features)
+        read, forecast = self.features, model.forecast
+        if forecast:
+            read = Table(forecast.damped(read.cells), read.missing)
+        outputs = [member.lowered(read) for member in model.members]
+        combined = model.combiner.operations(outputs, read)
+        if forecast:
+            combined = forecast.operations(combined, outputs, self.features)
         self.prediction: Value = labelled(_decoded(model.target, combined), "prediction")
         self.seed = variable(self.prediction.width)
 

@@ -15,6 +15,7 @@ from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
 from evoens.model.external import ExternalModel, OpaqueMember, blamed
 from evoens.model.first_layer import FirstLayer
+from evoens.model.forecast import Forecast
 from evoens.model.interface import BaseMember
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.lowering import Program
@@ -29,7 +30,8 @@ _ROWS_RUN = 2**12
 class Model(PlainData):
     """Members, and the combiner that makes one answer of theirs.
 
-    `loss_name` says what the members' losses are. A regression that held rows out has `intervals`.
+    `loss_name` says what the members' losses are. A regression that held rows out has `intervals`,
+    and a model whose rows had an order in time has a `forecast`.
     """
 
     schema: Schema
@@ -38,6 +40,7 @@ class Model(PlainData):
     combiner: Mix | Nearest = field(default_factory=lambda: Mix(np.ones(1)))
     loss_name: str = "loss"
     intervals: ResidualQuantiles | None = None
+    forecast: Forecast | None = None
 
     def __call__(self, X: Any, owner: str = "the model") -> np.ndarray:
         """Probabilities (rows, classes), or predictions in the units and shape of y."""
@@ -61,10 +64,21 @@ class Model(PlainData):
         self, table: np.ndarray, externals: Mapping[BaseMember, np.ndarray] | None = None
     ) -> np.ndarray:
         """Predictions for a table (features, rows), given any external members' outputs for it."""
-        known = dict(externals or {})
+        known, read = dict(externals or {}), self.forecast.damped(table) if self.forecast else table
         for members, together in self._groups:
-            known.update(zip(members, together(table)))
-        return self.target.decode(self.combiner([known[m] for m in self.members], table))
+            known.update(zip(members, together(read)))
+        outputs = [known[member] for member in self.members]
+        combined = self.combiner(outputs, read)
+        if self.forecast:
+            combined = self.forecast(combined, outputs, table)
+        return self.target.decode(combined)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each member's usual part in the answer."""
+        if isinstance(self.combiner, Mix):
+            return self.combiner.shares
+        return np.full(len(self.members), 1 / len(self.members))
 
     @cached_property
     def program(self) -> Program:

@@ -22,12 +22,26 @@ class Course:
     cut_short: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Backtest:
+    """The `loss` on rows that were later than all training rows, and the `shuffled_loss` out of
+    fold. The arrays have one entry for each stretch of later rows: the end of its training rows,
+    its mean time, and its loss. A date is in seconds since 1970."""
+
+    loss: float
+    shuffled_loss: float
+    origins: np.ndarray
+    times: np.ndarray
+    losses: np.ndarray
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result(Course):
     """Of anything that predicts from a table."""
 
     model: Model
     columns: ColumnReport = field(default_factory=ColumnReport)
+    backtest: Backtest | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

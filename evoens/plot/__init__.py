@@ -7,10 +7,11 @@ if find_spec("matplotlib") is None:
 
 from evoens.plot.columns import explanation, importances, partial_dependence
 from evoens.plot.progress import history, operator_probabilities, pareto_front
-from evoens.plot.quality import calibration, predicted_vs_actual
+from evoens.plot.quality import backtest, calibration, predicted_vs_actual
 from evoens.plot.structure import network, tree
 
 __all__ = [
+    "backtest",
     "calibration",
     "explanation",
     "history",

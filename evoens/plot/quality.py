@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from evoens.data.containers import header
 from evoens.data.targets import Classes, read_labels, read_quantities
@@ -15,6 +16,7 @@ from evoens.plot.style import (
     BLUE,
     GREY,
     LITERAL,
+    ORANGE,
     TEXT,
     axes_or_new,
     legend,
@@ -88,6 +90,30 @@ def calibration(
     top = min(1.2 * max(axes.dataLim.max), 1.0)  # A rare class's points all lie near 0.
     axes.plot([0, 1], [0, 1], color=GREY, lw=1, zorder=0)
     axes.set(xlim=(-0.02 * top, 1.02 * top), ylim=(-0.02 * top, 1.02 * top), aspect=1)
+    return axes
+
+
+def backtest(model: Predictor, ax: Axes | None = None) -> Axes:
+    """On `ax`, how the loss of a `model` with a time column grows after the end of its training
+    rows, in each backtest, beside its loss on shuffled rows."""
+    if (record := needed(model, "backtest_", "an estimator")) is None:
+        raise ValueError("This picture is for a model with backtests, which need a time column.")
+    schema, axes = model.model_.schema, axes_or_new(ax)
+    assert schema.order is not None
+    origins, times = record.origins, record.times
+    if any(time.column == schema.order and time.holds_dates for time in schema.times):
+        origins, times = (seconds.astype("M8[s]") for seconds in (origins, times))
+        axes.xaxis.set_major_locator(locator := AutoDateLocator())
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    for origin, colour in zip(np.unique(origins), (BLUE, ORANGE)):
+        own, label = origins == origin, f"trained up to {short(origin.item())}"
+        label = label.removesuffix(" 00:00:00")
+        axes.plot(times[own], record.losses[own], "o-", markersize=4, color=colour, label=label)
+        axes.axvline(origin, color=colour, ls=":", lw=1)
+    axes.axhline(record.shuffled_loss, color=GREY, ls="--", lw=1, label="shuffled rows")
+    axes.set_xlabel(short(schema.column_name(schema.order)), **LITERAL)
+    axes.set(ylabel=model.model_.loss_name, ylim=(0, None))
+    legend(axes)
     return axes
 
 

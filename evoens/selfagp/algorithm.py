@@ -3,13 +3,15 @@ partners. Self-adjusting genetic programming designs them, for low error and few
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.random import Generator
 
 from evoens import gp
 from evoens.data.folds import Fold, make_folds
+from evoens.extrapolation.algorithm import Search, extrapolating
+from evoens.learners.lm import LMConfig
 from evoens.model.results import SelfAGPResult
 from evoens.options import SelfAGPOptions
 from evoens.parameters import choice, listed
@@ -28,6 +30,7 @@ from evoens.stacking.selection import greedy_selection
 from evoens.stacking.task import Task
 
 _SHORTLIST = 30
+_BACKTEST_STEPS = 30
 
 
 def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> SelfAGPResult:
@@ -62,7 +65,7 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> SelfAG
     named = [(names[c], c, every) for c in ensemble] + [(names[c], c, every[-1:]) for c in front]
     finished = tuple(members(run, data, named, options.refit))
     networks, combiner = finished[: len(ensemble)], decision.combiner(ensemble)
-    return SelfAGPResult(
+    result = SelfAGPResult(
         **findings(task, data, networks, combiner, outputs, {"best network": front[-1].error}),
         columns=columns,
         history=history,
@@ -70,6 +73,11 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> SelfAG
         n_trained=evaluator.n_tried,
         front=finished[len(ensemble) :],
     )
+
+    # 4. Prepare for rows beyond the training rows. Backtests cannot inherit, and so train longer.
+    configs = [cast(LMConfig, candidate.learner) for candidate in ensemble]
+    learners = [config.longer((), _BACKTEST_STEPS) for config in configs]
+    return extrapolating(result, Search(data, learners, outputs, learners[0]), task, run)
 
 
 def evolve(

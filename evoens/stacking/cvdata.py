@@ -144,9 +144,12 @@ class CVData:
         return self.loss.error(outputs, self.targets[:, rows]) @ row_weights / row_weights.sum()
 
     def error(self, outputs: np.ndarray) -> float:
-        """Those as one number: for classes their sum, and otherwise their geometric mean, in which
-        a noisy output does not drown the others."""
-        errors = self.errors(outputs)
+        """Those as one number."""
+        return self.joint_error(self.errors(outputs))
+
+    def joint_error(self, errors: np.ndarray) -> float:
+        """The outputs' mean errors as one number: for classes their sum, and otherwise their
+        geometric mean, in which a noisy output does not drown the others."""
         if isinstance(self.loss, CrossEntropy) or len(errors) == 1:
             return float(errors.sum())
         return float(np.exp(np.log(floored(errors)).mean()))

@@ -86,6 +86,14 @@ class Task:
         loss = _regression_loss(options, sample)
         return cls(given, sample, loss, None, positions, discounted)
 
+    def of_rows(self, rows: np.ndarray) -> "Task":
+        """Only these rows of the sample."""
+        positions = np.full(len(self.sample) + 1, -1)  # The last is for rows that are gone.
+        positions[rows] = np.arange(len(rows))
+        groups = None if self.groups is None else self.groups[rows]
+        sample = self.sample.take(rows)
+        return replace(self, sample=sample, groups=groups, positions=positions[self.positions])
+
 
 def log_link(sample: Sample, origin: np.ndarray | None = None) -> losses.Link:
     """For targets that never pass y = 0, or the standardised `origin` of each output.

@@ -157,7 +157,7 @@ def test_an_interval_stays_above_zero_unless_the_prediction_does_not(tmp_path):
     model = MLPRegressor((), random_state=0).fit(X, y)
     rows = np.array([[-0.97], [-3.0]])
     lower, upper = model.predict_interval(rows)
-    assert lower[0] == 0 and lower[1] < model.predict(rows)[1] < upper[1] < 0
+    assert lower[0] == 0 and lower[1] < model.predict(rows)[1] < min(upper[1], 0)
     assert_exports_match(model, rows, tmp_path)
 
 

@@ -1,0 +1,1 @@
+"""Preparing a fitted model for rows beyond its training rows, in time or in any other column."""

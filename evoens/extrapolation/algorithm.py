@@ -1,0 +1,201 @@
+"""The last step of every fit. Intervals learn to widen, and backtests decide how later rows are
+treated: how far trends go on, which members to trust, and how fast the error grows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from scipy.special import softmax
+
+from evoens.data.sample import Sample
+from evoens.extrapolation.backtests import Entrant, Trial, origins, trained
+from evoens.extrapolation.widening import widening, with_drift
+from evoens.learners.constant import ConstantLearner
+from evoens.learners.lm import linear
+from evoens.model.forecast import Forecast
+from evoens.model.model import Model
+from evoens.model.results import Backtest, Result
+from evoens.runtime.run import Run
+from evoens.stacking.cvdata import CVData
+from evoens.stacking.learner import Learner
+from evoens.stacking.selection import greedy_selection
+from evoens.stacking.task import Task
+
+_RAMP = 0.05  # Of the training period. Just after it, the model's own combination is still best.
+_CLOCKLIKE = (0.5, 0.9)  # Correlations with time, from a feature that is never damped to a clock.
+_ROWS = 2000  # Enough for a correlation.
+_SLOPE_ROWS = 400  # They give a slope within a tenth.
+_ODDS = (1.0, 0.15, 0.15)  # Of the kinds of damping. On real tables, trends seldom go on.
+_EVIDENCE = 6  # A kind with half the error has 2 ** 6 times the odds.
+_PRIOR = 0.5  # What a squared change of the weights costs, in the logarithm of the error.
+_ROUNDS = 16  # Of greedy selection. Backtests cannot tell finer weights apart.
+_BINS, _BIN_ROWS = 12, 20  # Of a backtest's picture. No bin tells of single rows.
+
+Fitted = TypeVar("Fitted", bound=Result)
+
+
+class Search(NamedTuple):
+    """What a fit has found: the learner of each member, and the model's `outputs` for `oof_rows`.
+
+    With a `timeless` learner, further members may join for later rows.
+    """
+
+    data: CVData
+    learners: Sequence[Learner]
+    outputs: np.ndarray
+    timeless: Learner | None
+
+
+def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitted:
+    """The whole step. Without a time column, or the rows or the time to backtest, there is no
+    forecast, and time counts as any other column."""
+    model, data, sample = result.model, search.data, task.sample
+    if intervals := model.intervals:
+        wider = widening(sample, result.columns.importances, search.outputs)
+        intervals = replace(intervals, widening=wider)
+        result = replace(result, model=replace(model, intervals=intervals))
+    if not (found := origins(task, np.random.default_rng(data.seed))):
+        return result
+
+    # 1. Backtest the members, and their rivals.
+    entrants = [Entrant(str(k), learner.anew()) for k, learner in enumerate(search.learners)]
+    further = _further(data, search.timeless)
+    teams = trained(run, task, data, [origin.past for origin in found], entrants + further)
+    trials = [Trial(data, *pair) for pair in zip(found, teams)]
+    clocks, prior = _clocklike(sample), np.append(model.shares, np.zeros(len(further)))
+    by_kind = [_outputs_by_kind(trial, clocks, len(entrants)) for trial in trials]
+    if run.deadline() or not all(np.isfinite(outputs).all() for outputs in by_kind):
+        return replace(result, cut_short=result.cut_short or run.deadline())
+
+    # 2. Choose the damping, and then the weights.
+    kinds = _likeliest(trials, [np.tensordot(prior, own, (0, 1)) for own in by_kind])
+    by_member = [_ramped(*pair, kinds, prior) for pair in zip(trials, by_kind)]
+    weights = _chosen(trials, by_member, prior)
+    outputs = [np.tensordot(weights, own, 1) for own in by_member]
+
+    # 3. Train the rivals that have earned a weight, and widen the intervals.
+    own_weights, others = np.split(weights, [len(entrants)])
+    earned = [entrant for entrant, weight in zip(further, others) if weight]
+    [members] = trained(run, task, data, [sample.used], earned)
+    if run.deadline():
+        return replace(result, cut_short=True)
+    forecast = replace(
+        _damping(sample, clocks, kinds),
+        members=tuple(members),
+        weights=np.append(own_weights, others[others > 0]),
+    )
+    if intervals:
+        unconfirmed = forecast.damping[forecast.time, 0] * _time_slope(model, sample)
+        intervals = with_drift(intervals, trials, outputs, unconfirmed)
+    model = replace(model, forecast=forecast, intervals=intervals)
+    return replace(result, model=model, backtest=_record(search, trials, outputs))
+
+
+def _further(data: CVData, timeless: Learner | None) -> list[Entrant]:
+    """The rivals of a model's members, whose level the most recent rows set.
+
+    For a timeless one, old rows count as much as recent ones. A linear one carries any drift on.
+    With the base rates, probabilities become less sure.
+    """
+    further = [Entrant("base rates", ConstantLearner())] if data.sample.classify else []
+    if timeless is not None:
+        further += [Entrant("timeless", timeless.anew(), True), Entrant("linear", linear(data))]
+    return further
+
+
+def _damping(sample: Sample, clocks: np.ndarray, kinds: np.ndarray) -> Forecast:
+    """A forecast without members yet, whose damping is a mix of three `kinds`: all `clocks` hold
+    their last level; only time itself does; or all trends go on."""
+    time = sample.schema.time_feature
+    assert time is not None
+    damping = kinds[0] * clocks
+    damping[time] = kinds[0] + kinds[1]
+    start, end = (float(ends[time, 0]) for ends in sample.ranges)
+    low, high = (np.where(damping > 0, ends, 0.0) for ends in sample.ranges)
+    return Forecast(time, end, _RAMP * (end - start) or 1e-300, low, high, damping)
+
+
+def _clocklike(sample: Sample) -> np.ndarray:
+    """For each feature, from 0 to 1, how far it is another measure of time, as a price index is."""
+    deviations = sample.deviations(_ROWS)
+    unit = deviations / (np.linalg.norm(deviations, axis=1, keepdims=True) + 1e-300)
+    correlations = abs(unit @ unit[sample.schema.time_feature])
+    numbers = [levels is None for levels in sample.schema.levels]
+    return (numbers * np.interp(correlations, _CLOCKLIKE, [0, 1]))[:, None]
+
+
+def _time_slope(model: Model, sample: Sample) -> float:
+    """The spread of the outputs that time causes, apart from its cycles, over that of time."""
+    time, table = sample.schema.time_feature, sample.table[:, sample.some(_SLOPE_ROWS)]
+    shuffled = table.copy()
+    shuffled[time] = np.random.default_rng(0).permutation(table[time])
+    change = np.zeros(table.shape[1])
+    for member, share in zip(model.members, model.shares):
+        if not member.is_external:
+            change = change + share * (member.outputs(shuffled) - member.outputs(table))
+    steps = np.nan_to_num(shuffled[time] - table[time])
+    return float(np.sqrt(np.mean(change**2) / (np.mean(steps**2) + 1e-300)))
+
+
+def _outputs_by_kind(trial: Trial, clocks: np.ndarray, n_own: int) -> np.ndarray:
+    """As (kinds of damping, members, outputs, rows). Only a model's own members are damped."""
+    further = [trial.outputs(member, trial.table) for member in trial.members[n_own:]]
+    tables = [_damping(trial.past, clocks, kind).damped(trial.table) for kind in np.eye(3)]
+    own = trial.members[:n_own]
+    return np.array(
+        [[trial.outputs(member, table) for member in own] + further for table in tables]
+    )
+
+
+def _ramped(trial: Trial, by_kind: np.ndarray, kinds: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """For each member, the outputs of a forecast in which it alone takes over from the `prior`."""
+    members = np.tensordot(kinds, by_kind, 1)
+    combined = np.tensordot(prior, members, 1)
+    lateness = _damping(trial.past, np.zeros((len(trial.table), 1)), kinds).lateness(trial.table)
+    return combined + lateness * (members - combined)
+
+
+def _likeliest(trials: Sequence[Trial], stacks: Sequence[np.ndarray]) -> np.ndarray:
+    """The probability of each kind of damping, from each trial's stack of their outputs."""
+    errors = [_errors(trials, stacks, kind) for kind in np.eye(3)]
+    return softmax(np.log(_ODDS) - _EVIDENCE * np.array([_loss(own, errors[0]) for own in errors]))
+
+
+def _chosen(trials: Sequence[Trial], stacks: Sequence[np.ndarray], prior: np.ndarray) -> np.ndarray:
+    """Weights for each trial's stack of outputs. They leave the `prior` as far as errors fall."""
+
+    usual = _errors(trials, stacks, prior)
+
+    def cost(weights: np.ndarray) -> float:
+        change = ((weights - prior) ** 2).sum()
+        return _loss(_errors(trials, stacks, weights), usual) + _PRIOR * change
+
+    weights, lowest = greedy_selection(lambda mixes: map(cost, mixes), len(prior), _ROUNDS)
+    return weights if lowest < 0 else prior
+
+
+def _errors(
+    trials: Sequence[Trial], stacks: Sequence[np.ndarray], weights: np.ndarray
+) -> np.ndarray:
+    mixes = (np.tensordot(weights, stack, 1) for stack in stacks)
+    return np.array([trial.error(outputs) for trial, outputs in zip(trials, mixes)]) + 1e-12
+
+
+def _loss(errors: np.ndarray, usual: np.ndarray) -> float:
+    """By the mean of the ratios, a gain in one trial cannot make up for a failure in the other."""
+    return float(np.log(np.mean(errors / usual)))
+
+
+def _record(search: Search, trials: Sequence[Trial], outputs: Sequence[np.ndarray]) -> Backtest:
+    reported, points = search.data.loss.reported, []
+    for trial, own in zip(trials, outputs):
+        n_bins = int(np.clip(len(trial.horizons) // _BIN_ROWS, 1, _BINS))
+        edges = np.quantile(trial.horizons, np.arange(1, n_bins) / n_bins)
+        bins = edges.searchsorted(trial.horizons)
+        for rows in (bins == k for k in np.unique(bins)):
+            time = trial.end + trial.horizons[rows].mean()
+            points.append((trial.end, time, reported(trial.error(own, rows))))
+    later = float(np.mean([trial.error(own) for trial, own in zip(trials, outputs)]))
+    shuffled = search.data.error(search.outputs)
+    return Backtest(reported(later), reported(shuffled), *np.array(points).T.copy())

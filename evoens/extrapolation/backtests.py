@@ -1,0 +1,121 @@
+"""Backtests: learners are trained anew on the rows up to some time, and predict the later ones."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from evoens.data.folds import WeightedRows, random_folds, thinned
+from evoens.learners.constant import ConstantLearner
+from evoens.model.interface import BaseMember
+from evoens.preprocessing.trend import fit_trend
+from evoens.runtime.deadline import Deadline
+from evoens.runtime.run import Run
+from evoens.stacking.cvdata import CVData
+from evoens.stacking.learner import Learner
+from evoens.stacking.task import Given, Task
+
+_ORIGINS = (0.5, 0.75)  # Shares of the rows. One alone would show a single path of the drift.
+_FEWEST_PAST, _FEWEST_LATER = 12, 4  # Rows. Fewer could train, or judge, nothing.
+_MOST_LATER = 2000  # Enough rows to judge on.
+_STOPPING = 0.1  # Of the past rows. They stop the training, which the later ones must not.
+_JUDGED_GROUPS = 1 / 3  # Of the groups that have rows on both sides of an origin.
+
+
+class Entrant(NamedTuple):
+    """A learner, and the name of its member. A `timeless` one does not see the time."""
+
+    name: str
+    learner: Learner
+    timeless: bool = False
+
+
+class Origin(NamedTuple):
+    """The rows up to some time, and some of those after it."""
+
+    past: np.ndarray
+    later: WeightedRows
+
+
+class Trial:
+    """One backtest: `members` that were trained on the sample `past`, and the later rows."""
+
+    def __init__(self, data: CVData, origin: Origin, members: Sequence[BaseMember]) -> None:
+        self._data, (self._rows, self.row_weights) = data, origin.later
+        self.members, self.past = members, data.sample.take(origin.past)
+        self.table = data.sample.table[:, self._rows]
+        self.targets = data.sample.targets[:, self._rows]
+        time = data.sample.schema.time_feature
+        assert time is not None
+        self.time, self.end = time, float(self.past.table[time].max())
+        self.horizons = self.table[time] - self.end
+
+    @np.errstate(all="ignore")
+    def outputs(self, member: BaseMember, table: np.ndarray) -> np.ndarray:
+        """For a version of the later rows' `table`. An external estimator reads the user's own."""
+        return member.outputs(self._data.given_rows(self._rows) if member.is_external else table)
+
+    def error(self, outputs: np.ndarray, rows: np.ndarray | slice = slice(None)) -> float:
+        """Of outputs for the later rows, on all of them or on some."""
+        errors = self._data.loss.error(outputs[:, rows], self.targets[:, rows])
+        return self._data.joint_error(np.average(errors, 1, self.row_weights[rows]))
+
+
+def origins(task: Task, rng: np.random.Generator) -> list[Origin]:
+    """Those that have enough rows on both sides; none without a time. No group is on both sides."""
+    sample, groups, time = task.sample, task.groups, task.sample.schema.time_feature
+    if time is None or not sample.varies[time]:
+        return []
+    times = sample.table[time]
+    rows = sample.used[~np.isnan(times[sample.used])]
+    last_but_one = np.unique(times[rows])[-2]
+    found = []
+    for end in np.unique(np.quantile(times[rows], _ORIGINS, method="lower").clip(max=last_but_one)):
+        past, later = rows[times[rows] <= end], rows[times[rows] > end]
+        if groups is not None:
+            judged = rng.random(groups.max() + 1) < _JUDGED_GROUPS
+            past = past[~(judged[groups[past]] & np.isin(groups[past], groups[later]))]
+            later = later[~np.isin(groups[later], groups[past])]
+        n_units = len(past if groups is None else np.unique(groups[past]))
+        if len(past) >= _FEWEST_PAST and len(later) >= _FEWEST_LATER and n_units > 1:
+            weighted = WeightedRows(later, sample.row_weights[later])
+            found.append(Origin(past, thinned(sample, weighted, _MOST_LATER, rng)))
+    return found
+
+
+def trained(
+    run: Run, task: Task, data: CVData, parts: Sequence[np.ndarray], entrants: Sequence[Entrant]
+) -> list[list[BaseMember]]:
+    """For each part of the rows, the entrants' members. Nothing of them is fitted to other rows."""
+    if data.given is None:  # Only external estimators need the user's table, so it stays here.
+        task = replace(task, given=Given(None, None))
+    # Entrants that read the same table share one job, and so its transforms.
+    teams = [[one for one in entrants if one.timeless == kind] for kind in (False, True)]
+    places = [(part, team) for team in teams if team for part in range(len(parts))]
+    jobs = [(parts[part], team, data.seed, run.deadline) for part, team in places]
+    members: dict[tuple[int, str], BaseMember] = {}
+    run.begin("backtests", len(jobs))
+    for position, own in run.map(_trained, task, jobs):
+        members |= {(places[position][0], member.name): member for member in own}
+        run.step()
+    return [[members[part, one.name] for one in entrants] for part in range(len(parts))]
+
+
+def _trained(
+    task: Task, rows: np.ndarray, team: Sequence[Entrant], seed: int, deadline: Deadline
+) -> list[BaseMember]:
+    task, rng = task.of_rows(rows), np.random.default_rng([seed, len(rows)])
+    if team[0].timeless:
+        table = task.sample.table.copy()
+        table[task.sample.schema.time_feature] = 0.0
+        task = replace(task, sample=replace(task.sample, table=table))
+    folds = random_folds(task.sample, task.sample.used, task.groups, _STOPPING, rng)
+    data = CVData.of(task, folds, rng, fit_trend(task.sample)).for_externals(task)
+    members = []
+    for name, learner, _ in team:
+        # Without a column or without time, a constant does what any learner could.
+        learner = learner if data.transforms.n_varying() and not deadline() else ConstantLearner()
+        model = learner.finished(data, 0, learner.fit(data, 0, rng, deadline))
+        members.append(data.bagged([model], name).pruned())
+    return members

@@ -1,0 +1,189 @@
+"""Rows that are later than the training rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LinearRegression
+
+from evoens import GEMSClassifier, GEMSRegressor, MLPClassifier, MLPRegressor, load
+from evoens.data.reading import read_sample
+from evoens.extrapolation.backtests import origins
+from evoens.learners.constant import ConstantLearner
+from evoens.options import RegressionOptions
+from evoens.stacking.task import Given, Task
+from tests.io.exporting import assert_exports_match
+from tests.support import REGRESSORS, outputs, quick, target
+
+
+def days(n_rows, seed=0):
+    """The table, its time from 0 to 1, and a generator."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"day": pd.date_range("2021-01-01", periods=n_rows)})
+    return X.assign(x=rng.normal(size=n_rows)), np.linspace(0, 1, n_rows), rng
+
+
+def walk(n_rows=300, seed=0):
+    X, _, rng = days(n_rows, seed)
+    return X, (rng.normal(size=n_rows).cumsum() + rng.normal(5 * X["x"]))
+
+
+def covered(model, X, y):
+    low, high = model.predict_interval(X)
+    return np.mean((low <= y) & (y <= high))
+
+
+@pytest.mark.parametrize("kind", REGRESSORS)
+def test_intervals_cover_a_wandering_level_and_widen_with_the_horizon(kind):
+    shares, ratios = [], []
+    for seed in range(12):
+        X, y = walk(330, seed)
+        model = quick(kind).fit(X[:300], y[:300])
+        shares.append(covered(model, X[300:], y[300:]))
+        low, high = model.predict_interval(X[300:].assign(x=0.0))
+        assert (high - low)[-1] > (high - low)[0]
+        ratios.append(model.backtest_.loss / model.backtest_.shuffled_loss)
+    assert np.mean(shares) > 0.75 and np.median(ratios) > 1.5
+
+
+@pytest.mark.parametrize("kind", [MLPRegressor, GEMSRegressor])
+def test_a_lasting_trend_and_a_season_go_on_with_sharp_intervals(kind):
+    X, time, rng = days(1500)
+    signal = 25 * time + 8 * np.sin(2 * np.pi * X["day"].dt.dayofyear / 365) + 3 * X["x"]
+    model = kind(random_state=0).fit(X[:1200], rng.normal(signal[:1200]))
+    low, high = model.predict_interval(X[1200:])
+    assert abs(model.predict(X[1200:]) - signal[1200:]).mean() < 0.6 and np.mean(high - low) < 5
+    far_low, far_high = model.predict_interval(X[:1].assign(day=pd.Timestamp("2040-01-01")))
+    assert far_high - far_low > 50
+
+
+def test_a_trend_that_has_turned_before_does_not_go_on():
+    X, time, rng = days(340)
+    y = rng.normal(np.interp(time, [0, 0.5, 0.75, 1], [0, 40, 10, 40]))
+    later = X[-1:].assign(day=pd.Timestamp("2022-06-01"))
+    damped, free = (
+        GEMSRegressor(time=time, random_state=0).fit(X, y).predict(later) for time in (None, False)
+    )
+    assert abs(damped - 40) < 8 < abs(free - 40)
+
+
+def test_a_season_that_a_column_explains_is_not_credited_to_time():
+    X, time, rng = days(340)
+    X = X.loc[X.index.repeat(6)].assign(x=lambda X: rng.normal(size=len(X)))
+    warmth = np.sin(9 * time).repeat(6)
+    X["warmth"], y = rng.normal(warmth, 0.2), rng.normal(10 * warmth + X["x"])
+    errors = [
+        GEMSRegressor(time=time, random_state=0).fit(X[:1600], y[:1600]).predict(X[1700:])
+        - y[1700:]
+        for time in (None, False)
+    ]
+    assert np.mean(errors[0] ** 2) < 0.7 * np.mean(errors[1] ** 2)
+
+
+@pytest.mark.parametrize("kind", [MLPClassifier, GEMSClassifier])
+def test_probabilities_are_less_sure_where_the_rule_drifts(kind):
+    X, time, rng = days(1500)
+    y = rng.random(1500) < 1 / (1 + np.exp(-4 * X["x"] * np.cos(9 * time)))
+    sureness = [
+        abs(kind(time=time, random_state=0).fit(X[:1100], y[:1100]).predict_proba(X[1200:]) - 0.5)
+        for time in (None, False)
+    ]
+    assert sureness[0].mean() < 0.95 * sureness[1].mean()
+
+
+def test_rows_inside_the_training_period_are_as_without_backtests(kind):
+    X, signal = walk()
+    models = [quick(kind, time=time).fit(X, target(kind, signal)) for time in (None, False)]
+    assert models[0].backtest_ and models[1].backtest_ is None
+    assert "later rows" in models[0].summary() and "later rows" not in models[1].summary()
+    assert_allclose(*(outputs(model, X) for model in models), rtol=1e-9, atol=1e-12)
+    if kind in REGRESSORS:
+        assert_allclose(*(model.predict_interval(X) for model in models), rtol=1e-9)
+
+
+def test_a_date_of_birth_does_no_harm():
+    X, _, rng = days(900)
+    X, y = X.sample(frac=1, random_state=0).reset_index(drop=True), rng.normal(size=900)
+    X.loc[600:, "day"] += pd.Timedelta(days=200)
+    X.loc[600:, "x"] *= 2
+    y = y + 3 * X["x"]
+    model = GEMSRegressor(random_state=0).fit(X[:600], y[:600])
+    inside = X[600:][abs(X["x"][600:]) < 2]
+    low, high = model.predict_interval(inside)
+    assert np.mean(high - low) < 4.2 and np.std(model.predict(X[600:]) - y[600:]) < 1.25
+
+
+def test_files_exports_and_explanations_agree_on_later_rows(kind, tmp_path):
+    X, signal = walk(260)
+    X["index"] = np.linspace(0, 1, 260) ** 2
+    model, rows = quick(kind).fit(X[:200], target(kind, signal)[:200]), X[190::3].copy()
+    rows.iloc[0, 0] = pd.NaT
+    assert_exports_match(model, rows, tmp_path)
+    model.save(tmp_path / "model")
+    opened = load(tmp_path / "model")
+    assert_array_equal(outputs(opened, rows), outputs(model, rows))
+    assert opened.summary() == model.summary()
+    why = model.explain(rows[-3:])
+    assert_allclose(why.base_values + why.values.sum(axis=1), outputs(model, rows[-3:]), atol=1e-6)
+
+
+def test_the_same_forecast_for_any_order_of_the_rows_and_any_threads():
+    X, y = walk()
+    order = np.random.default_rng(0).permutation(250)
+    first = quick(GEMSRegressor).fit(X[:250], y[:250])
+    second = quick(GEMSRegressor, n_jobs=2).fit(X.iloc[order], y[order])
+    assert_array_equal(first.predict_interval(X[250:]), second.predict_interval(X[250:]))
+
+
+def test_no_part_of_a_backtest_sees_a_later_row():
+    seen = []
+
+    @dataclass
+    class Spy(ConstantLearner):
+        def fit(self, data, fold, rng, deadline):
+            seen.append(data.sample.table[0].max())
+            return super().fit(data, fold, rng, deadline)
+
+    X, y = np.arange(200.0)[:, None], np.arange(200) % 2
+    penalties = {"member_penalty": 0.0, "size_penalty": 0.0}
+    model = quick(GEMSRegressor, n_networks=1, estimators={"spy": Spy()}, time=0, **penalties)
+    assert "spy" in model.fit(X, y).weights_ and seen[2:] == [99, 149]
+
+
+@pytest.mark.parametrize("groups", [np.arange(300) % 30, np.arange(300) // 10])
+def test_no_group_is_on_both_sides_of_an_origin(groups):
+    X, y = walk()
+    task = Task.of(Given(X, y, None, groups), read_sample(X, y), RegressionOptions())
+    found, times = origins(task, np.random.default_rng(0)), task.sample.table[0]
+    assert len(found) == 2
+    for past, (later, _) in found:
+        assert times[past].max() < times[later].min() and not {*groups[past]} & {*groups[later]}
+
+
+def test_an_external_estimator_is_backtested_on_the_users_rows():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"year": rng.integers(2000, 2020, 300), "x": rng.normal(size=300)})
+    y = 2.0 * X["year"] + X["x"]
+    model = quick(GEMSRegressor, time="year", estimators={"line": LinearRegression()}).fit(X, y)
+    assert model.backtest_.loss < 0.1
+    assert_allclose(model.predict(X.assign(year=2025)), 4050 + X["x"], atol=0.5)
+
+
+def test_which_column_orders_the_rows():
+    X, y = walk(60)
+    X = X.assign(born=X["day"] - pd.Timedelta(days=9000), row_id=range(60), shop=list("ab") * 30)
+    X = X[["born", "day", "x", "row_id", "shop"]]
+    for time, column in (None, 1), ("born", 0), (2, 2), ("row_id", 3), (False, None):
+        schema = read_sample(X, y, time=time).schema
+        assert schema.order == column and (column is None) == (schema.time_feature is None)
+    for time, message in ("shop", "holds categories"), ("days", "time must"), (True, "time must"):
+        with pytest.raises(ValueError, match=message):
+            MLPRegressor(time=time).fit(X, y)
+
+
+@pytest.mark.parametrize("times", [[1.0] * 40, [1, 2] * 20, [1] * 39 + [2], [np.nan] * 38 + [1, 2]])
+def test_hardly_any_times(kind, times):
+    X, y = np.array(times, float)[:, None], target(kind, np.arange(40) % 3)
+    assert np.isfinite(outputs(quick(kind, time=0).fit(X, y), [[3.0], [np.nan]])).all()
