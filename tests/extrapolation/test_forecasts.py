@@ -66,7 +66,7 @@ def test_a_trend_that_has_turned_before_does_not_go_on():
     damped, free = (
         GEMSRegressor(time=time, random_state=0).fit(X, y).predict(later) for time in (None, False)
     )
-    assert abs(damped - 40) < 8 < abs(free - 40)
+    assert damped < 44 < free
 
 
 def test_a_season_that_a_column_explains_is_not_credited_to_time():
