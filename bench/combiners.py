@@ -30,7 +30,7 @@ def our_pool(table: Table, train: np.ndarray, test: np.ndarray, seed: int) -> Po
     task, options, rng = task_of(table, train), GEMSOptions(), np.random.default_rng(seed)
     data = split(task, options, rng)
     with Run() as run:
-        pool = train_pool(run, data, options, {}, rng)
+        pool = train_pool(run, data, options, {}, run.deadline, rng)
         bagged = members(run, data, [("", candidate, range(5)) for candidate in pool], refit=True)
     new, decode = task.sample.schema.read(Frame(table.X.iloc[test])), task.sample.target.decode
     known = np.array([decode(candidate.outputs) for candidate in pool])

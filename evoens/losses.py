@@ -40,6 +40,12 @@ class Link:
             return -self.zero[:, None] * np.expm1(scores)
         return scores
 
+    def inverse(self, outputs: Array) -> Array:
+        """Scores that give these outputs of a regression."""
+        if self.name == "log":
+            return np.log(np.maximum(1 - outputs / self.zero[:, None], 1e-12))
+        return outputs
+
 
 class Slope(NamedTuple):
     """A loss's gradient in the form that compiled code knows, clipped to [`low`, `high`].

@@ -243,6 +243,20 @@ class GEMSOptions(SearchOptions):
         1000,
         also="auto",
     )
+    evolve_features: bool = option(
+        True,
+        "Evolve formulas, rules and crossed levels that explain what the pool has missed, and "
+        "train further members on them.",
+        flag,
+    )
+    effort: float = option(
+        1.0,
+        "A factor on the budgets of the race and of the search for features. Unlike `max_time`, it "
+        "gives the same model for the same seed.",
+        number,
+        0.01,
+        1000,
+    )
     estimators: Mapping[str, object] | None = option(
         None,
         "External estimators with `fit` and `predict`, or your own `Learner`s, by name. They join "

@@ -8,7 +8,8 @@ import numpy as np
 from evoens.estimators.base import Classifier, Ensemble, Regressor
 from evoens.estimators.documenting import documented
 from evoens.estimators.predictor import Member
-from evoens.estimators.summary import member_table
+from evoens.estimators.summary import member_table, table
+from evoens.model.featured import FeaturedMember
 from evoens.model.mix import Mix
 from evoens.model.results import GEMSResult
 from evoens.options import GEMSOptions
@@ -16,6 +17,17 @@ from evoens.runtime.run import Run
 
 if TYPE_CHECKING:
     from evoens.stacking.task import Task
+
+
+class EvolvedFeature(str):
+    """A feature in infix form, with its `gain`."""
+
+    gain: float
+
+    def __new__(cls, text: str, gain: float = 0.0) -> Self:
+        feature = super().__new__(cls, text)
+        feature.gain = gain
+        return feature
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -31,6 +43,17 @@ class GEMS(Ensemble, GEMSOptions):
     def expression_(self) -> str:
         """The evolved tree, as text. The weights that it gives are divided by their sum."""
         return self._mix.expression
+
+    @property
+    def evolved_features_(self) -> list[EvolvedFeature]:
+        """The features that the members read besides your columns, as text.
+
+        Each also has a `gain`: its R² for the pool's residuals, on rows that the search never saw.
+        """
+        for member in self.model_.members:
+            if isinstance(member, FeaturedMember):
+                return list(map(EvolvedFeature, member.evolved.texts, member.evolved.gains))
+        return []
 
     @property
     def pool_size_(self) -> int:
@@ -52,10 +75,18 @@ class GEMS(Ensemble, GEMSOptions):
                 f"{type(self).__name__}: {len(model.members)} of {self.pool_size_} members, "
                 f"{sum(member.n_weights for member in model.members):,} weights",
                 *member_table(model, model.members, self._mix.shares),
+                *self._feature_table(),
                 f"Expression, whose weights are divided by their sum: {self.expression_}",
                 *self._loss_table("Losses on the rows that chose the tree:"),
             ]
         )
+
+    def _feature_table(self) -> list[str]:
+        rows = [(feature, f"{feature.gain:.1%}") for feature in self.evolved_features_]
+        title = (
+            "Evolved features, and the share of the residuals that each explains on unseen rows:"
+        )
+        return [title, *table(("feature", "gain"), rows)] if rows else []
 
     @property
     def _mix(self) -> Mix:
@@ -99,6 +130,7 @@ class GEMSClassifier(GEMS, Classifier):
             "fitness_weights": (1, 3),
             "refit": False,
             "time": False,
+            "evolve_features": False,
             "metric": "accuracy",
             "population_size": 500,
             "generations": 500,

@@ -3,7 +3,6 @@ tree that combines them."""
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial
 from itertools import count, cycle, islice
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.random import Generator
 
 from evoens.data.folds import make_folds
 from evoens.extrapolation.algorithm import Search, extrapolating
+from evoens.gems.growing import with_features, with_recipes
 from evoens.gems.language import Language, read_nodes
 from evoens.gems.metrics import Metric, check_metric, loss_metric, make_metric
 from evoens.gems.portfolio import PORTFOLIO, budget
@@ -24,6 +24,7 @@ from evoens.nn.training import Settings
 from evoens.options import GEMSOptions
 from evoens.parameters import number, refuse
 from evoens.preprocessing.trend import fit_trend
+from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
 from evoens.stacking.crossfit import Candidate, cross_fit, members
 from evoens.stacking.cvdata import CVData, floored
@@ -48,8 +49,15 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
     data = split(task, options, rng)
     if any(isinstance(learner, ExternalLearner) for learner in own.values()):
         data = data.for_externals(task)
-    pool = train_pool(run, data, options, own, rng)
+    deadline = run.until(_POOL_TIME)
+    pool = train_pool(run, data, options, own, deadline, rng)
     data = data.first(len(pool[0].models))
+    [further_rng] = rng.spawn(1)  # If nothing is added, the model is as it would be without.
+    if options.evolve_features:
+        pool = with_features(run, data, task.groups, pool, options, deadline, further_rng)
+    if options.effort > 1 and options.n_networks == "auto" and options.pool == "adaptive":
+        pool = with_recipes(run, data, pool, options, deadline, further_rng)
+        data = data.first(len(pool[0].models))
     counts, sizes = _bag_sizes(data, pool, options.max_weights)
     pool = [candidate for candidate in pool if candidate in counts]
     names = _names(pool, own)
@@ -67,7 +75,7 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
     # 3. Refit the members that the tree uses.
     kept = list(range(len(pool))) if options.keep_pool else used.tolist()
     shares = {pool[i]: share for i, share in zip(used, mix.shares)}
-    folds = _bagged_folds(data, counts, shares)
+    folds = _bagged_folds(data, counts, shares, options.effort)
     chosen = [(names[i], pool[i], folds[pool[i]]) for i in kept]
     bags = {name: fold_models(data, candidate) for name, candidate, _ in chosen}
     columns = column_report(data, bags, {names[i]: shares[pool[i]] for i in used}, run.deadline)
@@ -106,10 +114,15 @@ def split(task: Task, options: GEMSOptions, rng: Generator) -> CVData:
 
 
 def train_pool(
-    run: Run, data: CVData, options: GEMSOptions, own: Mapping[str, Learner], rng: Generator
+    run: Run,
+    data: CVData,
+    options: GEMSOptions,
+    own: Mapping[str, Learner],
+    deadline: Deadline,
+    rng: Generator,
 ) -> list[Candidate]:
     """A linear model whatever the time, the user's `own` learners, and then the networks."""
-    deadline, bound = run.until(_POOL_TIME), options.max_weights or math.inf
+    bound = options.max_weights or math.inf
     size = options.n_networks if isinstance(options.n_networks, int | np.integer) else None
 
     def entered(learners: Sequence[Learner]) -> list[Candidate]:
@@ -137,7 +150,8 @@ def train_pool(
     pool += trained(list(own.values()))
     sized = filter(None, (one.for_table(data, bound) for one in PORTFOLIO if not deadline()))
     if size is None:
-        return race(run, data, pool, entered(list(sized)), partial(budget, data), deadline)
+        entrants, effort = entered(list(sized)), min(options.effort, 1)
+        return race(run, data, pool, entrants, lambda gain: effort * budget(data, gain), deadline)
     pool += trained(list(islice(cycle(sized), max(size - 1, 1))))
     return pool or linear_model()
 
@@ -194,9 +208,9 @@ def _bag_sizes(
 
 
 def _bagged_folds(
-    data: CVData, counts: dict[Candidate, int], shares: dict[Candidate, float]
+    data: CVData, counts: dict[Candidate, int], shares: dict[Candidate, float], effort: float
 ) -> dict[Candidate, list[int]]:
-    """Of each candidate's last `counts` folds, those that its share is worth.
+    """Of each candidate's last `counts` folds, those that its share is worth at this effort.
 
     Members take them in turn, so that they do not all lack the same rows. But in time order the
     last have seen most.
@@ -205,7 +219,7 @@ def _bagged_folds(
     folds = {candidate: list(range(n_folds - kept, n_folds)) for candidate, kept in counts.items()}
     turn = 0
     for candidate, share in shares.items():
-        kept = candidate.learner.bag_size(share, counts[candidate])
+        kept = candidate.learner.bag_size(share * effort, counts[candidate])
         folds[candidate] = sorted(np.roll(folds[candidate], turn)[-kept:].tolist())
         turn += 0 if data.leaves_rows_out else kept
     return folds

@@ -18,6 +18,7 @@ from evoens.model.columns import ColumnReport
 from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
 from evoens.model.external import OpaqueMember
+from evoens.model.featured import EvolvedFeatures, FeaturedMember
 from evoens.model.forecast import Forecast
 from evoens.model.interface import LoweredMember, Operation
 from evoens.model.intervals import ResidualQuantiles
@@ -42,6 +43,8 @@ _RECORDS: dict[str, Any] = {
     "ColumnReport": ColumnReport,
     "BaggedMember": BaggedMember,
     "Embedding": Embedding,
+    "EvolvedFeatures": EvolvedFeatures,
+    "FeaturedMember": FeaturedMember,
     "Forecast": Forecast,
     "Link": Link,
     "Encoder": Encoder,

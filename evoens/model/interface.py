@@ -107,6 +107,26 @@ class Operation:
     operands: tuple[int, ...]
     constants: tuple[np.ndarray, ...]
 
+    @classmethod
+    def listed(cls, output: Value, table: Table) -> tuple["Operation", ...]:
+        """The steps from the table to the output, which is the last."""
+        # The concatenation makes the output a step of its own, even where it is an input.
+        values = in_order([Value("concatenate", output.width, (output,))], table)
+        positions = {value: position for position, value in enumerate([*table, *values])}
+        return tuple(
+            cls(v.operation, v.width, tuple(positions[o] for o in v.operands), v.constants)
+            for v in values
+        )
+
+    @staticmethod
+    def replayed(steps: Sequence["Operation"], table: Table) -> Value:
+        """The output of such steps, on another table."""
+        values = list(table)
+        for step in steps:
+            operands = tuple(values[position] for position in step.operands)
+            values.append(Value(step.operation, int(step.width), operands, step.constants))
+        return values[-1]
+
 
 @dataclass(frozen=True, eq=False)
 class LoweredMember(BaseMember):
@@ -126,14 +146,7 @@ class LoweredMember(BaseMember):
         """The mean of the members."""
         table = Table.inputs(n_features)
         first, *rest = (member.lowered(table) for member in members)
-        # The concatenation makes the outputs a step of their own, even where they are an input.
-        mean = sum(rest, first) / len(members)
-        values = in_order([Value("concatenate", mean.width, (mean,))], table)
-        positions = {value: position for position, value in enumerate([*table, *values])}
-        steps = tuple(
-            Operation(v.operation, v.width, tuple(positions[o] for o in v.operands), v.constants)
-            for v in values
-        )
+        steps = Operation.listed(sum(rest, first) / len(members), table)
         return cls(steps, n_features, counted_copies(len(members), members[0].description))
 
     @property
@@ -150,11 +163,7 @@ class LoweredMember(BaseMember):
         return self.first_layer(self.n_features).features
 
     def operations(self, table: Table) -> Value:
-        values = list(table)
-        for step in self.steps:
-            operands = tuple(values[position] for position in step.operands)
-            values.append(Value(step.operation, int(step.width), operands, step.constants))
-        return values[-1]
+        return Operation.replayed(self.steps, table)
 
     def outputs(self, table: np.ndarray) -> np.ndarray:
         return self._interpreter(*split_missing(table))[0]

@@ -148,10 +148,3 @@ class BaggedMember(BaseMember):
         """Each layer of all its networks, as (networks, neurons, inputs + 1)."""
         layers = zip(*(network.layers for network in self.networks))
         return [np.array(layer, np.float64) for layer in layers]
-
-
-def as_networks(member: BaseMember) -> BaggedMember:
-    """The member, for what only networks have, such as layers."""
-    if not isinstance(member, BaggedMember):
-        raise ValueError(f"The member {member.name!r} is {member.description}, and not a network.")
-    return member

@@ -13,8 +13,9 @@ from evoens.gp.text import read
 from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
 from evoens.model.explanation import output_names
+from evoens.model.featured import as_networks
 from evoens.model.interface import BaseMember
-from evoens.model.member import BaggedMember, as_networks
+from evoens.model.member import BaggedMember
 from evoens.model.transform import Transform
 from evoens.nn.activations import ACTIVATIONS
 from evoens.plot.style import BLUE, GREY, ORANGE, SMALL, TEXT, axes_or_new, needed, short

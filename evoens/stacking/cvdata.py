@@ -10,10 +10,12 @@ import numpy as np
 from evoens.data.containers import take_rows
 from evoens.data.folds import Fold, Split, WeightedRows, random_folds, thinned
 from evoens.data.sample import Sample
+from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
 from evoens.losses import CrossEntropy, Loss
 from evoens.model.embedding import Embedding
 from evoens.model.external import ExternalModel, OpaqueMember
+from evoens.model.featured import EvolvedFeatures
 from evoens.model.interface import BaseMember
 from evoens.stacking.task import Given, Task
 from evoens.stacking.transforms import Transforms
@@ -35,6 +37,7 @@ class CVData:
     given: Given | None = None
     positions: np.ndarray | None = None
     refitted: dict[str, ExternalModel] = field(default_factory=dict, init=False)
+    _featuring: dict[tuple[str, ...], "CVData"] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(
@@ -74,7 +77,18 @@ class CVData:
             return self
         data = replace(self, splits=self.splits[:n_folds])
         vars(data)["transforms"] = self.transforms
+        data._featuring.update({key: own.first(n_folds) for key, own in self._featuring.items()})
         return data
+
+    def featuring(self, evolved: EvolvedFeatures) -> "CVData":
+        """The same, with these features after the table's own. Only learners may read it, since its
+        schema knows nothing of the user's columns."""
+        if evolved.texts not in self._featuring:
+            own = (tuple(map(str, range(count))) or None for count in evolved.n_levels)
+            schema = Schema(None, (*self.sample.schema.levels, *own))
+            sample = replace(self.sample, schema=schema, table=evolved(self.sample.table))
+            self._featuring[evolved.texts] = replace(self, sample=sample)
+        return self._featuring[evolved.texts]
 
     def bagged(
         self, models: Sequence[Callable[..., np.ndarray]], name: str = "", loss: float = np.nan

@@ -1,0 +1,1 @@
+"""Evolving features: formulas, rules and crossed levels that explain what a pool has missed."""

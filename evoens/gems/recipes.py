@@ -1,0 +1,61 @@
+"""Evolving the networks' recipes, for a fit with more effort than the portfolio can use."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.random import Generator
+
+from evoens.learners.featured import Featured
+from evoens.learners.lm import LMConfig
+from evoens.learners.wide import Wide
+from evoens.nn.network import uniform_layers
+from evoens.stacking.learner import Learner
+
+# The bounds of a wide network's settings: those that change by a factor, and those by a step.
+_SCALED = {"epochs": (4, 100), "rate": (0.004, 0.04), "knots": (8, 256), "width": (32, 192)}
+_SHIFTED = {
+    "depth": (2, 4),
+    "dropout": (0.0, 0.3),
+    "ripple": (0.0, 1.5),
+    "jumps": (0.0, 1.0),
+    "spikes": (0.0, 0.5),
+    "focus": (0.0, 0.97),
+}
+_FACTOR = 0.45  # The spread of a factor's logarithm.
+_STEP = 0.25  # The spread of a step, as a share of the range.
+_LONGER = 1.4  # More effort is for longer training, which a fair draw would seldom reach.
+_MAX_STEPS, _MAX_WIDTH = 200, 32  # Of a small network.
+
+
+def mutated(learner: Learner, rng: Generator) -> Learner:
+    """A learner like this one of our own, with other settings."""
+    if isinstance(learner, Featured):
+        return replace(learner, learner=mutated(learner.learner, rng))
+    if isinstance(learner, Wide):
+        return _wide(learner, rng)
+    assert isinstance(learner, LMConfig)
+    return _small(learner, rng)
+
+
+def _wide(learner: Wide, rng: Generator) -> Wide:
+    old = vars(learner.config) | {"epochs": _LONGER * learner.config.epochs}
+    new = {}
+    for name, (low, high) in _SCALED.items():
+        new[name] = np.clip(old[name] * rng.lognormal(0, _FACTOR), low, high).item()
+    for name, (low, high) in _SHIFTED.items():
+        new[name] = np.clip(rng.normal(old[name], _STEP * (high - low)), low, high).item()
+    new |= {name: round(new[name]) for name in ("epochs", "knots", "depth")}
+    new |= {"width": 16 * round(new["width"] / 16), "ranks": old["ranks"] != (rng.random() < _STEP)}
+    return replace(learner, config=replace(learner.config, **new))
+
+
+def _small(learner: LMConfig, rng: Generator) -> LMConfig:
+    widths = np.array([len(layer) for layer in learner.hidden] or [4])
+    widths = (widths * rng.lognormal(0, _FACTOR, len(widths))).round().clip(2, _MAX_WIDTH)
+    hidden = uniform_layers(
+        widths.astype(int).tolist(), str(rng.choice(["auto", "tanh", "smooth_relu"]))
+    )
+    steps = min(round(learner.settings.max_iter * _LONGER * rng.lognormal(0, _FACTOR)), _MAX_STEPS)
+    regularization = str(rng.choice(["ard", "bayesian"]))
+    settings = replace(learner.settings, max_iter=steps, regularization=regularization)
+    return replace(learner, hidden=hidden, settings=settings, closed_form=False)
