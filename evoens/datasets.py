@@ -19,6 +19,24 @@ def tic_tac_toe() -> tuple[np.ndarray, np.ndarray]:
     return boards[final], x_wins[final]
 
 
+def premiums(n_rows: int, random_state: int | None = None) -> tuple[dict, np.ndarray]:
+    """Made-up applicants for insurance, as a dict of columns, and their premiums.
+
+    The tariff has bands of the body mass index, weight / height², which is no column.
+    """
+    rng, n_rows = generator(random_state), whole("n_rows", n_rows, 1)
+    height = rng.normal(1.72, 0.1, n_rows).round(2)
+    X = {
+        "age": rng.integers(18, 70, n_rows),
+        "height": height,
+        "weight": (rng.lognormal(3.25, 0.18, n_rows) * height**2).round(1),
+        "smoker": rng.choice(["no", "yes"], n_rows, p=[0.7, 0.3]),
+    }
+    band = np.searchsorted([18.5, 25, 30, 35], X["weight"] / height**2)
+    premium = 3 * X["age"] + np.array([150, 0, 120, 300, 500])[band] + 200 * (X["smoker"] == "yes")
+    return X, rng.normal(200 + premium, 15)
+
+
 def mexican_hat(
     n_rows: int, kind: str = "2d", random_state: int | None = None
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -237,7 +237,8 @@ class GEMSOptions(SearchOptions):
     n_networks: int | str = option(
         "auto",
         'Networks in the pool, each trained once per fold. `"auto"` races the portfolio until '
-        "a budget is spent, which grows with the table and with what networks gain on it.",
+        "a budget is spent, which grows with the table and with what networks gain on it. "
+        "Networks with evolved features come on top.",
         whole,
         1,
         1000,
@@ -255,7 +256,7 @@ class GEMSOptions(SearchOptions):
         "gives the same model for the same seed.",
         number,
         0.01,
-        1000,
+        100,
     )
     estimators: Mapping[str, object] | None = option(
         None,

@@ -9,7 +9,7 @@ BELOW_CORE = {"preprocessing", "model", "nn", "data", "runtime"}
 ALGORITHM = BELOW_CORE | {"stacking", "learners", "extrapolation"}
 MODULES = {
     "__init__": {"estimators"},
-    "__main__": {"GEMSClassifier", "datasets", "estimators", "runtime"},
+    "__main__": {"GEMSRegressor", "datasets", "estimators", "runtime"},
     "datasets": {"parameters"},
     "losses": set(),
     "options": {"parameters"},

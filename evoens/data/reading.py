@@ -21,8 +21,6 @@ def read_sample(
 ) -> Sample:
     """Check and convert the user's rows, and decide what their columns and y hold."""
     frame = Frame(X)
-    if frame.keyed:
-        raise ValueError("To fit, pass a table that is in memory, not dicts: pandas.DataFrame(X).")
     n_rows = frame.shape[0]
     y = read_labels(y, n_rows) if classify else read_quantities(y, n_rows)
     weights = read_weights(sample_weight, n_rows)

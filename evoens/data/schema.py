@@ -71,6 +71,14 @@ class Schema(PlainData):
             return f"{self.column_name(column)} ({time.parts[feature - self._first[column]]})"
         return self.column_name(column)
 
+    def part(self, feature: int) -> str:
+        """Which part of a time a feature is, if any. A date's seconds are its "date"."""
+        column = int(self.sources[feature])
+        if (time := self._times.get(column)) is None:
+            return ""
+        part = time.parts[feature - self._first[column]]
+        return "date" if time.holds_dates and part == "seconds" else part
+
     def codes_by_spelling(self, column: int) -> dict[str, int]:
         """For exports, which match text literally: a category's levels, then their spellings."""
         levels = self.levels[self._first[column]] or ()

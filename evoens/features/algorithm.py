@@ -69,7 +69,7 @@ def evolve_features(
         curvatures * weights,
     )
     # Timed on one core: breeding a tree, its values, and its sums for each output.
-    each = 1.2e-5 + len(fold.train) * (2.5e-9 + 1.5e-9 * len(gradients))
+    each = 1.6e-5 + len(fold.train) * (2.5e-9 + 1.5e-9 * len(gradients))
     found = search(fitness, language.grammar, round(seconds / each), rng, deadline)
     return built(language, found) if found else None
 

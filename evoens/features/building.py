@@ -73,7 +73,7 @@ class _Builder:
         if is_level(name):
             pairs = a.value * (max(b.n_levels, 1) + 1) + b.value
             [keys] = Interpreter(self.table, [pairs])(*split_missing(self._sample.table))
-            known = Levels.of(keys[0]).values
+            known = Levels.of(keys[0], self._language.distinct).values
             return Built(_coded(pairs, known), 0.0, a.text.joined("&", b.text), len(known))
         if name in ("and", "or"):
             value = (np.minimum if name == "and" else np.maximum)(a.value, b.value)
@@ -125,11 +125,11 @@ class _Builder:
 
     def _name(self, feature: int) -> Infix:
         schema = self._sample.schema
-        column = schema.column_name(int(schema.sources[feature]))
-        part = schema.feature_name(feature).removeprefix(column).strip(" ()")
-        return (
-            Infix.name(column) if part in ("", "seconds") else Infix.call(part, Infix.name(column))
+        name, part = (
+            Infix.name(schema.column_name(int(schema.sources[feature]))),
+            schema.part(feature),
         )
+        return name if part in ("", "date") else Infix.call(part, name)
 
 
 def _bounded(value: Any) -> Any:

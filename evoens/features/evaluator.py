@@ -49,9 +49,10 @@ class Evaluator:
 
         # A column is known by its symbol, and by those of its leaves or the code that it tests.
         nodes = np.flatnonzero(operations == kernels.COLUMN)
-        leaves = np.where(values > 0, values, symbols).astype(np.int64)
-        first = np.where(arity[nodes] > 0, leaves[nodes - arity[nodes]], 0)
-        second = np.where(arity[nodes] > 1, leaves[nodes - 1], 0)
+        first = np.where(arity[nodes] > 0, symbols[nodes - arity[nodes]], 0)
+        second = np.where(arity[nodes] > 1, symbols[nodes - 1], 0)
+        tests = symbols[nodes] == self._grammar.codes.get("is", -1)
+        second[tests] = values[nodes[tests] - 1]
         keys = list(zip(symbols[nodes].tolist(), first.tolist(), second.tolist()))
         positions = {key: position for position, key in enumerate(dict.fromkeys(keys))}
         operations[nodes] += [positions[key] for key in keys]

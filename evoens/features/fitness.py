@@ -11,13 +11,14 @@ from evoens.features.evaluator import Evaluator
 from evoens.features.language import TRUTHS, Language, is_level
 
 _EDGE_ROWS = 256  # Enough to place the edges of bins.
+_BINS_BY_ROOT, _MAX_BINS = 0.75, 48  # Of a number, by the root of the rows. Steps need fine bins.
 _PRIOR_ROWS = 12  # A bin of so many rows takes half of its step.
 _CELLS = 2**18  # Of values at a time, which then stay in the processor's cache.
 
 
 class Verdict(NamedTuple):
     """Of steps that the search's rows gave, on the other rows: how many standard errors they point
-    the right way, and the share of the squared residuals that they remove."""
+    the right way, and the share of the squared residuals that their best multiple removes."""
 
     z: float
     gain: float
@@ -41,14 +42,14 @@ class Fitness:
         self._prior = max(_PRIOR_ROWS * float(curvatures.mean()), 1.0)
         self._unordered = np.array([is_level(n) or n in TRUTHS for n in language.grammar.names])
         self._slots = np.full(kernels.SLOTS, -1, np.int32)
-        n_bins = int(np.clip(n_search**0.5 / 2.5, 4, 32))
+        n_bins = min(round(_BINS_BY_ROOT * n_search**0.5), _MAX_BINS)
         self._edge_rows = np.arange(1, n_bins) * min(_EDGE_ROWS, n_search) // n_bins
 
     def __call__(self, trees: gp.Forest) -> np.ndarray:
         """Each tree's gain on the rows of the search, in units like those of chi-squared."""
         g, h = (own[:, : self.n_search] for own in (self._gradients, self._curvatures))
         residuals, gains = np.stack([g, g * g, h], axis=2), np.empty(len(trees))
-        room = np.empty(self.n_search, np.int32), np.empty((self.n_search + 64, 3))
+        room = np.empty(self.n_search, np.int32), np.empty((self.n_search + _MAX_BINS, 3))
         for start in range(0, len(trees), step := 1 + _CELLS // self.n_search):
             own = slice(start, start + step)
             values, edges, unordered = self._binning(self._search, trees.take(own))

@@ -10,17 +10,18 @@
 A leaf is named by its type and its feature, as in "number 3". The one constant is a quantile.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from evoens import gp
+from evoens.data.levels import DistinctRows
 from evoens.data.sample import Sample
 from evoens.data.spellings import MIN_ROWS
 
 MAX_SIZE, MAX_DEPTH = 15, 4  # Enough for a rule of four conditions. More could not be read.
 LARGEST = 1e30  # No product or ratio of columns within this overflows.
+_LARGEST_LEVEL = 1e15  # Beyond it, a float cannot hold every whole number.
 _ROWS_PER_LEVEL = 4  # Whole numbers that recur less often are no levels.
 _FEW_LEVELS = 30  # With no more, a frequency is only another name for each level.
 
@@ -34,13 +35,15 @@ class Levels(NamedTuple):
 
     values: np.ndarray
     codes: np.ndarray
+    distinct: np.ndarray
 
     @classmethod
-    def of(cls, cells: np.ndarray) -> "Levels":
-        """Those of the training rows' cells."""
-        values, positions, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    def of(cls, cells: np.ndarray, distinct: np.ndarray) -> "Levels":
+        """Those of the training rows' cells. Only `distinct` rows count, and not their copies."""
+        values, positions = np.unique(cells, return_inverse=True)
+        counts = np.bincount(positions[distinct], minlength=len(values))
         common = (counts >= MIN_ROWS) & ~np.isnan(values)
-        return cls(values[common], (common * common.cumsum())[positions])
+        return cls(values[common], (common * common.cumsum())[positions], distinct)
 
     def frequencies(self) -> np.ndarray:
         """The rows of each code. A value that is not stored counts as none."""
@@ -48,40 +51,38 @@ class Levels(NamedTuple):
 
     def means(self, numbers: np.ndarray) -> np.ndarray:
         """For each code, the mean of its rows' numbers; with too few, that of all rows."""
-        known, length = ~np.isnan(numbers), len(self.values) + 1
-        counts = np.bincount(self.codes, known, length)
-        sums = np.bincount(self.codes[known], numbers[known], length)
+        rows, length = self.distinct[~np.isnan(numbers[self.distinct])], len(self.values) + 1
+        counts = np.bincount(self.codes[rows], minlength=length)
+        sums = np.bincount(self.codes[rows], numbers[rows], length)
         return np.where(counts >= MIN_ROWS, sums / counts.clip(1), sums.sum() / counts.sum())
 
 
 class Language:
     """Features of these `features` of a sample whose rows all have weight."""
 
-    def __init__(self, sample: Sample, features: Sequence[int]) -> None:
-        self.sample = sample
-        schema, (low, high) = sample.schema, sample.ranges
-        parts = {
-            int(schema.sources.searchsorted(time.column)) + k: (time.holds_dates, part)
-            for time in schema.times
-            for k, part in enumerate(time.parts)
-        }
+    def __init__(self, sample: Sample, features: list[int]) -> None:
+        self.sample, schema, table = sample, sample.schema, sample.table
+        self.distinct = DistinctRows.of(
+            sample.used, [], [*table[features], *sample.targets]
+        ).distinct
+        largest = np.maximum(*map(abs, sample.ranges))[:, 0]
         numbers, self._dates, self.levels = [], [], {}
         for feature in features:
-            cells, (dated, part) = sample.table[feature], parts.get(feature, (False, ""))
-            tame = high[feature] - low[feature] > 1 / LARGEST and abs(low[feature]) < LARGEST
-            if not (tame and high[feature] < LARGEST) or "sine" in part:
+            part = schema.part(feature)
+            if not 1 / LARGEST < largest[feature] < LARGEST or "sine" in part:
                 continue
-            if dated and part == "seconds":
+            if part == "date":
                 self._dates.append(feature)
                 continue
             if schema.levels[feature] is None:
                 numbers.append(feature)
             # Later rows have other times, so no level of the time column would ever recur.
-            if not (cells % 1 > 0).any() and feature != schema.time_feature:
-                levels = Levels.of(cells)
-                if 1 < len(levels.values) < len(cells) / _ROWS_PER_LEVEL and levels.codes.any():
+            whole = largest[feature] < _LARGEST_LEVEL and not (table[feature] % 1 > 0).any()
+            if whole and feature != schema.time_feature:
+                levels = Levels.of(table[feature], self.distinct)
+                if 1 < len(levels.values) < len(sample) / _ROWS_PER_LEVEL:
                     self.levels[feature] = levels
-        self.ascending = {f: np.sort(sample.table[f][~np.isnan(sample.table[f])]) for f in numbers}
+        self.ascending = {f: np.sort(table[f, ~np.isnan(table[f])]) for f in numbers}
         self.grammar = self._grammar()
 
     def threshold(self, feature: int, quantile: float) -> float:
@@ -127,7 +128,7 @@ class Language:
             **dict.fromkeys(("+", "-", "*", "/"), (number, number)),
             **dict.fromkeys(("and", "or"), (truth, truth)),
             "where": [number, truth],
-            "crossed": [levels, [*levels, *tests]],
+            "crossed": [levels, [*levels, *truth]],
             "crossed again": [levels, ["crossed"]],
         }
         nodes = {name: slots for name, slots in nodes.items() if all(slots)}

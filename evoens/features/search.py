@@ -10,23 +10,30 @@ from numpy.random import Generator
 from evoens import gp
 from evoens.features.fitness import Fitness
 
-_POPULATION = 150
-_RANDOM_SHARE = (
-    0.35  # Of a round's trees are random: no tree hints at a pair that acts only jointly.
-)
-_LATER_ROUNDS = 0.6  # Of the first round's trees, since they start from its population.
-_MAX_FEATURES, _MAX_ROUNDS = 5, 7
-_NODE_COST = 0.06  # Of a feature's gain. A larger one is harder to read, and has had more luck.
-_SIGNIFICANT = 3.0  # In standard errors. Noise gives that to a front about once in 200 tables.
+_POPULATION, _TOURNAMENT = 80, 8  # A short search must be greedy.
+_CROSSOVER_RATE = 0.2  # Most features grow by one column at a time.
+_RANDOM_SHARE = 0.35  # Of a run's trees. No tree hints at two columns that act only together.
+_LATER_RUNS = 0.5  # Of the first run's trees, since they start from its population.
+_MAX_ROUNDS = 5
+_NODE_COST = 0.1  # Of a feature's merit. A larger one is harder to read, and has had more luck.
+_SIGNIFICANT = 3.0  # In standard errors.
 _MIN_GAIN = 0.002  # Of the squared residuals: less is not worth a further member.
 _BESIDE_BEST = 0.25  # Of the best feature's gain: a weaker one adds more noise than it removes.
 
 
 class Found(NamedTuple):
-    """A feature, and the share of the squared residuals that it removes on unseen rows."""
+    """A feature, and the share of the squared residuals that it explains on unseen rows."""
 
     tree: gp.Tree
     gain: float
+
+
+class _ByRank(gp.NSGA2):
+    """NSGA-II for a population of its own survivors. They come best first, so that a tournament
+    need not rank them again, which would take longer than to score them."""
+
+    def __call__(self, fitness: np.ndarray, n: int, rng: Generator) -> np.ndarray:
+        return rng.integers(len(fitness), size=(n, self.size)).min(axis=1)
 
 
 def search(
@@ -36,25 +43,35 @@ def search(
     rng: Generator,
     expired: Callable[[], bool],
 ) -> list[Found]:
-    """The features that rounds of about `n_trees` find, until one finds nothing."""
-    found: list[Found] = []
+    """The features of several rounds, up to the first that confirms none. If that is the first of
+    all, the search has tried about `n_trees`."""
     columns = [name for name in grammar.root if not grammar.arity[grammar.codes[name]]]
-    known = gp.Forest(grammar, map(gp.Tree, columns))
+    front, known = evolved(
+        fitness, gp.Forest(grammar, map(gp.Tree, columns)), n_trees, rng, expired
+    )
+    if _confirmed(fitness, front, _MIN_GAIN) is None:
+        return []
+
+    # Evolution goes on before the first feature is taken: a near miss would hide the real one.
+    found: list[Found] = []
     for turn in range(_MAX_ROUNDS):
-        if expired() or len(found) == _MAX_FEATURES:
-            break
-        budget = round(n_trees * (_LATER_ROUNDS if turn else 1))
+        budget = round(n_trees * (_LATER_RUNS if turn else 1))
         front, known = evolved(fitness, known, budget, rng, expired)
-        verdicts = fitness.verdicts(front)
-        merits = np.array([z * (z > _SIGNIFICANT and gain > _least(found)) for z, gain in verdicts])
-        if not merits.any():
+        if expired() or not (best := _confirmed(fitness, front, _least(found))):
             break
-        best = int(np.argmax(merits * (1 - _NODE_COST) ** front.sizes))
-        fitness.absorb(front.take(best))
+        fitness.absorb(gp.Forest(grammar, [best.tree]))
         # What a lone column explains is the pool's to learn, and no larger tree's to claim.
-        if front[best].children and front[best] not in [one.tree for one in found]:
-            found.append(Found(front[best], verdicts[best].gain))
+        if best.tree.children and best.tree not in [one.tree for one in found]:
+            found.append(best)
     return [one for one in found if one.gain > _least(found)]
+
+
+def _confirmed(fitness: Fitness, front: gp.Forest, least: float) -> Found | None:
+    """The best tree for its size, of those that hold on the rows that the search never saw."""
+    verdicts = fitness.verdicts(front)
+    merits = np.array([z * (z > _SIGNIFICANT and gain > least) for z, gain in verdicts])
+    best = int(np.argmax(merits * (1 - _NODE_COST) ** front.sizes))
+    return Found(front[best], verdicts[best].gain) if merits.any() else None
 
 
 def _least(found: list[Found]) -> float:
@@ -65,17 +82,18 @@ def _least(found: list[Found]) -> float:
 def evolved(
     fitness: Fitness, known: gp.Forest, n_trees: int, rng: Generator, expired: Callable[[], bool]
 ) -> tuple[gp.Forest, gp.Forest]:
-    """The Pareto front of gain and size, and the last population, after about `n_trees`."""
-    gains = gp.Memo(fitness)
+    """One run of about `n_trees`: the Pareto front of gain and size, and the last population."""
+    gains, selection = gp.Memo(fitness), _ByRank(_TOURNAMENT)
 
     def criteria(trees: gp.Forest) -> np.ndarray:
         return np.column_stack([gains(trees), -trees.sizes])
 
-    random = gp.ramped_half_and_half(known.grammar, round(_RANDOM_SHARE * n_trees), rng, depth=2)
-    trees, selection = gp.Forest.join([known, random]), gp.NSGA2()
+    n_random = _POPULATION + round(_RANDOM_SHARE * n_trees)
+    trees = gp.Forest.join([known, gp.ramped_half_and_half(known.grammar, n_random, rng, depth=2)])
     mutations: dict[str, Callable[[gp.Forest, Generator], gp.Forest]] = {
         "point": gp.PointMutation(),
         "subtree": gp.SubtreeMutation(depth=1),
+        "insertion": gp.insertion_mutation,
         "nudge": nudge,
     }
     evolution = gp.Evolution(
@@ -83,13 +101,12 @@ def evolved(
         selection,
         gp.subtree_crossover,
         mutations,
-        crossover_rate=0.4,
+        crossover_rate=_CROSSOVER_RATE,
         self_adjusting=gp.SuccessRates(1, 1, len(mutations)),
         random_state=rng,
     )
-    generations = max(round((1 - _RANDOM_SHARE) * n_trees / _POPULATION), 1)
-    evolution.run(criteria, generations, callback=lambda _: expired())
-    archive = evolution.archive
+    generations = max((n_trees - n_random) // _POPULATION, 1)
+    archive = evolution.run(criteria, generations, callback=lambda _: expired()).archive
     while len(simpler := _pruned(archive.trees)) and archive.add(simpler, criteria(simpler)):
         pass
     return archive.trees, evolution.population

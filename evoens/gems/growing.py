@@ -21,7 +21,7 @@ from evoens.stacking.learner import Learner
 from evoens.stacking.racing import ROUND_SIZE, greedy_blend, race
 
 # As shares of what the pool has cost.
-_SEARCH = 0.05
+_SEARCH = 0.06
 _MEMBERS = 0.35
 
 _TRIAL_FOLDS = 2
@@ -47,12 +47,15 @@ def with_features(
     outputs = np.tensordot(shares, [candidate.outputs for candidate in pool], 1)
     guide = data.bagged([leader.learner.finished(data, 0, leader.models[0])])
     seconds = _SEARCH * cost * max(options.effort, 1)
+    run.begin("features", 1)
     evolved = evolve_features(data, groups, outputs, guide, seconds, deadline, rng)
+    run.step()
     if evolved is None:
         return pool
 
     learners = [Featured(candidate.learner, evolved) for candidate in leaders]
     entrants = _entered(data, learners, options, rng)
+    run.begin("members with features", len(entrants))
     if not entrants or not _helps(run, data, entrants[0], pool, deadline):
         return pool
     left, affordable = _MEMBERS * cost - _seconds(data, entrants[0]), []
@@ -72,11 +75,10 @@ def with_recipes(
     rng: Generator,
 ) -> list[Candidate]:
     """The pool after a second race, with the effort that is left. Its entrants are the portfolio's
-    other learners, and then mutations of those that lead."""
-    tried = [candidate.learner for candidate in pool]
-    evolved = next((one.evolved for one in tried if isinstance(one, Featured)), None)
-    learners = [Featured(one, evolved) if evolved else one for one in PORTFOLIO]
-    others = [one for one in _entered(data, learners, options, rng) if one.learner not in tried]
+    learners, with any features, and then mutations of those that lead."""
+    featured = [one.learner for one in pool if isinstance(one.learner, Featured)]
+    learners = [Featured(one, featured[0].evolved) if featured else one for one in PORTFOLIO]
+    entrants = _entered(data, learners, options, rng)
     linear_error = max(candidate.error for candidate in pool)
     gain = 1 - greedy_blend(data, pool)[1] / (linear_error + 1e-300)
     seconds = (options.effort - 1) * budget(data, gain)
@@ -86,7 +88,8 @@ def with_recipes(
         parents = rng.choice(len(ours), ROUND_SIZE, p=greedy_blend(data, ours)[0])
         return _entered(data, [mutated(ours[k].learner, rng) for k in parents], options, rng)
 
-    return race(run, data, pool, others, lambda _: seconds, deadline, children)
+    run.begin("recipes", round(options.effort * len(PORTFOLIO)))
+    return race(run, data, pool, entrants, lambda _: seconds, deadline, children)
 
 
 def _helps(

@@ -17,6 +17,7 @@ Trees = tuple[Array, Array, Array]
 
 SOUND, TOO_LARGE, TOO_DEEP, MISPLACED, OUT_OF_RANGE = range(5)
 _ROOT = np.int64(0)  # Its slot.
+_NO_LEVELS = np.int64(0)
 
 
 @subroutine()
@@ -196,6 +197,48 @@ def subtree_mutation(
             room, depth = max_size - (stop - start) + (cut + 1 - first), max_depth - level
             end = _grow(tables, slot, room, depth, learned, np.False_, state, scratch, out, end)
             start = cut + 1
+        out[2][tree + 1] = _copy(trees, start, stop, out, end)
+
+
+@kernel
+def insertion(tables: tuple, trees: Trees, state: Array, scratch: Array, out: Trees) -> None:
+    """Put a new node above one node of each tree. Its other children are as small as can be."""
+    arity, first_slot, accepts, _, _, smallest_in_slot, max_size, max_depth = tables
+    symbols, _, offsets = trees
+    for tree in range(len(offsets) - 1):
+        start, stop, end = offsets[tree], offsets[tree + 1], out[2][tree]
+        cut = stop - 1 if _uniform(state) < 0.5 else start + int(_uniform(state) * (stop - start))
+        first = _first(arity, symbols, cut)
+        slot, level = _place(arity, first_slot, symbols, cut, stop)
+        depth = max_depth - level - 1  # What is left for the new node's children.
+
+        # Each symbol and place that fit are equally likely.
+        chosen, place, options = -1, 0, 0
+        for symbol in range(
+            len(arity) * (_height(arity, symbols, first, cut, scratch[2]) <= depth)
+        ):
+            slots = range(first_slot[symbol], first_slot[symbol] + arity[symbol])
+            size = stop - start + 1
+            for own in slots:
+                size += smallest_in_slot[depth, own]
+            for own in slots:
+                fits = accepts[slot, symbol] and accepts[own, symbols[cut]]
+                if fits and size - smallest_in_slot[depth, own] <= max_size:
+                    options += 1
+                    if _uniform(state) * options < 1.0:
+                        chosen, place = symbol, own
+        if chosen >= 0:
+            end = _copy(trees, start, first, out, end)
+            for own in range(first_slot[chosen], first_slot[chosen] + arity[chosen]):
+                if own == place:
+                    end = _copy(trees, first, cut + 1, out, end)
+                else:
+                    size = smallest_in_slot[depth, own]
+                    end = _grow(
+                        tables, own, size, depth, _NO_LEVELS, np.False_, state, scratch, out, end
+                    )
+            out[0][end], out[1][end] = chosen, 0.0
+            start, end = cut + 1, end + 1
         out[2][tree + 1] = _copy(trees, start, stop, out, end)
 
 

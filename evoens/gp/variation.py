@@ -84,6 +84,15 @@ class SubtreeMutation:
         return _bred(grammar, len(trees), room, rng, kernels.subtree_mutation, *given)
 
 
+def insertion_mutation(trees: Forest, rng: Generator) -> Forest:
+    """Put a new node above one node of each of `trees`, so that `a` becomes, say, `a * b`.
+
+    `rng` draws the place, which is the root half of the time. If nothing fits, the tree stays.
+    """
+    room = len(trees) * trees.grammar.max_size
+    return _bred(trees.grammar, len(trees), room, rng, kernels.insertion, trees._arrays)
+
+
 class Chain:
     """One mutation that applies each of `mutations` in turn."""
 

@@ -24,6 +24,7 @@ from evoens.stacking.response import Origin, Response
 # A step's cost grows with the square of the weights, which sets most of these.
 MAX_INPUTS = 96
 MAX_COMPONENTS = 64
+_MAX_WEIGHTS = 4000
 _FEWEST_INPUTS = 40  # However many outputs there are.
 _INPUTS_TIMES_OUTPUTS = 700  # Many outputs widen the layers, and so leave room for fewer inputs.
 _NARROWEST, _WIDEST = 4, 32  # Of a first hidden layer.
@@ -81,6 +82,9 @@ class LMConfig(Learner[Trained]):
     max_refit_steps: int = 100
     closed_form: bool = False
     start: tuple[Trained, ...] = field(default=(), repr=False)
+
+    def for_table(self, data: CVData, max_weights: float) -> "LMConfig | None":
+        return self if self.n_weights(data) <= min(max_weights, _MAX_WEIGHTS) else None
 
     def fit(self, data: CVData, fold: int, rng: np.random.Generator, deadline: Deadline) -> Trained:
         own, stopping = (self._thinned(data, fold, part) for part in data.splits[fold][:2])

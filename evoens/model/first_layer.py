@@ -15,8 +15,6 @@ from evoens.operations.functions import scatter
 from evoens.operations.interpreter import Interpreter, split_missing
 from evoens.operations.values import ELEMENTWISE, Table, Value, in_order, variable
 
-_PRECISION = np.float32  # Enough for shares and contributions, and twice as quick.
-
 
 class FirstLayer:
     """Of the operations that `lowered` gives. The layer has several blocks: the sums of each are
@@ -39,11 +37,14 @@ class FirstLayer:
                 blocks |= {operand: (operand, np.eye(operand.width)) for operand in owned}
         if self._output in owners:
             blocks[self._output] = self._output, np.eye(self._output.width)
+        # Single precision is twice as quick and enough for sums, but not for a cell such as a date.
+        summed = all(sums is not source for sums, (source, _) in blocks.items())
+        self._precision = np.float32 if summed else np.float64
         self._sums, inputs = list(blocks), [source for source, _ in blocks.values()]
-        self.matrices = [matrix.astype(_PRECISION) for _, matrix in blocks.values()]
+        self.matrices = [matrix.astype(self._precision) for _, matrix in blocks.values()]
         self.owners = [owners[source] for source in inputs]
         self._below = Interpreter(table, inputs)
-        self._above = Interpreter(self._sums, [self._output], _PRECISION)
+        self._above = Interpreter(self._sums, [self._output], self._precision)
 
     @property
     def features(self) -> np.ndarray:
@@ -62,7 +63,7 @@ class FirstLayer:
 
     def inputs(self, table: np.ndarray) -> list[np.ndarray]:
         """Each block's, as (inputs, rows)."""
-        return [inputs.astype(_PRECISION) for inputs in self._below(*split_missing(table))]
+        return [inputs.astype(self._precision) for inputs in self._below(*split_missing(table))]
 
     def sums(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Each block's, as (sums, rows)."""
@@ -75,8 +76,8 @@ class FirstLayer:
     def slopes(self, table: np.ndarray, towards: np.ndarray, seed: np.ndarray) -> np.ndarray:
         """As `BaseMember.slopes`."""
         before, after = self.inputs(table), self.inputs(towards)
-        by_sums = self._backwards(seed.astype(_PRECISION), *self.sums(before))
-        slopes = np.zeros(table.shape, _PRECISION)
+        by_sums = self._backwards(seed.astype(self._precision), *self.sums(before))
+        slopes = np.zeros(table.shape, self._precision)
         for block, (matrix, owners) in enumerate(zip(self.matrices, self.owners)):
             by_input = matrix.T @ by_sums[block] * (after[block] - before[block])
             slopes += scatter(by_input, owners, len(table))
@@ -86,7 +87,7 @@ class FirstLayer:
     def _backwards(self) -> Interpreter:
         seed = variable(self._output.width)
         by_sums = gradients(self._output, seed, self._sums)
-        return Interpreter([seed, *self._sums], by_sums, _PRECISION)
+        return Interpreter([seed, *self._sums], by_sums, self._precision)
 
 
 def _features(value: Value, owners: dict[Value, np.ndarray]) -> np.ndarray | None:

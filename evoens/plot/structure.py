@@ -7,15 +7,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from evoens.data.schema import Schema
 from evoens.gp import Tree
 from evoens.gp.text import read
 from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
 from evoens.model.explanation import output_names
-from evoens.model.featured import as_networks
+from evoens.model.featured import FeaturedMember, as_networks
 from evoens.model.interface import BaseMember
 from evoens.model.member import BaggedMember
+from evoens.model.model import Model
 from evoens.model.transform import Transform
 from evoens.nn.activations import ACTIVATIONS
 from evoens.plot.style import BLUE, GREY, ORANGE, SMALL, TEXT, axes_or_new, needed, short
@@ -97,7 +97,7 @@ def network(model: object, ax: Axes | None = None) -> Axes:
             across, up = np.array(spots).T
             axes.scatter(across, up, s=100, c=f"C{code + 2}", ec="k", label=name, zorder=3)
     outputs = np.array(output_names(fitted) or ["y"], object)[shown[-1]]
-    for y, name in zip(heights[0], _input_names(fitted.schema, encoder, shown[0])):
+    for y, name in zip(heights[0], _input_names(fitted, encoder, shown[0])):
         axes.annotate(name, (0, y), (-8, 0), textcoords="offset points", ha="right", **TEXT)
     for y, name in zip(heights[-1], outputs):
         axes.annotate(short(name), (len(layers), y), (8, 0), textcoords="offset points", **TEXT)
@@ -124,6 +124,8 @@ def _tree_of(model: object) -> tuple[Tree, dict[str, str]]:
 
 
 def _outline(member: BaseMember) -> str:
+    if isinstance(member, FeaturedMember):
+        return f"{_outline(member.networks)}, features"
     if not isinstance(member, BaggedMember):
         return short(member.description, 48)
     widths = "–".join(map(str, member.networks[0].sizes))
@@ -141,10 +143,14 @@ def _through_vectors(layer: np.ndarray, embedding: Embedding) -> np.ndarray:
     return np.array([(table[1:] @ own.T).std(axis=0) for table, own in zip(tables, slopes)]).T
 
 
-def _input_names(schema: Schema, encoder: Transform, inputs: np.ndarray) -> Iterator[str]:
-    """Each input's column, and for a one-hot input also its level."""
+def _input_names(model: Model, encoder: Transform, inputs: np.ndarray) -> Iterator[str]:
+    """Each input's column or evolved feature, and for a one-hot input also its level."""
+    schema, [member] = model.schema, model.members
     for position in inputs:
         column = encoder.columns[position]
+        if isinstance(member, FeaturedMember) and column >= len(schema.levels):
+            yield short(member.evolved.texts[column - len(schema.levels)])
+            continue
         name = short(schema.feature_name(column))
         if isinstance(encoder, Encoder) and (lookup := position - encoder.ramps.shape[1]) >= 0:
             levels = ["missing", *(schema.levels[column] or ())]

@@ -21,6 +21,7 @@ from evoens.stacking.task import Given, Task
 from evoens.stacking.transforms import Transforms
 
 _HELD_OUT_CELLS = 200_000  # For each fold: more rows would not judge the learners any better.
+_CELLS = 2**20  # Whose features are computed at a time, so that the steps take little memory.
 _RESOLUTION = 1e-3  # Of the worst output's error; a lower one earns another output nothing more.
 
 
@@ -86,7 +87,10 @@ class CVData:
         if evolved.texts not in self._featuring:
             own = (tuple(map(str, range(count))) or None for count in evolved.n_levels)
             schema = Schema(None, (*self.sample.schema.levels, *own))
-            sample = replace(self.sample, schema=schema, table=evolved(self.sample.table))
+            blocks = np.array_split(self.sample.table, 1 + self.sample.table.size // _CELLS, axis=1)
+            sample = replace(
+                self.sample, schema=schema, table=np.hstack(list(map(evolved, blocks)))
+            )
             self._featuring[evolved.texts] = replace(self, sample=sample)
         return self._featuring[evolved.texts]
 

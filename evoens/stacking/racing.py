@@ -68,7 +68,11 @@ def race(
         winners = []
         for share, entrant in sorted(zip(shares, racers), key=lambda pair: -pair[0]):
             rest = (n_folds - race_folds) * fold_cost[entrant]
-            if rest == 0 or (share > 0 and spent + rest <= allowed) or share > _LEADING_SHARE:
+            if (
+                (rest == 0 and not breed)
+                or (share > 0 and spent + rest <= allowed)
+                or share > _LEADING_SHARE
+            ):
                 winners.append(entrant)
                 spent += rest
         pool += cross_fit(run, data, winners, deadline, report=True)

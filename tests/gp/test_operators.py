@@ -19,7 +19,13 @@ def test_new_trees_are_well_typed_and_within_limits(grammar):
 
 
 @pytest.mark.parametrize(
-    "mutate", [gp.PointMutation(0.5), gp.PointMutation(changes=4), gp.SubtreeMutation(depth=4)]
+    "mutate",
+    [
+        gp.PointMutation(0.5),
+        gp.PointMutation(changes=4),
+        gp.SubtreeMutation(depth=4),
+        gp.insertion_mutation,
+    ],
 )
 @given(strategies.grammars().flatmap(strategies.forests))
 def test_mutants_are_well_typed_and_parents_untouched(mutate, trees):
