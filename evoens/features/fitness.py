@@ -12,6 +12,7 @@ from evoens.features.language import TRUTHS, Language, is_level
 
 _EDGE_ROWS = 256  # Enough to place the edges of bins.
 _BINS_BY_ROOT, _MAX_BINS = 0.75, 48  # Of a number, by the root of the rows. Steps need fine bins.
+_ABSORPTIONS = 6  # With other edges each, or a variant of the feature would earn what they leave.
 _PRIOR_ROWS = 12  # A bin of so many rows takes half of its step.
 _CELLS = 2**18  # Of values at a time, which then stay in the processor's cache.
 
@@ -83,27 +84,33 @@ class Fitness:
 
         The search's rows and the others each take their own steps, and so stay independent.
         """
-        [bins], gradients = self._bins(tree), self._gradients.copy()
-        for rows in slice(self.n_search), slice(self.n_search, None):
-            gradients[:, rows] -= (self._curvatures * self._steps(bins, rows))[:, rows]
-        self._gradients = gradients
+        self._gradients = gradients = self._gradients.copy()
+        for start in range(0, min(_ABSORPTIONS * _EDGE_ROWS, self.n_search), _EDGE_ROWS):
+            [bins] = self._bins(tree, min(start, max(self.n_search - _EDGE_ROWS, 0)))
+            for rows in slice(self.n_search), slice(self.n_search, None):
+                gradients[:, rows] -= (self._curvatures * self._steps(bins, rows))[:, rows]
 
     def _steps(self, bins: np.ndarray, rows: slice) -> np.ndarray:
         """For all rows, the Newton steps that their bins take on these `rows`."""
         damped = _sums(bins, self._curvatures, rows) + self._prior
         return (_sums(bins, self._gradients, rows) / damped)[:, bins]
 
-    def _bins(self, trees: gp.Forest) -> np.ndarray:
-        values, edges, unordered = self._binning(self._all, trees)
+    def _bins(self, trees: gp.Forest, start: int = 0) -> np.ndarray:
+        values, edges, unordered = self._binning(self._all, trees, start)
         kernels.binned(
             values, edges, unordered, self._slots, bins := np.empty(values.shape, np.int32)
         )
         return bins
 
-    def _binning(self, evaluator: Evaluator, trees: gp.Forest) -> tuple[np.ndarray, ...]:
-        """The trees' values, the edges of their bins, and whether their values are their bins."""
+    def _binning(
+        self, evaluator: Evaluator, trees: gp.Forest, start: int = 0
+    ) -> tuple[np.ndarray, ...]:
+        """The trees' values, the edges of their bins, and whether their values are their bins.
+
+        The rows from `start` on place the edges.
+        """
         (symbols, _, offsets), values = trees.arrays, evaluator(trees)
-        first = np.sort(values[:, : min(_EDGE_ROWS, self.n_search)], axis=1)
+        first = np.sort(values[:, start : start + min(_EDGE_ROWS, self.n_search)], axis=1)
         return (
             values,
             first.take(self._edge_rows, axis=1),
