@@ -188,3 +188,45 @@ MEDIUM_UNTUNED = {
     "magic": Source("keel:magic", True, _KEEL),
     "marketing": Source("keel:marketing", True, "KEEL"),
 }  # fmt: skip
+
+# Drawn later, also by their descriptions alone, to judge evolved features and `effort`.
+FRESH = {
+    "deliveries": Source("r:modeldata/deliveries", False, "R's modeldata", "time_to_delivery"),
+    "nitrogen": Source("r:robustbase/NOxEmissions", False, "Swiss FOEN; R's robustbase", "LNOx"),
+    "film_ratings": Source(
+        "r:dslabs/movielens", False, "GroupLens; R's dslabs", "rating", drop="title",
+        text="movieId userId",
+    ),
+    "lectures": Source("r:lme4/InstEval", False, "ETH Zurich; R's lme4", "y", text="s d dept"),
+    "grid": Source(
+        "common:regression/electrical_grid_stability/Data_for_UCI_named.csv", False, _UCI, "stab",
+        drop="stabf",
+    ),
+    "gamers": Source(
+        "common:regression/skillcraft1/SkillCraft1_Dataset.csv", False, _UCI, "LeagueIndex",
+        drop="GameID",
+    ),
+    "food_shares": Source(
+        "r:Ecdat/BudgetFood", False, "Delgado and Mora (1998); R's Ecdat", "wfood"
+    ),
+    "batting": Source("r:plyr/baseball", False, "Baseball Databank; R's plyr", "rbi", drop="id"),
+    "state_births": Source(
+        "r:mosaicData/Birthdays", False, "US vital statistics; R's mosaicData", "births",
+        drop="date",
+    ),
+    "salaries": Source(
+        "r:modeldata/stackoverflow", False, "Stack Overflow; R's modeldata", "Salary"
+    ),
+    "pensions": Source(
+        "r:wooldridge/k401ksubs", True, "Abadie (2003); R's wooldridge", "e401k",
+        drop="p401k incsq agesq",
+    ),
+    "voters": Source(
+        "r:stevedata/TV16", True, "Cooperative Congressional Election Study; R's stevedata",
+        "votetrump", drop="uid lrelig lcograc lemprac",
+    ),
+    "teenagers": Source("r:openintro/yrbss", True, "US CDC; R's openintro", "gender"),
+    "health_cover": Source("r:Ecdat/HI", True, "Olson (1998); R's Ecdat", "whi", drop="wght"),
+    "chess": Source("keel:chess", True, _KEEL),
+    "texture": Source("keel:texture", True, _KEEL),
+}  # fmt: skip

@@ -19,7 +19,7 @@ from evoens import GEMSClassifier
 
 _PACKAGES = (
     r"evoens|numpy|scipy|numba|scikit-learn|catboost|lightgbm|deap|dask|torch.*|pyrenn|gplearn"
-    r"|pyoperon|shap|pytabkit"
+    r"|pyoperon|shap|pytabkit|autogluon.tabular|openfe"
 )
 
 

@@ -43,7 +43,9 @@ def with_features(
     leaders = [candidate for _, candidate in ranked if _is_ours(candidate)]
     if not leaders or deadline():
         return pool
-    cost, leader = sum(_seconds(data, candidate) for candidate in pool), leaders[0]
+    # Where no network won its race, the races still took about as long as one network would.
+    usual, leader = PORTFOLIO[0], leaders[0]
+    cost = max(sum(_seconds(data, one.learner) for one in pool), _seconds(data, usual))
     outputs = np.tensordot(shares, [candidate.outputs for candidate in pool], 1)
     guide = data.bagged([leader.learner.finished(data, 0, leader.models[0])])
     seconds = _SEARCH * cost * max(options.effort, 1)
@@ -53,16 +55,19 @@ def with_features(
     if evolved is None:
         return pool
 
-    learners = [Featured(candidate.learner, evolved) for candidate in leaders]
+    # A linear model could use few of the features, and so must not be the one to try them.
+    networks = [one.learner for one in leaders if getattr(one.learner, "hidden", True)] or [usual]
+    lines = [one.learner for one in leaders if one.learner not in networks]
+    learners = [Featured(learner, evolved) for learner in (*networks, *lines)]
     entrants = _entered(data, learners, options, rng)
     run.begin("members with features", len(entrants))
     if not entrants or not _helps(run, data, entrants[0], pool, deadline):
         return pool
-    left, affordable = _MEMBERS * cost - _seconds(data, entrants[0]), []
+    left, affordable = _MEMBERS * cost - _seconds(data, entrants[0].learner), []
     for entrant in entrants[1:]:
-        if _seconds(data, entrant) <= left:
+        if _seconds(data, entrant.learner) <= left:
             affordable.append(entrant)
-            left -= _seconds(data, entrant)
+            left -= _seconds(data, entrant.learner)
     return [*pool, entrants[0], *cross_fit(run, data, affordable, deadline, report=True)]
 
 
@@ -117,5 +122,5 @@ def _is_ours(candidate: Candidate) -> bool:
     return isinstance(candidate.learner, LMConfig | Wide | Featured)
 
 
-def _seconds(data: CVData, candidate: Candidate) -> float:
-    return len(data.splits) * candidate.learner.seconds(data)
+def _seconds(data: CVData, learner: Learner) -> float:
+    return len(data.splits) * learner.seconds(data)

@@ -40,6 +40,27 @@ def test_point_mutation_keeps_the_shape(case):
 
 
 @given(cases())
+def test_insertion_keeps_a_subtree_as_a_child_of_the_new_node_in_its_place(case):
+    old = case.mother
+    for child in gp.check_operator(gp.insertion_mutation, case.copies()[0]):
+        paths = {*old.paths()} & {*child.paths()}
+        assert child == old or any(
+            old.subtree(path) in child.subtree(path).children
+            and child.with_subtree(path, old.subtree(path)) == old
+            for path in paths
+        )
+
+
+def test_insertion_grows_every_tree_that_has_room():
+    both = ["x", "y", "+"]
+    grammar = gp.Grammar({"x": [], "y": [], "+": [both, both]}, max_size=4)
+    rng = np.random.default_rng(0)
+    pairs = gp.insertion_mutation(gp.Forest(grammar, [gp.Tree("x")] * 60), rng)
+    assert {"".join(leaf.name for leaf in tree.children) for tree in pairs} == {"xx", "xy", "yx"}
+    assert list(gp.insertion_mutation(pairs, rng)) == list(pairs)
+
+
+@given(cases())
 def test_subtree_mutation_regrows_one_subtree(case):
     old = naive.places(case.mother)
     for child in gp.check_operator(gp.SubtreeMutation(), case.copies()[0]):

@@ -1,0 +1,166 @@
+"""The search's evaluator and kernel, and a model's features, against slow and obvious versions."""
+
+import operator
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from evoens import gp
+from evoens.data.reading import read_sample
+from evoens.features import kernels
+from evoens.features.building import built
+from evoens.features.evaluator import Evaluator
+from evoens.features.language import TRUTHS, Language, feature_of, is_level
+from evoens.features.search import Found
+from evoens.symbolic.infix import Infix
+
+ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "where": operator.mul}
+
+
+def frame(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    first = pd.to_datetime(rng.integers(300, size=n_rows), unit="D", origin="2020-01-01")
+    X = pd.DataFrame(
+        {
+            "size": rng.lognormal(size=n_rows),
+            "net gain": rng.normal(size=n_rows),
+            "rooms": rng.integers(4, size=n_rows),
+            "zip": rng.geometric(0.02, n_rows),
+            "colour": rng.choice(["red", "it's blue", "green"], n_rows),
+            "ordered": first,
+            "sent": first + pd.to_timedelta(rng.integers(9, size=n_rows), unit="D"),
+        }
+    )
+    return X.mask(rng.random(X.shape) < [0.1, 0, 0.1, 0, 0.1, 0.1, 0])
+
+
+@pytest.fixture(scope="module")
+def language():
+    sample = read_sample(frame(400, 0), np.arange(400))
+    return Language(sample, list(range(len(sample.table))))
+
+
+def naive(language, tree):
+    """One value for each row: a number, None if it is missing, or for a level any key."""
+    name, table = tree.name, language.sample.table
+    if not tree.children:
+        cells = [None if np.isnan(cell) else cell for cell in table[feature_of(name)]]
+        counts = Counter(cells)
+        return [cell if counts[cell] >= 3 else None for cell in cells] if is_level(name) else cells
+    if name in ("below", "above", "is"):
+        leaf, quantile = tree.children[::-1] if name == "above" else tree.children
+        feature, cells = feature_of(leaf.name), naive(language, leaf)
+        if name == "is":
+            level = language.levels[feature].values[language.code(feature, quantile.value) - 1]
+            return [cell == level for cell in cells]
+        compare, limit = (
+            (operator.lt, operator.gt)[name == "above"],
+            language.threshold(feature, quantile.value),
+        )
+        return [cell is not None and compare(cell, limit) for cell in cells]
+    a, *rest = (naive(language, child) for child in tree.children)
+    if name == "missing":
+        return [cell is None for cell in a]
+    if name == "frequency":
+        return [0 if level is None else a.count(level) for level in a]
+    pairs = list(zip(a, *rest))
+    if name in ("and", "or"):
+        return list(map(all if name == "and" else any, pairs))
+    if is_level(name):
+        return pairs
+    if name == "relative":
+        groups = {
+            level: [x for x, own in pairs if own == level and x is not None] for level in {*rest[0]}
+        }
+        overall = [x for x in a if x is not None]
+        means = {level: np.mean(own if len(own) >= 3 else overall) for level, own in groups.items()}
+        return [None if x is None else x - means[level] for x, level in pairs]
+    combine = {"/": lambda x, y: x / y if y else None, "days": lambda x, y: (x - y) / 86400}
+    return [None if None in pair else (ARITHMETIC | combine)[name](*pair) for pair in pairs]
+
+
+def test_the_evaluator_and_the_built_features_against_a_loop(language):
+    trees = gp.ramped_half_and_half(language.grammar, 250, np.random.default_rng(0), depth=3)
+    table, used = language.sample.table, set()
+    for tree, searched in zip(trees, Evaluator(language, np.arange(400))(trees)):
+        expected, final = naive(language, tree), built(language, [Found(tree, 0.0)])(table)[-1]
+        used |= {node.name.rstrip(" 0123456789") for node in tree.postfix()}
+        if is_level(tree.name):
+            counts, stored = Counter(expected), ~np.isnan(final)
+            assert len({*zip(expected, searched)}) == len(counts) <= 1.02 * len({*searched}) + 1
+            assert min(Counter(final[stored]).values()) >= 3
+            if tree.name != "crossed again":  # There, the rare pairs count as one level.
+                assert list(stored) == [key is not None and counts[key] >= 3 for key in expected]
+                assert len({*zip(np.array(searched)[stored], final[stored])}) == len(
+                    {*final[stored]}
+                )
+            continue
+        expected = np.array([np.nan if value is None else value for value in expected], float)
+        known = ~np.isnan(expected)
+        assert_allclose(final, expected, rtol=1e-9, atol=1e-9)
+        assert_allclose(searched[known], expected[known], rtol=1e-9, atol=1e-9)
+        assert tree.name not in TRUTHS or {*final} <= {0, 1}
+    assert used == {name.rstrip(" 0123456789") for name in language.grammar.names}
+
+
+def test_the_gains_against_a_loop():
+    rng, unordered = np.random.default_rng(0), np.array([False, True, False])
+    values = np.array([rng.normal(size=90), rng.integers(2**17, size=9).repeat(10), np.arange(90)])
+    values[0, :9] = [np.nan, np.inf, -np.inf] * 3
+    edges, g = (
+        np.array([[-1, 0, 0, 2], [0] * 4, [20, 40, np.nan, np.nan]]),
+        rng.normal(size=(2, 90)),
+    )
+    g, h = g + values[2] / 90, rng.uniform(0.5, 2, (2, 90))
+    slots, gains = np.full(kernels.SLOTS, -1, np.int32), np.empty(3)
+    room = np.empty(90, np.int32), np.empty((90, 3))
+    kernels.gains(values, edges, unordered, np.stack([g, g * g, h], 2), 3.0, slots, *room, gains)
+    for own, limits, level, gain in zip(values, edges, unordered, gains):
+        bins = own if level else np.where(np.isfinite(own), (limits < own[:, None]).sum(1), -1)
+        u = v = 0.0
+        for rows in (bins == key for key in set(bins)):
+            for gs, hs in zip(g[:, rows], h[:, rows]):
+                u += (np.outer(gs, gs).sum() - gs @ gs) / (hs.sum() + 3)
+                v += hs.sum() * (gs.sum() / (hs.sum() + 3)) ** 2
+        assert gain == pytest.approx(u * min(abs(u) / v, 1))
+    assert (slots == -1).all()
+
+
+def test_features_read_as_people_write_them(language):
+    def text(tree):
+        return built(language, [Found(tree, 0.0)]).texts[0]
+
+    def node(name, *children):
+        return gp.Tree(name, tuple(gp.Tree(c) if isinstance(c, str) else c for c in children))
+
+    size, gain, half = "number 0", "number 1", gp.Tree("quantile", (), 0.5)
+    assert text(node("/", size, node("*", gain, size))) == "size / (`net gain` * size)"
+    assert text(node("-", node("-", size, gain), node("+", size, size))) == (
+        "size - `net gain` - (size + size)"
+    )
+    assert text(node("days", "date 7", "date 5")) == "days(sent - ordered)"
+    assert text(node("relative", size, "level 4")) == "size - mean(size by colour)"
+    assert text(node("crossed", "level 6", "level 2")) == "weekday(ordered) & rooms"
+    either = node("or", node("is", "level 4", half), node("missing", size))
+    assert text(node("and", either, node("above", gp.Tree("quantile", (), 0.0), "number 2"))) == (
+        '(colour == "it\'s blue" or size is missing) and rooms > 0'
+    )
+
+
+@pytest.mark.parametrize("name", ["a + b", "and", "x`y", "two\nlines", ""])
+def test_a_name_that_could_be_misread_stands_in_backticks(name):
+    text = Infix.name(name).text
+    assert (
+        text[0] == text[-1] == "`"
+        and text.isprintable()
+        and "`" not in text[1:-1].replace("``", "")
+    )
+
+
+def test_copies_of_a_row_do_not_make_its_value_common():
+    X = pd.DataFrame({"code": [7] * 5 + [1, 2] * 30, "x": [0.5] * 5 + list(np.arange(60) / 7)})
+    sample = read_sample(X, X["x"])
+    assert Language(sample, [0, 1]).levels[0].values.tolist() == [1, 2]
