@@ -56,8 +56,8 @@ class RunOptions(Options):
     time: str | int | bool | None = option(
         None,
         "The name or position of the column that orders the rows, such as a year. Backtests then "
-        "decide how later rows are treated. `None` is the table's date column, or of several the "
-        "latest; `False` is none.",
+        "decide how later rows are treated. `None` is the table's date column, or the likeliest of "
+        "several; `False` is none.",
     )
     n_jobs: int | None = option(None, "Threads. `None` is one, and -1 is one per core.")
     max_time: float | None = option(

@@ -3,7 +3,7 @@
 Types are asked for those: a pandas object also answers to the names of its columns or rows.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -146,8 +146,6 @@ def take_rows(data: Any, rows: np.ndarray) -> Any:
     """Those rows, in the same kind of container."""
     if hasattr(data, "iloc") or hasattr(data, "to_pylist"):
         return without_index(data).take(rows)
-    if isinstance(data, Mapping):
-        return {key: take_rows(column, rows) for key, column in data.items()}
     if isinstance(data, Sequence):
         return [data[row] for row in rows.tolist()]
     return (data.tocsr() if hasattr(data, "tocsr") else data)[rows]

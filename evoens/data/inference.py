@@ -12,6 +12,7 @@ from evoens.data.cells import Column
 from evoens.data.frames import Frame
 from evoens.data.levels import DistinctRows, common_levels
 from evoens.data.numerals import is_categorical
+from evoens.data.ordering import likeliest_date
 from evoens.data.relevance import is_numeric_id, worth_reading
 from evoens.data.schema import Schema
 from evoens.data.times import TimeColumn
@@ -26,9 +27,7 @@ def infer_schema(
 ) -> tuple[Schema, np.ndarray]:
     """The schema, and the table that it reads. Rows without weight have no say."""
     declared, used = declared_columns(frame, categorical), np.flatnonzero(weights)
-    named = None if time is None or time is False else _positions(frame, [time])[0]
-    if named is None and not (time is None or time is False):
-        refuse("time", time, "None, False, or the name or position of a column in X")
+    named = named_time(frame, time)
     kept = declared if named is None else declared | {named}
     every = wanted = np.arange(frame.shape[1])
     if frame.is_sparse:
@@ -48,14 +47,19 @@ def infer_schema(
         table = schema.read(frame)
     seen = table if len(used) == len(weights) else table[:, used]
     schema = _with_statistics(schema, seen)
-    return replace(schema, order=_latest_date(schema, seen) if time is None else named), table
+    return replace(
+        schema, order=likeliest_date(schema, seen, targets[:, used]) if time is None else named
+    ), table
 
 
-def _latest_date(schema: Schema, table: np.ndarray) -> int | None:
-    """Of several dates, such as of birth, joining and purchase, the last is that of the row."""
-    columns = [time.column for time in schema.times if time.holds_dates]
-    features = table[schema.sources.searchsorted(columns)]
-    return columns[np.nanmedian(features, axis=1).argmax()] if columns else None
+def named_time(frame: Frame, time: object) -> int | None:
+    """The column that the parameter `time` names, if it names one."""
+    if time is None or time is False or time is np.False_:
+        return None
+    [position] = _positions(frame, [time])
+    if position is None:
+        refuse("time", time, "None, False, or the name or position of a column in X")
+    return position
 
 
 def _by_column(

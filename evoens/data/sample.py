@@ -40,13 +40,21 @@ class Sample:
 
     @cached_property
     def ranges(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each feature's lowest and highest value in those, as (features, 1); 0 if it has none."""
+        """Each feature's extremes in the rows with weight, as (features, 1); 0 if it has none."""
         options: Any = {"axis": 1, "keepdims": True, "initial": np.nan}
         low, high = (
             extreme.reduce(self.table, where=self.row_weights > 0, **options)
             for extreme in (np.fmin, np.fmax)
         )
         return np.nan_to_num(low), np.nan_to_num(high)
+
+    @cached_property
+    def known_ranges(self) -> tuple[np.ndarray, np.ndarray]:
+        """The same, also over the rows of earlier fits, from which a warm start goes on."""
+        (low, high), earlier = self.ranges, self.schema.ranges
+        if earlier is None:
+            return low, high
+        return np.fmin(low, earlier[:, :1]), np.fmax(high, earlier[:, 1:])
 
     @cached_property
     def varies(self) -> np.ndarray:

@@ -54,6 +54,12 @@ class Estimator(Predictor, Conventions, RunOptions):
     def _classify(self) -> bool:
         return isinstance(self, Probabilistic)
 
+    def _remarks(self) -> list[str]:
+        lines = super()._remarks()
+        if self.model_.schema.order is not None and self.backtest_ is None:
+            lines.append("There were too few rows or seconds for backtests on later rows.")
+        return lines
+
     def _run(self, executor: Executor | None) -> Run:
         self._check()
         return Run(self.n_jobs, executor, self.max_time, self.verbose, self.callback)

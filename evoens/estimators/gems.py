@@ -86,7 +86,9 @@ class GEMS(Ensemble, GEMSOptions):
         title = (
             "Evolved features, and the share of the residuals that each explains on unseen rows:"
         )
-        return [title, *table(("feature", "gain"), rows)] if rows else []
+        crossed = any(" & " in feature for feature, _ in rows)
+        legend = ["  (a & b has one level for each combination.)"] if crossed else []
+        return [title, *table(("feature", "gain"), rows), *legend] if rows else []
 
     @property
     def _mix(self) -> Mix:

@@ -49,7 +49,7 @@ class MLP(Estimator, MLPOptions):
             owner, validation, rescale = type(self).__name__, None, True
             if earlier:
                 sample, rescale = read_further(
-                    earlier.model, X, y, sample_weight, self.categorical, owner
+                    earlier.model, X, y, sample_weight, self.categorical, self.time, owner
                 )
             else:
                 sample = read_sample(

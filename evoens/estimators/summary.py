@@ -53,11 +53,12 @@ def backtest_lines(model: Model, backtest: Backtest) -> list[str]:
     parts = zip(names, forecast.weights.tolist())
     shares = ", ".join(f"{_cell(name)} {share:.2f}" for name, share in parts if share)
     trend = 1 - forecast.damping[forecast.time, 0]
-    return [
+    lines = [
         f"Backtests in the order of {_cell(schema.column_name(schema.order))}:",
         *table(("", model.loss_name), losses),
-        f"Later rows get {trend:.0%} of any trend in time, and the shares {shares}.",
+        f"For later rows, {trend:.0%} of any trend in time goes on.",
     ]
+    return [*lines, f"The members' shares there: {shares}."] if len(names) > 1 else lines
 
 
 def remarks(discounted: dict[int, float], cut_short: bool) -> list[str]:

@@ -9,10 +9,12 @@ import numpy as np
 from scipy.special import softmax
 
 from evoens.data.sample import Sample
-from evoens.extrapolation.backtests import Entrant, Trial, origins, trained
+from evoens.data.spellings import MIN_ROWS
+from evoens.extrapolation.backtests import Entrant, Trial, origins, trained, without_stray_times
 from evoens.extrapolation.widening import widening, with_drift
 from evoens.learners.constant import ConstantLearner
 from evoens.learners.lm import linear
+from evoens.model.featured import FeaturedMember
 from evoens.model.forecast import Forecast
 from evoens.model.model import Model
 from evoens.model.results import Backtest, Result
@@ -30,7 +32,7 @@ _ODDS = (1.0, 0.15, 0.15)  # Of the kinds of damping. On real tables, trends sel
 _EVIDENCE = 6  # A kind with half the error has 2 ** 6 times the odds.
 _PRIOR = 0.5  # What a squared change of the weights costs, in the logarithm of the error.
 _ROUNDS = 16  # Of greedy selection. Backtests cannot tell finer weights apart.
-_BINS, _BIN_ROWS = 12, 20  # Of a backtest's picture. No bin tells of single rows.
+_BINS, _BIN_ROWS = 12, 20  # Of a backtest's picture.
 
 Fitted = TypeVar("Fitted", bound=Result)
 
@@ -50,6 +52,7 @@ class Search(NamedTuple):
 def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitted:
     """The whole step. Without a time column, or the rows or the time to backtest, there is no
     forecast, and time counts as any other column."""
+    task = without_stray_times(task)
     model, data, sample = result.model, search.data, task.sample
     if intervals := model.intervals:
         wider = widening(sample, result.columns.importances, search.outputs)
@@ -63,7 +66,7 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
     further = _further(data, search.timeless)
     teams = trained(run, task, data, [origin.past for origin in found], entrants + further)
     trials = [Trial(data, *pair) for pair in zip(found, teams)]
-    clocks, prior = _clocklike(sample), np.append(model.shares, np.zeros(len(further)))
+    clocks, prior = _clocklike(sample, model), np.append(model.shares, np.zeros(len(further)))
     by_kind = [_outputs_by_kind(trial, clocks, len(entrants)) for trial in trials]
     if run.deadline() or not all(np.isfinite(outputs).all() for outputs in by_kind):
         return replace(result, cut_short=result.cut_short or run.deadline())
@@ -81,12 +84,12 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
     if run.deadline():
         return replace(result, cut_short=True)
     forecast = replace(
-        _damping(sample, clocks, kinds),
+        _damping(sample.known_ranges, trials[0].time, clocks, kinds),
         members=tuple(members),
         weights=np.append(own_weights, others[others > 0]),
     )
     if intervals:
-        unconfirmed = forecast.damping[forecast.time, 0] * _time_slope(model, sample)
+        unconfirmed = (1 - kinds[-1]) * _time_slope(model, sample)
         intervals = with_drift(intervals, trials, outputs, unconfirmed)
     model = replace(model, forecast=forecast, intervals=intervals)
     return replace(result, model=model, backtest=_record(search, trials, outputs))
@@ -104,24 +107,31 @@ def _further(data: CVData, timeless: Learner | None) -> list[Entrant]:
     return further
 
 
-def _damping(sample: Sample, clocks: np.ndarray, kinds: np.ndarray) -> Forecast:
+def _damping(
+    ranges: tuple[np.ndarray, np.ndarray], time: int, clocks: np.ndarray, kinds: np.ndarray
+) -> Forecast:
     """A forecast without members yet, whose damping is a mix of three `kinds`: all `clocks` hold
     their last level; only time itself does; or all trends go on."""
-    time = sample.schema.time_feature
-    assert time is not None
-    damping = kinds[0] * clocks
-    damping[time] = kinds[0] + kinds[1]
-    start, end = (float(ends[time, 0]) for ends in sample.ranges)
-    low, high = (np.where(damping > 0, ends, 0.0) for ends in sample.ranges)
+    all_hold, time_holds, _ = kinds
+    damping = all_hold * clocks
+    damping[time] += time_holds * clocks[time]
+    start, end = (float(ends[time, 0]) for ends in ranges)
+    low, high = (np.where(damping > 0, ends, 0.0) for ends in ranges)
     return Forecast(time, end, _RAMP * (end - start) or 1e-300, low, high, damping)
 
 
-def _clocklike(sample: Sample) -> np.ndarray:
-    """For each feature, from 0 to 1, how far it is another measure of time, as a price index is."""
+def _clocklike(sample: Sample, model: Model) -> np.ndarray:
+    """For each feature, from 0 to 1, how far it is another measure of time, as a price index is.
+
+    It is 0 for a part of an evolved feature: a difference of two dates that are held would vanish.
+    """
     deviations = sample.deviations(_ROWS)
     unit = deviations / (np.linalg.norm(deviations, axis=1, keepdims=True) + 1e-300)
     correlations = abs(unit @ unit[sample.schema.time_feature])
-    numbers = [levels is None for levels in sample.schema.levels]
+    numbers = np.array([levels is None for levels in sample.schema.levels])
+    for member in model.members:
+        if isinstance(member, FeaturedMember):
+            numbers[member.evolved.columns] = False
     return (numbers * np.interp(correlations, _CLOCKLIKE, [0, 1]))[:, None]
 
 
@@ -141,7 +151,10 @@ def _time_slope(model: Model, sample: Sample) -> float:
 def _outputs_by_kind(trial: Trial, clocks: np.ndarray, n_own: int) -> np.ndarray:
     """As (kinds of damping, members, outputs, rows). Only a model's own members are damped."""
     further = [trial.outputs(member, trial.table) for member in trial.members[n_own:]]
-    tables = [_damping(trial.past, clocks, kind).damped(trial.table) for kind in np.eye(3)]
+    tables = [
+        _damping(trial.past.ranges, trial.time, clocks, kind).damped(trial.table)
+        for kind in np.eye(3)
+    ]
     own = trial.members[:n_own]
     return np.array(
         [[trial.outputs(member, table) for member in own] + further for table in tables]
@@ -152,7 +165,9 @@ def _ramped(trial: Trial, by_kind: np.ndarray, kinds: np.ndarray, prior: np.ndar
     """For each member, the outputs of a forecast in which it alone takes over from the `prior`."""
     members = np.tensordot(kinds, by_kind, 1)
     combined = np.tensordot(prior, members, 1)
-    lateness = _damping(trial.past, np.zeros((len(trial.table), 1)), kinds).lateness(trial.table)
+    lateness = _damping(
+        trial.past.ranges, trial.time, np.zeros((len(trial.table), 1)), kinds
+    ).lateness(trial.table)
     return combined + lateness * (members - combined)
 
 
@@ -193,7 +208,7 @@ def _record(search: Search, trials: Sequence[Trial], outputs: Sequence[np.ndarra
         n_bins = int(np.clip(len(trial.horizons) // _BIN_ROWS, 1, _BINS))
         edges = np.quantile(trial.horizons, np.arange(1, n_bins) / n_bins)
         bins = edges.searchsorted(trial.horizons)
-        for rows in (bins == k for k in np.unique(bins)):
+        for rows in (bins == k for k in np.flatnonzero(np.bincount(bins) >= MIN_ROWS)):
             time = trial.end + trial.horizons[rows].mean()
             points.append((trial.end, time, reported(trial.error(own, rows))))
     later = float(np.mean([trial.error(own) for trial, own in zip(trials, outputs)]))

@@ -20,6 +20,8 @@ _ORIGINS = (0.5, 0.75)  # Shares of the rows. One alone would show a single path
 _FEWEST_PAST, _FEWEST_LATER = 12, 4  # Rows. Fewer could train, or judge, nothing.
 _MOST_LATER = 2000  # Enough rows to judge on.
 _STOPPING = 0.1  # Of the past rows. They stop the training, which the later ones must not.
+_MAX_STRAYS = 3  # At each end of the times.
+_STRAY_GAP = 0.25  # Of the other times' range, beyond the room that so many rows need anyway.
 _JUDGED_GROUPS = 1 / 3  # Of the groups that have rows on both sides of an origin.
 
 
@@ -62,6 +64,27 @@ class Trial:
         return self._data.joint_error(np.average(errors, 1, self.row_weights[rows]))
 
 
+def without_stray_times(task: Task) -> Task:
+    """With a few times far from all others as missing. A mistyped year or an open end such as
+    9999-12-31 must not pass for the end of the training period."""
+    sample, time = task.sample, task.sample.schema.time_feature
+    if time is None:
+        return task
+    times = sample.table[time]
+    ascending = np.sort(times[~np.isnan(times) & (sample.row_weights > 0)])
+    if len(ascending) < _FEWEST_PAST:
+        return task
+    first, last = ascending[[_MAX_STRAYS, -1 - _MAX_STRAYS]]
+    gap = (last - first) * (_STRAY_GAP + 4 * _MAX_STRAYS / len(ascending))
+    strays = (times < first - gap) | (times > last + gap)
+    if first == last or not strays.any() or sample.schema.ranges is None:
+        return task
+    table, ranges = sample.table.copy(), sample.schema.ranges.copy()
+    table[time, strays], ranges[time] = np.nan, (first, last)
+    schema = replace(sample.schema, ranges=ranges)
+    return replace(task, sample=replace(sample, schema=schema, table=table))
+
+
 def origins(task: Task, rng: np.random.Generator) -> list[Origin]:
     """Those that have enough rows on both sides; none without a time. No group is on both sides."""
     sample, groups, time = task.sample, task.groups, task.sample.schema.time_feature
@@ -87,7 +110,8 @@ def origins(task: Task, rng: np.random.Generator) -> list[Origin]:
 def trained(
     run: Run, task: Task, data: CVData, parts: Sequence[np.ndarray], entrants: Sequence[Entrant]
 ) -> list[list[BaseMember]]:
-    """For each part of the rows, the entrants' members. Nothing of them is fitted to other rows."""
+    """For each part of the rows, the entrants' members. They learn from no other rows, though
+    all rows have chosen their learners and any evolved features."""
     if data.given is None:  # Only external estimators need the user's table, so it stays here.
         task = replace(task, given=Given(None, None))
     # Entrants that read the same table share one job, and so its transforms.

@@ -29,12 +29,13 @@ def widening(
     """For a model that gave these `outputs` for the sample; None if no column varies."""
     schema, target, n_rows = sample.schema, sample.target, len(sample.used)
     assert isinstance(target, Quantities)
-    columns, features = np.unique(schema.sources, return_index=True)  # A time's first is itself.
+    columns, features = np.unique(schema.sources, return_index=True)  # A date without its cycles.
     varies = sample.varies[features]
     if not varies.any() or not target.scale.any():
         return None
     columns, features = columns[varies], features[varies]
-    low, high = (ends[features] for ends in sample.ranges)
+    low, high = (ends[features] for ends in sample.known_ranges)
+    spans = np.subtract(*sample.ranges[::-1])[features]
 
     # A column without importance may still have an effect that so few rows could not show.
     shares = 1 / len(columns) if importances is None else importances[columns, None]
@@ -42,12 +43,13 @@ def widening(
     variances = shares * explained + (1 - explained) / max(n_rows, len(columns))
     spreads = sample.deviations(_ROWS)[features].std(axis=1, keepdims=True).clip(n_rows**-0.5)
 
-    # A new level, or a missing cell where none ever was, costs the column's whole effect.
-    complete = ~np.isnan(sample.table).any(axis=1, where=sample.row_weights > 0)[features, None]
-    fill = np.where(complete, low - spreads * (high - low), low)
+    # A new level or a missing cell costs the column's whole effect, and less the more rows have
+    # shown what such a cell does.
+    n_missing = np.isnan(sample.table).sum(axis=1, where=sample.row_weights > 0)[features, None]
+    fill = low - spreads * spans / (1 + n_missing)
     unit = np.where(target.scale > 0, target.scale, 1.0)[:, None]
     effects = _HALF_WIDTH * np.sqrt(variances) / spreads
-    return Widening(features, low, high, fill, high - low, effects, unit)
+    return Widening(features, low, high, fill, spans, effects, unit)
 
 
 def with_drift(

@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from evoens.data.folds import WeightedRows, random_folds, thinned
 from evoens.data.sample import Sample
-from evoens.features.building import built
+from evoens.features.building import as_fraction, built
 from evoens.features.fitness import Fitness
 from evoens.features.language import Language
 from evoens.features.search import search
@@ -23,8 +23,9 @@ _CONFIRMING = 0.45  # Of the rows, which the search never sees.
 _MAX_FEATURES = 16  # That the trees combine. With more, a search would hardly try every pair.
 _SLOPE_ROWS = 200  # Enough to rank the features.
 _MAX_OUTPUTS = 3  # Those with the largest residuals. Each costs one more pass over the rows.
-_GIVEN_BACK = 0.3  # Of the interactions, at most.
-_BESIDE_RESIDUALS = 0.3  # Of the residuals' spread, at most: more would drown what they show.
+# The residuals get back this share of the pool's interactions, or less if those would exceed that
+# share of the residuals' own spread, and so drown what they show.
+_GIVEN_BACK, _BESIDE_RESIDUALS = 0.3, 0.3
 _ORDINARY = 0.99  # Larger residuals are clipped, or a few would hide what the others show.
 
 
@@ -71,6 +72,7 @@ def evolve_features(
     # Timed on one core: breeding a tree, its values, and its sums for each output.
     each = 1.6e-5 + len(fold.train) * (2.5e-9 + 1.5e-9 * len(gradients))
     found = search(fitness, language.grammar, round(seconds / each), rng, deadline)
+    found = [one._replace(tree=as_fraction(one.tree)) for one in found]
     return built(language, found) if found else None
 
 

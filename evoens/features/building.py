@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,31 @@ def built(language: Language, found: Sequence[Found]) -> EvolvedFeatures:
         n_levels.append(one.n_levels)
     steps = Operation.listed(concatenate([*cells, *missing]), builder.table)
     gains = tuple(float(one.gain) for one in found)
-    return EvolvedFeatures(steps, builder.table.cells.width, tuple(texts), gains, tuple(n_levels))
+    leaves = (node.name for tree, _ in found for node in tree.postfix() if not node.children)
+    columns = np.unique([feature_of(leaf) for leaf in leaves if leaf != "quantile"])
+    return EvolvedFeatures(
+        steps, builder.table.cells.width, columns, tuple(texts), gains, tuple(n_levels)
+    )
+
+
+def as_fraction(tree: gp.Tree) -> gp.Tree:
+    """With each chain of products and quotients as one fraction, which is easier to recognise."""
+    if tree.name not in ("*", "/"):
+        return tree._replace(children=tuple(map(as_fraction, tree.children)))
+    above, below = (
+        reduce(lambda a, b: gp.Tree("*", (a, b)), own) if own else None for own in _factors(tree)
+    )
+    assert above is not None
+    return gp.Tree("/", (above, below)) if below else above
+
+
+def _factors(tree: gp.Tree) -> tuple[list[gp.Tree], list[gp.Tree]]:
+    """Those above the line, and those below it."""
+    if tree.name not in ("*", "/"):
+        return [as_fraction(tree)], []
+    (above, below), right = map(_factors, tree.children)
+    more_above, more_below = right if tree.name == "*" else right[::-1]
+    return above + more_above, below + more_below
 
 
 class _Builder:

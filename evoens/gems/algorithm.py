@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from evoens.data.folds import make_folds
+from evoens.data.frames import Frame
 from evoens.extrapolation.algorithm import Search, extrapolating
 from evoens.gems.growing import with_features, with_recipes
 from evoens.gems.language import Language, read_nodes
@@ -48,6 +49,8 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
     # 1. Split the rows, and train the pool on each fold.
     data = split(task, options, rng)
     if any(isinstance(learner, ExternalLearner) for learner in own.values()):
+        if Frame(task.given.X).keyed:
+            raise ValueError("Your own estimators need a table, not dicts: pandas.DataFrame(X).")
         data = data.for_externals(task)
     deadline = run.until(_POOL_TIME)
     pool = train_pool(run, data, options, own, deadline, rng)

@@ -55,20 +55,23 @@ def with_features(
     if evolved is None:
         return pool
 
-    # A linear model could use few of the features, and so must not be the one to try them.
-    networks = [one.learner for one in leaders if getattr(one.learner, "hidden", True)] or [usual]
-    lines = [one.learner for one in leaders if one.learner not in networks]
-    learners = [Featured(learner, evolved) for learner in (*networks, *lines)]
-    entrants = _entered(data, learners, options, rng)
-    run.begin("members with features", len(entrants))
-    if not entrants or not _helps(run, data, entrants[0], pool, deadline):
+    # The leader tries them, and so does a wide network, which alone can follow a feature's steps.
+    own = [candidate.learner for candidate in leaders]
+    first = [own[0], next((learner for learner in own if isinstance(learner, Wide)), usual)]
+    first = list(dict.fromkeys(first))
+    triers, others = (
+        _entered(data, [Featured(learner, evolved) for learner in part], options, rng)
+        for part in (first, [learner for learner in own if learner not in first])
+    )
+    run.begin("members with features", len(triers) + len(others))
+    if not (winners := _helping(run, data, triers, pool, deadline)):
         return pool
-    left, affordable = _MEMBERS * cost - _seconds(data, entrants[0].learner), []
-    for entrant in entrants[1:]:
+    left, affordable = _MEMBERS * cost - sum(_seconds(data, one.learner) for one in triers), []
+    for entrant in others:
         if _seconds(data, entrant.learner) <= left:
             affordable.append(entrant)
             left -= _seconds(data, entrant.learner)
-    return [*pool, entrants[0], *cross_fit(run, data, affordable, deadline, report=True)]
+    return [*pool, *winners, *cross_fit(run, data, affordable, deadline, report=True)]
 
 
 def with_recipes(
@@ -97,18 +100,21 @@ def with_recipes(
     return race(run, data, pool, entrants, lambda _: seconds, deadline, children)
 
 
-def _helps(
-    run: Run, data: CVData, entrant: Candidate, pool: list[Candidate], deadline: Deadline
-) -> bool:
-    """Train the entrant on all folds, unless it has not even half the gain on the first few."""
+def _helping(
+    run: Run, data: CVData, entrants: list[Candidate], pool: list[Candidate], deadline: Deadline
+) -> list[Candidate]:
+    """The entrants that a blend with the pool uses, if it gains enough by them. They train on all
+    folds only if they have half of that gain on the first few."""
     trial = min(_TRIAL_FOLDS, len(data.splits)), _MIN_GAIN / 2
     for n_folds, gain in trial, (len(data.splits), _MIN_GAIN):
-        if not cross_fit(run, data, [entrant], deadline, n_folds):
-            return False
-        before = greedy_blend(data, pool, entrant.outputs.shape[1])[1]
-        if greedy_blend(data, [*pool, entrant])[1] >= (1 - gain) * before:
-            return False
-    return True
+        if not (entrants := cross_fit(run, data, entrants, deadline, n_folds)):
+            return []
+        before = greedy_blend(data, pool, entrants[0].outputs.shape[1])[1]
+        shares, after = greedy_blend(data, [*entrants, *pool])
+        entrants = [
+            one for one, share in zip(entrants, shares) if share and after < (1 - gain) * before
+        ]
+    return entrants
 
 
 def _entered(

@@ -8,7 +8,7 @@ import numpy as np
 from evoens.data.calendars import infer_time
 from evoens.data.cells import Column, as_number
 from evoens.data.frames import Frame
-from evoens.data.inference import declared_columns
+from evoens.data.inference import declared_columns, named_time
 from evoens.data.levels import DistinctRows, common_levels
 from evoens.data.numerals import is_categorical
 from evoens.data.reading import read_like
@@ -20,13 +20,15 @@ from evoens.model.model import Model
 
 
 def read_further(
-    model: Model, X: Any, y: Any, sample_weight: Any, categorical: object, owner: str
+    model: Model, X: Any, y: Any, sample_weight: Any, categorical: object, time: object, owner: str
 ) -> tuple[Sample, bool]:
     """The rows, by a schema that has grown to hold them; and whether all of y has a new scaling."""
     frame = model.schema.frame(X, owner)
     used = np.flatnonzero(read_weights(sample_weight, frame.shape[0]))
     declared = declared_columns(frame, categorical)
     schema = model.schema if frame.is_sparse else _grown(model.schema, frame, used, declared)
+    if time is not None:
+        schema = replace(schema, order=named_time(frame, time))
     sample = read_like(schema, model.target, X, y, sample_weight, owner)
     sample = replace(sample, schema=_awake(sample))
     if not isinstance(old := model.target, Quantities):

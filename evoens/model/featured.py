@@ -15,14 +15,15 @@ from evoens.operations.values import Table, Value, concatenate, labelled
 
 @dataclass(frozen=True, eq=False)
 class EvolvedFeatures(PlainData):
-    """Further features of a table of `n_features`. The last of the `steps` gives their cells, and
-    then their flags for missing values.
+    """Further features, made of the `columns` of a table of `n_features`. The last of the `steps`
+    gives their cells, and then their flags for missing values.
 
     Each has one of the `texts` and of the `gains`, and `n_levels`, which is 0 for a number.
     """
 
     steps: tuple[Operation, ...]
     n_features: int
+    columns: np.ndarray
     texts: tuple[str, ...]
     gains: tuple[float, ...]
     n_levels: tuple[int, ...]
@@ -63,7 +64,7 @@ class FeaturedMember(BaseMember):
     @property
     def features(self) -> np.ndarray:
         own = self.networks.features
-        return own[own < self.evolved.n_features]
+        return np.union1d(own[own < self.evolved.n_features], self.evolved.columns)
 
     @classmethod
     def mean_of(

@@ -162,7 +162,7 @@ class CVData:
         return self.loss.error(outputs, self.targets[:, rows]) @ row_weights / row_weights.sum()
 
     def error(self, outputs: np.ndarray) -> float:
-        """Those as one number."""
+        """The `errors` of these outputs, as one number."""
         return self.joint_error(self.errors(outputs))
 
     def joint_error(self, errors: np.ndarray) -> float:

@@ -323,9 +323,17 @@ def test_intervals_as_labels_and_tables_that_are_not_in_memory():
     X, y = numbers(MLPRegressor)
     labels = pd.qcut(pd.Series(y), 3)
     assert quick(MLPClassifier).fit(X, labels).score(X, labels) > 0.9
-    for table in pl.DataFrame(X).lazy(), {"a": y}:
-        with pytest.raises(ValueError, match="in memory"):
-            MLPRegressor().fit(table, y)
+    with pytest.raises(ValueError, match="in memory"):
+        MLPRegressor().fit(pl.DataFrame(X).lazy(), y)
+
+
+def test_dicts_give_the_model_of_their_frame_unless_an_estimator_needs_one():
+    X, y = mixed(GEMSRegressor)
+    expected = quick(MLPRegressor).fit(X, y).predict(X)
+    for dicts in X.to_dict("list"), X.to_dict("records"):
+        assert_array_equal(quick(MLPRegressor).fit(dicts, y).predict(X), expected)
+        with pytest.raises(ValueError, match="need a table, not dicts"):
+            GEMSRegressor(estimators={"own": MLPRegressor()}).fit(dicts, y)
 
 
 @pytest.mark.parametrize("name", ["standard", "robust", "bins"])

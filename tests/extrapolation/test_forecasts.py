@@ -51,7 +51,7 @@ def test_intervals_cover_a_wandering_level_and_widen_with_the_horizon(kind):
 @pytest.mark.parametrize("kind", [MLPRegressor, GEMSRegressor])
 def test_a_lasting_trend_and_a_season_go_on_with_sharp_intervals(kind):
     X, time, rng = days(1500)
-    signal = 25 * time + 8 * np.sin(2 * np.pi * X["day"].dt.dayofyear / 365) + 3 * X["x"]
+    signal = 25 * time + 8 * np.sin(2 * np.pi * X["day"].dt.day_of_year / 365) + 3 * X["x"]
     model = kind(random_state=0).fit(X[:1200], rng.normal(signal[:1200]))
     low, high = model.predict_interval(X[1200:])
     assert abs(model.predict(X[1200:]) - signal[1200:]).mean() < 0.6 and np.mean(high - low) < 5
@@ -181,6 +181,36 @@ def test_which_column_orders_the_rows():
     for time, message in ("shop", "holds categories"), ("days", "time must"), (True, "time must"):
         with pytest.raises(ValueError, match=message):
             MLPRegressor(time=time).fit(X, y)
+
+
+def test_neither_a_rare_date_nor_an_unrelated_one_orders_the_rows():
+    X, time, rng = days(400)
+    X["refunded"] = (X["day"] + pd.Timedelta(days=9)).where((time > 0.5) & (rng.random(400) < 0.2))
+    X["expires"] = rng.permutation(X["day"] + pd.Timedelta(days=900))
+    assert read_sample(X, rng.normal(5 * time)).schema.order == 0
+
+
+@pytest.mark.parametrize("stray", ["2023-01-06", "2200-12-31", "1970-01-01"])
+def test_a_stray_date_is_no_end_of_the_training_period(stray):
+    X, y = walk()
+    X.loc[5, "day"] = pd.Timestamp(stray)
+    forecast = quick(MLPRegressor).fit(X, y).model_.forecast
+    assert forecast.end == X["day"].iloc[-1].timestamp() and forecast.ramp < 20 * 86400
+
+
+def test_a_warm_start_remembers_the_earlier_ranges_and_obeys_time():
+    X, time, rng = days(400)
+    y = rng.normal(30 * time + X["x"])
+    model = MLPRegressor(warm_start=True, random_state=0).fit(X, y).fit(X[100:200], y[100:200])
+    low, high = model.predict_interval(X[300:].assign(x=0.0))
+    assert not model.model_.forecast.changes(read_sample(X, y).table) and (high - low).max() < 8
+    assert model.set_params(time=False).fit(X, y).backtest_ is None
+
+
+def test_a_backtests_picture_holds_no_single_row():
+    X = np.append(np.arange(2019, 2023).repeat(100), 2023)[:, None]
+    model = quick(MLPRegressor, time=0).fit(X, np.random.default_rng(0).normal(size=401))
+    assert model.backtest_.times.max() < 2023
 
 
 @pytest.mark.parametrize("times", [[1.0] * 40, [1, 2] * 20, [1] * 39 + [2], [np.nan] * 38 + [1, 2]])

@@ -62,10 +62,11 @@ def test_a_new_level_or_a_first_missing_cell_widens_and_a_usual_one_does_not():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"shop": rng.choice(["a", "b"], 400), "x": rng.normal(size=400)})
     y = 10 * (X["shop"] == "a") + 5 * X["x"] + rng.normal(size=400)
+    X.loc[0, "shop"], X.loc[1, "x"] = "once", np.nan
     X["z"] = np.where(rng.random(400) < 0.3, np.nan, rng.normal(size=400))
     rows = pd.DataFrame({"shop": list("acaa"), "x": [0, 0, np.nan, 0], "z": [0, 0, 0, np.nan]})
     usual, new, first, again = widths(MLPRegressor(random_state=0).fit(X, y), rows)
-    assert min(new, first) > 3 * usual and again < 1.5 * usual
+    assert min(new, first) > 2 * usual and again < 1.5 * usual
 
 
 @pytest.mark.parametrize("unit", [1e-200, 1e200])

@@ -116,6 +116,16 @@ def test_noise_yields_no_feature_and_the_model_of_a_fit_without(kind):
         assert_array_equal(outputs(model, X), outputs(plain, X))
 
 
+def test_a_difference_of_dates_still_acts_on_later_rows():
+    rng = np.random.default_rng(0)
+    ordered, lag = pd.Series(pd.date_range("2021-01-01", periods=1500)), rng.integers(12, size=1500)
+    X = pd.DataFrame({"ordered": ordered, "sent": ordered + pd.to_timedelta(lag, unit="D")})
+    y = 8 * (lag > 5) + rng.normal(size=1500) + 0.3 * rng.normal(size=1500).cumsum()
+    model = GEMSRegressor(random_state=0).fit(X[:1200], y[:1200])
+    predicted, late = model.predict(X[1300:]), lag[1300:] > 5
+    assert model.evolved_features_ and predicted[late].mean() - predicted[~late].mean() > 5
+
+
 def test_the_papers_settings_evolve_no_feature():
     model = GEMSClassifier.paper(2, generations=1, population_size=4).fit(*tic_tac_toe())
     assert not model.evolve_features and not model.evolved_features_

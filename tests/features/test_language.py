@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from evoens import gp
 from evoens.data.reading import read_sample
 from evoens.features import kernels
-from evoens.features.building import built
+from evoens.features.building import as_fraction, built
 from evoens.features.evaluator import Evaluator
 from evoens.features.language import TRUTHS, Language, feature_of, is_level
 from evoens.features.search import Found
@@ -141,6 +141,8 @@ def test_features_read_as_people_write_them(language):
     assert text(node("-", node("-", size, gain), node("+", size, size))) == (
         "size - `net gain` - (size + size)"
     )
+    chain = node("/", size, node("/", gain, node("/", size, gain)))
+    assert text(as_fraction(chain)) == "size * size / (`net gain` * `net gain`)"
     assert text(node("days", "date 7", "date 5")) == "days(sent - ordered)"
     assert text(node("relative", size, "level 4")) == "size - mean(size by colour)"
     assert text(node("crossed", "level 6", "level 2")) == "weekday(ordered) & rooms"

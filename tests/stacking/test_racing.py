@@ -9,6 +9,7 @@ from sklearn.model_selection import TimeSeriesSplit
 from evoens import GEMSClassifier, GEMSRegressor, load
 from evoens.gems.algorithm import _bagged_folds
 from evoens.learners.wide import Wide
+from evoens.model.featured import as_networks
 from evoens.runtime.run import Run
 from evoens.stacking.crossfit import Candidate, cross_fit
 from evoens.stacking.learner import Learner
@@ -108,7 +109,9 @@ def test_wide_members_keep_networks_by_their_shares_with_or_without_the_pool():
         for keep in (False, True)
     )
     pairs = zip(model.model_.members, model.model_.combiner.shares)
-    wide = [(len(member.networks), share) for member, share in pairs if "wide" in member.note]
+    wide = [
+        (len(as_networks(one).networks), share) for one, share in pairs if "wide" in one.description
+    ]
     assert len(wide) > 1 and all(abs(n - min(8 * share, 5)) < 1 for n, share in wide)
     assert_allclose(keeping.predict(X), model.predict(X))
 
@@ -117,7 +120,7 @@ def test_in_time_order_wide_members_keep_their_latest_folds():
     pool = [Candidate(Wide(), seed) for seed in range(3)]
     counts, shares = dict.fromkeys(pool, 5), dict(zip(pool, [0.5, 0.25, 0.25]))
     in_turn, latest = (
-        list(_bagged_folds(cv_data(GEMSRegressor(cv=cv), X, X[:, 0]), counts, shares).values())
+        list(_bagged_folds(cv_data(GEMSRegressor(cv=cv), X, X[:, 0]), counts, shares, 1).values())
         for cv in (5, TimeSeriesSplit(5))
     )
     assert in_turn == [[1, 2, 3, 4], [0, 4], [2, 3]] and latest == [[1, 2, 3, 4], [3, 4], [3, 4]]

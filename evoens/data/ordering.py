@@ -1,0 +1,36 @@
+"""Which column orders the rows in time."""
+
+import numpy as np
+
+from evoens.data.schema import Schema
+
+_PERIODS = 10
+_BY_CHANCE = 28  # Chi-squared over the periods exceeds it once in a thousand tables.
+
+
+def likeliest_date(schema: Schema, table: np.ndarray, targets: np.ndarray) -> int | None:
+    """The date of the row itself, among such as those of birth, purchase, refund and expiry.
+
+    It is seldom missing, the targets change along it, and it is the latest of those that remain.
+    """
+    columns = [time.column for time in schema.times if time.holds_dates]
+    if len(columns) < 2:
+        return columns[0] if columns else None
+    dates = table[schema.sources.searchsorted(columns)]
+    known = (~np.isnan(dates)).sum(axis=1)
+    merits = [
+        (2 * count > known.max(), _changes_along(own, targets), np.nanmedian(own))
+        for own, count in zip(dates, known)
+    ]
+    return columns[merits.index(max(merits))]
+
+
+def _changes_along(dates: np.ndarray, targets: np.ndarray) -> bool:
+    known = ~np.isnan(dates)
+    dates, targets = dates[known], targets[:, known]
+    periods = np.quantile(dates, np.arange(1, _PERIODS) / _PERIODS).searchsorted(dates)
+    counts = np.bincount(periods).clip(1)
+    return any(
+        (np.bincount(periods, own - own.mean()) ** 2 / counts).sum() > _BY_CHANCE * own.var()
+        for own in targets
+    )
