@@ -21,6 +21,7 @@ from evoens.model.widening import Widening
 
 _ROWS = 2000  # Enough for the spread of a column.
 _HALF_WIDTH = 1.645  # Between the `ENDS` of a normal distribution, in standard deviations.
+_SAFETY = 1.25  # On the drift: the same rows chose the forecast, and show only two of its paths.
 
 
 def widening(
@@ -76,7 +77,7 @@ def with_drift(
     parts = {name: getattr(plain, name)[entries] for name in names}
     parts["high"][position] += max(trial.horizons.max() for trial in trials)
     parts["effects"][-1] = _HALF_WIDTH * time_slope * plain.spans[position]
-    drifting = replace(plain, drift=float(drift), **parts)
+    drifting = replace(plain, drift=_SAFETY * float(drift), **parts)
     return replace(intervals, widening=drifting)
 
 
