@@ -12,7 +12,7 @@ from evoens.features.language import TRUTHS, Language, is_level
 
 _EDGE_ROWS = 256  # Enough to place the edges of bins.
 _BINS_BY_ROOT, _MAX_BINS = 0.75, 48  # Of a number, by the root of the rows. Steps need fine bins.
-_ABSORPTIONS = 6  # With other edges each, or a variant of the feature would earn what they leave.
+_ABSORPTIONS = 6  # Of a number, with other edges each, or its variants would earn what is left.
 _PRIOR_ROWS = 12  # A bin of so many rows takes half of its step.
 _CELLS = 2**18  # Of values at a time, which then stay in the processor's cache.
 
@@ -85,7 +85,8 @@ class Fitness:
         The search's rows and the others each take their own steps, and so stay independent.
         """
         self._gradients = gradients = self._gradients.copy()
-        for start in range(0, min(_ABSORPTIONS * _EDGE_ROWS, self.n_search), _EDGE_ROWS):
+        count = 1 if self._unordered[tree.arrays[0][-1]] else _ABSORPTIONS
+        for start in range(0, min(count * _EDGE_ROWS, self.n_search), _EDGE_ROWS):
             [bins] = self._bins(tree, min(start, max(self.n_search - _EDGE_ROWS, 0)))
             for rows in slice(self.n_search), slice(self.n_search, None):
                 gradients[:, rows] -= (self._curvatures * self._steps(bins, rows))[:, rows]
