@@ -165,10 +165,8 @@ def _ramped(trial: Trial, by_kind: np.ndarray, kinds: np.ndarray, prior: np.ndar
     """For each member, the outputs of a forecast in which it alone takes over from the `prior`."""
     members = np.tensordot(kinds, by_kind, 1)
     combined = np.tensordot(prior, members, 1)
-    lateness = _damping(
-        trial.past.ranges, trial.time, np.zeros((len(trial.table), 1)), kinds
-    ).lateness(trial.table)
-    return combined + lateness * (members - combined)
+    undamped = _damping(trial.past.ranges, trial.time, np.zeros((len(trial.table), 1)), kinds)
+    return combined + undamped.lateness(trial.table) * (members - combined)
 
 
 def _likeliest(trials: Sequence[Trial], stacks: Sequence[np.ndarray]) -> np.ndarray:
@@ -179,7 +177,6 @@ def _likeliest(trials: Sequence[Trial], stacks: Sequence[np.ndarray]) -> np.ndar
 
 def _chosen(trials: Sequence[Trial], stacks: Sequence[np.ndarray], prior: np.ndarray) -> np.ndarray:
     """Weights for each trial's stack of outputs. They leave the `prior` as far as errors fall."""
-
     usual = _errors(trials, stacks, prior)
 
     def cost(weights: np.ndarray) -> float:

@@ -59,9 +59,8 @@ def evolve_features(
     [fold] = random_folds(sample, rows, groups, _CONFIRMING, rng)
     order = np.concatenate([rng.permutation(part) for part in fold])
     weights = row_weights[rows.searchsorted(order)] / row_weights.mean()
-    gradients, curvatures = _residuals(
-        data, _softened(sample.take(order), outputs[:, places[order]]), order
-    )
+    softened = _softened(sample.take(order), outputs[:, places[order]])
+    gradients, curvatures = _residuals(data, softened, order)
     fitness = Fitness(
         language,
         sample.used.searchsorted(order),
@@ -84,9 +83,8 @@ def _leading(data: CVData, guide: BaseMember) -> list[int]:
     rng, table = np.random.default_rng(0), sample.table[:, sample.some(_SLOPE_ROWS)]
     seed = rng.normal(size=(len(sample.targets), table.shape[1]))
     with np.errstate(all="ignore"):
-        moves = np.nan_to_num(abs(guide.slopes(table, rng.permuted(table, axis=1), seed))).sum(
-            axis=1
-        )
+        slopes = guide.slopes(table, rng.permuted(table, axis=1), seed)
+        moves = np.nan_to_num(abs(slopes)).sum(axis=1)
     return sorted(varying[np.argsort(-moves[varying], kind="stable")[:_MAX_FEATURES]].tolist())
 
 

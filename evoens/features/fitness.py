@@ -74,9 +74,8 @@ class Fitness:
         variance = ((4 * seen**2 * squares + 2 * (squares**2 - fourths)) / damped**2).sum()
 
         moves = (self._curvatures * self._steps(bins, search))[:, others].ravel()
-        cosine = (
-            moves @ g[:, others].ravel() / (np.linalg.norm(moves) * np.sqrt(squares.sum()) + 1e-300)
-        )
+        lengths = np.linalg.norm(moves) * np.sqrt(squares.sum()) + 1e-300
+        cosine = moves @ g[:, others].ravel() / lengths
         return Verdict(agreement / np.sqrt(abs(variance) + 1e-300), max(cosine, 0.0) ** 2)
 
     def absorb(self, tree: gp.Forest) -> None:
@@ -98,9 +97,8 @@ class Fitness:
 
     def _bins(self, trees: gp.Forest, start: int = 0) -> np.ndarray:
         values, edges, unordered = self._binning(self._all, trees, start)
-        kernels.binned(
-            values, edges, unordered, self._slots, bins := np.empty(values.shape, np.int32)
-        )
+        bins = np.empty(values.shape, np.int32)
+        kernels.binned(values, edges, unordered, self._slots, bins)
         return bins
 
     def _binning(
@@ -112,11 +110,8 @@ class Fitness:
         """
         (symbols, _, offsets), values = trees.arrays, evaluator(trees)
         first = np.sort(values[:, start : start + min(_EDGE_ROWS, self.n_search)], axis=1)
-        return (
-            values,
-            first.take(self._edge_rows, axis=1),
-            self._unordered[symbols[offsets[1:] - 1]],
-        )
+        roots = symbols[offsets[1:] - 1]
+        return values, first.take(self._edge_rows, axis=1), self._unordered[roots]
 
 
 def _sums(bins: np.ndarray, values: np.ndarray, rows: slice) -> np.ndarray:

@@ -20,9 +20,8 @@ from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
 from evoens.stacking.racing import ROUND_SIZE, greedy_blend, race
 
-# As shares of what the pool has cost.
-_SEARCH = 0.06
-_MEMBERS = 0.35
+_SEARCH = 0.06  # Of what the pool has cost, for a search that finds nothing.
+_MEMBERS = 0.35  # Of the same, for the members with features.
 
 _TRIAL_FOLDS = 2
 _MIN_GAIN = 0.01  # Of the blend's error. One more member without features gains up to about this.
