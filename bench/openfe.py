@@ -2,10 +2,13 @@
 
 import contextlib
 import io
+import sys
 import tempfile
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import root_mean_squared_error
 
 from bench.features import fitted
 from bench.peers import OURS
@@ -24,7 +27,13 @@ def with_openfe(name: str) -> tuple[float, float]:
     X, new = (table.categorical.iloc[rows].reset_index(drop=True) for rows in (train, test))
     task, y = "classification" if table.classify else "regression", pd.Series(table.y[train])
     quiet = contextlib.redirect_stdout(io.StringIO())
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), quiet:
+    # OpenFE asks for the RMSE by an argument that scikit-learn no longer has.
+    mended = patch.object(
+        sys.modules["openfe.openfe"],
+        "mean_squared_error",
+        lambda y, predicted, squared: root_mean_squared_error(y, predicted),
+    )
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), quiet, mended:
         searching, features = timed(OpenFE().fit, X, y.to_frame(), task, n_jobs=1, verbose=False)
         X, new = transform(X, new, features[:10], n_jobs=1)
     X, new = (own.replace([np.inf, -np.inf], np.nan) for own in (X, new))
