@@ -54,11 +54,12 @@ def as_fraction(tree: gp.Tree) -> gp.Tree:
     """With each chain of products and quotients as one fraction, which is easier to recognise."""
     if tree.name not in ("*", "/"):
         return tree._replace(children=tuple(map(as_fraction, tree.children)))
-    above, below = (
-        reduce(lambda a, b: gp.Tree("*", (a, b)), own) if own else None for own in _factors(tree)
-    )
-    assert above is not None
-    return gp.Tree("/", (above, below)) if below else above
+    above, below = _factors(tree)
+    return gp.Tree("/", (_product(above), _product(below))) if below else _product(above)
+
+
+def _product(factors: list[gp.Tree]) -> gp.Tree:
+    return reduce(lambda a, b: gp.Tree("*", (a, b)), factors)
 
 
 def _factors(tree: gp.Tree) -> tuple[list[gp.Tree], list[gp.Tree]]:

@@ -326,10 +326,8 @@ def _tail_reach(x: np.ndarray) -> float:
 
 def _may_trend(schema: Schema, feature: int) -> bool:
     """A number may, and a date's count of seconds. The season and the hour are periodic."""
-    column = schema.sources[feature]
-    for time in schema.times:
-        if time.column == column:
-            return time.parts[feature - schema.sources.searchsorted(column)] == "seconds"
+    if part := schema.part(feature):
+        return part in ("date", "seconds")
     return schema.levels[feature] is None
 
 
