@@ -24,6 +24,7 @@ BENCHMARKS = {
     "external": "GEMS with LightGBM in its pool, against each alone",
     "intervals": "coverage and interval score against conformalised quantile regression",
     "future": "loss and coverage on rows that are later than the training rows",
+    "text": "free text against CatBoost's text_features and a scikit-learn pipeline",
     "losses": "quantile and Poisson losses against LightGBM's and CatBoost's",
     "portfolio": "derive the default pool's learners",
     "combiners": "the evolved tree against greedy selection",

@@ -28,7 +28,7 @@ Pool = tuple[np.ndarray, np.ndarray, np.ndarray]
 def our_pool(table: Table, train: np.ndarray, test: np.ndarray, seed: int) -> Pool:
     """The default pool of GEMS, with every member refitted."""
     task, options, rng = task_of(table, train), GEMSOptions(), np.random.default_rng(seed)
-    data = split(task, options, rng)
+    task, data = split(task, options, Run(), rng)
     with Run() as run:
         pool = train_pool(run, data, options, {}, run.deadline, rng)
         bagged = members(run, data, [("", candidate, range(5)) for candidate in pool], refit=True)

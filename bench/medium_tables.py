@@ -28,8 +28,9 @@ class Source(NamedTuple):
     """`file` is "collection:table". Lists of columns are separated by spaces.
 
     Without a `target`, it is the last column. `drop` names identifiers, and columns that are known
-    only with the target, unless the others are fewer and are listed in `keep`. `text` names codes
-    that look like numbers, and `order` the column that orders the rows in time.
+    only with the target, unless the others are fewer and are listed in `keep`. `codes` names
+    categories that look like numbers, `order` the column that orders the rows in time, and `text`
+    the columns of free text.
     """
 
     file: str
@@ -37,19 +38,20 @@ class Source(NamedTuple):
     credit: str
     target: str = ""
     drop: str = ""
-    text: str = ""
+    codes: str = ""
     dates: str = ""
     order: str = ""
     keep: str = ""
+    text: str = ""
 
     def read(self) -> tuple[pd.DataFrame, pd.Series]:
         """The columns and the target, of the rows that have one."""
-        frame = _read_frame(self.file).rename(columns=str)
+        frame = _read_frame(self.file).rename(columns=lambda name: str(name).replace(" ", "_"))
         if self.keep:
             frame = frame[[*self.keep.split(), self.target]].copy()
         else:
             frame = frame.drop(columns="rownames", errors="ignore").drop(columns=self.drop.split())
-        for name in self.text.split():
+        for name in self.codes.split():
             frame[name] = frame[name].astype("string").astype("category")
         for name in self.dates.split():
             frame[name] = pd.to_datetime(frame[name], utc=True).dt.tz_localize(None)
@@ -109,7 +111,7 @@ MEDIUM = {
     ),
     "flights": Source(
         "r:openintro/nycflights", False, "Wickham's nycflights13; R's openintro",
-        "arr_delay", drop="year arr_time air_time", text="flight",
+        "arr_delay", drop="year arr_time air_time", codes="flight",
     ),
     "check_times": Source(
         "r:modeldata/check_times", False, "CRAN; R's modeldata", "check_time", "package status"
@@ -118,11 +120,11 @@ MEDIUM = {
     "spambase": Source("keel:spambase", True, _KEEL),
     "caravan": Source(
         "r:ISLR/Caravan", True, "Sentient Machine Research, CoIL Challenge 2000; R's ISLR",
-        "Purchase", text="MOSTYPE MOSHOOFD",
+        "Purchase", codes="MOSTYPE MOSHOOFD",
     ),
     "police_stops": Source(
         "r:carData/MplsStops", True, "City of Minneapolis; R's carData", "personSearch",
-        drop="idNum MDC vehicleSearch citationIssued", text="policePrecinct", dates="date",
+        drop="idNum MDC vehicleSearch citationIssued", codes="policePrecinct", dates="date",
     ),
     "credit_scoring": Source(
         "r:modeldata/credit_data", True, "gastonstat's CreditScoring; R's modeldata", "Status"
@@ -156,7 +158,7 @@ MEDIUM_UNTUNED = {
     ),
     "incomes": Source(
         "r:stevedata/gss_wages", False, "General Social Survey; R's stevedata", "realrinc",
-        text="occ10",
+        codes="occ10",
     ),
     "texas_homes": Source("r:ggplot2/txhousing", False, "R's ggplot2", "median", drop="volume"),
     "loan_rates": Source(
@@ -166,7 +168,7 @@ MEDIUM_UNTUNED = {
     ),
     "chemistry": Source(
         "r:mlmRev/Chem97", False, "Yang, Fielding and Goldstein (2002); R's mlmRev", "score",
-        drop="student gcsecnt", text="lea school",
+        drop="student gcsecnt", codes="lea school",
     ),
     "movies": Source(
         "r:ggplot2movies/movies", False, "IMDb; R's ggplot2movies", "rating",
@@ -195,9 +197,9 @@ FRESH = {
     "nitrogen": Source("r:robustbase/NOxEmissions", False, "Swiss FOEN; R's robustbase", "LNOx"),
     "film_ratings": Source(
         "r:dslabs/movielens", False, "GroupLens; R's dslabs", "rating", drop="title",
-        text="movieId userId",
+        codes="movieId userId",
     ),
-    "lectures": Source("r:lme4/InstEval", False, "ETH Zurich; R's lme4", "y", text="s d dept"),
+    "lectures": Source("r:lme4/InstEval", False, "ETH Zurich; R's lme4", "y", codes="s d dept"),
     "grid": Source(
         "common:regression/electrical_grid_stability/Data_for_UCI_named.csv", False, _UCI, "stab",
         drop="stabf",

@@ -84,7 +84,7 @@ class Problem:
         options, X = (GEMSClassifier if table.classify else GEMSRegressor)(), table.X.iloc[train]
         sample = read_sample(X, table.y[train], None, table.classify)
         task = Task.of(Given(X, table.y[train]), sample, options)
-        self.data: CVData = split(task, options, np.random.default_rng(fold))
+        self.data: CVData = split(task, options, Run(), np.random.default_rng(fold))[1]
         self._table = sample.schema.read(Frame(table.X.iloc[test]))
         self.test_targets = task.sample.target.encode(table.y[test])
 

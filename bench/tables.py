@@ -12,11 +12,13 @@ from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
 
 from bench.future_tables import FUTURE, FUTURE_UNTUNED
 from bench.medium_tables import EXTRA, FRESH, MEDIUM, MEDIUM_UNTUNED
+from bench.text_tables import TEXT, TEXT_UNTUNED
 from evoens.data.reading import read_sample
 from evoens.datasets import mexican_hat, tic_tac_toe
 from evoens.options import ClassificationOptions, RegressionOptions
 from evoens.stacking.task import Given, Task
 
+_SOURCES = MEDIUM | EXTRA | MEDIUM_UNTUNED | FRESH | FUTURE | FUTURE_UNTUNED | TEXT | TEXT_UNTUNED
 _KEEL: dict[str, Any] = {"header": None, "comment": "@", "skipinitialspace": True}
 _SPACES: dict[str, Any] = {"header": None, "sep": r"\s+"}
 _SEMICOLONS: dict[str, Any] = {"header": None, "sep": ";"}
@@ -133,7 +135,7 @@ class Table(NamedTuple):
 @cache
 def load(name: str) -> Table:
     """Any small or medium table."""
-    source = (MEDIUM | EXTRA | MEDIUM_UNTUNED | FRESH | FUTURE | FUTURE_UNTUNED).get(name)
+    source = _SOURCES.get(name)
     X, y, classify = (*source.read(), source.classify) if source else _read_small(name)
     if classify:
         return Table(X, np.unique(y.to_numpy(), return_inverse=True)[1], True)

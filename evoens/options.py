@@ -49,9 +49,14 @@ class RunOptions(Options):
 
     categorical: Sequence[str | int] | None = option(
         None,
-        "Names or positions of columns to treat as categories, besides text and categorical ones. "
-        "The model keeps their every level, however rare. Where columns are labelled by numbers, "
-        "a number is a label.",
+        "Names or positions of columns to treat as categories, besides strings and categorical "
+        "ones. The model keeps their every level, however rare. Where columns are labelled by "
+        "numbers, a number is a label.",
+    )
+    text: Sequence[str | int] | None = option(
+        None,
+        "Names or positions of columns to read as free text and not as categories, besides those "
+        "that are recognised. Each is kept only if it lowers the held-out loss.",
     )
     time: str | int | bool | None = option(
         None,

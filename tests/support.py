@@ -19,6 +19,7 @@ from evoens import (
 )
 from evoens.data.reading import read_sample
 from evoens.gems.algorithm import split
+from evoens.runtime.run import Run
 from evoens.stacking.task import Given, Task
 
 ROOT = Path(__file__).parent.parent
@@ -85,7 +86,7 @@ def cv_data(model, X, y, groups=None):
     """What the learners of this GEMS would see."""
     sample = read_sample(X, y, None, classifies(type(model)), model.categorical)
     task = Task.of(Given(X, y, None, groups), sample, model, merge=False)
-    return split(task, model, np.random.default_rng(0))
+    return split(task, model, Run(), np.random.default_rng(0))[1]
 
 
 def outputs(model, X):

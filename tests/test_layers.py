@@ -6,7 +6,7 @@ import evoens
 SOURCE = Path(evoens.__file__).parent
 FOUNDATION = {"operations", "parameters", "options", "compiling", "losses"}
 BELOW_CORE = {"preprocessing", "model", "nn", "data", "runtime"}
-ALGORITHM = BELOW_CORE | {"stacking", "learners", "extrapolation"}
+ALGORITHM = BELOW_CORE | {"stacking", "learners", "text", "extrapolation"}
 MODULES = {
     "__init__": {"estimators"},
     "__main__": {"GEMSRegressor", "datasets", "estimators", "runtime"},
@@ -28,13 +28,14 @@ PACKAGES = {
     "preprocessing": {"model", "nn", "data"},
     "stacking": BELOW_CORE,
     "learners": BELOW_CORE | {"stacking"},
-    "extrapolation": BELOW_CORE | {"stacking", "learners"},
+    "text": BELOW_CORE | {"stacking"},
+    "extrapolation": BELOW_CORE | {"stacking", "learners", "text"},
     "mlp": ALGORITHM,
     "features": BELOW_CORE | {"stacking", "gp", "symbolic"},
     "gems": ALGORITHM | {"gp", "features"},
     "selfagp": ALGORITHM | {"gp"},
     "plot": {"estimators", "gp", "model", "nn", "data"},
-    "estimators": {"mlp", "gems", "selfagp", "stacking", "io", "model", "data", "runtime"},
+    "estimators": {"mlp", "gems", "selfagp", "text", "stacking", "io", "model", "data", "runtime"},
 }
 
 
@@ -56,5 +57,5 @@ def test_imports_run_one_way():
 
 
 def test_what_the_python_export_prints_needs_nothing_of_evoens():
-    for name in "data/keys.py", "data/timetext.py", "operations/functions.py":
+    for name in "data/keys.py", "data/timetext.py", "data/words.py", "operations/functions.py":
         assert not any(names[0] == "evoens" for names in imported(SOURCE / name))

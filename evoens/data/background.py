@@ -29,6 +29,12 @@ def make_background(sample: Sample) -> np.ndarray:
     table = sample.table[:, sample.some(int(n_rows))]
     coded = np.array([levels is not None for levels in schema.levels], bool)
     background = _quantiles(table, size, rng, coded)
+    for text in schema.texts:
+        # A text's features belong together, so neighbours are rows with like scores.
+        features = table[schema.features_of(text)]
+        order = np.lexsort((features[0], features[:-1].argmax(axis=0), np.isnan(features[0])))
+        means = _pooled(features[:, order], size).mean(axis=2)
+        background[schema.features_of(text)] = rng.permutation(means, axis=1)
     for time in _times_in_use(schema):
         own = schema.sources == time.column
         seconds = _seconds(time, table[own])
@@ -42,10 +48,11 @@ def make_background(sample: Sample) -> np.ndarray:
 
 def as_cells(schema: Schema, table: np.ndarray) -> np.ndarray:
     """A table (features, rows) as a user would write it: (rows, columns), with None for a
-    missing level or time."""
-    plain = not schema.times and all(levels is None for levels in schema.levels)
+    missing level or time, and for any text."""
+    plain = not (schema.times or schema.texts) and all(levels is None for levels in schema.levels)
     cells = np.full((table.shape[1], schema.n_columns), np.nan, float if plain else object)
     cells[:, schema.sources] = table.T
+    cells[:, [text.column for text in schema.texts]] = None
     for column, levels, codes in zip(schema.sources, schema.levels, table):
         if levels is not None:
             cells[:, column] = np.array([*levels, None])[np.fmax(codes, -1).astype(int)]
@@ -68,16 +75,11 @@ def _quantiles(
 ) -> np.ndarray:
     """`size` shuffled quantiles of each feature, each the mean of `_POOLED` neighbouring values.
 
-    The groups of neighbours never overlap in part, or a difference of means would reveal a cell.
     Whole numbers stay whole, and `coded` features keep real codes. Missing values sort last, so
     they keep their proportion.
     """
-    ordered, n_rows = np.sort(table, axis=1), table.shape[1]
-    slices = min(n_rows // _POOLED, size)
-    if not slices:
-        return np.full((len(table), size), np.nan)
-    middles = (np.arange(size) * slices // size + 0.5) * n_rows / slices
-    near = ordered[:, middles.astype(int)[:, None] + np.arange(_POOLED) - _POOLED // 2]
+    ordered = np.sort(table, axis=1)
+    near = _pooled(ordered, size)
     # Averaging the differences from the first keeps equal values exact.
     means = near[..., 0] + ((near - near[..., :1]) / _POOLED).sum(axis=2)
     whole = ~(abs(ordered - ordered.round()) > 0).any(axis=1, keepdims=True)
@@ -85,3 +87,15 @@ def _quantiles(
     return rng.permuted(
         np.where(np.reshape(coded, (-1, 1)), near[..., _POOLED // 2], means), axis=1
     )
+
+
+def _pooled(ordered: np.ndarray, size: int) -> np.ndarray:
+    """Evenly spaced groups of neighbouring rows, as (features, size, `_POOLED`).
+
+    They never overlap in part, or a difference of means would reveal a cell.
+    """
+    n_rows = ordered.shape[1]
+    if not (slices := min(n_rows // _POOLED, size)):
+        return np.full((len(ordered), size, _POOLED), np.nan)
+    middles = (np.arange(size) * slices // size + 0.5) * n_rows / slices
+    return ordered[:, middles.astype(int)[:, None] + np.arange(_POOLED) - _POOLED // 2]

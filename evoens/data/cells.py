@@ -14,7 +14,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-NUMERAL = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
+NUMERAL = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
 _PLACEHOLDERS = {"na", "n/a", "n.a.", "nd", "n.d.", "null", "none", "missing", "unknown", "<na>"}
 _NUMBERS = {float, int, bool, np.float64, np.int64, type(None)}
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -160,5 +160,5 @@ def is_placeholder(text: str) -> bool:
 
 
 def some(texts: list[str]) -> list[str]:
-    """An even sample of up to 500 texts: enough to tell what most of them are."""
-    return texts[:: 1 + len(texts) // 500]
+    """An even sample of up to 500 texts, cut short: enough to tell what most of them are."""
+    return [text[:200] for text in texts[:: 1 + len(texts) // 500]]

@@ -80,14 +80,20 @@ def as_array(data: Any, label: str) -> np.ndarray:
     data = _decoded(_arrow(data))
     if type(getattr(data, "dtype", None)).__name__ in ("Int128", "UInt128"):
         return np.array(data.to_list(), object)  # NumPy has no such type.
+    is_list = isinstance(data, list | tuple)
     try:
+        # As soon as one cell of a list is text, NumPy makes all of them text of the longest's size.
+        if is_list and _has_text(cells := np.array(data, object)):
+            return cells
         array = np.asarray(data)
     except ValueError:
         raise ValueError(f"The rows of {label} are not all of one length.") from None
-    # NumPy turns the numbers in a list to text or durations as soon as one cell is such.
-    if array.dtype.kind in "USm" and isinstance(data, list | tuple):
-        return np.array(data, dtype=object)
-    return array
+    # It also turns the numbers beside a duration into durations.
+    return cells if is_list and array.dtype.kind == "m" else array
+
+
+def _has_text(cells: np.ndarray) -> bool:
+    return any(issubclass(kind, str | bytes) for kind in set(map(type, cells.flat)))
 
 
 def as_column(series: Any, label: str, declared: bool = False, first_row: int = 0) -> Column:

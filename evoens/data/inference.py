@@ -4,17 +4,19 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 
 from evoens.data.calendars import FIRST_COMPACT, infer_time
 from evoens.data.cells import Column
 from evoens.data.frames import Frame
-from evoens.data.levels import DistinctRows, common_levels
+from evoens.data.levels import DistinctRows, Unstored, common_levels
 from evoens.data.numerals import is_categorical
 from evoens.data.ordering import likeliest_date
 from evoens.data.relevance import is_numeric_id, worth_reading
 from evoens.data.schema import Schema
+from evoens.data.text import Documents, is_prose, is_wordy
 from evoens.data.times import TimeColumn
 from evoens.data.vocabulary import Vocabulary
 from evoens.parameters import refuse
@@ -22,12 +24,25 @@ from evoens.parameters import refuse
 _NO_LEVEL = ("",)  # Empty text is missing, so no cell has this level.
 
 
+class Declared(NamedTuple):
+    """What the user says of the columns: the parameters of these names, as they came."""
+
+    categorical: object = None
+    time: object = None
+    text: object = None
+
+
 def infer_schema(
-    frame: Frame, categorical: object, time: object, targets: np.ndarray, weights: np.ndarray
-) -> tuple[Schema, np.ndarray]:
-    """The schema, and the table that it reads. Rows without weight have no say."""
-    declared, used = declared_columns(frame, categorical), np.flatnonzero(weights)
-    named = named_time(frame, time)
+    frame: Frame, given: Declared, targets: np.ndarray, weights: np.ndarray
+) -> tuple[Schema, np.ndarray, tuple[Documents, ...], Unstored]:
+    """The schema, the table that it reads, the columns that may be text, and what is not stored.
+
+    Rows without weight have no say.
+    """
+    categorical = declared_columns(frame, "categorical", given.categorical)
+    text = declared_columns(frame, "text", given.text)
+    named, used = named_time(frame, given.time), np.flatnonzero(weights)
+    declared = categorical | text
     kept = declared if named is None else declared | {named}
     every = wanted = np.arange(frame.shape[1])
     if frame.is_sparse:
@@ -42,14 +57,19 @@ def infer_schema(
     if frame.index_columns:
         warnings.warn(f"Left out, as a pandas index: {frame.index_columns}.", stacklevel=2)
     table = schema.read(frame) if frame.is_matrix and not declared else None
+    documents, unstored = tuple[Documents, ...](), Unstored()
     if table is None or (np.fmin.reduce(table, axis=1) >= FIRST_COMPACT).any():
-        schema = _by_column(frame, dict(frame.columns(wanted, declared)), targets, used, named)
+        columns = dict(frame.columns(wanted, declared))
+        for index in text - categorical:
+            columns[index] = replace(
+                columns[index], declared_categorical=False, typed_categorical=True
+            )
+        schema, documents, unstored = _by_column(frame, columns, text, targets, used, named)
         table = schema.read(frame)
     seen = table if len(used) == len(weights) else table[:, used]
     schema = _with_statistics(schema, seen)
-    return replace(
-        schema, order=likeliest_date(schema, seen, targets[:, used]) if time is None else named
-    ), table
+    order = likeliest_date(schema, seen, targets[:, used]) if given.time is None else named
+    return replace(schema, order=order), table, documents, unstored
 
 
 def named_time(frame: Frame, time: object) -> int | None:
@@ -65,20 +85,26 @@ def named_time(frame: Frame, time: object) -> int | None:
 def _by_column(
     frame: Frame,
     columns: dict[int, Column],
+    text: frozenset[int],
     targets: np.ndarray,
     used: np.ndarray,
     order: int | None,
-) -> Schema:
+) -> tuple[Schema, tuple[Documents, ...], Unstored]:
     times: dict[int, TimeColumn] = {}
     numbers: dict[int, np.ndarray] = {}
     categories: dict[int, Column] = {}
+    undeclared = {i: column for i, column in columns.items() if not column.declared_categorical}
+    prose = {i for i, column in undeclared.items() if i in text or is_prose(column)}
     for index, column in columns.items():
-        if time := infer_time(index, column, used):
+        if index in prose:
+            categories[index] = column
+        elif time := infer_time(index, column, used):
             times[index] = time
         elif is_categorical(column) and column.texts:
             categories[index] = column
         else:
             numbers[index] = column.numbers()
+    wordy = text | prose | {i for i in categories if i in undeclared and is_wordy(columns[i])}
 
     if order in categories:
         raise ValueError(f"{frame.label(order)} holds categories, but time needs dates or numbers.")
@@ -87,20 +113,19 @@ def _by_column(
     if categories:
         others = [_codes(columns[index]) for index in (*categories, *times)]
         rows = DistinctRows.of(used, list(numbers.values()), [*others, *targets])
-        levels = {index: common_levels(column, rows) for index, column in categories.items()}
+        levels = {i: () if i in prose else common_levels(columns[i], rows) for i in categories}
     ids, seen = [index for index in levels if not levels[index]], targets[:, used]
     if frame.names:
         numbers = {index: x for index, x in numbers.items() if index != order}
         ids += [i for i, x in numbers.items() if is_numeric_id(frame.names[i], x[used], seen)]
     codes = {i: Vocabulary(own).read(columns[i]) for i, own in levels.items() if own}
     rare = {i: (np.isnan(codes[i]) & ~np.isnan(_codes(columns[i])))[used].sum() for i in codes}
-    _warn_of_unstored(frame, sorted(ids), rare)
 
     inputs = {i: times[i].levels if i in times else [levels.get(i)] for i in columns}
     inputs = {index: own for index, own in inputs.items() if own and index not in ids}
     complete = [i for i in inputs if levels.get(i) and not np.isnan(_codes(columns[i])[used]).any()]
     inputs = inputs or {0: [_NO_LEVEL]}  # Learners need a table, if only an empty column.
-    return Schema(
+    schema = Schema(
         frame.names,
         tuple(entry for own in inputs.values() for entry in own),
         np.delete(np.arange(frame.shape[1]), list(inputs)),
@@ -112,27 +137,8 @@ def _by_column(
             for text in _other_spellings(columns[index].values[used[own[used] >= 0]], levels[index])
         ),
     )
-
-
-def _warn_of_unstored(frame: Frame, ids: list[int], rare: dict[int, int]) -> None:
-    """One warning for the columns of ids, and for each column's count of cells in rare levels."""
-
-    def name(index: int) -> str:
-        return frame.label(index).removeprefix("Column ")
-
-    sentences = []
-    if ids:
-        sentences.append(
-            "Left out, as ids, names or free text whose values single out rows: column "
-            f"{', '.join(map(name, ids))}."
-        )
-    if counts := [f"{count:,} in column {name(index)}" for index, count in rare.items() if count]:
-        sentences.append(
-            f"Cells read as missing, since their levels are too rare: {', '.join(counts)}."
-        )
-    if sentences:
-        remedy = "The model stores nothing of them. To keep every level, use `categorical`."
-        warnings.warn(" ".join([*sentences, remedy]), stacklevel=4)
+    documents = tuple(Documents.of(index, columns[index]) for index in sorted(wordy))
+    return schema, documents, Unstored(sorted(ids), rare)
 
 
 def _other_spellings(cells: np.ndarray, levels: tuple[str, ...]) -> list[str]:
@@ -158,16 +164,16 @@ def _with_statistics(schema: Schema, table: np.ndarray) -> Schema:
     return replace(schema, idle=idle, complete=np.setdiff1d(complete, idle))
 
 
-def declared_columns(frame: Frame, categorical: object) -> frozenset[int]:
-    """The columns that `categorical` lists."""
-    if categorical is None:
+def declared_columns(frame: Frame, parameter: str, listed: object) -> frozenset[int]:
+    """The columns that a parameter lists."""
+    if listed is None:
         return frozenset()
-    several = isinstance(categorical, Iterable) and not isinstance(categorical, str)
-    entries = list(categorical) if several else [categorical]  # type: ignore[call-overload]
+    several = isinstance(listed, Iterable) and not isinstance(listed, str)
+    entries = list(listed) if several else [listed]  # type: ignore[call-overload]
     positions = _positions(frame, entries)
     if None in positions:
         wrong = entries[positions.index(None)]
-        refuse("categorical", wrong, "a list of the names or positions of columns in X")
+        refuse(parameter, wrong, "a list of the names or positions of columns in X")
     return frozenset(position for position in positions if position is not None)
 
 

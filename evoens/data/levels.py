@@ -1,9 +1,10 @@
 """Which levels a model may store. A rare one would point at a row, and give its target away."""
 
 import re
+import warnings
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,7 +15,8 @@ _TINY_TABLE = 12  # With so few rows, any level that repeats is common.
 _FEW_LEVELS = 24  # More may be names of people, whose equal rows are likelier to be copies.
 _MANY_EQUALS = 5  # Equal rows that then keep a level all the same.
 COVERED = 0.25  # With fewer of its cells in common levels, a column names rows and not kinds.
-_EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w")
+_EMAIL = re.compile(r"[^@\s]@[^@\s]+\.\w")
+_NAME_WORDS = 5  # The most that a name and its address have.
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,10 @@ class DistinctRows:
 def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
     """The levels to store, sorted. A column of ids, names or free text has none, and one that the
     user declared has all."""
-    everywhere, examples = column.counts(rows.used), some(column.texts)
+    everywhere = column.counts(rows.used)
     if column.declared_categorical:
         return tuple(sorted(set(usual_spellings(everywhere, join_cases=False).values())))
-    if 2 * sum(bool(_EMAIL.search(text)) for text in examples) > len(examples):
+    if are_addresses(column):
         return ()
     usual = usual_spellings(everywhere)
     counts, apart = Counter[str](), Counter[str]()
@@ -69,3 +71,43 @@ def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
         return ()
     warn_of_spellings(column.label, {text: own for text, own in usual.items() if own in levels})
     return tuple(sorted(levels))
+
+
+def are_addresses(column: Column) -> bool:
+    """Whether most cells are an e-mail address, perhaps beside a name."""
+    examples = some(column.texts)
+    short = (text for text in examples if len(text.split(maxsplit=_NAME_WORDS)) <= _NAME_WORDS)
+    return 2 * sum(bool(_EMAIL.search(text)) for text in short) > len(examples)
+
+
+@dataclass(frozen=True)
+class Unstored:
+    """The columns that are `left_out`, and each column's count of cells in `rare` levels."""
+
+    left_out: Sequence[int] = ()
+    rare: Mapping[int, int] = field(default_factory=dict)
+
+    def warn(self, names: Sequence[str] | None, text: Container[int] = ()) -> None:
+        """Once, for all columns but those that are read as `text`."""
+
+        def name(index: int) -> str:
+            return repr(names[index]) if names else str(index)
+
+        left_out = [name(index) for index in self.left_out if index not in text]
+        counts = [f"{n:,} in column {name(i)}" for i, n in self.rare.items() if n and i not in text]
+        sentences = []
+        if left_out:
+            sentences.append(
+                "Left out, as ids, or as text that does not lower the held-out loss: column "
+                f"{', '.join(left_out)}."
+            )
+        if counts:
+            sentences.append(
+                f"Cells read as missing, since their levels are too rare: {', '.join(counts)}."
+            )
+        if sentences:
+            remedy = (
+                "The model stores nothing of them. To keep every level, use `categorical`; to try "
+                "the parts of codes, use `text`."
+            )
+            warnings.warn(" ".join([*sentences, remedy]), stacklevel=4)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from evoens.data.frames import Frame
-from evoens.data.inference import infer_schema
+from evoens.data.inference import Declared, infer_schema
 from evoens.data.sample import Sample
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities, read_labels, read_quantities, read_weights
@@ -18,6 +18,7 @@ def read_sample(
     classify: bool = False,
     categorical: Any = None,
     time: Any = None,
+    text: Any = None,
 ) -> Sample:
     """Check and convert the user's rows, and decide what their columns and y hold."""
     frame = Frame(X)
@@ -28,8 +29,11 @@ def read_sample(
     if isinstance(target, Classes) and len(target.labels) < 2:
         raise ValueError("y has 1 class, which is too few: a classifier needs two or more.")
     targets = target.encode(y)
-    schema, table = infer_schema(frame, categorical, time, targets, weights)
-    return Sample(schema, target, table, targets, weights)
+    declared = Declared(categorical, time, text)
+    schema, table, documents, unstored = infer_schema(frame, declared, targets, weights)
+    if not documents:  # Otherwise the warning waits until it is known which of them are kept.
+        unstored.warn(frame.names)
+    return Sample(schema, target, table, targets, weights, documents, unstored)
 
 
 def read_like(

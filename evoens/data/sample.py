@@ -1,24 +1,33 @@
 """A checked table with its targets and weights: what every fit starts from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from evoens.data.levels import Unstored
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
+from evoens.data.text import Documents
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """`table` is (columns, rows) as `Schema.read` gives it; `targets` is (outputs, rows)."""
+    """`table` is (columns, rows) as `Schema.read` gives it; `targets` is (outputs, rows).
+
+    `documents` are text that has no features yet, since those depend on the folds. `nested` has,
+    for each feature of a text, its values (folds, rows) from each fold's training rows alone.
+    """
 
     schema: Schema
     target: Classes | Quantities
     table: np.ndarray
     targets: np.ndarray
     row_weights: np.ndarray
+    documents: tuple[Documents, ...] = ()
+    unstored: Unstored = field(default_factory=Unstored)
+    nested: dict[int, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.row_weights)
@@ -27,6 +36,11 @@ class Sample:
     def classify(self) -> bool:
         """Whether the targets are classes."""
         return isinstance(self.target, Classes)
+
+    @property
+    def inputs(self) -> list[np.ndarray]:
+        """Numbers that are all equal where two rows of X are."""
+        return [*self.table, *(documents.codes for documents in self.documents)]
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -76,6 +90,13 @@ class Sample:
             return self.used
         return np.sort(np.random.default_rng(0).choice(self.used, count, replace=False))
 
+    def table_of(self, fold: int) -> np.ndarray:
+        """The table, in which no cell has seen a target that this fold holds out."""
+        table = self.table.copy() if self.nested else self.table
+        for feature, values in self.nested.items():
+            table[feature] = values[fold]
+        return table
+
     def discounting(self, factors: dict[int, float]) -> "Sample":
         """With the weights of some rows multiplied by their `factors`."""
         row_weights = self.row_weights.copy()
@@ -84,11 +105,16 @@ class Sample:
 
     def take(self, rows: np.ndarray) -> "Sample":
         """The rows at the given positions."""
-        if len(rows) == len(self) and (rows == np.arange(len(self))).all():
+        if len(rows) == len(self) and not self.nested and (rows == np.arange(len(self))).all():
             return self
         table = np.empty((len(self.table), len(rows)))  # Each column in one piece of memory.
         for start in range(0, len(rows), step := 1 + 2**16 // (1 + len(table))):
             table[:, start : start + step] = self.table[:, rows[start : start + step]]
         return replace(
-            self, table=table, targets=self.targets[:, rows], row_weights=self.row_weights[rows]
+            self,
+            table=table,
+            targets=self.targets[:, rows],
+            row_weights=self.row_weights[rows],
+            documents=tuple(documents.take(rows) for documents in self.documents),
+            nested={},
         )

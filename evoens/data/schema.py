@@ -13,6 +13,7 @@ from evoens.data.cells import Column, plain_number
 from evoens.data.frames import FEW_ROWS, Frame
 from evoens.data.keys import matched
 from evoens.data.plain import PlainData
+from evoens.data.text import TextColumn
 from evoens.data.times import TimeColumn
 from evoens.data.vocabulary import LARGE_BATCH, Vocabulary
 
@@ -26,8 +27,10 @@ class Schema(PlainData):
     """How the user's columns become the features that learners see, in the same order.
 
     `levels` has each feature's categories, or None for a number. A column gives one feature,
-    unless it is `left_out` or among the `times`. In training, the `idle` columns never varied and
-    the `complete` ones were never missing. `ranges` (features, 2) has each number's lowest and
+    unless it is `left_out`, or among the `times` or `texts`. In training, the `idle` columns never
+    varied and the `complete` ones were never missing.
+
+    `ranges` (features, 2) has each number's lowest and
     highest value there, and NaN for a category. `spellings` has, each with its column, the other
     ways in which training wrote a level. The column `order` orders the rows in time.
     """
@@ -41,18 +44,19 @@ class Schema(PlainData):
     ranges: np.ndarray | None = None
     spellings: tuple[tuple[int, str], ...] = ()
     order: int | None = None
+    texts: tuple[TextColumn, ...] = ()
 
     @property
     def n_columns(self) -> int:
         """The columns of the user's table."""
-        return len(self.levels) + len(self.left_out) - sum(len(t.parts) - 1 for t in self.times)
+        return len(self.levels) + len(self.left_out) - sum(n - 1 for n in self._widths.values())
 
     @cached_property
     def sources(self) -> np.ndarray:
         """For each feature, the user's column that it comes from."""
         counts = np.ones(self.n_columns, np.intp)
         counts[self.left_out] = 0
-        counts[[time.column for time in self.times]] = [len(time.parts) for time in self.times]
+        counts[list(self._widths)] = list(self._widths.values())
         return np.repeat(np.arange(self.n_columns), counts)
 
     @property
@@ -64,16 +68,29 @@ class Schema(PlainData):
         """A column's name, or x0, x1, ... where it had none."""
         return self.names[index] if self.names else f"x{index}"
 
+    def features_of(self, text: TextColumn) -> slice:
+        """Its scores and its length."""
+        end = self._first[text.column] + self._widths[text.column]
+        return slice(end - len(text.parts), end)
+
+    def text_of(self, feature: int) -> TextColumn | None:
+        """The text of which a feature is a score or the length, if it is."""
+        return None if self.levels[feature] else self._texts.get(int(self.sources[feature]))
+
     def feature_name(self, feature: int) -> str:
-        """Its column's name, and for a part of a date also which."""
+        """Its column's name, and for a part of a date or a text also which."""
         column = int(self.sources[feature])
         if (time := self._times.get(column)) and len(time.parts) > 1:
             return f"{self.column_name(column)} ({time.parts[feature - self._first[column]]})"
+        if self.text_of(feature):
+            return f"{self.column_name(column)} ({self.part(feature)})"
         return self.column_name(column)
 
     def part(self, feature: int) -> str:
-        """Which part of a time a feature is, if any. A date's seconds are its "date"."""
+        """Which part of a time or a text a feature is, if any. A date's seconds are its "date"."""
         column = int(self.sources[feature])
+        if text := self.text_of(feature):
+            return text.parts[feature - self.features_of(text).start]
         if (time := self._times.get(column)) is None:
             return ""
         part = time.parts[feature - self._first[column]]
@@ -124,15 +141,13 @@ class Schema(PlainData):
 
         The result may be a view of the user's array: never write to it.
         """
-        if frame.is_matrix and not self._vocabularies and not self.times:
+        if frame.is_matrix and not self._worded and not self.times:
             table = frame.block(rows, self.sources).astype(np.float64, copy=False)
         else:
             table = np.empty((len(self.levels), len(range(frame.shape[0])[rows])))
             cells = frame.cells() if table.shape[1] == frame.shape[0] <= FEW_ROWS else None
             wanted = self._read_plain(cells, table) if cells else self._columns
-            for index, column in (
-                frame.columns(wanted, self._vocabularies, rows) if len(wanted) else ()
-            ):
+            for index, column in frame.columns(wanted, self._worded, rows) if len(wanted) else ():
                 for feature, values in enumerate(self._features(index, column), self._first[index]):
                     table[feature] = values
         if not np.isfinite(table).all():
@@ -143,7 +158,8 @@ class Schema(PlainData):
                     f"{rows.start + row}. Replace it by a number, or by NaN for a missing cell."
                 )
             if rows.start == 0:  # Once for the whole batch.
-                self._examine(frame, self.sources[np.isnan(table).all(axis=1)])
+                read = self.sources[~np.isnan(table).all(axis=1)]
+                self._examine(frame, set(self._first).difference(read.tolist()))
         return table
 
     def _read_plain(self, cells: list[Sequence[object]], table: np.ndarray) -> np.ndarray:
@@ -152,7 +168,7 @@ class Schema(PlainData):
         for index, feature in self._first.items():
             vocabulary = self._vocabularies.get(index)
             values = list(map(vocabulary.exact if vocabulary else plain_number, cells[index]))
-            if index in self._times or None in values:
+            if index in self._widths or None in values:
                 others.append(index)
             else:
                 table[feature] = values
@@ -161,23 +177,24 @@ class Schema(PlainData):
     def _features(self, index: int, column: Column) -> list[np.ndarray]:
         if index in self._times:
             return self._times[index].read(column)
-        if index in self._vocabularies:
-            return [self._vocabularies[index].read(column)]
+        if index in self._worded:
+            codes = [self._vocabularies[index].read(column)] if index in self._vocabularies else []
+            return codes + (self._texts[index].read(column) if index in self._texts else [])
         if column.is_numeric or index not in self.idle:
             return [column.numbers()]
         with suppress(TypeError, ValueError):  # It taught nothing, so it may hold anything.
             return [column.numbers()]
         return [np.full(len(column.values), np.nan)]
 
-    def _examine(self, frame: Frame, suspects: np.ndarray) -> None:
+    def _examine(self, frame: Frame, suspects: set[int]) -> None:
         """Object to the columns, among these, from which nothing is read in any row."""
         large = frame.shape[0] >= LARGE_BATCH
-        watched = [i for i in set(suspects.tolist()) if large or i in self._vocabularies]
+        watched = [i for i in suspects if large or i in self._vocabularies]
         watched = [i for i in watched if i not in self.idle and self._is_watched(i)]
         if not watched:
             return
         lacking = []
-        for index, column in frame.columns(np.sort(watched), self._vocabularies):
+        for index, column in frame.columns(np.sort(watched), self._worded):
             if np.isnan(self._features(index, column)).all():
                 if index in self._vocabularies:
                     self._vocabularies[index].refuse_foreign(column)
@@ -217,6 +234,21 @@ class Schema(PlainData):
     @cached_property
     def _times(self) -> dict[int, TimeColumn]:
         return {time.column: time for time in self.times}
+
+    @cached_property
+    def _texts(self) -> dict[int, TextColumn]:
+        return {text.column: text for text in self.texts}
+
+    @cached_property
+    def _widths(self) -> dict[int, int]:
+        """The number of features of each time and each text."""
+        widths = {time.column: len(time.parts) for time in self.times}
+        return widths | {text.column: text.is_category + len(text.parts) for text in self.texts}
+
+    @cached_property
+    def _worded(self) -> set[int]:
+        """The columns whose cells are read as text, whatever they hold."""
+        return self._vocabularies.keys() | self._texts.keys()
 
     @cached_property
     def _vocabularies(self) -> dict[int, Vocabulary]:

@@ -30,7 +30,7 @@ def counted(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
     divide, and the rows are sorted, so that their order cannot matter. A row that is gone has -1.
     """
     used, weights = sample.used, sample.row_weights[sample.used]
-    firsts, equals = _equal_rows(chain(sample.targets, sample.table), used)
+    firsts, equals = _equal_rows(chain(sample.targets, sample.inputs), used)
     if not _are_copies(sample, firsts, equals):  # Each row is then a set of its own.
         order = np.lexsort((weights, equals))
         firsts, equals = used[order], np.argsort(order)
@@ -93,7 +93,7 @@ def _capped(sample: Sample, rows: np.ndarray, weights: np.ndarray, enough: float
     relative /= relative.max()
     if effective_rows(relative) >= enough:
         return weights
-    equals = _equal_rows(sample.table, rows)[1]
+    equals = _equal_rows(sample.inputs, rows)[1]
     relative = (np.bincount(equals, relative) / np.bincount(equals))[equals]
     low, high = relative.min(), relative.max()
     for _ in range(_BISECTIONS):
@@ -116,7 +116,7 @@ def replicates(sample: Sample) -> np.ndarray | None:
     Such rows have equal inputs, of which at least two are numbers that nearly identify them. Split
     across folds, they would reward a network for memorising each specimen's noise.
     """
-    firsts, equals = _equal_rows(sample.table, np.arange(len(sample)))
+    firsts, equals = _equal_rows(sample.inputs, np.arange(len(sample)))
     many_repeat = _FEWEST_SPECIMENS <= len(firsts) < _MOST_SPECIMENS * len(sample)
     return equals if many_repeat and _n_identifying(_numbers(sample), firsts) == 2 else None
 
@@ -139,7 +139,7 @@ def _are_copies(sample: Sample, firsts: np.ndarray, equals: np.ndarray) -> bool:
     needed = 1 if np.median(np.bincount(equals)) <= _FEW_COPIES else 2
     if _resolution(sample, firsts) < needed * _NEARLY:
         return False
-    same_inputs = _n_pairs(_equal_rows(sample.table, sample.used)[1])
+    same_inputs = _n_pairs(_equal_rows(sample.inputs, sample.used)[1])
     same_targets = _n_pairs(_equal_rows(sample.targets, sample.used)[1])
     by_chance = same_targets / math.comb(len(equals), 2)
     return _n_pairs(equals) / same_inputs > (1 + by_chance) / 2
@@ -155,10 +155,10 @@ def _resolution(sample: Sample, rows: np.ndarray) -> float:
     """
     if len(rows) <= _FEW_VALUES:
         return 0.0
-    counts = np.array([len(np.unique(cells[rows])) for cells in sample.table])
+    counts = np.array([len(np.unique(cells[rows])) for cells in sample.inputs])
     powers = np.log(counts) / np.log(len(rows))
-    is_category = np.array([levels is not None for levels in sample.schema.levels], bool)
-    return 0.0 if (powers[is_category] >= _NEARLY).any() else powers.sum()
+    categories = [feature for feature, levels in enumerate(sample.schema.levels) if levels]
+    return 0.0 if (powers[categories] >= _NEARLY).any() else powers.sum()
 
 
 def _numbers(sample: Sample) -> Iterator[np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evoens.data.folds import is_random
+from evoens.data.inference import Declared
 from evoens.data.reading import read_sample
 from evoens.estimators.conventions import Conventions
 from evoens.estimators.predictor import Member, Predictor, Probabilistic
@@ -53,6 +54,10 @@ class Estimator(Predictor, Conventions, RunOptions):
     @property
     def _classify(self) -> bool:
         return isinstance(self, Probabilistic)
+
+    @property
+    def _declared(self) -> Declared:
+        return Declared(self.categorical, self.time, self.text)
 
     def _remarks(self) -> list[str]:
         lines = super()._remarks()
@@ -118,7 +123,7 @@ class Ensemble(Estimator):
         from evoens.stacking.task import Given, Task
 
         with self._run(executor) as run:
-            sample = read_sample(X, y, sample_weight, self._classify, self.categorical, self.time)
+            sample = read_sample(X, y, sample_weight, self._classify, *self._declared)
             task = Task.of(Given(X, y, sample_weight, groups), sample, self, is_random(self.cv))
             del sample
             result = self._search(task, run, generator(self.random_state))

@@ -41,6 +41,7 @@ class MLP(Estimator, MLPOptions):
         from evoens.mlp import algorithm
         from evoens.mlp.further_rows import read_further
         from evoens.stacking.task import Given, Task
+        from evoens.text.algorithm import with_text
 
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")
@@ -49,14 +50,13 @@ class MLP(Estimator, MLPOptions):
             owner, validation, rescale = type(self).__name__, None, True
             if earlier:
                 sample, rescale = read_further(
-                    earlier.model, X, y, sample_weight, self.categorical, self.time, owner
+                    earlier.model, X, y, sample_weight, self._declared, owner
                 )
             else:
-                sample = read_sample(
-                    X, y, sample_weight, self._classify, self.categorical, self.time
-                )
+                sample = read_sample(X, y, sample_weight, self._classify, *self._declared)
             task = Task.of(Given(X, y, sample_weight, groups), sample, self, True, rescale)
             del sample
+            task = with_text(task, [], run)
             if X_val is not None:
                 try:
                     validation = read_like(

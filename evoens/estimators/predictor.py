@@ -9,7 +9,13 @@ from numpy.typing import ArrayLike
 
 from evoens.data.targets import Classes, read_labels, read_quantities, read_weights
 from evoens.estimators.signatures import named_parameters
-from evoens.estimators.summary import backtest_lines, importance_table, member_table, remarks
+from evoens.estimators.summary import (
+    backtest_lines,
+    importance_table,
+    member_table,
+    remarks,
+    word_lines,
+)
 from evoens.io import files
 from evoens.io.export import export
 from evoens.model import experience
@@ -66,8 +72,8 @@ class Predictor:
     def jacobian(self, X: Any) -> np.ndarray:
         """The derivatives of the predictions or probabilities for X, as (rows, outputs, columns).
 
-        They are per unit of each column, and per second for a time. They are 0 for a category, a
-        column that was left out and a missing cell.
+        They are per unit of each column, and per second for a time. They are 0 for a category,
+        text, a column that was left out and a missing cell.
         """
         return self.model_.jacobian(X, type(self).__name__)
 
@@ -151,6 +157,7 @@ class Predictor:
 
     def _remarks(self) -> list[str]:
         lines = importance_table(self.model_, self.result_.columns.importances)
+        lines += word_lines(self.model_)
         if self.result_.backtest:
             lines += backtest_lines(self.model_, self.result_.backtest)
         return lines + remarks(self.result_.discounted, self.result_.cut_short)

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from evoens.model.explanation import output_names
 from evoens.model.interface import BaseMember
 from evoens.model.model import Model
 from evoens.model.results import Backtest
 
 _COLUMNS_SHOWN = 10
+_WORDS_SHOWN = 8  # For each output and direction.
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
@@ -42,6 +44,23 @@ def importance_table(model: Model, importances: np.ndarray | None) -> list[str]:
     if len(rest):
         rows.append((f"({len(rest):,} more)", f"{importances[rest].sum():.3f}"))
     return [line[2:] for line in table(("column", "importance"), rows)]  # It has no heading.
+
+
+def word_lines(model: Model) -> list[str]:
+    """For each column of text, the words that raise each output most, and lower a single one."""
+    names, lines = output_names(model) or ["y"], []
+    for text in model.schema.texts:
+        words, effects = text.word_effects()
+        rows = [(f"for {name}", own) for name, own in zip(names, effects)]
+        if len(names) == 1:
+            rows = [("for higher y", effects[0]), ("for lower y", -effects[0])]
+        elif len(effects) == 1:  # One score tells two classes apart.
+            rows = [(f"for {names[1]}", effects[0]), (f"for {names[0]}", -effects[0])]
+        lines.append(f"Words that count most in {_cell(model.schema.column_name(text.column))}:")
+        for title, own in rows[:_COLUMNS_SHOWN]:
+            best = [words[k] for k in np.argsort(-own)[:_WORDS_SHOWN] if own[k] > 0]
+            lines.append(f"  {_cell(title)}: {' '.join(map(_cell, best))}")
+    return lines
 
 
 def backtest_lines(model: Model, backtest: Backtest) -> list[str]:

@@ -23,6 +23,7 @@ from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
 from evoens.stacking.selection import greedy_selection
 from evoens.stacking.task import Task
+from evoens.text.algorithm import rescored
 
 _RAMP = 0.05  # Of the training period. Just after it, the model's own combination is still best.
 _CLOCKLIKE = (0.5, 0.9)  # Correlations with time, from a feature that is never damped to a clock.
@@ -64,8 +65,10 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
     # 1. Backtest the members, and their rivals.
     entrants = [Entrant(str(k), learner.anew()) for k, learner in enumerate(search.learners)]
     further = _further(data, search.timeless)
-    teams = trained(run, task, data, [origin.past for origin in found], entrants + further)
-    trials = [Trial(data, *pair) for pair in zip(found, teams)]
+    tasks = [rescored(task, origin.past, run.deadline) for origin in found]
+    pasts = [own.of_rows(origin.past) for own, origin in zip(tasks, found)]
+    teams = trained(run, data, pasts, entrants + further)
+    trials = [Trial(data, *parts) for parts in zip(tasks, found, teams)]
     clocks, prior = _clocklike(sample, model), np.append(model.shares, np.zeros(len(further)))
     by_kind = [_outputs_by_kind(trial, clocks, len(entrants)) for trial in trials]
     if run.deadline() or not all(np.isfinite(outputs).all() for outputs in by_kind):
@@ -80,7 +83,7 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
     # 3. Train the rivals that have earned a weight, and widen the intervals.
     own_weights, others = np.split(weights, [len(entrants)])
     earned = [entrant for entrant, weight in zip(further, others) if weight]
-    [members] = trained(run, task, data, [sample.used], earned)
+    [members] = trained(run, data, [task.of_rows(sample.used)], earned)
     if run.deadline():
         return replace(result, cut_short=True)
     forecast = replace(

@@ -43,10 +43,12 @@ class Origin(NamedTuple):
 class Trial:
     """One backtest: `members` that were trained on the sample `past`, and the later rows."""
 
-    def __init__(self, data: CVData, origin: Origin, members: Sequence[BaseMember]) -> None:
+    def __init__(
+        self, data: CVData, task: Task, origin: Origin, members: Sequence[BaseMember]
+    ) -> None:
         self._data, (self._rows, self.row_weights) = data, origin.later
-        self.members, self.past = members, data.sample.take(origin.past)
-        self.table = data.sample.table[:, self._rows]
+        self.members, self.past = members, task.sample.take(origin.past)
+        self.table = task.sample.table[:, self._rows]
         self.targets = data.sample.targets[:, self._rows]
         time = data.sample.schema.time_feature
         assert time is not None
@@ -108,28 +110,28 @@ def origins(task: Task, rng: np.random.Generator) -> list[Origin]:
 
 
 def trained(
-    run: Run, task: Task, data: CVData, parts: Sequence[np.ndarray], entrants: Sequence[Entrant]
+    run: Run, data: CVData, parts: Sequence[Task], entrants: Sequence[Entrant]
 ) -> list[list[BaseMember]]:
     """For each part of the rows, the entrants' members. They learn from no other rows, though
     all rows have chosen their learners and any evolved features."""
     if data.given is None:  # Only external estimators need the user's table, so it stays here.
-        task = replace(task, given=Given(None, None))
+        parts = [replace(task, given=Given(None, None)) for task in parts]
     # Entrants that read the same table share one job, and so its transforms.
     teams = [[one for one in entrants if one.timeless == kind] for kind in (False, True)]
     places = [(part, team) for team in teams if team for part in range(len(parts))]
-    jobs = [(parts[part], team, data.seed, run.deadline) for part, team in places]
+    jobs = [(part, team, data.seed, run.deadline) for part, team in places]
     members: dict[tuple[int, str], BaseMember] = {}
     run.begin("backtests", len(jobs))
-    for position, own in run.map(_trained, task, jobs):
+    for position, own in run.map(_trained, parts, jobs):
         members |= {(places[position][0], member.name): member for member in own}
         run.step()
     return [[members[part, one.name] for one in entrants] for part in range(len(parts))]
 
 
 def _trained(
-    task: Task, rows: np.ndarray, team: Sequence[Entrant], seed: int, deadline: Deadline
+    parts: Sequence[Task], part: int, team: Sequence[Entrant], seed: int, deadline: Deadline
 ) -> list[BaseMember]:
-    task, rng = task.of_rows(rows), np.random.default_rng([seed, len(rows)])
+    task, rng = parts[part], np.random.default_rng([seed, len(parts[part].sample)])
     if team[0].timeless:
         table = task.sample.table.copy()
         table[task.sample.schema.time_feature] = 0.0

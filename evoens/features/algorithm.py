@@ -77,7 +77,9 @@ def evolve_features(
 
 def _leading(data: CVData, guide: BaseMember) -> list[int]:
     """The features that vary; of too many, those that move the guide's outputs most."""
-    sample, varying = data.sample, np.flatnonzero(data.sample.varies)
+    sample = data.sample
+    scored = [text.column for text in sample.schema.texts]  # A formula of those would say nothing.
+    varying = np.flatnonzero(sample.varies & ~np.isin(sample.schema.sources, scored))
     if len(varying) <= _MAX_FEATURES:
         return varying.tolist()
     rng, table = np.random.default_rng(0), sample.table[:, sample.some(_SLOPE_ROWS)]

@@ -34,6 +34,7 @@ from evoens.stacking.learner import Learner
 from evoens.stacking.racing import race
 from evoens.stacking.report import findings
 from evoens.stacking.task import Task
+from evoens.text.algorithm import nested, with_text
 
 _POOL_TIME = 0.8  # Of `max_time`; the tree, the importances and the refit share the rest.
 _TREE_TIME = 0.4  # Of what the pool has left.
@@ -46,8 +47,8 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
     check_metric(options.metric, sample.classify)
     nodes = read_nodes(options.nodes, sample.classify, len(sample.targets))
 
-    # 1. Split the rows, and train the pool on each fold.
-    data = split(task, options, rng)
+    # 1. Split the rows, score any text, and train the pool on each fold.
+    task, data = split(task, options, run, rng)
     if any(isinstance(learner, ExternalLearner) for learner in own.values()):
         if Frame(task.given.X).keyed:
             raise ValueError("Your own estimators need a table, not dicts: pandas.DataFrame(X).")
@@ -78,8 +79,8 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
     # 3. Refit the members that the tree uses.
     kept = list(range(len(pool))) if options.keep_pool else used.tolist()
     shares = {pool[i]: share for i, share in zip(used, mix.shares)}
-    folds = _bagged_folds(data, counts, shares, options.effort)
-    chosen = [(names[i], pool[i], folds[pool[i]]) for i in kept]
+    bagged = _bagged_folds(data, counts, shares, options.effort)
+    chosen = [(names[i], pool[i], bagged[pool[i]]) for i in kept]
     bags = {name: fold_models(data, candidate) for name, candidate, _ in chosen}
     columns = column_report(data, bags, {names[i]: shares[pool[i]] for i in used}, run.deadline)
     finished = [member.pruned() for member in members(run, data, chosen, options.refit)]
@@ -103,7 +104,7 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
     return extrapolating(result, search, task, run)
 
 
-def split(task: Task, options: GEMSOptions, rng: Generator) -> CVData:
+def split(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> tuple[Task, CVData]:
     """The paper divides its rows once, to train, stop and select; the default cross-fits."""
     if np.shape(weights := options.fitness_weights) != (2,):
         refuse("fitness_weights", weights, "(training rows, held-out rows)")
@@ -112,8 +113,9 @@ def split(task: Task, options: GEMSOptions, rng: Generator) -> CVData:
         number("fitness_weights", weights[1], 0, ends=False),
     )
     folds = make_folds(options.cv, task.sample, task.groups, rng, auto=5)
+    task = nested(with_text(task, folds, run), folds, run)
     trend = None if options.pool == "paper" else fit_trend(task.sample)
-    return CVData.of(task, folds, rng, trend, options.validation_fraction, weights)
+    return task, CVData.of(task, folds, rng, trend, options.validation_fraction, weights)
 
 
 def train_pool(

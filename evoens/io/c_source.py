@@ -1,7 +1,7 @@
 """A model as one file of C."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from evoens.data.schema import Schema
 from evoens.data.targets import Classes
 from evoens.data.timetext import ORDERS
 from evoens.data.vocabulary import loose_keys
+from evoens.io.c_literals import braced, c_array, c_string
+from evoens.io.c_words import places, vocabularies
 from evoens.io.printing import ARITHMETIC, INLINE, Printer, template, wrapped
 from evoens.model.model import Model
 from evoens.operations.values import Value, variable
@@ -52,13 +54,11 @@ def c_source(model: Model, name: str) -> str:
 
     parts = [*functions, template("predict.c")]
     parts.append(template("quantiles.c" if intervals else "no_quantiles.c"))
-    levels, times = _levels(schema), _times(schema)
-    if levels or times:
-        parts.append(template("text.c"))
-    parts.append(
-        template("levels.c").replace("DATA", levels) if levels else template("no_levels.c")
-    )
-    parts.append(template("times.c").replace("DATA", times) if times else template("no_times.c"))
+    readers = {"levels": _levels(schema), "times": _times(schema), "words": vocabularies(schema)}
+    if any(readers.values()):
+        parts.append(template("ascii.c"))
+    for kind, data in readers.items():
+        parts.append(template(f"{kind}.c" if data else f"no_{kind}.c").replace("DATA", data))
     parts = [template("head.c"), _facts(model), *_helpers(parts), *parts, template("tail.c")]
     prefixes = {"model_": f"{name}_", "MODEL_": f"{name.upper()}_"}
     source = "\n\n".join(part.strip() for part in parts) + "\n"
@@ -74,7 +74,7 @@ class _Printer(Printer):
 
     def function(self, head: str, lines: list[str]) -> str:
         """With the constants and variables that the lines name."""
-        arrays = [_array(name, array, "    ") for name, array in self.arrays.items()]
+        arrays = [c_array(name, array, "    ") for name, array in self.arrays.items()]
         unused = [f"(void){name};" for name in ("cells", "missing") if name not in "".join(lines)]
         variables = f"double {wrapped(self._declared, ' ' * 8)};"
         return "\n    ".join([f"{head}\n{{", *arrays, f"{variables}\n", *unused, *lines]) + "\n}"
@@ -158,6 +158,7 @@ def _facts(model: Model) -> str:
     program, schema, target = model.program, model.schema, model.target
     numbers: dict[str, object] = {
         "N_COLUMNS": schema.n_columns,
+        "ROW_SIZE": schema.n_columns + sum(len(text.parts) for text in schema.texts),
         "N_OUTPUTS": program.prediction.width,
         "N_INPUTS": len(program.columns),
         "CLASSIFIES": int(isinstance(target, Classes)),
@@ -170,14 +171,13 @@ def _facts(model: Model) -> str:
         texts["classes"] = [str(label) for label in target.labels.tolist()]
     for key, values in texts.items():
         declaration = f"const char *const model_{key}[{len(values)}]"
-        lines += [f"extern {declaration};", f"{declaration} = {_braced(map(_text, values))};"]
-    firsts = schema.sources.searchsorted(program.columns)
-    n_levels = np.array([len(schema.levels[feature] or ()) for feature in firsts])
+        lines += [f"extern {declaration};", f"{declaration} = {braced(map(c_string, values))};"]
+    n_levels = np.array([len(schema.levels[feature] or ()) for feature in program.inputs])
     lines.append(
-        "/* Of each input: its column, its levels if it has any, and its highest value. */"
+        "/* Of each input: its place in a row, its levels if it has any, and its highest value. */"
     )
-    arrays = {"inputs": program.columns, "n_levels": n_levels, "tops": program.tops}
-    return "\n".join([*lines, *(_array(f"model_{key}", array) for key, array in arrays.items())])
+    arrays = {"inputs": places(schema)[program.inputs], "n_levels": n_levels, "tops": program.tops}
+    return "\n".join([*lines, *(c_array(f"model_{key}", array) for key, array in arrays.items())])
 
 
 def _levels(schema: Schema) -> str:
@@ -189,8 +189,8 @@ def _levels(schema: Schema) -> str:
             keys = dict(zip(levels, loose_keys(levels)))
             for text, code in schema.codes_by_spelling(column).items():
                 number = f"1, {key!r}" if isinstance(key := keys.get(text), float) else "0, 0"
-                entries.append(f"{{{column}, {code}, {_text(text)}, {number}}}")
-    return _braced(entries) if entries else ""
+                entries.append(f"{{{column}, {code}, {c_string(text)}, {number}}}")
+    return braced(entries) if entries else ""
 
 
 def _times(schema: Schema) -> str:
@@ -201,34 +201,9 @@ def _times(schema: Schema) -> str:
         changes, offsets = f"model_changes_{len(entries)}", f"model_offsets_{len(entries)}"
         zone = "0, 0, 0"
         if time.zone:  # C has no empty arrays, hence the change that nothing reads.
-            lines.append(_array(changes, np.append(time.zone.changes, 0.0)))
-            lines.append(_array(offsets, time.zone.offsets))
+            lines.append(c_array(changes, np.append(time.zone.changes, 0.0)))
+            lines.append(c_array(offsets, time.zone.offsets))
             zone = f"{len(time.zone.changes)}, {changes}, {offsets}"
         entries.append(f"{{{int(time.column)}, {int(time.holds_dates)}, {order}, {zone}}}")
-    lines.append(f"static const struct model_calendar model_calendars[] = {_braced(entries)};")
+    lines.append(f"static const struct model_calendar model_calendars[] = {braced(entries)};")
     return "\n".join(lines) if entries else ""
-
-
-def _array(name: str, array: np.ndarray, indent: str = "") -> str:
-    """Its definition, in finite numbers: under -Ofast, a compiler assumes there are no others."""
-    values = array.ravel()
-    if values.dtype.kind != "f":
-        kind, items = "int", list(map(str, values.astype(int).tolist()))
-    elif values.itemsize == 8:
-        kind, items = "double", list(map(repr, np.nan_to_num(values).tolist()))
-    else:
-        distinct, codes = np.unique(np.nan_to_num(values.astype(np.float32)), return_inverse=True)
-        kind, items = "float", np.array([f"{one!s}f" for one in distinct], object)[codes].tolist()
-    return f"static const {kind} {name}[] = {_braced(items, indent)};"
-
-
-def _braced(items: Iterable[str], indent: str = "") -> str:
-    text = wrapped(list(items), f"{indent}    ")
-    return f"{{\n{indent}    {text}}}" if len(text) > 70 else f"{{{text}}}"
-
-
-def _text(text: str) -> str:
-    """A string literal in which everything but letters, digits and spaces is an octal escape."""
-    encoded = text.encode(errors="surrogatepass")
-    safe = re.sub(rb"[^A-Za-z\d .-]", lambda match: b"\\%03o" % match[0][0], encoded)
-    return f'"{safe.decode()}"'

@@ -42,6 +42,12 @@ def onnx_model(model: Model, name: str, coverage: float | None) -> bytes:
     program, schema, target, intervals = model.program, model.schema, model.target, model.intervals
     if intervals is None and coverage is not None:
         refuse("coverage", coverage, "None for a model that has no intervals")
+    if schema.texts:
+        worded = ", ".join(repr(schema.column_name(text.column)) for text in schema.texts)
+        raise ValueError(
+            f"ONNX cannot read the free text in column {worded}. Export to Python or C, or fit "
+            "without it."
+        )
     names = [schema.column_name(column) or f"x{column}" for column in range(schema.n_columns)]
     graph, notes = _Graph(names), {}
     graph.read(model, names)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from evoens.data import keys, spellings, timetext
+from evoens.data import keys, spellings, timetext, words
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes
 from evoens.data.times import TimeColumn
@@ -46,13 +46,15 @@ def python_source(model: Model) -> str:
     parts += map(inspect.getsource, printer.helpers)
     parts += [template("reading.py"), inspect.getsource(keys)]
     readers = {column: _reader(schema, column) for column in program.columns.tolist()}
-    if any(reader.startswith("Levels") for reader in readers.values()):
+    if any(schema.levels[feature] for feature in program.inputs):
         parts += [
             template("levels.py"),
             *map(inspect.getsource, (spellings.tidy, spellings.folded)),
         ]
     if schema.times:
         parts += [template("times.py"), inspect.getsource(timetext)]
+    if schema.texts:
+        parts += [template("words.py"), inspect.getsource(words)]
     definitions = "\n".join([*_facts(model, readers), *printer.definitions()])
     parts += [template("decoding.py"), definitions] if "decoded(" in definitions else [definitions]
     # The library's other characters are in patterns, which take these escapes.
@@ -146,6 +148,7 @@ def _facts(model: Model, readers: dict[int, str]) -> list[str]:
         "MODEL = SimpleNamespace(",
         f"    names={_literal(schema.names)}, n_columns={schema.n_columns},",
         f"    readers={{\n        {entries}\n    }},",
+        f"    inputs={_literal(model.program.columns.tolist())},",
         f"    complete={_literal(schema.complete.tolist())},",
         f"    tops={_array(model.program.tops[:, None])},",
         f"    target=SimpleNamespace({described}, width={model.program.prediction.width}),",
@@ -162,9 +165,14 @@ def _reader(schema: Schema, column: int) -> str:
             return _times(time)
     if column in schema.idle:
         return "lambda column: np.full(len(column), np.nan)"  # It may hold anything.
-    if (levels := schema.levels[schema.sources.searchsorted(column)]) is None:
-        return "numbers"
-    return f"Levels({_literal(levels)}, {_literal(loose_keys(levels))})"
+    levels = schema.levels[schema.sources.searchsorted(column)]
+    category = [f"Levels({_literal(levels)}, {_literal(loose_keys(levels))})"] if levels else []
+    for text in schema.texts:
+        if text.column == column:
+            arrays = ", ".join(map(_array, (text.idf, text.weights, text.limits)))
+            scorer = f"Scorer({_literal(text.terms)}, {arrays})"
+            return f"text_reader({', '.join([scorer, *category])})"
+    return category[0] if category else "numbers"
 
 
 def _times(time: TimeColumn) -> str:

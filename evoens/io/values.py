@@ -9,6 +9,7 @@ import numpy as np
 from evoens.data.predictions import Layout
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
+from evoens.data.text import TextColumn
 from evoens.data.times import TimeColumn
 from evoens.data.zones import Zone
 from evoens.io.migration import VERSION_1
@@ -66,6 +67,7 @@ _RECORDS: dict[str, Any] = {
     "SelfAGPResult": results.SelfAGPResult,
     "BlendResult": results.BlendResult,
     "Step": Step,
+    "TextColumn": TextColumn,
     "TimeColumn": TimeColumn,
     "Widening": Widening,
     "Zone": Zone,

@@ -153,17 +153,15 @@ def _split(
     sample, used = task.sample, task.sample.used
     if validation is not None:
         # They join the sample without weight, so that no preprocessing learns from them.
-        both = {
-            name: np.hstack([getattr(sample, name), getattr(validation, name)])
-            for name in ("table", "targets")
-        }
+        table = np.hstack([sample.table, validation.table])
+        targets = np.hstack([sample.targets, validation.targets])
         row_weights = np.append(sample.row_weights, np.zeros(len(validation)))
         stopping = WeightedRows(
             len(sample) + validation.used, validation.row_weights[validation.used]
         )
         train = WeightedRows(used, sample.row_weights[used])
         split = Split(train, validation=stopping, held_out=stopping)
-        sample = Sample(sample.schema, sample.target, row_weights=row_weights, **both)
+        sample = Sample(sample.schema, sample.target, table, targets, row_weights)
         return CVData(sample, task.loss, (split,), int(rng.integers(2**63)))
     if options.validation_fraction:
         data = CVData.of(

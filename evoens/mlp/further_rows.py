@@ -8,29 +8,34 @@ import numpy as np
 from evoens.data.calendars import infer_time
 from evoens.data.cells import Column, as_number
 from evoens.data.frames import Frame
-from evoens.data.inference import declared_columns, named_time
+from evoens.data.inference import Declared, declared_columns, named_time
 from evoens.data.levels import DistinctRows, common_levels
 from evoens.data.numerals import is_categorical
 from evoens.data.reading import read_like
 from evoens.data.sample import Sample
 from evoens.data.schema import Schema
 from evoens.data.targets import Quantities, read_quantities, read_weights
+from evoens.data.text import Documents
 from evoens.data.vocabulary import Vocabulary
 from evoens.model.model import Model
 
 
 def read_further(
-    model: Model, X: Any, y: Any, sample_weight: Any, categorical: object, time: object, owner: str
+    model: Model, X: Any, y: Any, sample_weight: Any, given: Declared, owner: str
 ) -> tuple[Sample, bool]:
     """The rows, by a schema that has grown to hold them; and whether all of y has a new scaling."""
     frame = model.schema.frame(X, owner)
     used = np.flatnonzero(read_weights(sample_weight, frame.shape[0]))
-    declared = declared_columns(frame, categorical)
+    declared = declared_columns(frame, "categorical", given.categorical)
     schema = model.schema if frame.is_sparse else _grown(model.schema, frame, used, declared)
-    if time is not None:
-        schema = replace(schema, order=named_time(frame, time))
+    if given.time is not None:
+        schema = replace(schema, order=named_time(frame, given.time))
     sample = read_like(schema, model.target, X, y, sample_weight, owner)
-    sample = replace(sample, schema=_awake(sample))
+    # The earlier scores of a text may have seen these rows' targets, so the fit makes new ones.
+    worded = np.array([text.column for text in schema.texts], int)
+    columns = frame.columns(worded, worded.tolist()) if len(worded) else ()
+    documents = tuple(Documents.of(*entry) for entry in columns)
+    sample = replace(sample, schema=_awake(sample), documents=documents)
     if not isinstance(old := model.target, Quantities):
         return sample, False
 
@@ -69,7 +74,8 @@ def _grown(schema: Schema, frame: Frame, used: np.ndarray, declared: frozenset[i
     for index, levels in zip(schema.sources.tolist(), schema.levels):
         inputs.setdefault(index, []).append(levels)
     times = {time.column: time for time in schema.times}
-    known = {index: own[0] for index, own in inputs.items() if own[0] and index not in times}
+    fixed = times.keys() | {text.column for text in schema.texts}
+    known = {index: own[0] for index, own in inputs.items() if own[0] and index not in fixed}
     if frame.is_matrix and not known:
         return schema
     columns = dict(frame.columns(np.arange(frame.shape[1]), known))

@@ -11,8 +11,8 @@ from evoens.model.model import Model
 def bounds(schema: Schema) -> np.ndarray:
     """The lowest and highest value of each column of numbers, as (columns, 2); else infinite."""
     ranges, result = _ranges(schema), np.tile([-np.inf, np.inf], (schema.n_columns, 1))
-    times = [time.column for time in schema.times]
-    numbers = ~np.isnan(ranges[:, 0]) & ~np.isin(schema.sources, times)
+    others = [time.column for time in schema.times] + [text.column for text in schema.texts]
+    numbers = ~np.isnan(ranges[:, 0]) & ~np.isin(schema.sources, others)
     result[schema.sources[numbers]] = ranges[numbers]
     return result
 
@@ -21,6 +21,8 @@ def outside(model: Model, X: Any, owner: str) -> np.ndarray:
     """(rows, columns): beyond the range, an unknown level, or missing where none ever was."""
     schema = model.schema
     columns, features = np.unique(schema.sources, return_index=True)  # A time's first is itself.
+    for text in schema.texts:  # Any text has a length, while its level may be unknown.
+        features[columns == text.column] = schema.features_of(text).stop - 1
     low, high = _ranges(schema)[features].T[:, :, None]
     complete = np.isin(columns, schema.complete)[:, None]
     coded = [at for at, feature in enumerate(features) if any(schema.levels[feature] or ())]

@@ -20,14 +20,18 @@ _FEWEST_ROWS = 64  # With fewer, the time would go into NumPy's calls.
 
 
 class Program:
-    """Its input `table` has the user's `columns` that the model reads: each a number, a level's
-    code or a time's seconds. From it come the `features` and the `prediction`."""
+    """Its input `table` has what the user's `columns` are read as: a number, a level's code, a
+    time's seconds, or a text's scores and length. Those are the features at `inputs`, and from
+    them come all `features` and the `prediction`."""
 
     def __init__(self, model: "Model") -> None:
-        self._schema = model.schema
-        self.columns, self._first_features = np.unique(model.schema.sources, return_index=True)
-        self.table = Table.inputs(len(self.columns))
-        self.features = _features(model.schema, self.columns, self.table)
+        self._schema = schema = model.schema
+        firsts = np.unique(schema.sources, return_index=True)[1]
+        self._scored = np.isin(schema.sources, [text.column for text in schema.texts])
+        self.inputs = np.union1d(firsts, np.flatnonzero(self._scored))
+        self.columns = schema.sources[self.inputs]
+        self.table = Table.inputs(len(self.inputs))
+        self.features = _features(schema, self.inputs, self.table)
         read, forecast = self.features, model.forecast
         if forecast:
             read = Table(forecast.damped(read.cells), read.missing)
@@ -41,7 +45,10 @@ class Program:
     @cached_property
     def gradient(self) -> Value:
         """Of the sum of `seed` * `prediction`, by the table's cells."""
-        return gradients(self.prediction, self.seed, [self.table.cells])[0]
+        [gradient] = gradients(self.prediction, self.seed, [self.table.cells])
+        if self._schema.texts:  # Text has no slope.
+            return gradient * np.where(self._scored[self.inputs, None], 0.0, 1.0)
+        return gradient
 
     @cached_property
     def block_size(self) -> int:
@@ -58,13 +65,13 @@ class Program:
         schema = self._schema
         if schema.ranges is None:
             return np.full(len(self.columns), np.finfo(float).max)
-        tops = schema.ranges[self._first_features, 1]
+        tops = schema.ranges[self.inputs, 1]
         tops[np.isin(self.columns, [time.column for time in schema.times])] = np.nan
         return np.nan_to_num(tops, nan=np.finfo(float).max)
 
     def jacobian(self, features: np.ndarray) -> np.ndarray:
-        """As (columns, outputs, rows), for a table of features as the schema reads it."""
-        cells = features[self._first_features]
+        """As (inputs, outputs, rows), for a table of features as the schema reads it."""
+        cells = features[self.inputs]
         for time in self._schema.times:
             if time.parts[0] == "hour":
                 cells[self.columns == time.column] *= 3600
@@ -78,9 +85,9 @@ class Program:
         return Interpreter([*self.table, self.seed], [self.gradient])
 
 
-def _features(schema: Schema, columns: np.ndarray, table: Table) -> Table:
+def _features(schema: Schema, inputs: np.ndarray, table: Table) -> Table:
     """As `Schema.read`."""
-    sources = columns.searchsorted(schema.sources)
+    sources = inputs.searchsorted(np.arange(len(schema.levels)), "right") - 1
     coded = np.array([levels is not None for levels in schema.levels])
     timed = np.isin(schema.sources, [time.column for time in schema.times])
     numbers, codes = sources[~timed & ~coded], sources[~timed & coded]
@@ -89,7 +96,7 @@ def _features(schema: Schema, columns: np.ndarray, table: Table) -> Table:
         Table(np.floor(table.cells[codes]), table.missing[codes]),  # A category has no slope.
     ]
     for time in schema.times:
-        position = columns.searchsorted(time.column)
+        position = schema.sources[inputs].searchsorted(time.column)
         parts += parts_of(time, Table(table.cells[position], table.missing[position]))
     # The parts hold the numbers, then the categories, then the times.
     places = np.argsort(np.argsort(np.where(timed, 2, coded), kind="stable"))

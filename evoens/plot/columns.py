@@ -173,6 +173,8 @@ def _position(schema: Schema, column: str | int) -> int:
     )
     if position not in schema.sources:
         raise ValueError(f"The model does not read the column {names[position]!r}.")
+    if any(text.column == position and not text.is_category for text in schema.texts):
+        raise ValueError(f"The column {names[position]!r} is free text: see summary() for words.")
     return position
 
 

@@ -47,7 +47,7 @@ class Additive:
         self.table = sample.table.take(self.rows, axis=1)
         self.targets = sample.targets.take(self.rows, axis=1)
         self.row_weights = sample.row_weights[self.rows]
-        columns = _screened(self.table, self.targets)
+        columns = screened(self.table, self.targets)
         n_knots = min(max(_TOTAL_KNOTS // max(len(columns), 1), 2), _MAX_KNOTS)
 
         self.terms: dict[int, Term] = {}
@@ -154,7 +154,7 @@ def _normal_equations(
     return scaled @ scaled.T, scaled @ (targets * roots).T
 
 
-def _screened(table: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def screened(table: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """All columns or, of too many, those most correlated with the winsorised targets."""
     if len(table) <= _MAX_COLUMNS:
         return np.arange(len(table))

@@ -28,6 +28,7 @@ from evoens.stacking.importance import column_report, fold_models, stand_ins
 from evoens.stacking.report import findings
 from evoens.stacking.selection import greedy_selection
 from evoens.stacking.task import Task
+from evoens.text.algorithm import with_text
 
 _SHORTLIST = 30
 _BACKTEST_STEPS = 30
@@ -38,7 +39,7 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> SelfAG
     for name in listed(options.recombination) or [None]:
         choice("recombination", name, ("one_point", "asr"))
 
-    # 1. Split the rows. The paper judges a network on its own training rows.
+    # 1. Split the rows, and score any text. The paper judges a network on its own training rows.
     sample, auto = task.sample, 3 if len(task.sample.used) <= 4500 else 0.25
     own = options.cv is None
     folds = (
@@ -46,7 +47,8 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> SelfAG
         if own
         else make_folds(options.cv, sample, task.groups, rng, auto)
     )
-    data = CVData.of(task, folds, rng, None if own else fit_trend(sample))
+    task = with_text(task, [] if own else folds, run)
+    data = CVData.of(task, folds, rng, None if own else fit_trend(task.sample))
 
     # 2. Evolve architectures in two stages, and choose the members among them.
     evaluator = ArchitectureEvaluator(run, data, options, run.until(0.6))

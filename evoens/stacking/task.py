@@ -14,6 +14,7 @@ from evoens.data.weighting import counted, replicates
 from evoens.options import ClassificationOptions, Options, RegressionOptions
 from evoens.parameters import number, refuse
 from evoens.preprocessing.additive import robust_residuals
+from evoens.preprocessing.bag_of_words import BagOfWords
 from evoens.preprocessing.gross_errors import discounts, warn_of_codes
 
 _ROBUST_LOSSES = ("absolute_error", "huber", "quantile")
@@ -34,6 +35,7 @@ class Task:
     """`positions` has the row of the sample that each given row became, or -1.
 
     `discounted` has the factor on the weight of each given row whose target is a gross error.
+    `bags` has the words of each text that the sample has scores for.
     """
 
     given: Given
@@ -42,6 +44,7 @@ class Task:
     groups: np.ndarray | None
     positions: np.ndarray
     discounted: dict[int, float]
+    bags: tuple[BagOfWords, ...] = ()
 
     @classmethod
     def of(
@@ -91,8 +94,8 @@ class Task:
         positions = np.full(len(self.sample) + 1, -1)  # The last is for rows that are gone.
         positions[rows] = np.arange(len(rows))
         groups = None if self.groups is None else self.groups[rows]
-        sample = self.sample.take(rows)
-        return replace(self, sample=sample, groups=groups, positions=positions[self.positions])
+        sample, positions = self.sample.take(rows), positions[self.positions]
+        return replace(self, sample=sample, groups=groups, positions=positions, bags=())
 
 
 def log_link(sample: Sample, origin: np.ndarray | None = None) -> losses.Link:

@@ -105,7 +105,8 @@ class Transforms:
         """What a wide network of that fold reads, for these rows."""
         columns = np.array(self.best_columns(fold, MAX_WIDE_COLUMNS))
         levels = [self._sample.schema.levels[column] for column in columns]
-        return TrainingTable(self._sample.table, columns, levels, self.response(log).targets, train)
+        table, targets = self._sample.table_of(fold), self.response(log).targets
+        return TrainingTable(table, columns, levels, targets, train)
 
     @_once
     def axes(

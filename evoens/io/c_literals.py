@@ -1,0 +1,36 @@
+"""Arrays and text as C writes them."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from evoens.io.printing import wrapped
+
+
+def c_array(name: str, array: np.ndarray, indent: str = "") -> str:
+    """Its definition, in finite numbers: under -Ofast, a compiler assumes there are no others."""
+    values = array.ravel()
+    if values.dtype == np.uint64:
+        kind, items = "uint64_t", [f"{one:#x}u" for one in values.tolist()]
+    elif values.dtype.kind != "f":
+        kind, items = "int", list(map(str, values.astype(int).tolist()))
+    elif values.itemsize == 8:
+        kind, items = "double", list(map(repr, np.nan_to_num(values).tolist()))
+    else:
+        distinct, codes = np.unique(np.nan_to_num(values.astype(np.float32)), return_inverse=True)
+        kind, items = "float", np.array([f"{one!s}f" for one in distinct], object)[codes].tolist()
+    return f"static const {kind} {name}[] = {braced(items, indent)};"
+
+
+def braced(items: Iterable[str], indent: str = "") -> str:
+    """An initialiser."""
+    text = wrapped(list(items), f"{indent}    ")
+    return f"{{\n{indent}    {text}}}" if len(text) > 70 else f"{{{text}}}"
+
+
+def c_string(text: str) -> str:
+    """A string literal in which everything but letters, digits and spaces is an octal escape."""
+    encoded = text.encode(errors="surrogatepass")
+    safe = re.sub(rb"[^A-Za-z\d .-]", lambda match: b"\\%03o" % match[0][0], encoded)
+    return f'"{safe.decode()}"'

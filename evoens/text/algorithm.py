@@ -1,0 +1,156 @@
+"""The step of a fit that reads text: score each column out of fold, and keep those that help."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import stdtrit
+
+from evoens.data.folds import Fold
+from evoens.data.sample import Sample
+from evoens.data.text import MIN_TERM_ROWS, Documents, TextColumn
+from evoens.preprocessing.bag_of_words import BagOfWords
+from evoens.runtime.deadline import Deadline
+from evoens.runtime.run import Run
+from evoens.stacking.task import Given, Task
+from evoens.text.scoring import Scoring
+
+_ROOM = 800_000  # Bytes of a model, for the terms of all its columns.
+_TIME = 0.4  # Of `max_time`.
+_CONFIDENCE = 0.99  # That a column which is kept is no noise.
+
+
+def with_text(task: Task, folds: Sequence[Fold], run: Run) -> Task:
+    """The task whose table has the features of its useful text. A column that the schema already
+    reads as text, as in a warm start, stays and is scored anew."""
+    sample = task.sample
+    if not sample.documents:
+        return task
+    scoring = Scoring(task, sample.used, folds, run.until(_TIME))
+    known, kept = scoring.baseline(), []
+    # A column's vocabulary grows about as the root of its text does.
+    sizes = np.sqrt([1 + sum(map(len, documents.texts)) for documents in sample.documents])
+    for documents, room in zip(sample.documents, _ROOM * sizes / sizes.sum()):
+        bag = BagOfWords.of(documents, sample.used, len(scoring.targets), room)
+        text, features = scoring(bag)
+        scores = np.nan_to_num(features[: len(scoring.outputs)])
+        is_read = any(own.column == text.column for own in sample.schema.texts)
+        if not is_read and not _helps(task, scoring.targets[: len(scores)], known, scores):
+            continue
+        if not is_read:
+            sample = _with_room(_without_rare_levels(sample, documents), text)
+        sample, known = _scored(sample, text, features), np.vstack([known, scores])
+        kept.append(bag)
+    sample.unstored.warn(sample.schema.names, [bag.column for bag in kept])
+    return replace(task, sample=replace(sample, documents=()), bags=tuple(kept))
+
+
+def rescored(task: Task, rows: np.ndarray, deadline: Deadline) -> Task:
+    """With scores that have learned from these rows alone."""
+    if not task.bags:
+        return task
+    sample, scoring = task.sample, Scoring(task, rows, [], deadline)
+    for bag in task.bags:
+        sample = _scored(sample, *scoring(bag))
+    return replace(task, sample=sample)
+
+
+def nested(task: Task, folds: Sequence[Fold], run: Run) -> Task:
+    """With scores for each fold, whose training rows score each other.
+
+    Otherwise their scores hold the held-out targets, and a learner that can tell which rows have
+    the same text, as a wide network can, reads those off.
+    """
+    schema = task.sample.schema
+    features = [feature for feature in range(len(schema.levels)) if schema.text_of(feature)]
+    if not features:
+        return task
+    jobs = [(fold.train, features, run.until(_TIME)) for fold in folds]
+    done = dict(run.map(_rescored_features, replace(task, given=Given(None, None)), jobs))
+    values = np.stack([done[fold] for fold in range(len(folds))], axis=1)
+    return replace(task, sample=replace(task.sample, nested=dict(zip(features, values))))
+
+
+def _rescored_features(
+    task: Task, rows: np.ndarray, features: list[int], deadline: Deadline
+) -> np.ndarray:
+    return rescored(task, rows, deadline).sample.table[features].astype(np.float32)
+
+
+def _helps(task: Task, targets: np.ndarray, known: np.ndarray, scores: np.ndarray) -> bool:
+    """Whether the scores go with what `known` predictions leave of the targets, beyond chance.
+
+    All are out of fold, so this is whether they lower the held-out squared error.
+    """
+    used = task.sample.used
+    roots = np.sqrt(task.sample.row_weights[used])
+    basis = (np.vstack([np.ones(len(used)), known[:, used]]) * roots).T
+    both = (np.vstack([targets, scores])[:, used] * roots).T
+    residuals, news = np.split(both - basis @ np.linalg.lstsq(basis, both)[0], 2, axis=1)
+    units = np.unique(used if task.groups is None else task.groups[used], return_inverse=True)[1]
+    products, sizes = np.bincount(units, np.vecdot(residuals, news)), np.bincount(units, roots**2)
+    spread = np.linalg.norm(products - sizes * products.sum() / sizes.sum())
+    # Any two rows score each other, which doubles the variance of the sum.
+    chance = np.sqrt(2) * spread * stdtrit(len(sizes) - 1, _CONFIDENCE)
+    return bool(products.sum() > chance + 1e-9 * sizes.sum())
+
+
+def _without_rare_levels(sample: Sample, documents: Documents) -> Sample:
+    """A level of fewer rows than a term needs would store rare words, unless it was asked for."""
+    schema, column = sample.schema, documents.column
+    if column in schema.left_out or documents.keeps_levels:
+        return sample
+    feature = int(schema.sources.searchsorted(column))
+    levels, slots = schema.levels[feature] or (), np.fmax(sample.table[feature], -1).astype(int)
+    common = np.bincount(slots[sample.used] + 1, minlength=len(levels) + 1)[1:] >= MIN_TERM_ROWS
+    kept = tuple(level for level, is_common in zip(levels, common) if is_common)
+    spellings = schema.codes_by_spelling(column)
+    table = sample.table.copy()
+    table[feature] = np.append(np.where(common, common.cumsum() - 1, np.nan), np.nan)[slots]
+    schema = replace(
+        schema,
+        levels=(*schema.levels[:feature], kept, *schema.levels[feature + 1 :]),
+        spellings=tuple(
+            (own, text)
+            for own, text in schema.spellings
+            if own != column or common[spellings[text]]
+        ),
+    )
+    return replace(sample, schema=schema, table=table)
+
+
+def _with_room(sample: Sample, text: TextColumn) -> Sample:
+    """With empty features for that text. They follow its category, if that has any level."""
+    schema, column = sample.schema, text.column
+    assert schema.ranges is not None
+    start, end = (int(schema.sources.searchsorted(column, side)) for side in ("left", "right"))
+    is_category = any(schema.levels[start:end])
+    start, count = start + is_category, len(text.parts)
+
+    def spliced(array: np.ndarray) -> np.ndarray:
+        return np.vstack([array[:start], np.full((count, array.shape[1]), np.nan), array[end:]])
+
+    schema = replace(
+        schema,
+        levels=(*schema.levels[:start], *[None] * count, *schema.levels[end:]),
+        left_out=np.setdiff1d(schema.left_out, column),
+        idle=np.setdiff1d(schema.idle, column),
+        ranges=spliced(schema.ranges),
+        texts=(*schema.texts, replace(text, is_category=is_category)),
+    )
+    return replace(sample, schema=schema, table=spliced(sample.table))
+
+
+def _scored(sample: Sample, text: TextColumn, features: np.ndarray) -> Sample:
+    """With these features for that text, for which it has room."""
+    schema, table = sample.schema, sample.table.copy()
+    table[schema.features_of(text)] = features
+    texts = tuple(
+        replace(text, is_category=own.is_category) if own.column == text.column else own
+        for own in schema.texts
+    )
+    complete = schema.complete
+    if not np.isnan(features[-1, sample.used]).any():
+        complete = np.union1d(complete, text.column)
+    schema = replace(schema, texts=texts, complete=complete).widened(table[:, sample.used])
+    return replace(sample, schema=schema, table=table)

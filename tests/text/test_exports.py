@@ -1,0 +1,50 @@
+"""Exported Python and C read any text as `predict` does."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from evoens import GEMSClassifier, MLPRegressor
+from tests.io.exporting import C99, CPP, FAST, compiled, doubles, exported
+from tests.support import outputs, quick
+from tests.text.corpus import reviews
+
+PIECES = (
+    *"abéẞİΣς한글が好😀ǅﬁ\u212a7.-_@ \t\n\x1c\x85\xa0\u2003\u200b\u3000",
+    *("AB", "e\u0301", "ss", "ไทย", "x@y.z", "nan", "q" * 64),
+)
+
+
+@pytest.mark.parametrize(
+    ("kind", "compiler"), [(MLPRegressor, C99), (MLPRegressor, FAST), (GEMSClassifier, CPP)]
+)
+def test_python_and_c_agree_with_predict(kind, compiler, tmp_path):
+    rng = np.random.default_rng(0)
+    X, y = reviews(500)
+    odd = ["".join(pieces) for pieces in rng.choice(PIECES, (700, 12))]
+    X["review"] += odd[:500]
+    ranks = rng.integers(2, size=500)
+    X.insert(0, "title", [f"{['lower', 'upper'][k]} grade {rng.integers(50)}" for k in ranks])
+    y = y + 2 * ranks
+    model = quick(kind).fit(X, y if kind is MLPRegressor else np.digitize(y, [0, 2]))
+    assert [text.is_category for text in model.model_.schema.texts] == [True, False]
+
+    X = X[:210].assign(review=[*odd[500:], *X["review"][:5], "", " ", " nan ", "NaN a", None])
+    X.loc[0, "title"] = "upper class"
+    expected, slopes, module = outputs(model, X), model.jacobian(X), exported(model)
+    assert_allclose(module[("predict_proba", "predict")[kind is MLPRegressor]](X), expected, 1e-9)
+    assert_allclose(module["jacobian"](X), slopes, atol=1e-9)
+    library = compiled(model.export("c"), tmp_path, compiler)
+    for (title, x, review), wanted, own in zip(X.fillna("").to_numpy(), expected, slopes):
+        row, out, jacobian = np.full(20, x), np.empty(np.size(wanted)), np.empty(own.shape)
+        library.model_text(0, title.encode(), doubles(row))
+        library.model_text(2, review.encode(), doubles(row))
+        library.model_predict(doubles(row), doubles(out))
+        library.model_jacobian(doubles(row), doubles(jacobian))
+        assert_allclose(out, wanted, rtol=1e-8, atol=1e-10, err_msg=repr(review))
+        assert_allclose(jacobian, own, atol=1e-8)
+
+
+def test_onnx_names_the_column_that_it_cannot_read():
+    with pytest.raises(ValueError, match="free text in column 'review'"):
+        quick(MLPRegressor).fit(*reviews()).export("onnx")

@@ -1,0 +1,102 @@
+"""The words of a text, and the linear algebra on them, against slow and obvious versions."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.sparse import csr_array, eye_array
+
+from evoens.data.cells import Column
+from evoens.data.folds import Fold
+from evoens.data.text import Documents
+from evoens.data.words import terms_of, tokenised
+from evoens.preprocessing.bag_of_words import BagOfWords
+from evoens.text import ridge
+from evoens.text.kernels import WIDTH, product
+
+
+def words_of(text):
+    words, [codes] = tokenised([text])
+    return [words[code] for code in codes[:-1]]
+
+
+def naive_terms(text):
+    words = words_of(text)
+    pairs = [f" {a} {b} " for a, b in zip(["", *words], [*words, ""])]
+    return [term for word in words for term in terms_of(word)] + pairs * bool(words)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("Don't BUY:\u00a0XK-200!", ["don", "'", "t", "buy", ":", "xk", "-", "200", "!"]),
+        ("很好😀ok", ["很", "好", "😀", "ok"]),
+        ("Straße Café", ["strasse", "cafe\u0301"]),
+        ("ask (a.b@example.org) or @me", ["ask", "(", "@", ")", "or", "@", "me"]),
+    ],
+)
+def test_words(text, words):
+    assert words_of(text) == words
+
+
+def test_terms_are_the_word_and_its_fragments():
+    assert terms_of("a") == [" a "]
+    assert terms_of("cat") == [" cat ", " ca", "cat", "at ", " cat", "cat "]
+
+
+@given(st.lists(st.text("ab é好", max_size=9), min_size=1, max_size=30), st.integers(0, 9))
+def test_a_bag_and_its_scorer_are_tf_idf_of_the_terms_that_five_rows_share(texts, seed):
+    rng = np.random.default_rng(seed)
+    cells = rng.choice(np.array(texts, object), 60)
+    bag = BagOfWords.of(Documents.of(0, Column("", cells)), np.arange(50), 1, 1e6)
+    terms = list(map(naive_terms, cells))
+    shared = {t for own in terms for t in own if sum(t in row for row in terms[:50]) >= 5}
+    assert sorted(bag.terms) == sorted(shared)
+
+    counts, idf = np.array([[own.count(t) for t in bag.terms] for own in terms]), bag.idf * 1.0
+    matrix = counts * idf / np.sqrt(counts @ idf.astype(float) ** 2 + 1e-300)[:, None]
+    assert_allclose((bag.counts @ bag.spelling).toarray(), matrix, rtol=1e-5)
+
+    coefficients = rng.normal(size=(1, len(shared)))
+    text = bag.fitted(coefficients, np.array([[-99, 99]]))
+    expected = bag.features(coefficients @ matrix.T)
+    assert_allclose(text.read(Column("", cells)), expected, atol=0.01)
+
+
+def test_the_commonest_terms_fill_the_room():
+    cells = np.array([f"usual {k % 7}{k % 7}" for k in range(70)], object)
+    bag = BagOfWords.of(Documents.of(0, Column("", cells)), np.arange(70), 1, 60)
+    assert 50 < sum(len(term) + 5 for term in bag.terms) <= 60
+    assert all(term.strip() in "usual" for term in bag.terms)
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.booleans())
+def test_the_sparse_product_is_the_dense_one(n_rows, n_columns, transposed):
+    rng = np.random.default_rng(n_rows)
+    dense = rng.normal(size=(n_rows, n_columns)) * (rng.random((n_rows, n_columns)) < 0.3)
+    left = dense.T if transposed else dense
+    columns = rng.normal(size=(left.shape[1], WIDTH))
+    assert_allclose(product(csr_array(dense), columns, transposed), left @ columns, atol=1e-5)
+
+
+def test_each_fold_solves_its_own_weighted_ridge_regression(monkeypatch):
+    monkeypatch.setattr(ridge, "_PENALTIES", (9.0, 3.0))
+    rng, rows = np.random.default_rng(0), np.arange(90)
+    X, weights = rng.normal(size=(90, 4)), rng.uniform(0.5, 2, 90)
+    y = (X * [1, 1, 5, 5] @ rng.normal(size=(4, 7))).T + 3
+    folds = [Fold(rows[rows % 3 != k], rows[k::3]) for k in range(3)]
+    design = ridge.Design.of(csr_array(X), eye_array(4, format="csr"))
+    fit = ridge.CrossFit(design, y, weights, rows, folds, lambda: False)
+
+    def exact(train):
+        centred = X - np.average(X[train], 0, weights[train])
+        weighted = centred[train].T * weights[train]
+        gram = weighted @ centred[train] + 3 * np.eye(4)
+        return centred, np.linalg.solve(gram, weighted @ y[:, train].T)
+
+    assert_allclose(fit.coefficients(4).T, exact(rows)[1], atol=1e-3)
+    level = np.average(X @ exact(rows)[1], 0, weights)
+    for train, test in folds:
+        centred, solution = exact(train)
+        assert_allclose(fit.scores(design).T[test], centred[test] @ solution + level, atol=1e-3)
