@@ -25,6 +25,7 @@ BENCHMARKS = {
     "intervals": "coverage and interval score against conformalised quantile regression",
     "future": "loss and coverage on rows that are later than the training rows",
     "text": "free text against CatBoost's text_features and a scikit-learn pipeline",
+    "monotone": "monotonic_cst against monotone LightGBM and CatBoost",
     "losses": "quantile and Poisson losses against LightGBM's and CatBoost's",
     "portfolio": "derive the default pool's learners",
     "combiners": "the evolved tree against greedy selection",

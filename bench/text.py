@@ -20,6 +20,7 @@ from bench.text_tables import TEXT, TEXT_UNTUNED
 
 _SMALLEST_CLASS = 50
 _RIDGE = 3.0
+_TOO_SLOW = {"tweets"}  # CatBoost does not finish its ten classes in a quarter of an hour.
 
 Contender = Callable[[Table, list[str], np.ndarray, np.ndarray], tuple[Any, np.ndarray]]
 """From a table, its text columns, and training and test rows: a model, and its predictions."""
@@ -87,7 +88,8 @@ def rows(names: list[str]) -> Iterator[tuple[Any, ...]]:
     """For each table, our loss over the others, our time over CatBoost, and the growth in MB."""
     for name in names:
         model, loss, seconds = measure(name, gems)
-        plain, trial, peer = (measure(name, other) for other in (no_text, pipeline, catboost))
+        plain, trial = measure(name, no_text), measure(name, pipeline)
+        peer = (None, np.nan, np.nan) if name in _TOO_SLOW else measure(name, catboost)
         ratios = loss / plain[1], loss / trial[1], loss / peer[1], seconds / peer[2]
         yield name, loss, *ratios, megabytes(model) - megabytes(plain[0])
 

@@ -64,6 +64,12 @@ class RunOptions(Options):
         "decide how later rows are treated. `None` is the table's date column, or the likeliest of "
         "several; `False` is none.",
     )
+    monotonic_cst: Mapping[str | int, int] | Sequence[int] | None = option(
+        None,
+        "Signs, as a dict by name or one for each column. With 1 the prediction, or the "
+        "probability of the second of two classes, never falls as that column rises; with -1 it "
+        "never rises; 0 is free.",
+    )
     n_jobs: int | None = option(None, "Threads. `None` is one, and -1 is one per core.")
     max_time: float | None = option(
         None, "Seconds after which the best model so far is returned, at least a linear one."

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, time, timedelta, tzinfo
@@ -25,7 +26,8 @@ class Column:
     """One column's cells. Errors name it by `label`, and count rows from `first_row`.
 
     It is categorical if the user has declared that, or its type says so. Where there is a
-    `zone`, the values are dates in UTC that the user sees in that zone.
+    `zone`, the values are dates in UTC that the user sees in that zone. An ordered category has
+    a `scale` of its levels, lowest first.
     """
 
     label: str
@@ -34,6 +36,7 @@ class Column:
     first_row: int = 0
     typed_categorical: bool = False
     zone: tzinfo | None = None
+    scale: Sequence[object] = ()
 
     def __post_init__(self) -> None:
         if self.values.dtype.kind == "c":
@@ -66,6 +69,11 @@ class Column:
     def texts(self) -> list[str]:
         """The distinct cells that are not missing."""
         return [text for text in self.distinct[0] if text is not None]
+
+    @property
+    def ordered_levels(self) -> tuple[str, ...]:
+        """Its `scale`, as text."""
+        return tuple(dict.fromkeys(filter(None, map(self._text, self.scale))))
 
     def counts(self, rows: np.ndarray | slice = slice(None)) -> Counter[str]:
         """How often each text occurs in these rows."""

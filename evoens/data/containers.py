@@ -105,6 +105,8 @@ def as_column(series: Any, label: str, declared: bool = False, first_row: int = 
     dtype = getattr(series, "dtype", None)
     typed = type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
     typed |= hasattr(getattr(series, "type", None) if dtype is None else None, "index_type")
+    is_ordered = getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum"
+    scale = series.dtype.categories if is_ordered else ()
     series = _decoded(series)
     zone = _zone(getattr(series, "type", None) if dtype is None else dtype)
     if zone and hasattr(series, "iloc"):
@@ -122,7 +124,7 @@ def as_column(series: Any, label: str, declared: bool = False, first_row: int = 
             # Beside a missing cell, long codes were rounded.
             cells = series.to_pylist() if hasattr(type(series), "to_pylist") else list(series)
             values = np.array(cells, object)
-    return Column(label, values, declared, first_row, typed, zone)
+    return Column(label, values, declared, first_row, typed, zone, scale)
 
 
 def _arrow(series: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,22 @@ class Frame:
     def label(self, index: int) -> str:
         """A column's name in errors."""
         return f"Column {self.names[index]!r}" if self.names else f"Column {index}"
+
+    def positions(self, entries: Sequence[object]) -> list[int | None]:
+        """Of the columns that the user names. A number is a label if the columns have such."""
+        names, labels = self.names or (), self.header or []
+        numbered = {int(label): i for i, label in enumerate(labels) if isinstance(label, Integral)}
+        by_position = not labels or len(numbered) < len(labels)
+
+        def position(entry: object) -> int | None:
+            if isinstance(entry, str):
+                return names.index(entry) if entry in names else None
+            if not isinstance(entry, Integral) or isinstance(entry, bool):
+                return None
+            exists = by_position and 0 <= int(entry) < self.shape[1]
+            return numbered.get(int(entry), int(entry) if exists else None)
+
+        return list(map(position, entries))
 
     def arranged(self, names: Sequence[str]) -> "Frame":
         """A keyed input with these columns in this order. One that it lacks is empty."""

@@ -1,9 +1,8 @@
 """Deciding, once for each fit, what every column holds."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
-from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from evoens.data.numerals import is_categorical
 from evoens.data.ordering import likeliest_date
 from evoens.data.relevance import is_numeric_id, worth_reading
 from evoens.data.schema import Schema
+from evoens.data.signs import read_signs
 from evoens.data.text import Documents, is_prose, is_wordy
 from evoens.data.times import TimeColumn
 from evoens.data.vocabulary import Vocabulary
@@ -30,6 +30,7 @@ class Declared(NamedTuple):
     categorical: object = None
     time: object = None
     text: object = None
+    monotonic_cst: object = None
 
 
 def infer_schema(
@@ -42,8 +43,8 @@ def infer_schema(
     categorical = declared_columns(frame, "categorical", given.categorical)
     text = declared_columns(frame, "text", given.text)
     named, used = named_time(frame, given.time), np.flatnonzero(weights)
-    declared = categorical | text
-    kept = declared if named is None else declared | {named}
+    signs, declared = read_signs(frame, given.monotonic_cst), categorical | text
+    kept = {*declared, *signs} if named is None else {*declared, *signs, named}
     every = wanted = np.arange(frame.shape[1])
     if frame.is_sparse:
         wanted = worth_reading(frame, targets, weights, kept)
@@ -64,19 +65,19 @@ def infer_schema(
             columns[index] = replace(
                 columns[index], declared_categorical=False, typed_categorical=True
             )
-        schema, documents, unstored = _by_column(frame, columns, text, targets, used, named)
+        schema, documents, unstored = _by_column(frame, columns, text, signs, targets, used, named)
         table = schema.read(frame)
     seen = table if len(used) == len(weights) else table[:, used]
     schema = _with_statistics(schema, seen)
     order = likeliest_date(schema, seen, targets[:, used]) if given.time is None else named
-    return replace(schema, order=order), table, documents, unstored
+    return replace(schema, order=order, monotone=tuple(signs.items())), table, documents, unstored
 
 
 def named_time(frame: Frame, time: object) -> int | None:
     """The column that the parameter `time` names, if it names one."""
     if time is None or time is False or time is np.False_:
         return None
-    [position] = _positions(frame, [time])
+    [position] = frame.positions([time])
     if position is None:
         refuse("time", time, "None, False, or the name or position of a column in X")
     return position
@@ -86,6 +87,7 @@ def _by_column(
     frame: Frame,
     columns: dict[int, Column],
     text: frozenset[int],
+    signed: Collection[int],
     targets: np.ndarray,
     used: np.ndarray,
     order: int | None,
@@ -96,16 +98,24 @@ def _by_column(
     undeclared = {i: column for i, column in columns.items() if not column.declared_categorical}
     prose = {i for i, column in undeclared.items() if i in text or is_prose(column)}
     for index, column in columns.items():
-        if index in prose:
+        if index in prose or (index in signed and column.ordered_levels):
             categories[index] = column
         elif time := infer_time(index, column, used):
-            times[index] = time
+            # The season, the weekday and the hour's waves would turn back.
+            times[index] = replace(time, parts=time.parts[:1]) if index in signed else time
         elif is_categorical(column) and column.texts:
             categories[index] = column
         else:
             numbers[index] = column.numbers()
     wordy = text | prose | {i for i in categories if i in undeclared and is_wordy(columns[i])}
 
+    for index in categories.keys() & signed:
+        if index in text or not columns[index].ordered_levels:
+            raise ValueError(
+                f"{frame.label(index)} holds categories or text, which have no order for "
+                "monotonic_cst. Give it numbers, or make it an ordered pandas category."
+            )
+    wordy -= set(signed)
     if order in categories:
         raise ValueError(f"{frame.label(order)} holds categories, but time needs dates or numbers.")
 
@@ -113,7 +123,11 @@ def _by_column(
     if categories:
         others = [_codes(columns[index]) for index in (*categories, *times)]
         rows = DistinctRows.of(used, list(numbers.values()), [*others, *targets])
-        levels = {i: () if i in prose else common_levels(columns[i], rows) for i in categories}
+        for index, column in categories.items():
+            if index in signed:  # A rare level that read as missing would break the order.
+                levels[index] = column.ordered_levels
+            else:
+                levels[index] = () if index in prose else common_levels(column, rows)
     ids, seen = [index for index in levels if not levels[index]], targets[:, used]
     if frame.names:
         numbers = {index: x for index, x in numbers.items() if index != order}
@@ -170,25 +184,8 @@ def declared_columns(frame: Frame, parameter: str, listed: object) -> frozenset[
         return frozenset()
     several = isinstance(listed, Iterable) and not isinstance(listed, str)
     entries = list(listed) if several else [listed]  # type: ignore[call-overload]
-    positions = _positions(frame, entries)
+    positions = frame.positions(entries)
     if None in positions:
         wrong = entries[positions.index(None)]
         refuse(parameter, wrong, "a list of the names or positions of columns in X")
     return frozenset(position for position in positions if position is not None)
-
-
-def _positions(frame: Frame, entries: list[object]) -> list[int | None]:
-    """Of the columns that the user names. A number is a label if the columns have such."""
-    names, labels = frame.names or (), frame.header or []
-    numbered = {int(label): i for i, label in enumerate(labels) if isinstance(label, Integral)}
-    by_position = not labels or len(numbered) < len(labels)
-
-    def position(entry: object) -> int | None:
-        if isinstance(entry, str):
-            return names.index(entry) if entry in names else None
-        if not isinstance(entry, Integral) or isinstance(entry, bool):
-            return None
-        exists = by_position and 0 <= int(entry) < frame.shape[1]
-        return numbered.get(int(entry), int(entry) if exists else None)
-
-    return list(map(position, entries))

@@ -19,6 +19,7 @@ def read_sample(
     categorical: Any = None,
     time: Any = None,
     text: Any = None,
+    monotonic_cst: Any = None,
 ) -> Sample:
     """Check and convert the user's rows, and decide what their columns and y hold."""
     frame = Frame(X)
@@ -29,8 +30,12 @@ def read_sample(
     if isinstance(target, Classes) and len(target.labels) < 2:
         raise ValueError("y has 1 class, which is too few: a classifier needs two or more.")
     targets = target.encode(y)
-    declared = Declared(categorical, time, text)
+    declared = Declared(categorical, time, text, monotonic_cst)
     schema, table, documents, unstored = infer_schema(frame, declared, targets, weights)
+    if schema.monotone and classify and len(targets) > 2:
+        raise ValueError(
+            f"monotonic_cst needs two classes or a regression, but y has {len(targets)} classes."
+        )
     if not documents:  # Otherwise the warning waits until it is known which of them are kept.
         unstored.warn(frame.names)
     return Sample(schema, target, table, targets, weights, documents, unstored)

@@ -33,6 +33,7 @@ class Schema(PlainData):
     `ranges` (features, 2) has each number's lowest and
     highest value there, and NaN for a category. `spellings` has, each with its column, the other
     ways in which training wrote a level. The column `order` orders the rows in time.
+    `monotone` has each constrained column with its sign.
     """
 
     names: tuple[str, ...] | None
@@ -45,6 +46,7 @@ class Schema(PlainData):
     spellings: tuple[tuple[int, str], ...] = ()
     order: int | None = None
     texts: tuple[TextColumn, ...] = ()
+    monotone: tuple[tuple[int, int], ...] = ()
 
     @property
     def n_columns(self) -> int:
@@ -58,6 +60,19 @@ class Schema(PlainData):
         counts[self.left_out] = 0
         counts[list(self._widths)] = list(self._widths.values())
         return np.repeat(np.arange(self.n_columns), counts)
+
+    @cached_property
+    def signs(self) -> np.ndarray:
+        """For each feature, 1 or -1 if predictions may only rise or fall with it, and else 0."""
+        signs = np.zeros(self.n_columns, np.intp)
+        for column, sign in self.monotone:
+            signs[column] = sign
+        return signs[self.sources]
+
+    @cached_property
+    def unordered_levels(self) -> list[tuple[str, ...] | None]:
+        """The `levels` as learners see them: a category with a sign is its code, as a number."""
+        return [None if sign else levels for levels, sign in zip(self.levels, self.signs)]
 
     @property
     def time_feature(self) -> int | None:

@@ -57,7 +57,7 @@ class Estimator(Predictor, Conventions, RunOptions):
 
     @property
     def _declared(self) -> Declared:
-        return Declared(self.categorical, self.time, self.text)
+        return Declared(self.categorical, self.time, self.text, self.monotonic_cst)
 
     def _remarks(self) -> list[str]:
         lines = super()._remarks()

@@ -14,6 +14,7 @@ from evoens.estimators.summary import (
     importance_table,
     member_table,
     remarks,
+    sign_lines,
     word_lines,
 )
 from evoens.io import files
@@ -157,7 +158,7 @@ class Predictor:
 
     def _remarks(self) -> list[str]:
         lines = importance_table(self.model_, self.result_.columns.importances)
-        lines += word_lines(self.model_)
+        lines += word_lines(self.model_) + sign_lines(self.model_.schema)
         if self.result_.backtest:
             lines += backtest_lines(self.model_, self.result_.backtest)
         return lines + remarks(self.result_.discounted, self.result_.cut_short)

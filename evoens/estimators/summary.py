@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from evoens.data.schema import Schema
 from evoens.model.explanation import output_names
 from evoens.model.interface import BaseMember
 from evoens.model.model import Model
@@ -61,6 +62,16 @@ def word_lines(model: Model) -> list[str]:
             best = [words[k] for k in np.argsort(-own)[:_WORDS_SHOWN] if own[k] > 0]
             lines.append(f"  {_cell(title)}: {' '.join(map(_cell, best))}")
     return lines
+
+
+def sign_lines(schema: Schema) -> list[str]:
+    """The constrained columns, if there are any."""
+    parts = []
+    for wanted, verb in (1, "falls"), (-1, "rises"):
+        names = [_cell(schema.column_name(c)) for c, sign in schema.monotone if sign == wanted]
+        if names:
+            parts.append(f"never {verb} with {', '.join(names)}")
+    return [f"The prediction {'; '.join(parts)}."] if parts else []
 
 
 def backtest_lines(model: Model, backtest: Backtest) -> list[str]:

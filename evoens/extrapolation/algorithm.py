@@ -77,7 +77,8 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
     # 2. Choose the damping, and then the weights.
     kinds = _likeliest(trials, [np.tensordot(prior, own, (0, 1)) for own in by_kind])
     by_member = [_ramped(*pair, kinds, prior) for pair in zip(trials, by_kind)]
-    weights = _chosen(trials, by_member, prior)
+    # Weights that change over time could turn a prediction that must be monotone in it.
+    weights = prior if sample.schema.signs[trials[0].time] else _chosen(trials, by_member, prior)
     outputs = [np.tensordot(weights, own, 1) for own in by_member]
 
     # 3. Train the rivals that have earned a weight, and widen the intervals.

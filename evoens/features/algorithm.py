@@ -78,8 +78,9 @@ def evolve_features(
 def _leading(data: CVData, guide: BaseMember) -> list[int]:
     """The features that vary; of too many, those that move the guide's outputs most."""
     sample = data.sample
-    scored = [text.column for text in sample.schema.texts]  # A formula of those would say nothing.
-    varying = np.flatnonzero(sample.varies & ~np.isin(sample.schema.sources, scored))
+    # A formula of a text's scores says nothing, and one of a constrained column breaks its sign.
+    scored = np.isin(sample.schema.sources, [text.column for text in sample.schema.texts])
+    varying = np.flatnonzero(sample.varies & ~scored & (sample.schema.signs == 0))
     if len(varying) <= _MAX_FEATURES:
         return varying.tolist()
     rng, table = np.random.default_rng(0), sample.table[:, sample.some(_SLOPE_ROWS)]

@@ -18,6 +18,7 @@ from evoens.gems.portfolio import PORTFOLIO, budget
 from evoens.gems.search import evolve
 from evoens.learners.external import ExternalLearner, read_estimators
 from evoens.learners.lm import LMConfig, linear
+from evoens.model.mix import BUILT_IN_NODES
 from evoens.model.results import GEMSResult
 from evoens.nn.network import uniform_layers
 from evoens.nn.solver import Damping
@@ -46,6 +47,11 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
     sample, own = task.sample, read_estimators(options.estimators)
     check_metric(options.metric, sample.classify)
     nodes = read_nodes(options.nodes, sample.classify, len(sample.targets))
+    if sample.schema.monotone and (code := [*own, *(nodes.keys() - BUILT_IN_NODES.keys())]):
+        raise ValueError(
+            f"monotonic_cst cannot be guaranteed with your own estimator or node {code[0]!r}. Fit "
+            "without it. A `blend` of monotone models, without nodes, is monotone too."
+        )
 
     # 1. Split the rows, score any text, and train the pool on each fold.
     task, data = split(task, options, run, rng)

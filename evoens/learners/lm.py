@@ -55,6 +55,11 @@ class Inputs(NamedTuple):
         """The inputs (inputs, rows) of these rows of the sample."""
         return self.encoding.inputs(data.sample, rows, self.projection)
 
+    def signs(self, sample: Sample) -> np.ndarray:
+        """Of those inputs."""
+        signs = self.encoding.signs(sample)
+        return self.projection.signs(signs) if self.projection else signs
+
     def of_fold(self, fold: int) -> "Inputs":
         """The same, with an encoder that saw no target of the rows that the fold holds out."""
         return self._replace(encoding=self.encoding.of_fold(fold))
@@ -169,6 +174,7 @@ class LMConfig(Learner[Trained]):
             deadline,
             watch,
             measure,
+            data.transforms.response(self.log).signs(inputs.signs(data.sample)),
         )
 
     def longer(
@@ -242,7 +248,10 @@ def linear(data: CVData, max_weights: float = np.inf) -> LMConfig:
     size = min(max(_LINEAR_WEIGHTS // n_outputs - 1, 1), allowed)
     # Among many outputs, that would leave too few inputs, and a closed form takes over.
     too_few = size < min(len(data.sample.table), _FEWEST_INPUTS, allowed)
-    closed_form = too_few and isinstance(data.loss, SquaredError | CrossEntropy)
+    solvable = (
+        isinstance(data.loss, SquaredError | CrossEntropy) and not data.sample.schema.monotone
+    )
+    closed_form = too_few and solvable
     if closed_form:
         size = allowed
     # Components make a network read every input, and those weights would count against a bound.

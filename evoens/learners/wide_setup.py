@@ -12,7 +12,7 @@ from evoens.nn.network import Network
 from evoens.nn.products import padded
 from evoens.nn.wide.layers import Layers
 from evoens.nn.wide.table_kernels import locate
-from evoens.nn.wide.tables import Tables, category_column, number_column
+from evoens.nn.wide.tables import Tables, category_column, number_column, rising_column
 from evoens.nn.wide.training import Trainer
 from evoens.preprocessing.knots import Axis
 from evoens.preprocessing.training_table import TrainingTable, with_weight
@@ -116,19 +116,21 @@ def prepare(
         shares += _shares(block[: len(weights)], weights / row_weights.sum(), starts)
 
     columns = []
-    for axis, own in zip(axes, np.split(shares, starts[1:-1])):
+    signs = training.signs
+    for j, (axis, own) in enumerate(zip(axes, np.split(shares, starts[1:-1]))):
         column = category_column(own, n_rows, width, rng)
         if axis.line is not None:
             line = None if config.ranks else axis.line
             jumps = config.jumps * axis.jumps
             column = number_column(column, n_rows, line, jumps, config.ripple, config.spikes, rng)
-        columns.append(column)
+        columns.append(rising_column(column) if signs and signs.inputs[j] else column)
     tables = Tables(positions, columns, _scales(axes, config.focus))
 
     targets = training.targets[:, rows]
     prior = loss.best_constant(targets[:, :n_rows], row_weights)
     batch, _ = config.schedule(n_rows)
-    layers = Layers(len(axes) * width, [config.width] * config.depth, prior, batch, rng)
+    signs = signs and signs._replace(inputs=signs.inputs.repeat(width))
+    layers = Layers(len(axes) * width, [config.width] * config.depth, prior, batch, rng, signs)
     gradients = loss.gradient(prior[:, None], targets[:, :n_rows])
     limit = _GRADIENT_LIMIT * float(np.abs(gradients).max(initial=1))
     return Trainer(tables, layers, targets, loss, limit)

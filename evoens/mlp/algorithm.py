@@ -16,7 +16,8 @@ from evoens.mlp.layers import read_layers
 from evoens.mlp.resuming import earlier_member, outgrows_link, resumed
 from evoens.mlp.sizing import Plan, folds_for, sized
 from evoens.model.results import MLPResult
-from evoens.nn.network import Checkpoint, Network
+from evoens.nn.monotone import NOT_RISING
+from evoens.nn.network import Checkpoint, Network, uniform_layers
 from evoens.nn.solver import Stop
 from evoens.nn.training import Settings, Trained
 from evoens.options import MLPOptions
@@ -130,6 +131,9 @@ def _config(task: Task, options: MLPOptions) -> tuple[LMConfig, bool]:
     hidden, settings = read_layers(options), gather(Settings, vars(options))
     n_outputs, encoding = len(task.sample.targets), options.encoding
     _check_output_weights(settings.output_weights, n_outputs)
+    layers = uniform_layers([1], str(options.activation)) if hidden is None else hidden
+    if task.sample.schema.monotone and any(set(layer) <= set(NOT_RISING) for layer in layers):
+        refuse("activation", options.activation, "one that never falls, with monotonic_cst")
     if encoding == "auto":
         encoding = "standard" if hidden == () else "robust"
     if hidden is None:

@@ -14,6 +14,7 @@ from evoens.data.numerals import is_categorical
 from evoens.data.reading import read_like
 from evoens.data.sample import Sample
 from evoens.data.schema import Schema
+from evoens.data.signs import read_signs
 from evoens.data.targets import Quantities, read_quantities, read_weights
 from evoens.data.text import Documents
 from evoens.data.vocabulary import Vocabulary
@@ -27,6 +28,8 @@ def read_further(
     frame = model.schema.frame(X, owner)
     used = np.flatnonzero(read_weights(sample_weight, frame.shape[0]))
     declared = declared_columns(frame, "categorical", given.categorical)
+    if read_signs(frame, given.monotonic_cst) != dict(model.schema.monotone):
+        raise ValueError("warm_start needs the monotonic_cst of the earlier fit.")
     schema = model.schema if frame.is_sparse else _grown(model.schema, frame, used, declared)
     if given.time is not None:
         schema = replace(schema, order=named_time(frame, given.time))
@@ -74,7 +77,8 @@ def _grown(schema: Schema, frame: Frame, used: np.ndarray, declared: frozenset[i
     for index, levels in zip(schema.sources.tolist(), schema.levels):
         inputs.setdefault(index, []).append(levels)
     times = {time.column: time for time in schema.times}
-    fixed = times.keys() | {text.column for text in schema.texts}
+    signed = {column for column, _ in schema.monotone}
+    fixed = times.keys() | {text.column for text in schema.texts} | signed
     known = {index: own[0] for index, own in inputs.items() if own[0] and index not in fixed}
     if frame.is_matrix and not known:
         return schema
@@ -84,7 +88,7 @@ def _grown(schema: Schema, frame: Frame, used: np.ndarray, declared: frozenset[i
         if now.is_numeric and now.texts and as_number(level) is None:
             inputs[index] = [None]  # It held only a word such as "n/a".
             del known[index]
-    for index in {*schema.idle.tolist(), *schema.left_out.tolist()} - known.keys():
+    for index in {*schema.idle.tolist(), *schema.left_out.tolist()} - known.keys() - signed:
         if (time := infer_time(index, columns[index], used)) and time.parts:
             times[index], inputs[index] = time, list(time.levels)
         elif index in inputs and is_categorical(columns[index]):

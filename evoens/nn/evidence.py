@@ -39,9 +39,10 @@ class Evidence:
     @np.errstate(all="ignore")
     def measure(self, solver: Solver) -> np.ndarray | None:
         """Update gamma and the noise level; returns each weight's share of gamma."""
-        determined = solver.system.determined(np.maximum(solver.decay, _MIN_DECAY))
+        diagonal = solver.decay + solver.stiffness
+        determined = solver.system.determined(np.maximum(diagonal, _MIN_DECAY))
         if determined is None:
-            determined = solver.system.determined(solver.decay + solver.damping)
+            determined = solver.system.determined(diagonal + solver.damping)
         if determined is None or not np.isfinite(determined).all():
             return None
         determined = determined.clip(0.0, 1.0)

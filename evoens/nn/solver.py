@@ -10,6 +10,8 @@ from evoens.compiling import brief_kernel
 
 MAX_DAMPING = 1e10
 _MIN_DAMPING = 1e-14
+_RIGID = 1e16  # On the diagonal, it holds a weight still against any damping.
+_ROUNDS = 3  # Of holding the weights that would cross a bound. Any that still do are clipped.
 
 
 class Stop(StrEnum):
@@ -68,7 +70,10 @@ class Problem(Protocol):
 
 
 class Solver:
-    """One minimisation, advanced by `step`. `decay` may be changed between steps."""
+    """One minimisation, advanced by `step`. `decay` may be changed between steps.
+
+    The weights must start within any `bounds` (2, weights), and stay there.
+    """
 
     def __init__(
         self,
@@ -77,8 +82,9 @@ class Solver:
         decay: np.ndarray | float = 0.0,
         damping: Damping = Damping(),  # noqa: B008
         accelerate: bool = True,
+        bounds: np.ndarray | None = None,
     ) -> None:
-        self.problem = problem
+        self.problem, self._bounds = problem, bounds
         self.weights = np.array(weights, dtype=np.float64)
         self.damping = float(damping.initial)
         self.loss, self._gradient = problem.evaluate(self.weights)
@@ -104,6 +110,14 @@ class Solver:
         """The length of the penalised loss's gradient."""
         return math.sqrt(self._downhill @ self._downhill)
 
+    @property
+    def stiffness(self) -> np.ndarray | float:
+        """What holds the weights that the gradient presses against a bound, on the diagonal."""
+        if self._bounds is None:
+            return 0.0
+        low, high = self._bounds
+        return _RIGID * (self.weights == np.where(self._downhill > 0, high, low))
+
     def refresh(self) -> None:
         """Take note that the problem's loss has changed."""
         self.loss, self._gradient = self.problem.evaluate(self.weights)
@@ -122,12 +136,14 @@ class Solver:
         A step that overflows ends in a loss that is not lower, and so is rejected.
         """
         while self.damping <= MAX_DAMPING:
-            velocity = self.system.solve(self._decay, self.damping, self._downhill)
+            velocity = self._velocity()
             if velocity is not None:
                 trial, downhill = self.weights + velocity, np.empty(len(velocity))
                 predicted = _predicted(velocity, self._downhill, self.damping)
                 if self._accelerate:
                     trial = self._bent(trial, velocity)
+                if self._bounds is not None:
+                    trial = trial.clip(*self._bounds)
                 loss, gradient = self.problem.evaluate(trial)
                 height = _penalised(loss, gradient, trial, self._decay, downhill)
                 gained = self._height - height
@@ -139,6 +155,24 @@ class Solver:
                     return True
             self.damping *= self._schedule.increase
         return False
+
+    def _velocity(self) -> np.ndarray | None:
+        """The damped Gauss-Newton step. With bounds, this is an active-set method: a weight that
+        would cross one is tied to it by a rigid spring, and the others are solved for again."""
+        if self._bounds is None:
+            return self.system.solve(self._decay, self.damping, self._downhill)
+        room, stiffness = self._bounds - self.weights, self.stiffness
+        allowed = np.zeros(len(self.weights))
+        for _ in range(_ROUNDS):
+            pull = self._downhill + stiffness * allowed
+            velocity = self.system.solve(self._decay + stiffness, self.damping, pull)
+            if velocity is None:
+                return None
+            allowed = np.where(stiffness, allowed, velocity.clip(*room))
+            if not (crossing := (allowed != velocity) & (stiffness == 0)).any():
+                break
+            stiffness = stiffness + _RIGID * crossing
+        return allowed
 
     @np.errstate(all="ignore")
     def _bent(self, trial: np.ndarray, velocity: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from evoens.losses import CrossEntropy, Loss, SquaredError
 from evoens.nn.evidence import Evidence, weight_groups
+from evoens.nn.monotone import Signs, reflected
 from evoens.nn.network import Checkpoint, Hidden, Network
 from evoens.nn.objective import Objective, Rows, check_size
 from evoens.nn.reweighted import Reweighted
@@ -77,12 +78,14 @@ def train(
     expired: Callable[[], bool] = lambda: False,
     watch: Callable[[float], bool] | None = None,
     measure: bool = False,
+    signs: Signs | None = None,
 ) -> Trained:
     """Train from the weights of `start`, and from an earlier run's checkpoint if one is given.
 
     With `validation` rows, training stops early and the best weights are restored. ARD learns one
     decay for each of `input_groups`. `watch` gets each iteration's loss and may end the run.
-    `measure` spends one more iteration's time on the evidence at the final weights.
+    `measure` spends one more iteration's time on the evidence at the final weights. With `signs`,
+    the network is monotone after every step.
     """
     started = perf_counter()
     factors = settings.output_weights
@@ -111,7 +114,10 @@ def train(
 
     history: dict[str, list[float]] = defaultdict(list, loss=[])
     gains: list[float] = []
-    weights, best_step = start.weights, 0
+    weights, best_step, bounds = start.weights, 0, None
+    if signs:
+        bounds = np.hstack([layer.reshape(2, -1) for layer in signs.bounds(start.hidden)])
+        weights = reflected(weights, bounds)
     lowest = validator.mean(weights, validator.loss(weights)) if validator else math.inf
     failures = 0  # Steps since the validation loss last fell.
     drift = 0.0  # The last change of the decay's logarithm.
@@ -119,7 +125,7 @@ def train(
     n_rows = float(rows.row_weights.sum())
     try:
         schedule = settings.damping._replace(initial=damping)
-        solver = Solver(objective, weights, decay, schedule, settings.accelerate)
+        solver = Solver(objective, weights, decay, schedule, settings.accelerate, bounds)
         for iteration in range(steps, steps + settings.max_iter):
             if expired():
                 raise OutOfTime
@@ -156,7 +162,9 @@ def train(
             if stop is not Stop.MAX_ITER:
                 break
         if measure:
-            evidence.measure(Solver(objective, weights, decay, Damping(solver.damping)))
+            evidence.measure(
+                Solver(objective, weights, decay, Damping(solver.damping), bounds=bounds)
+            )
     except OutOfTime:
         stop = Stop.TIME
     if not validator and gains:

@@ -53,6 +53,12 @@ class Encoding(NamedTuple):
         }
         return Encoding(self.encoder.keeping(kept), held_out)
 
+    def signs(self, sample: Sample) -> np.ndarray:
+        """Of its inputs. A ramp has its feature's, and a flag for missing cells has none."""
+        low, high = self.encoder.ramps[:2]
+        moves = np.pad(low < high, (0, len(self.encoder.offsets)))
+        return sample.schema.signs[self.encoder.columns] * moves
+
     def inputs(
         self,
         sample: Sample,
@@ -74,7 +80,7 @@ class Encoding(NamedTuple):
 
 def encode(sample: Sample, encoding: str, lookups: Lookups) -> Encoding:
     """Fit "standard", "robust" or "bins" inputs to the sample."""
-    numeric = np.flatnonzero([entry is None for entry in sample.schema.levels])
+    numeric = np.flatnonzero([entry is None for entry in sample.schema.unordered_levels])
     chunks = np.array_split(numeric, 1 + len(numeric) * len(sample) // 2**20)
     parts = [_ramps(sample, chunk, encoding) for chunk in chunks if len(chunk)]
     ramps = np.concatenate([np.empty((9, 0)), *parts], axis=1)
@@ -93,7 +99,7 @@ def encode(sample: Sample, encoding: str, lookups: Lookups) -> Encoding:
 
 def fit_lookups(sample: Sample, folds: Iterable[Fold] = ()) -> Lookups:
     """The inputs of the categorical columns, which every encoding shares."""
-    categorical = [column for column, names in enumerate(sample.schema.levels) if names is not None]
+    categorical = [column for column, names in enumerate(sample.schema.unordered_levels) if names]
     hot = {column: one_hot(sample, column) for column in categorical}
     lookups = [(column, lookup) for column in categorical for lookup in hot[column][0]]
     if many := [column for column in categorical if not hot[column][1]]:

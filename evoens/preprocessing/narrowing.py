@@ -24,6 +24,10 @@ class Projection:
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         return np.concatenate([self.components @ inputs, inputs[self.chosen]])
 
+    def signs(self, signs: np.ndarray) -> np.ndarray:
+        """Of its values, from those of the inputs. Within a component they must agree."""
+        return np.append(np.sign(self.components @ signs), signs[self.chosen])
+
     def widened(self, network: Network) -> Network:
         """The network that gives on the inputs what this one gives on their projection."""
         (first, *rest), count = network.layers, len(self.components)
@@ -60,6 +64,7 @@ class Screening(NamedTuple):
             sample, encoding, WeightedRows(*(part[some] for part in subset))
         )
         components = _components(inputs, min(n_components, inputs.shape[1] - 1), rng)
+        components[:, encoding.signs(sample) != 0] = 0.0  # A mix of those would have no sign.
         return cls(np.argsort(-explained, kind="stable"), components)
 
     def projection(self, size: int, n_components: int) -> Projection:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evoens.data.folds import WeightedRows
+from evoens.nn.monotone import Signs
 from evoens.nn.wide.training import draw
 from evoens.preprocessing.knots import Axis, Cuts, find_cuts, place_knots, sketch
 
@@ -17,13 +18,17 @@ _TREE_CELLS = 2**19  # Bounds the trees' time on a table of many columns.
 
 
 class TrainingTable(NamedTuple):
-    """The `columns` of a table that a network reads, at least one, and the rows that train it."""
+    """The `columns` of a table that a network reads, at least one, and the rows that train it.
+
+    It has `signs` if any of those columns is constrained.
+    """
 
     table: Array
     columns: Array
     levels: Levels
     targets: Array
     train: WeightedRows
+    signs: Signs | None = None
 
     def cells(self, rows: Array) -> Array:
         """As (columns, rows)."""

@@ -149,8 +149,11 @@ def fit_trend(
             inside, below, above = _slopes(points)
             slopes = _Slopes(inside, below * (first == low), above * (last == high))
             low, high = first, last
+        # A constrained network could never take back any of a line among the rows.
+        sign = sample.schema.signs[column]
+        slopes = _Slopes(*(own * (own * sign >= 0) for own in slopes))
         if column in lines or slopes.any():
-            line = _line(points, slopes, low, high, within, lines.get(column))
+            line = _line(points, slopes, low, high, within and not sign, lines.get(column))
             if np.isfinite(line.knots).all():
                 lines[column] = line
     return _embedding(lines) if lines else None

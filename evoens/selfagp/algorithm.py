@@ -14,7 +14,7 @@ from evoens.extrapolation.algorithm import Search, extrapolating
 from evoens.learners.lm import LMConfig
 from evoens.model.results import SelfAGPResult
 from evoens.options import SelfAGPOptions
-from evoens.parameters import choice, listed
+from evoens.parameters import choice, listed, refuse
 from evoens.preprocessing.trend import fit_trend
 from evoens.runtime.run import Run
 from evoens.selfagp.architecture import Architecture, Blueprints
@@ -38,6 +38,8 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> SelfAG
     """The whole algorithm."""
     for name in listed(options.recombination) or [None]:
         choice("recombination", name, ("one_point", "asr"))
+    if task.sample.schema.monotone and options.scheme != "mean":
+        refuse("scheme", options.scheme, "'mean' with monotonic_cst: the others switch members")
 
     # 1. Split the rows, and score any text. The paper judges a network on its own training rows.
     sample, auto = task.sample, 3 if len(task.sample.used) <= 4500 else 0.25

@@ -86,7 +86,9 @@ class CVData:
         schema knows nothing of the user's columns."""
         if evolved.texts not in self._featuring:
             own = (tuple(map(str, range(count))) or None for count in evolved.n_levels)
-            schema = Schema(None, (*self.sample.schema.levels, *own))
+            levels, signs = self.sample.schema.levels, self.sample.schema.signs
+            signed = tuple((feature, sign) for feature, sign in enumerate(signs) if sign)
+            schema = Schema(None, (*levels, *own), monotone=signed)
             blocks = np.array_split(self.sample.table, 1 + self.sample.table.size // _CELLS, axis=1)
             sample = replace(
                 self.sample, schema=schema, table=np.hstack(list(map(evolved, blocks)))

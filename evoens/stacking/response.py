@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from evoens.data.sample import Sample
-from evoens.losses import Link, Loss, Tweedie
+from evoens.losses import CrossEntropy, Link, Loss, Tweedie
 from evoens.model.embedding import Embedding
 from evoens.model.member import BaggedMember
 from evoens.model.transform import Transform
+from evoens.nn.monotone import Signs
 from evoens.nn.network import Network
 from evoens.preprocessing.encodings import MARGIN
 from evoens.preprocessing.trend import beyond_rows, handovers
@@ -59,6 +60,19 @@ class Response(NamedTuple):
         limits = -rounded_down(margin - low, margin), rounded_down(high + margin, margin)
         link = Link(limits=np.array(limits))
         return cls(loss.for_targets_over(scale), rest / scale, scale, trend, link)
+
+    def signs(self, inputs: np.ndarray) -> Signs | None:
+        """For a network whose inputs have these signs; None if they are all 0."""
+        if not inputs.any():
+            return None
+        if self.link.name == "log":  # Its outputs move away from `zero`, which may lie above them.
+            return Signs(inputs, -np.sign(self.link.zero))
+        return Signs(
+            inputs,
+            np.array([-1, 1])
+            if isinstance(self.loss, CrossEntropy)
+            else np.ones(len(self.targets)),
+        )
 
     def member(self, encoder: Transform, network: Network, note: str) -> BaggedMember:
         """A network that was trained on this response, as a model of the sample's targets."""

@@ -104,9 +104,10 @@ class Transforms:
     def training_table(self, fold: int, log: bool, train: WeightedRows) -> TrainingTable:
         """What a wide network of that fold reads, for these rows."""
         columns = np.array(self.best_columns(fold, MAX_WIDE_COLUMNS))
-        levels = [self._sample.schema.levels[column] for column in columns]
+        levels = [self._sample.schema.unordered_levels[column] for column in columns]
         table, targets = self._sample.table_of(fold), self.response(log).targets
-        return TrainingTable(table, columns, levels, targets, train)
+        signs = self.response(log).signs(self._sample.schema.signs[columns])
+        return TrainingTable(table, columns, levels, targets, train, signs)
 
     @_once
     def axes(

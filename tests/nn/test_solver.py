@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.optimize import least_squares, minimize
+from scipy.optimize import least_squares, lsq_linear, minimize
 
 from evoens.losses import CrossEntropy, SquaredError
 from evoens.nn.network import Network
@@ -54,6 +54,18 @@ def beale(w):
 )
 def test_known_minima(function, start, minimum, options):
     assert_allclose(solved(function, start, **options), minimum, atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_with_bounds_it_agrees_with_scipy(seed):
+    rng = np.random.default_rng(seed)
+    matrix, y = rng.normal(size=(30, 8)) + rng.normal(size=(30, 1)), rng.normal(size=30)
+    bounds = np.array(
+        [[0, 0, 0, -np.inf, -np.inf, -np.inf, 0, -0.1], [*[np.inf] * 4, 0, 0, 0, 0.1]]
+    )
+    found = solved(lambda w: matrix @ w - y, np.zeros(8), bounds=bounds)
+    expected = lsq_linear(np.delete(matrix, 6, 1), y, np.delete(bounds, 6, 1), "bvls").x
+    assert_allclose(found, np.insert(expected, 6, 0), atol=1e-6)
 
 
 def test_a_curve_fit_agrees_with_scipy():

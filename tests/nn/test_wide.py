@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 
 from evoens import losses
 from evoens.compiling import kernel
+from evoens.nn.activations import ACTIVATIONS
 from evoens.nn.wide import kernels, layer_kernels, table_kernels
 from evoens.nn.wide.buffers import Matrices
 from evoens.nn.wide.layers import Layers
@@ -53,6 +54,28 @@ def test_product(shape, transposed, dtype):
     multiply(a, b, out, transposed)
     expected = (a.T if transposed else a).astype(float) @ b
     assert_allclose(out, expected, atol=1000 * np.finfo(dtype).eps)
+
+
+def test_a_monotone_networks_kernels():
+    rng = np.random.default_rng(0)
+    vectors, scratch = rng.normal(size=(9, 8)).astype("f4"), np.zeros(72, "f4")
+    expected, curves = vectors.copy(), vectors[2:7]
+    lows = np.minimum.accumulate(curves[::-1])[::-1]
+    expected[2:7] = (np.maximum.accumulate(curves) + lows) / 2
+    kernel(table_kernels.make_rising.py_func)(vectors.ravel(), scratch, 2, 7)
+    assert (vectors == expected).all() and not scratch.any()
+
+    z = rng.normal(size=50).astype("f4")
+    values, slopes, rectifier = z.copy(), 0 * z, ACTIVATIONS["smooth_relu"]
+    kernel(layer_kernels._rectify.py_func)(values, slopes)
+    assert_allclose(values, rectifier(z), atol=1e-6)
+    assert_allclose(slopes, np.diag(naive.derivative(rectifier, z.astype(float))), atol=1e-5)
+
+    bounds = np.array([[0, 0, 0, -np.inf], [np.inf, np.inf, np.inf, 0]], "f4")
+    weights, gradient = np.array([[0, 0, -1, 0], [1, -1, 1, -1]], "f4")
+    kernel(layer_kernels.hold.py_func)(weights, gradient, bounds)
+    kernel(layer_kernels.clip.py_func)(weights, bounds)
+    assert gradient.tolist() == [0, -1, 1, 0] and not weights.any()
 
 
 def test_product_on_a_processor_without_wide_vectors(tmp_path):

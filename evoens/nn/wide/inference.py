@@ -9,6 +9,7 @@ from evoens.nn.products import padded
 from evoens.nn.wide import kernels, table_kernels
 from evoens.nn.wide.buffers import Matrices, slotted
 from evoens.nn.wide.intrinsics import SLOT
+from evoens.nn.wide.layers import ACTIVATIONS
 
 Array = np.ndarray
 
@@ -31,7 +32,7 @@ def can_pack(columns: Array, starts: Array, knots: Array, vectors: Array, networ
             for own in np.split(knots, starts[1:-1])
         )
         and network.sizes[0] == len(columns) * vectors.shape[1]
-        and network.hidden == uniform_layers(network.sizes[1:-1], "gated")
+        and any(network.hidden == uniform_layers(network.sizes[1:-1], a) for a in ACTIVATIONS)
     )
 
 
@@ -41,7 +42,7 @@ class PackedNetwork:
     def __init__(
         self, columns: Array, starts: Array, knots: Array, vectors: Array, network: Network
     ) -> None:
-        self._columns = columns
+        self._columns, self._monotone = columns, any("gated" not in own for own in network.hidden)
         self._axes = np.array(starts, np.intp), np.array(knots, np.float64)
         self._table = vectors.shape[1], slotted(vectors, float).ravel(), np.ones(len(starts) - 1)
         n_inputs, *hidden, self._n_outputs = network.sizes
@@ -61,6 +62,6 @@ class PackedNetwork:
         table_kernels.locate(cells, *self._axes, positions)
         kernels.score(
             in_batches(np.arange(len(positions)), _BATCH), positions, self._axes[0], *self._table,
-            self._sizes, self._weights.flat, values.ravel(), slopes.ravel(), scores,
+            self._sizes, self._weights.flat, values.ravel(), slopes.ravel(), scores, self._monotone,
         )  # fmt: skip
         return scores

@@ -25,14 +25,14 @@ SCALE_RATE = 0.05  # The peak learning rate of the logarithms of the columns' sc
 @kernel
 def score(
     batches: Array, positions: Array, starts: Array, width: int, vectors: Array, scales: Array,
-    sizes: Array, weights: Array, values: Array, slopes: Array, scores: Array,
+    sizes: Array, weights: Array, values: Array, slopes: Array, scores: Array, monotone: bool,
 ) -> None:  # fmt: skip
     """Fill `scores` (outputs, rows) for the rows in `batches`, whose end may be padding."""
     last = part(values, len(values) - batches.shape[1] * sizes[-1], batches.shape[1], sizes[-1])
     for b in range(len(batches)):
         rows = batches[b]
         tables.look_up(positions, rows, starts, vectors, scales, width, values, sizes[0])
-        layers.forward(sizes, len(rows), weights, values, slopes, part(values, 0, 0))
+        layers.forward(sizes, len(rows), weights, values, slopes, part(values, 0, 0), monotone)
         first = b * len(rows)
         for o in range(len(scores)):
             for i in range(min(len(rows), scores.shape[1] - first)):
@@ -68,15 +68,16 @@ def train(
     done: int, batches: Array, schedule: Array, offsets: Array, mask: Array, rate: float,
     targets: Array, link: int, shape: float, bounds: Array,
     positions: Array, starts: Array, width: int, table: Array, mean_table: Array,
-    table_gradient: Array, ordered: Array, gains: Array, moments: Array,
+    table_gradient: Array, ordered: Array, gains: Array, moments: Array, rising: Array,
     sizes: Array, weights: Array, mean_weights: Array, gradient: Array, means: Array,
     squares: Array, values: Array, slopes: Array, deltas: Array, bases: Array, covariances: Array,
-    scratch: Array, rates: Array,
+    scratch: Array, rates: Array, limits: Array,
 ) -> None:  # fmt: skip
     """After `done` steps, take one for each of `batches`.
 
     `schedule` has each step's learning rate as a fraction of the peak. A step's dropout is the
-    `mask` from its offset on. `table` holds the vectors and then the scales.
+    `mask` from its offset on. `table` holds the vectors and then the scales. Only a monotone
+    network has any `limits` (2, weights), and any columns whose curves are `rising`.
     """
     n_steps, batch = batches.shape
     scales = part(table, len(table) - len(ordered), len(ordered))
@@ -90,10 +91,11 @@ def train(
         dropout = part(mask, offsets[step], batch * sizes[-2])
 
         tables.look_up(positions, rows, starts, table, scales, width, values, sizes[0])
-        layers.forward(sizes, batch, weights, values, slopes, dropout)
+        layers.forward(sizes, batch, weights, values, slopes, dropout, limits.size > 0)
         for i in range(batch):
             _loss_gradient(scores[i], targets[rows[i]], link, shape, bounds, last[i])
         layers.backward(sizes, batch, weights, values, slopes, deltas, gradient, scratch)
+        layers.hold(weights, gradient, limits)
 
         v = w = q = 0  # Where the layer starts in the values, the weights and the bases.
         for layer in range(len(rates)):
@@ -113,6 +115,9 @@ def train(
             positions, rows, starts, table, scales, width, values, deltas, sizes[0], table_gradient,
             ordered, gains, moments, fraction * TABLE_RATE, fraction * SCALE_RATE, square_rate,
         )  # fmt: skip
+        layers.clip(weights, limits)
+        for j in rising:
+            tables.make_rising(table, table_gradient, starts[j] + 1, starts[j + 1])
 
         # To save time, the running means are updated only four times per window.
         window = AVERAGE_WINDOW * number

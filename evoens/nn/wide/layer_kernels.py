@@ -75,13 +75,24 @@ def _activate(values: Array, slopes: Array) -> None:
         values[i], slopes[i] = z * gate, gate + z * r * r * r
 
 
+@subroutine(reorder_sums=True)
+def _rectify(values: Array, slopes: Array) -> None:
+    """The smooth rectifier (z + sqrt(z^2 + 1 / 4)) / 2, which never falls, and its derivative."""
+    for i in range(len(values)):
+        root = math.sqrt(values[i] * values[i] + _HALF * _HALF)
+        values[i] = _HALF * (values[i] + root)
+        slopes[i] = values[i] / root
+
+
 @subroutine()
 def forward(
-    sizes: Array, batch: int, weights: Array, values: Array, slopes: Array, mask: Array
-) -> None:
+    sizes: Array, batch: int, weights: Array, values: Array, slopes: Array, mask: Array,
+    monotone: bool,
+) -> None:  # fmt: skip
     """Fill `values` and `slopes` from the first layer's values.
 
-    The last hidden layer is multiplied by `mask`, unless that is empty.
+    The last hidden layer is multiplied by `mask`, unless that is empty. A `monotone` network has
+    rectifiers in place of gated units.
     """
     below = part(values, 0, batch, sizes[0])
     w = v = 0  # Where the layer starts in the weights, and in the values.
@@ -95,7 +106,10 @@ def forward(
         multiply(below, part(weights, w, n, m), sums, _PLAIN)
         if layer < len(sizes) - 1:
             own, own_slopes = part(sums, 0, sums.size), part(slopes, v, sums.size)
-            _activate(own, own_slopes)
+            if monotone:
+                _rectify(own, own_slopes)
+            else:
+                _activate(own, own_slopes)
             if layer == len(sizes) - 2 and len(mask):
                 _scale(own, mask)
                 _scale(own_slopes, mask)
@@ -142,6 +156,24 @@ def descend(
     multiply(basis, rotated, part(scratch, size, n, m), _TRANSPOSED)
     mix(part(weights, 0, size - m), f32(kept), f32(-rate), part(scratch, size, size))
     mix(part(weights, size - m, m), _ONE, f32(-rate), part(scratch, 2 * size - m, m))
+
+
+@subroutine()
+def hold(weights: Array, gradient: Array, bounds: Array) -> None:
+    """Clear the gradient where it presses a weight against one of its `bounds` (2, weights), or
+    the rotation would pass that pressure on to other weights."""
+    lows, highs = bounds[0], bounds[1]
+    for i in range(len(lows)):
+        bound = lows[i] if gradient[i] > 0 else highs[i]
+        gradient[i] = _ZERO if weights[i] == bound else gradient[i]
+
+
+@subroutine()
+def clip(weights: Array, bounds: Array) -> None:
+    """Bring the weights back within those bounds."""
+    lows, highs = bounds[0], bounds[1]
+    for i in range(len(lows)):
+        weights[i] = min(max(weights[i], lows[i]), highs[i])
 
 
 @subroutine()

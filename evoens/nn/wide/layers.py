@@ -4,12 +4,16 @@ from itertools import pairwise
 
 import numpy as np
 
+from evoens.nn.monotone import Signs, reflected
 from evoens.nn.network import Network, uniform_layers
 from evoens.nn.products import padded
 from evoens.nn.wide.buffers import Matrices
 
 Array = np.ndarray
 
+ACTIVATIONS = ("gated", "smooth_relu")
+"""Of a free network, and of a monotone one."""
+_TURNS = (1, -1, 0, 0)  # Half of the units are free, and learn the other columns more easily.
 _BIAS_SPREAD = 0.3  # Random first biases put the units' bends in different places.
 _OUTPUT_SHRINK = 0.1  # Small output weights make the first scores close to the prior.
 _REFERENCE_FAN_IN = 96  # The learning rate is stated for a layer with this many inputs.
@@ -20,11 +24,17 @@ class Layers:
 
     They are trained by Adam in the eigenbasis of each layer's input covariance, which is one
     Kronecker factor of the Gauss-Newton matrix. The scores start close to `prior`. `averaged` is
-    a running mean of the flat weights.
+    a running mean of the flat weights. With `signs`, the network is monotone.
     """
 
     def __init__(
-        self, n_inputs: int, widths: list[int], prior: Array, batch: int, rng: np.random.Generator
+        self,
+        n_inputs: int,
+        widths: list[int],
+        prior: Array,
+        batch: int,
+        rng: np.random.Generator,
+        signs: Signs | None = None,
     ) -> None:
         sizes = [padded(n) for n in (n_inputs + 1, *widths, len(prior))]
         self.sizes, self.batch = np.array(sizes), batch
@@ -43,6 +53,12 @@ class Layers:
             np.fill_diagonal(basis, 1)
         self.weights[-1] *= _OUTPUT_SHRINK
         self.weights[-1][-1, : len(prior)] = prior
+        self.monotone, self._limits = signs is not None, np.empty((2, 0), np.float32)
+        self._hidden = uniform_layers(self._used[1:-1], ACTIVATIONS[self.monotone])
+        if signs:
+            bounds = signs.bounds(self._hidden, _TURNS)
+            self._limits = np.array([self._flat([own[end] for own in bounds]) for end in (0, 1)])
+            self.weights.flat[:] = reflected(self.weights.flat, self._limits)
         self.averaged.flat[:] = self.weights.flat
         # Adam moves all n weights of a unit alike, which moves its sum by about sqrt(n).
         fan_ins = np.array([max(n_inputs, _REFERENCE_FAN_IN), *sizes[1:-1]])
@@ -53,7 +69,12 @@ class Layers:
         """As `kernels.train` takes it."""
         parts = self.weights, self.averaged, self.gradient, self.means, self.squares, self.values
         others = self.slopes, self.deltas, self.bases, self._covariances, self._scratch
-        return self.sizes, *(matrices.flat for matrices in (*parts, *others)), self._rates
+        return (
+            self.sizes,
+            *(matrices.flat for matrices in (*parts, *others)),
+            self._rates,
+            self._limits,
+        )
 
     def network(self, weights: Array) -> Network:
         """Flat `weights` as plain data, in half precision."""
@@ -63,4 +84,12 @@ class Layers:
             np.column_stack([matrix[:n, :m].T, matrix[-1, :m]]).astype(np.float16, order="C")
             for matrix, (n, m) in zip(matrices, pairwise(self._used))
         )
-        return Network(uniform_layers(self._used[1:-1], "gated"), tuple(layers))
+        return Network(self._hidden, tuple(layers))
+
+    def _flat(self, layers: list[Array]) -> Array:
+        """Layers as a `Network` has them, in the form of the weights. The padding is 0."""
+        matrices = Matrices(pairwise(self.sizes))
+        for matrix, layer in zip(matrices, layers):
+            matrix[: layer.shape[1] - 1, : len(layer)] = layer[:, :-1].T
+            matrix[-1, : len(layer)] = layer[:, -1]
+        return matrices.flat

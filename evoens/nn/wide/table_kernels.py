@@ -95,6 +95,20 @@ def _move_curve(
 
 
 @subroutine()
+def make_rising(vectors: Array, scratch: Array, first: int, end: int) -> None:
+    """Replace each curve through these slots by the mean of its running maximum and of its running
+    minimum from the other end. Both rise, and equal it if it does. `scratch` ends as zeros."""
+    start, stop = first * SLOT, end * SLOT
+    own, lows = part(vectors, start, stop - start), part(scratch, start, stop - start)
+    for i in range(len(own) - 1, -1, -1):
+        lows[i] = min(own[i], lows[i + SLOT]) if i + SLOT < len(own) else own[i]
+    for i in range(SLOT, len(own)):
+        own[i] = max(own[i], own[i - SLOT])
+    for i in range(len(own)):
+        own[i], lows[i] = f32(0.5) * (own[i] + lows[i]), 0
+
+
+@subroutine()
 def descend(
     positions: Array, rows: Array, starts: Array, vectors: Array, scales: Array, width: int,
     inputs: Array, deltas: Array, stride: int, gradient: Array, ordered: Array, gains: Array,

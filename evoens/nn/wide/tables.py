@@ -35,6 +35,7 @@ class ColumnTable(NamedTuple):
     vectors: Array
     gains: Array
     ordered: bool
+    rising: bool = False
 
 
 def category_column(
@@ -84,6 +85,12 @@ def number_column(
     return ColumnTable(shares, vectors, gains, ordered=True)
 
 
+def rising_column(column: ColumnTable) -> ColumnTable:
+    """A `number_column` whose curves never fall."""
+    vectors = np.vstack([column.vectors[0], np.sort(column.vectors[1:], axis=0)])
+    return column._replace(vectors=vectors, rising=True)
+
+
 class Tables:
     """A row's inputs are its cells' vectors, each times a learned scale of its column.
 
@@ -91,7 +98,8 @@ class Tables:
     """
 
     def __init__(self, positions: Array, columns: Sequence[ColumnTable], scales: Array) -> None:
-        shares, vectors, gains, ordered = zip(*columns)
+        shares, vectors, gains, ordered, rising = zip(*columns)
+        self._rising = np.flatnonzero(rising)
         self.positions, self.width = positions, vectors[0].shape[1]
         self.starts = np.cumsum([0, *map(len, shares)])
         self._column_of = np.repeat(np.arange(len(columns)), np.diff(self.starts))
@@ -117,7 +125,7 @@ class Tables:
         """As `kernels.train` takes it."""
         return (
             self.positions, self.starts, self.width, self._weights.flat, self._averaged.flat,
-            self.gradient, self._ordered, self.gains, self._moments,
+            self.gradient, self._ordered, self.gains, self._moments, self._rising,
         )  # fmt: skip
 
     def scaled_average(self) -> Array:

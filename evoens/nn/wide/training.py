@@ -93,6 +93,7 @@ class Trainer:
             in_batches(rows, layers.batch), tables.positions, tables.starts, tables.width,
             snapshot.vectors.ravel(), np.ones_like(tables.scales),
             layers.sizes, snapshot.weights, layers.values.flat, layers.slopes.flat, scores,
+            layers.monotone,
         )  # fmt: skip
         return scores
 
