@@ -34,6 +34,7 @@ BENCHMARKS = {
     "search_speed": "the 500 x 500 search against DEAP",
     "micro": "each tree operator and fitness kernel",
     "symbolic": "symbolic regression: the evaluator against its peers, selections, and tuning",
+    "formulas": "SymbolicRegressor against Operon, on textbook laws and real tables",
     "iteration": "one training iteration against bare linear algebra, and its scaling",
     "wide_step": "a wide network's training step against the peak of float32 products",
     "trainers": "time to the same loss against other trainers",

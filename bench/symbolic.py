@@ -26,7 +26,16 @@ _SIGNS = dict(zip(ARITHMETIC, "+-*/"))
 def run(quick: bool) -> None:
     show(
         "Millions of node evaluations per CPU second, on the same 500 trees. Operon uses float32.",
-        ["functions", "rows", "nodes per tree", "evoens", "gplearn", "ratio", "pyoperon"],
+        [
+            "functions",
+            "rows",
+            "nodes per tree",
+            "evoens",
+            "gplearn",
+            "ratio",
+            "pyoperon",
+            "errors alone",
+        ],
         (
             _speeds(functions, rows, 2 if quick else 5)
             for functions in (ARITHMETIC, (*ARITHMETIC, "sin", "cos"))
@@ -49,11 +58,12 @@ def _speeds(functions: tuple[str, ...], rows: int, repeats: int) -> list[object]
     calls = partial(symbolic.evaluate, trees, X), _gplearn(trees, X), _operon(trees, single)
     for call in calls[1:]:  # Protected division and float32 change only a few values.
         assert np.isclose(call(), calls[0](), rtol=1e-2).mean() > 0.9
-    ours, theirs, operon = (
+    ours, theirs, operon, alone = (
         trees.sizes.sum() * rows / 1e6 / min(repeat(call, "", time.process_time, repeats, 1))
-        for call in calls
+        for call in (*calls, partial(symbolic.Regression(X, X[:, 0])._score, trees))
     )
-    return [" ".join(functions), rows, trees.sizes.mean(), ours, theirs, ours / theirs, operon]
+    speeds = ours, theirs, ours / theirs, operon, alone
+    return [" ".join(functions), rows, trees.sizes.mean(), *speeds]
 
 
 def _gplearn(trees: gp.Forest, X: np.ndarray) -> Callable[[], list[np.ndarray]]:

@@ -15,6 +15,7 @@ from evoens.gp import strategies
 # A title, then the group of parameters and the class that it covers, less what came before.
 SECTIONS = {
     "Every estimator": (options.RunOptions, base.Estimator),
+    "GEMS, the MLP and SelfAGP": (options.NetworkOptions, base.NetworkEstimator),
     "Regressors": (options.RegressionOptions, base.Regressor),
     "Classifiers": (options.ClassificationOptions, base.Classifier),
     "MLP": (mlp.MLPRegressor, mlp.MLPRegressor),
@@ -22,6 +23,7 @@ SECTIONS = {
     "GEMS and SelfAGP": (None, base.Ensemble),
     "GEMS": (options.GEMSOptions, gems.GEMSClassifier),
     "SelfAGP": (options.SelfAGPOptions, selfagp.SelfAGPRegressor),
+    "SymbolicRegressor": (options.SymbolicOptions, evoens.SymbolicRegressor),
     "Member": (None, predictor.Member),
     "Blend": (None, evoens.Blend),
 }

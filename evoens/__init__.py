@@ -7,11 +7,13 @@ from evoens.estimators.loading import load
 from evoens.estimators.mlp import MLPClassifier, MLPRegressor
 from evoens.estimators.predictor import Member
 from evoens.estimators.selfagp import SelfAGPClassifier, SelfAGPRegressor
+from evoens.estimators.symbolic import Formula, SymbolicRegressor
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Blend",
+    "Formula",
     "GEMSClassifier",
     "GEMSRegressor",
     "MLPClassifier",
@@ -19,6 +21,7 @@ __all__ = [
     "Member",
     "SelfAGPClassifier",
     "SelfAGPRegressor",
+    "SymbolicRegressor",
     "blend",
     "load",
 ]

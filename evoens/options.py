@@ -53,6 +53,25 @@ class RunOptions(Options):
         "ones. The model keeps their every level, however rare. Where columns are labelled by "
         "numbers, a number is a label.",
     )
+    n_jobs: int | None = option(None, "Threads. `None` is one, and -1 is one per core.")
+    max_time: float | None = option(
+        None, "Seconds after which the best model so far is returned, at least a linear one."
+    )
+    verbose: bool = option(False, "Show progress bars, which need the `progress` extra.")
+    callback: Callable[..., object] | None = option(
+        None,
+        "Called after each pool member, generation or iteration with the named tuple `(stage, "
+        "step, total, loss)`; `loss` is the stage's best. A true result ends the run.",
+    )
+    random_state: int | np.random.Generator | np.random.RandomState | None = option(
+        None, "A whole number or a NumPy generator."
+    )
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class NetworkOptions(Options):
+    """Of GEMS, the MLP and SelfAGP."""
+
     text: Sequence[str | int] | None = option(
         None,
         "Names or positions of columns to read as free text and not as categories, besides those "
@@ -69,19 +88,6 @@ class RunOptions(Options):
         "Signs, as a dict by name or one for each column. With 1 the prediction, or the "
         "probability of the second of two classes, never falls as that column rises; with -1 it "
         "never rises; 0 is free.",
-    )
-    n_jobs: int | None = option(None, "Threads. `None` is one, and -1 is one per core.")
-    max_time: float | None = option(
-        None, "Seconds after which the best model so far is returned, at least a linear one."
-    )
-    verbose: bool = option(False, "Show progress bars, which need the `progress` extra.")
-    callback: Callable[..., object] | None = option(
-        None,
-        "Called after each pool member, generation or iteration with the named tuple `(stage, "
-        "step, total, loss)`; `loss` is the stage's best. A true result ends the run.",
-    )
-    random_state: int | np.random.Generator | np.random.RandomState | None = option(
-        None, "A whole number or a NumPy generator."
     )
 
 
@@ -382,3 +388,25 @@ class SelfAGPOptions(Options):
     )
     max_iter: int = option(15, "Training steps for each network of the search.")
     refit: bool = option(True, "Train the members and the front further, on all rows.", flag)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SymbolicOptions(Options):
+    """Of the search for a formula."""
+
+    functions: Sequence[str] = option(
+        ("add", "sub", "mul", "div", "pow", "square", "sqrt", "exp", "log", "sin", "cos"),
+        'The operators that the search may use. There are also `"abs"`, `"tanh"`, `"min"`, '
+        '`"max"`, `"below"` and `"if"`. The exponent of `"pow"` is a number. Any formula may have '
+        "coefficients and an intercept.",
+    )
+    max_size: int = option(
+        50, "The most variables, numbers, operators and functions in a formula.", whole, 1, 200
+    )
+    effort: float = option(
+        1.0,
+        "A factor on the length of the search, which ends early once a formula is exact.",
+        number,
+        0.001,
+        1000,
+    )

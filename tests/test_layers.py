@@ -20,7 +20,7 @@ PACKAGES = {
     "operations": set(),
     "nn": {"runtime"},
     "gp": set(),
-    "symbolic": {"gp", "nn", "data"},
+    "symbolic": BELOW_CORE | {"gp", "stacking"},
     "data": set(),
     "runtime": set(),
     "model": {"nn", "data"},
@@ -35,7 +35,18 @@ PACKAGES = {
     "gems": ALGORITHM | {"gp", "features"},
     "selfagp": ALGORITHM | {"gp"},
     "plot": {"estimators", "gp", "model", "nn", "data"},
-    "estimators": {"mlp", "gems", "selfagp", "text", "stacking", "io", "model", "data", "runtime"},
+    "estimators": {
+        "mlp",
+        "gems",
+        "selfagp",
+        "symbolic",
+        "text",
+        "stacking",
+        "io",
+        "model",
+        "data",
+        "runtime",
+    },
 }
 
 

@@ -15,7 +15,7 @@ from evoens.estimators.predictor import Member, Predictor, Probabilistic
 from evoens.estimators.summary import table
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.results import Backtest, EnsembleResult, Result
-from evoens.options import ClassificationOptions, RegressionOptions, RunOptions
+from evoens.options import ClassificationOptions, NetworkOptions, RegressionOptions, RunOptions
 from evoens.parameters import generator
 from evoens.runtime.run import Run
 
@@ -37,7 +37,7 @@ class Estimator(Predictor, Conventions, RunOptions):
         It also has `damping`, `gradient_norm`, `seconds`, and where they apply
         `validation_loss` and `effective_parameters`, which is NaN for five steps. GEMS has
         `best_fitness` and `mean_size`. SelfAGP has `run`, `stage`, `mean_neurons`, `mean_layers`
-        and `probabilities`, whose columns `recipes` names.
+        and `probabilities`, whose columns `recipes` names. `SymbolicRegressor` has `run`.
         """
         return self._result(Result).history
 
@@ -47,13 +47,22 @@ class Estimator(Predictor, Conventions, RunOptions):
         return self._result(Result).discounted
 
     @property
+    def _classify(self) -> bool:
+        return isinstance(self, Probabilistic)
+
+    def _run(self, executor: Executor | None) -> Run:
+        self._check()
+        return Run(self.n_jobs, executor, self.max_time, self.verbose, self.callback)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class NetworkEstimator(Estimator, NetworkOptions):
+    """An estimator that trains networks."""
+
+    @property
     def backtest_(self) -> Backtest | None:
         """How the fit did on rows later than those it trained on; None without a time column."""
         return self._result(Result).backtest
-
-    @property
-    def _classify(self) -> bool:
-        return isinstance(self, Probabilistic)
 
     @property
     def _declared(self) -> Declared:
@@ -64,10 +73,6 @@ class Estimator(Predictor, Conventions, RunOptions):
         if self.model_.schema.order is not None and self.backtest_ is None:
             lines.append("There were too few rows or seconds for backtests on later rows.")
         return lines
-
-    def _run(self, executor: Executor | None) -> Run:
-        self._check()
-        return Run(self.n_jobs, executor, self.max_time, self.verbose, self.callback)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -101,7 +106,7 @@ class Classifier(Probabilistic, ClassificationOptions):
     """An estimator of classes."""
 
 
-class Ensemble(Estimator):
+class Ensemble(NetworkEstimator):
     """An estimator whose model has several members."""
 
     cv: object

@@ -11,6 +11,7 @@ from evoens.estimators.gems import GEMSClassifier, GEMSRegressor
 from evoens.estimators.mlp import MLPClassifier, MLPRegressor
 from evoens.estimators.predictor import Member
 from evoens.estimators.selfagp import SelfAGPClassifier, SelfAGPRegressor
+from evoens.estimators.symbolic import Formula, SymbolicRegressor
 from evoens.io import files
 from evoens.model.mix import BUILT_IN_NODES, Mix, Node, named_nodes
 
@@ -23,7 +24,9 @@ _PREDICTORS = {
         MLPRegressor,
         SelfAGPClassifier,
         SelfAGPRegressor,
+        SymbolicRegressor,
         Member,
+        Formula,
     )
 }
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evoens.data.reading import read_like, read_sample
-from evoens.estimators.base import Classifier, Estimator, Regressor
+from evoens.estimators.base import Classifier, NetworkEstimator, Regressor
 from evoens.estimators.documenting import documented
 from evoens.model.featured import as_networks
 from evoens.model.results import MLPResult
@@ -17,7 +17,7 @@ from evoens.parameters import generator
 
 
 @dataclass(eq=False, repr=False)
-class MLP(Estimator, MLPOptions):
+class MLP(NetworkEstimator, MLPOptions):
     """What `MLPRegressor` and `MLPClassifier` share."""
 
     def fit(

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -193,7 +193,7 @@ class Member(Probabilistic):
     """One member of an ensemble, a pool or a Pareto front, as a model of its own."""
 
     @classmethod
-    def of(cls, result: Result, member: BaseMember) -> "Member":
+    def of(cls, result: Result, member: BaseMember) -> Self:
         """The member alone, on the columns and target of the fit that gave `result`."""
         alone, model = cls(), result.model
         alone.result_ = Result(

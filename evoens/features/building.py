@@ -121,7 +121,10 @@ class _Builder:
 
     def _leaf(self, name: str) -> Built:
         feature = feature_of(name)
-        text, cells = self._name(feature), _bounded(self.table.read([feature], 0.0))
+        text, cells = (
+            Infix.feature(self._sample.schema, feature),
+            _bounded(self.table.read([feature], 0.0)),
+        )
         if not is_level(name):
             return Built(cells, self.table.missing[feature], text)
         known = self._language.levels[feature].values
@@ -148,14 +151,6 @@ class _Builder:
         value = np.where(sign * column.value < limit, 1 - column.missing, 0.0)
         shown = Infix(f"{sign * limit + 0.0:.15g}")
         return Built(value, 0.0, column.text.joined("<" if sign > 0 else ">", shown))
-
-    def _name(self, feature: int) -> Infix:
-        schema = self._sample.schema
-        name, part = (
-            Infix.name(schema.column_name(int(schema.sources[feature]))),
-            schema.part(feature),
-        )
-        return name if part in ("", "date") else Infix.call(part, name)
 
 
 def _bounded(value: Any) -> Any:

@@ -55,13 +55,10 @@ class Evaluator:
         second[tests] = values[nodes[tests] - 1]
         keys = list(zip(symbols[nodes].tolist(), first.tolist(), second.tolist()))
         positions = {key: position for position, key in enumerate(dict.fromkeys(keys))}
-        operations[nodes] += [positions[key] for key in keys]
+        operations[nodes] += [2 * positions[key] for key in keys]
         columns = np.array([self._column(key) for key in positions])
 
-        # Each node is a symbol of its own, with its own operation.
-        arrays = np.arange(len(symbols), dtype=np.int32), values, offsets.copy()
-        for array in arrays:
-            array.flags.writeable = False  # As in `Forest.arrays`, or Numba would compile anew.
+        arrays = kernels.numbered(values, offsets)
         result = np.empty((len(trees), len(self._rows)))
         plan = kernels.planned((arity, operations), arrays, len(columns), keep=False)
         kernels.outputs(*plan, arrays, columns, result)

@@ -9,6 +9,7 @@ from numpy.random import Generator
 
 from evoens import gp
 from evoens.features.fitness import Fitness
+from evoens.gp.selection import RankedNSGA2
 
 _POPULATION, _TOURNAMENT = 80, 8  # A short search must be greedy.
 _CROSSOVER_RATE = 0.2  # Most features grow by one column at a time.
@@ -26,14 +27,6 @@ class Found(NamedTuple):
 
     tree: gp.Tree
     gain: float
-
-
-class _ByRank(gp.NSGA2):
-    """NSGA-II for a population of its own survivors. They come best first, so that a tournament
-    need not rank them again, which would take longer than to score them."""
-
-    def __call__(self, fitness: np.ndarray, n: int, rng: Generator) -> np.ndarray:
-        return rng.integers(len(fitness), size=(n, self.size)).min(axis=1)
 
 
 def search(
@@ -83,7 +76,7 @@ def evolved(
     fitness: Fitness, known: gp.Forest, n_trees: int, rng: Generator, expired: Callable[[], bool]
 ) -> tuple[gp.Forest, gp.Forest]:
     """One run of about `n_trees`: the Pareto front of gain and size, and the last population."""
-    gains, selection = gp.Memo(fitness), _ByRank(_TOURNAMENT)
+    gains, selection = gp.Memo(fitness), RankedNSGA2(_TOURNAMENT)
 
     def criteria(trees: gp.Forest) -> np.ndarray:
         return np.column_stack([gains(trees), -trees.sizes])

@@ -204,7 +204,7 @@ class Forest:
         fault, node, slot = kernels.find_fault(grammar.tables, self._arrays, stack)
         if fault == kernels.SOUND:
             return
-        name, (low, high, _) = grammar.names[symbols[node]], grammar.ranges[:, symbols[node]]
+        name, (low, high) = grammar.names[symbols[node]], grammar.limits[:, symbols[node]]
         raise ValueError(
             {
                 kernels.TOO_LARGE: f"A tree has more than max_size={grammar.max_size} nodes.",

@@ -1,6 +1,7 @@
 """Which trees exist: symbols, what each slot accepts, and limits, lowered to tables."""
 
 import math
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -17,11 +18,15 @@ Slot = Collection[str]
 
 @dataclass(frozen=True)
 class Constant:
-    """A leaf with its own number, drawn uniformly from [`low`, `high`] to `decimals` places."""
+    """A leaf with its own number, drawn uniformly from [`low`, `high`] to `decimals` places.
+
+    Unless it is `bounded`, tuning and your own operators may then give it any finite value.
+    """
 
     low: float = 0.0
     high: float = 1.0
     decimals: int = 3
+    bounded: bool = True
 
     def __post_init__(self) -> None:
         number("high", self.high, number("low", self.low, -math.inf))
@@ -73,10 +78,14 @@ class Grammar:
             for name, spec in symbols.items()
         }
 
-        # Rows: low, high, and 10^decimals, which is 0 for a symbol that carries no number.
-        self.ranges = np.zeros((3, len(self.names)))
+        # Rows: low, high, 10^decimals, which is 0 for a symbol that carries no number, and then
+        # the lowest and highest value that it may have.
+        self.ranges = np.zeros((5, len(self.names)))
         for name, constant in self.constants.items():
-            self.ranges[:, self.codes[name]] = constant.low, constant.high, 10.0**constant.decimals
+            drawn = constant.low, constant.high
+            limits = drawn if constant.bounded else (-sys.float_info.max, sys.float_info.max)
+            self.ranges[:, self.codes[name]] = *drawn, 10.0**constant.decimals, *limits
+        self.limits = self.ranges[3:]
 
         self.smallest, self.smallest_in_slot = self._smallest_sizes()
 

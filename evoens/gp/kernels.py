@@ -104,7 +104,7 @@ def find_fault(tables: tuple, trees: Trees, stack: Array) -> tuple[int, int, int
             return MISPLACED, root, 0
         for node in range(start, root + 1):
             symbol = symbols[node]
-            if not ranges[0, symbol] <= values[node] <= ranges[1, symbol]:
+            if not ranges[3, symbol] <= values[node] <= ranges[4, symbol]:
                 return OUT_OF_RANGE, node, 0
             top -= arity[symbol]
             for child in range(arity[symbol]):

@@ -74,6 +74,14 @@ class NSGA2:
         return np.argsort(-_standing(fitness), kind="stable")[:n]
 
 
+class RankedNSGA2(NSGA2):
+    """NSGA-II for a population of its own survivors. They come best first, so that a tournament
+    need not rank them again, which would take longer than to score them."""
+
+    def __call__(self, fitness: np.ndarray, n: int, rng: Generator) -> np.ndarray:
+        return rng.integers(len(fitness), size=(n, self.size)).min(axis=1)
+
+
 @all_criteria
 def lexicase(fitness: np.ndarray, n: int, rng: Generator) -> np.ndarray:
     """`n` positions in `fitness` (trees, criteria). For each, `rng` shuffles the criteria, and each

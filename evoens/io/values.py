@@ -21,6 +21,7 @@ from evoens.model.encoder import Encoder
 from evoens.model.external import OpaqueMember
 from evoens.model.featured import EvolvedFeatures, FeaturedMember
 from evoens.model.forecast import Forecast
+from evoens.model.formula import FormulaMember, Node, Variable
 from evoens.model.interface import LoweredMember, Operation
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.member import BaggedMember
@@ -46,6 +47,10 @@ _RECORDS: dict[str, Any] = {
     "Embedding": Embedding,
     "EvolvedFeatures": EvolvedFeatures,
     "FeaturedMember": FeaturedMember,
+    "FormulaMember": FormulaMember,
+    "Node": Node,
+    "Variable": Variable,
+    "SymbolicResult": results.SymbolicResult,
     "Forecast": Forecast,
     "Link": Link,
     "Encoder": Encoder,

@@ -81,6 +81,13 @@ class SelfAGPResult(EnsembleResult):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class SymbolicResult(Result):
+    """`front` is the Pareto front, smallest first."""
+
+    front: tuple[BaseMember, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class BlendResult(Course):
     """`mix` is over the members that are `used`. `losses` has each member's, by `metric`.
 

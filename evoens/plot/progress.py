@@ -1,6 +1,7 @@
 """Pictures of how training or a search went."""
 
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -20,10 +21,10 @@ def history(model: object, ax: Axes | None = None) -> Axes:
     if "validation_loss" in record:
         curves["validation"] = record["validation_loss"]
     if "run" in record:
-        curves = {
-            f"stage {stage}, run {run + 1}": np.where(record["run"] == run, losses, np.nan)
-            for run, stage in dict(zip(record["run"], record["stage"])).items()
-        }
+        curves = {}
+        for run, first in zip(*np.unique(record["run"], return_index=True)):
+            stage = f"stage {record['stage'][first]}, " if "stage" in record else ""
+            curves[f"{stage}run {run + 1}"] = np.where(record["run"] == run, losses, np.nan)
     for label, curve in curves.items():
         _curve(axes, curve, label=label if len(curves) > 1 else "loss")
     if len(losses) and kept is None:
@@ -41,13 +42,19 @@ def history(model: object, ax: Axes | None = None) -> Axes:
 
 
 def pareto_front(model: object, ax: Axes | None = None) -> Axes:
-    """On `ax`, SelfAGP's trade between size and loss, with the ensemble's members.
+    """On `ax`, SelfAGP's trade between size and loss, with the ensemble's members; or that
+    of a `SymbolicRegressor`, with its chosen formula.
 
     For a `model` that is a `gp.Evolution` or its archive: the first two criteria, or one and size.
     """
     if hasattr(archive := getattr(model, "archive", model), "trees"):
         return _archive(archive, axes_or_new(ax))
-    front, axes = needed(model, "pareto_front_", "SelfAGP or a gp.Evolution"), axes_or_new(ax)
+    front, axes = (
+        needed(model, "pareto_front_", "SelfAGP, a SymbolicRegressor or a gp.Evolution"),
+        axes_or_new(ax),
+    )
+    if hasattr(model, "formula_"):
+        return _formulas(model, front, axes)
     sizes, losses = [m.n_weights for m in front], [m.loss for m in front]
     axes.step(sizes, losses, "o-", where="post", color=BLUE, markersize=4, label="Pareto front")
     members = np.array([(m.n_weights, m.loss) for m in needed(model, "members_", "SelfAGP")]).T
@@ -92,6 +99,20 @@ def operator_probabilities(model: object, ax: Axes | None = None) -> Axes:
     )
     for text, name in zip(box.get_texts(), names):
         text.set(text=name, **LITERAL)
+    return axes
+
+
+def _formulas(model: Any, front: list[Any], axes: Axes) -> Axes:
+    sizes, losses = [one.size_ for one in front], [one.loss for one in front]
+    axes.step(sizes, losses, "o-", where="post", color=BLUE, markersize=4, label="Pareto front")
+    chosen = model.size_, losses[sizes.index(model.size_)]
+    axes.plot(*chosen, "o", markersize=11, mfc="none", color=ORANGE, label="chosen")
+    axes.set(xlabel="size", ylabel="held-out RMSE")
+    axes.set_title(short(model.formula_, 70), fontsize=9, **LITERAL)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if max(losses) > 3 * min(losses) > 0:
+        axes.set_yscale("log")
+    legend(axes)
     return axes
 
 

@@ -4,7 +4,7 @@ It reads any `gp.Grammar` whose functions are named as in `FUNCTIONS`. Its leave
 constants stand for the columns of X, in order.
 """
 
-from evoens.symbolic.formulas import FUNCTIONS, evaluate, grammar
+from evoens.symbolic.formulas import FUNCTIONS, evaluate, grammar, to_infix
 from evoens.symbolic.regression import Regression
 
-__all__ = ["FUNCTIONS", "Regression", "evaluate", "grammar"]
+__all__ = ["FUNCTIONS", "Regression", "evaluate", "grammar", "to_infix"]

@@ -9,16 +9,18 @@ from evoens import gp
 from evoens.data.containers import header
 from evoens.parameters import choice, listed, refuse
 from evoens.symbolic import kernels
+from evoens.symbolic.algebra import Algebra, variable
+from evoens.symbolic.infix import Infix, written
 
 FUNCTIONS = (  # In the order of the kernels' operations.
-    dict.fromkeys(("add", "sub", "mul", "div", "min", "max", "below"), 2)
+    dict.fromkeys(("add", "sub", "mul", "div", "min", "max", "below", "pow"), 2)
     | {"if": 3}
     | dict.fromkeys(("abs", "square", "sqrt", "exp", "log", "sin", "cos", "tanh"), 1)
 )
 """Each function's number of children. `below` is 1 or 0, and `if` takes its second child unless the
 first is 0. None is protected: as in NumPy, a value outside its domain gives NaN or infinity."""
 
-_OPERATIONS = {name: operation for operation, name in enumerate(FUNCTIONS)}
+OPERATIONS = {name: operation for operation, name in enumerate(FUNCTIONS)}
 
 
 def grammar(
@@ -52,6 +54,15 @@ def evaluate(trees: gp.Forest, X: ArrayLike) -> np.ndarray:
     return values
 
 
+def to_infix(tree: gp.Tree) -> str:
+    """A `tree` of such a grammar, simplified and written as people write formulas."""
+    leaves = (node for node in tree.postfix() if not node.children and node.value is None)
+    names = list(dict.fromkeys(leaf.name for leaf in leaves))
+    with np.errstate(all="ignore"):
+        formula = Algebra().of_tree(tree, {name: variable(k) for k, name in enumerate(names)})
+    return written(formula, [Infix.name(name).text for name in names])
+
+
 def read_columns(X: ArrayLike) -> tuple[np.ndarray, list[str | None]]:
     """A table or one column, as the kernels take it; and each column's name, if it has one."""
     table = np.asarray(X, np.float64)
@@ -72,9 +83,9 @@ def lower(trees: gp.Forest, names: Sequence[str | None]) -> kernels.Language:
         if name in grammar.constants:
             operations.append(kernels.CONSTANT)
         elif not arity:
-            operations.append(kernels.COLUMN + positions[name])
+            operations.append(kernels.COLUMN + 2 * positions[name])
         elif arity == FUNCTIONS[choice("A function's name", name, FUNCTIONS)]:
-            operations.append(_OPERATIONS[name])
+            operations.append(OPERATIONS[name])
         else:
             raise ValueError(f"{name!r} takes {FUNCTIONS[name]} children; it has {arity} slots.")
     return grammar.arity, np.array(operations, np.int64)

@@ -1,9 +1,26 @@
 """Formulas as people write them."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
+
+from evoens.data.schema import Schema
+from evoens.model.formula import Node
+
 # Operators from the loosest to the tightest.
-_LEVELS = (("by",), ("or",), ("and",), ("&",), ("<", ">", "==", "is"), ("+", "-"), ("*", "/"))
+_LEVELS = (
+    ("by",),
+    ("or",),
+    ("and",),
+    ("&",),
+    ("<", ">", "==", "is"),
+    ("+", "-"),
+    ("*", "/"),
+    ("**",),
+)
 _PRECEDENCE = {operator: level for level, own in enumerate(_LEVELS) for operator in own}
 _ASSOCIATIVE = ("or", "and", "&", "+", "*")
 
@@ -23,9 +40,26 @@ class Infix(NamedTuple):
         return cls("`" + shown.replace("`", "``") + "`")
 
     @classmethod
-    def call(cls, function: str, argument: "Infix") -> "Infix":
-        """A function of one argument."""
-        return cls(f"{function}({argument.text})")
+    def feature(cls, schema: Schema, feature: int) -> "Infix":
+        """Its column's name, within that of its part of a time."""
+        name, part = (
+            cls.name(schema.column_name(int(schema.sources[feature]))),
+            schema.part(feature),
+        )
+        return name if part in ("", "date") else cls.call(part.replace(" ", "_"), name)
+
+    @classmethod
+    def call(cls, function: str, *arguments: "Infix") -> "Infix":
+        """A function of some arguments."""
+        return cls(f"{function}({', '.join(argument.text for argument in arguments)})")
+
+    def raised(self, exponent: float) -> "Infix":
+        """To a positive power."""
+        if exponent in (0.5, 1):
+            return self if exponent == 1 else Infix.call("sqrt", self)
+        is_third = exponent % 1 and exponent * 3 % 1 == 0
+        shown = f"({exponent * 3:.0f}/3)" if is_third else _number(exponent).text
+        return Infix(f"{self._within(len(_LEVELS))}**{shown}", _PRECEDENCE["**"])
 
     def joined(self, operator: str, right: "Infix") -> "Infix":
         """This on the left of the operator, with no more brackets than are needed."""
@@ -36,3 +70,70 @@ class Infix(NamedTuple):
 
     def _within(self, level: int) -> str:
         return f"({self.text})" if self.precedence < level else self.text
+
+
+def written(formula: Node, variables: Sequence[str]) -> str:
+    """A formula in normal form, with these texts for its variables."""
+
+    def of_sum(node: Node) -> Infix:
+        if not node.children:
+            return _number(0.0)
+        first, *rest = sorted(map(_positive, node.children), key=lambda term: term.value < 0)
+        text = of_term(first)
+        if first.value < 0:
+            text = Infix(f"-{text.text}", min(text.precedence, _PRECEDENCE["*"]))
+        for term in rest:
+            text = text.joined("-" if term.value < 0 else "+", of_term(term))
+        return text
+
+    def of_term(node: Node) -> Infix:
+        """Without its sign."""
+        roots = [power for power in node.children if abs(power.value) == 0.5]
+        roots = (
+            roots if len(roots) > 1 and all(p.children[0].name == "variable" for p in roots) else []
+        )
+        above = [of_power(p) for p in node.children if p.value > 0 and p not in roots]
+        below = [of_power(p) for p in node.children if p.value < 0 and p not in roots]
+        if roots:
+            squares = tuple(replace(power, value=2 * power.value) for power in roots)
+            above.append(of_term(Node("term", squares, 1.0)).raised(0.5))
+        if abs(node.value) != 1 or not above:
+            above.insert(0, _number(abs(node.value)))
+        return _product(above).joined("/", _product(below)) if below else _product(above)
+
+    def of_power(node: Node) -> Infix:
+        [base] = node.children
+        if base.name == "variable":
+            text = Infix(variables[int(base.value)])
+        elif base.name == "sum":
+            text = of_sum(base)
+        else:
+            text = Infix.call(base.name, *map(of_sum, base.children))
+        return text.raised(abs(node.value))
+
+    return of_sum(formula).text
+
+
+def _positive(term: Node) -> Node:
+    """With the signs turned in a bracket, if that saves a minus."""
+    powers, coefficient = list(term.children), term.value
+    for position, power in enumerate(powers):
+        [base] = power.children
+        if base.name == "sum" and power.value % 2 == 1:
+            minuses = [own.value < 0 for own in base.children]
+            if all(minuses) or (any(minuses) and coefficient < 0):
+                turned = tuple(replace(own, value=-own.value) for own in base.children)
+                powers[position] = replace(power, children=(Node("sum", turned),))
+                coefficient = -coefficient
+    return Node("term", tuple(powers), coefficient)
+
+
+def _product(factors: Sequence[Infix]) -> Infix:
+    return reduce(lambda left, right: left.joined("*", right), factors)
+
+
+def _number(value: float) -> Infix:
+    """With all its digits, and no others."""
+    return Infix(
+        min(repr(value).removesuffix(".0"), np.format_float_scientific(value, trim="-"), key=len)
+    )

@@ -1,7 +1,8 @@
 """An interpreter that runs each node over a block of rows, so that its inner loops vectorise.
 
 `trees` is `Forest.arrays`, and `columns` is (columns, rows). `language` is each symbol's arity and
-operation; column c's is COLUMN + c. A *register* holds one node's values for a block. The first
+operation; column c's is COLUMN + 2 c, and SCALED + 2 c is that column times the node's value.
+ A *register* holds one node's values for a block. The first
 registers hold the columns, so a variable costs nothing.
 """
 
@@ -18,19 +19,27 @@ Trees = tuple[Array, Array, Array]
 Language = tuple[Array, Array]
 
 BLOCK = 256  # Rows at a time: long enough to vectorise, short enough to stay in the cache.
-ADD, SUB, MUL, DIV, MIN, MAX, BELOW, IF = range(8)
-ABS, SQUARE, SQRT, EXP, LOG, SIN, COS, TANH, CONSTANT, COLUMN = range(8, 18)
+ADD, SUB, MUL, DIV, MIN, MAX, BELOW, POW, IF = range(9)
+ABS, SQUARE, SQRT, EXP, LOG, SIN, COS, TANH, CONSTANT, COLUMN, SCALED = range(9, 20)
 
 
 def planned(language: Language, trees: Trees, n_columns: int, keep: bool) -> tuple[Array, Array]:
     """For each node its operation, its register and its children's; and the empty registers.
 
-    With `keep`, every node has a register of its own. Otherwise each level of the stack has two,
+    With `keep`, each node of a tree has its own register. Otherwise each stack level has two,
     which stay in the cache: with one, a loop would write to its input and not be vectorised.
     """
     plan, stack = np.zeros((len(trees[0]), 5), np.uint32), np.empty(len(trees[0]), np.int64)
     n_registers = _plan(language, trees, n_columns, keep, stack, plan)
     return plan, aligned(n_registers * BLOCK, float).reshape(-1, BLOCK)
+
+
+def numbered(values: Array, offsets: Array) -> Trees:
+    """Trees in which each node is a symbol of its own, and so has its own operation."""
+    arrays = np.arange(len(values), dtype=np.int32), values.view(), offsets.view()
+    for array in arrays:
+        array.flags.writeable = False  # As in `Forest.arrays`, or Numba would compile anew.
+    return arrays
 
 
 @kernel
@@ -46,9 +55,11 @@ def _plan(
             top -= children
             for child in range(children):
                 plan[node, 2 + child] = stack[top + child]
-            register = n_columns + (node if keep else 2 * top)
+            register = n_columns + (node - offsets[tree] if keep else 2 * top)
             if operation >= COLUMN:
-                register = operation - COLUMN
+                column, is_scaled = divmod(operation - COLUMN, 2)
+                operation, plan[node, 2] = COLUMN + is_scaled, column
+                register = register if is_scaled else column
             elif children and stack[top] == register:
                 register += 1
             plan[node, 0], plan[node, 1], stack[top] = operation, register, register
@@ -58,13 +69,17 @@ def _plan(
 
 
 @subroutine()
+def _copy(source: Array, count: int, target: Array) -> None:
+    for r in range(count):
+        target[r] = source[r]
+
+
+@subroutine()
 def _load(columns: Array, first: int, registers: Array) -> int:
     """Copy the block that begins at row `first`; returns its number of rows."""
     count = min(BLOCK, columns.shape[1] - first)
     for column in range(len(columns)):
-        source = columns[column, first:]
-        for r in range(count):
-            registers[column, r] = source[r]
+        _copy(columns[column, first:], count, registers[column])
     return count
 
 
@@ -73,12 +88,16 @@ def _forward(plan: Array, values: Array, start: int, stop: int, count: int, x: A
     """Run one tree's nodes on the registers `x`; returns the register of its root."""
     for node in range(np.uint64(start), np.uint64(stop)):
         operation, out, a, b = plan[node, 0], plan[node, 1], plan[node, 2], plan[node, 3]
-        if operation >= COLUMN:
+        if operation == COLUMN:
             continue
         if operation == CONSTANT:
             value = values[node]
             for r in range(count):
                 x[out, r] = value
+        elif operation == SCALED:
+            value = values[node]
+            for r in range(count):
+                x[out, r] = value * x[a, r]
         elif operation == ADD:
             for r in range(count):
                 x[out, r] = x[a, r] + x[b, r]
@@ -115,30 +134,37 @@ def _forward(plan: Array, values: Array, start: int, stop: int, count: int, x: A
             for r in range(count):
                 x[out, r] = math.sqrt(x[a, r])
         else:
-            _transcendental(operation, x[a], count, x[out])
+            _transcendental(operation, x[a], x[b], count, x[out])
     return plan[stop - 1, 1]
 
 
 @subroutine()
-def _transcendental(operation: int, a: Array, count: int, out: Array) -> None:
+def _transcendental(operation: int, a: Array, b: Array, count: int, out: Array) -> None:
     """The vectorised function first, and then the C library's wherever that has no answer."""
     if operation == EXP:
         for r in range(count):
             out[r] = elementary.exp(a[r])
-    elif operation == LOG:
+    elif operation in (LOG, POW):
         for r in range(count):
             out[r] = elementary.log(a[r])
+        for r in range(count * (operation == POW)):
+            out[r] = elementary.exp(b[r] * out[r])
     elif operation != TANH:
         phase = 0.0 if operation == SIN else 0.5
         for r in range(count):
             out[r] = elementary.sine(a[r], phase)
+    unanswered = int(operation == TANH)
     for r in range(count):
+        unanswered += math.isnan(out[r])
+    for r in range(count if unanswered else 0):
         if operation == TANH or math.isnan(out[r]):
-            out[r] = _by_library(operation, a[r])
+            out[r] = _by_library(operation, a[r], b[r])
 
 
 @subroutine()
-def _by_library(operation: int, a: float) -> float:
+def _by_library(operation: int, a: float, b: float) -> float:
+    if operation == POW:
+        return math.pow(a, b)
     if operation == EXP:
         return math.exp(a)
     if operation == LOG:
@@ -149,37 +175,57 @@ def _by_library(operation: int, a: float) -> float:
 
 
 @subroutine()
-def _slopes(operation: int, a: float, b: float, out: float) -> tuple[float, float, float]:
-    """The derivatives of a node's value `out` by its children's, of which two are a and b."""
-    if operation == ADD:
-        return 1.0, 1.0, 0.0
-    if operation == SUB:
-        return 1.0, -1.0, 0.0
-    if operation == MUL:
-        return b, a, 0.0
-    if operation == DIV:
-        return 1.0 / b, -out / b, 0.0
-    if operation in (MIN, MAX):
-        return (1.0, 0.0, 0.0) if out == a else (0.0, 1.0, 0.0)
-    if operation == IF:
-        return (0.0, 1.0, 0.0) if a != 0.0 else (0.0, 0.0, 1.0)
-    if operation == ABS:
-        return math.copysign(1.0, a), 0.0, 0.0
-    if operation == SQUARE:
-        return 2.0 * a, 0.0, 0.0
-    if operation == SQRT:
-        return 0.5 / out, 0.0, 0.0
-    if operation == EXP:
-        return out, 0.0, 0.0
-    if operation == LOG:
-        return 1.0 / a, 0.0, 0.0
-    if operation == SIN:
-        return math.cos(a), 0.0, 0.0
-    if operation == COS:
-        return -math.sin(a), 0.0, 0.0
-    if operation == TANH:
-        return 1.0 - out * out, 0.0, 0.0
-    return 0.0, 0.0, 0.0
+def _backward(plan: Array, start: int, stop: int, count: int, x: Array, d: Array) -> None:
+    """Fill `d` with the root's derivative by each node. What it gets for a column is not read."""
+    d[plan[stop - 1, 1]] = 1.0
+    for node in range(stop - 1, start - 1, -1):
+        operation = plan[node, 0]
+        if operation >= CONSTANT:
+            continue
+        a, b, out = x[plan[node, 2]], x[plan[node, 3]], x[plan[node, 1]]
+        by_a, by_b, by_out = d[plan[node, 2]], d[plan[node, 3]], d[plan[node, 1]]
+        if operation <= SUB:
+            sign = 1.0 if operation == ADD else -1.0
+            for r in range(count):
+                by_a[r], by_b[r] = by_out[r], sign * by_out[r]
+        elif operation == MUL:
+            for r in range(count):
+                by_a[r], by_b[r] = by_out[r] * b[r], by_out[r] * a[r]
+        elif operation == DIV:
+            for r in range(count):
+                by_a[r] = by_out[r] / b[r]
+                by_b[r] = -by_a[r] * out[r]
+        elif operation == POW:
+            _transcendental(LOG, a, b, count, by_b)
+            for r in range(count):
+                by_a[r] = by_out[r] * out[r] * b[r] / a[r]
+                by_b[r] *= by_out[r] * out[r]
+        elif operation <= IF:  # It passes on one child, or none.
+            by_c = d[plan[node, 4]]
+            for r in range(count):
+                first = a[r] != 0.0 if operation == IF else out[r] == a[r]
+                chosen = by_out[r] * (operation != BELOW)
+                by_a[r] = chosen if first and operation != IF else 0.0
+                by_b[r] = chosen if first == (operation == IF) else 0.0
+                by_c[r] = 0.0 if first else chosen
+        elif operation in (SIN, COS):
+            _transcendental(SIN + COS - operation, a, b, count, by_a)
+            sign = 1.0 if operation == SIN else -1.0
+            for r in range(count):
+                by_a[r] *= sign * by_out[r]
+        else:
+            for r in range(count):
+                by_a[r] = by_out[r] * _slope(operation, a[r], out[r])
+
+
+@subroutine()
+def _slope(operation: int, a: float, out: float) -> float:
+    """The derivative of a function of a, whose value is `out`."""
+    if operation in (SQRT, LOG):
+        return 0.5 / out if operation == SQRT else 1.0 / a
+    if operation in (ABS, SQUARE):
+        return math.copysign(1.0, a) if operation == ABS else 2.0 * a
+    return out if operation == EXP else 1.0 - out * out
 
 
 @subroutine(reorder_sums=True)
@@ -198,9 +244,7 @@ def outputs(plan: Array, x: Array, trees: Trees, columns: Array, result: Array) 
         count = _load(columns, first, x)
         for tree in range(len(result)):
             root = _forward(plan, values, offsets[tree], offsets[tree + 1], count, x)
-            target = result[tree, first:]
-            for r in range(count):
-                target[r] = x[root, r]
+            _copy(x[root], count, result[tree, first:])
 
 
 @kernel
@@ -216,29 +260,31 @@ def squared_errors(
             sums[tree] += _squares(x[root], wanted, count)
 
 
-@kernel
+@subroutine()
 def linearise(
-    plan: Array, x: Array, d: Array, tree: Trees, columns: Array, constants: Array, result: Array
-) -> None:
-    """For a forest of one tree, the derivatives by the nodes `constants`, and last its outputs.
-
-    One backward sweep, in the registers `d`, gives them all. One that is not finite counts as 0.
-    """
-    _, values, offsets = tree
-    for first in range(0, columns.shape[1], BLOCK):
-        count = _load(columns, first, x)
-        root = _forward(plan, values, offsets[0], offsets[1], count, x)
-        for r in range(count):
-            result[-1, first + r], d[root, r] = x[root, r], 1.0
-        for node in range(len(plan) - 1, -1, -1):
-            # An absent child is register 0, a column's, whose derivative nobody reads.
-            operation, out, a, b, c = plan[node]
-            if operation >= CONSTANT:  # A leaf.
-                continue
-            for r in range(count):
-                by_a, by_b, by_c = _slopes(operation, x[a, r], x[b, r], x[out, r])
-                d[a, r], d[b, r], d[c, r] = d[out, r] * by_a, d[out, r] * by_b, d[out, r] * by_c
-        for k in range(len(constants)):
-            for r in range(count):
-                slope = d[plan[constants[k], 1], r]
-                result[k, first + r] = slope if math.isfinite(slope) else 0.0
+    plan: Array, values: Array, start: int, stop: int, constants: Array, columns: Array,
+    registers: Array, slopes: Array, outputs: Array,
+) -> bool:  # fmt: skip
+    """One tree's `outputs`, and by one backward sweep its `slopes` by the values of the nodes
+    `constants`. Gives whether some divisor has both signs."""
+    x, d, pole = registers[0], registers[1], False
+    for first in range(0, len(outputs), BLOCK):
+        count = min(BLOCK, len(outputs) - first)
+        for node in range(start, stop):
+            if plan[node, 0] >= COLUMN:
+                _copy(columns[plan[node, 2], first:], count, x[plan[node, 2]])
+        _copy(x[_forward(plan, values, start, stop, count, x)], count, outputs[first:])
+        for node in range(start, stop):
+            if plan[node, 0] == DIV:
+                divisor, negative = x[plan[node, 3]], 0
+                for r in range(count):
+                    negative += divisor[r] < 0
+                pole |= 0 < negative < count
+        if len(constants):
+            _backward(plan, start, stop, count, x, d)
+        for k, node in enumerate(constants):
+            line, column = slopes[k, first:], x[plan[node, 2]]
+            _copy(d[plan[node, 1]], count, line)
+            for r in range(count * (plan[node, 0] == SCALED)):
+                line[r] *= column[r]
+    return pole

@@ -11,7 +11,7 @@ from evoens import gp, symbolic
 from evoens.gp import strategies
 from evoens.symbolic.formulas import lower
 from evoens.symbolic.kernels import BLOCK
-from evoens.symbolic.regression import Fit
+from evoens.symbolic.tuning import Rows, tuned
 from tests import naive
 
 NUMPY = {
@@ -27,7 +27,14 @@ NUMPY = {
     "square": np.square,
     "sqrt": np.sqrt,
 }
-ROUNDED = {"exp": np.exp, "log": np.log, "sin": np.sin, "cos": np.cos, "tanh": np.tanh}
+ROUNDED = {
+    "pow": np.power,
+    "exp": np.exp,
+    "log": np.log,
+    "sin": np.sin,
+    "cos": np.cos,
+    "tanh": np.tanh,
+}
 EXACT, ALL = symbolic.grammar(["x", "z"], NUMPY), symbolic.grammar(["x", "z"], symbolic.FUNCTIONS)
 X = np.random.default_rng(0).uniform(-2, 2, (2 * BLOCK + 5, 2))
 
@@ -59,60 +66,82 @@ def test_each_function_matches_numpy_at_every_magnitude(name):
     x = np.concatenate([*sizes, np.arange(1, 200) * np.pi / 2, 1 + np.geomspace(1e-15, 1, 99)])
     table = np.column_stack([np.append(x, -x), np.random.default_rng(0).permutation([*x, *-x])])
     trees = forest(f"({name}{''.join(['(x)', '(z)', '(x)'][: symbolic.FUNCTIONS[name]])})")
-    assert_allclose(symbolic.evaluate(trees, table)[0], slowly(trees[0], table), rtol=2e-15)
+    assert_allclose(
+        symbolic.evaluate(trees, table)[0],
+        slowly(trees[0], table),
+        rtol=1e-13 if name == "pow" else 2e-15,
+    )
 
 
 @pytest.mark.parametrize("name", symbolic.FUNCTIONS)
-def test_derivatives_match_finite_differences(name):
+def test_a_step_is_the_damped_gauss_newton_step_of_finite_differences(name):
     children = ["(add(mul(0.3)(x))(0.9))", "(add(z)(2.5))", "(mul(z)(1.5))"]
     if name in ("if", "abs"):
         children[0] = "(below(x)(0.2))" if name == "if" else "(add(x)(0.2))"
     trees = forest(f"(mul(0.7)({name}{''.join(children[: symbolic.FUNCTIONS[name]])}))")
-    fit = Fit(lower(trees, [None, None]), trees, X.T.copy(), X[:, 0].copy())
+    symbols, values, _ = trees.arrays
+    free = symbols == ALL.codes["const"]
 
-    def errors(weights):
-        return slowly(trees.with_values(fit.values(weights))[0], X) - X[:, 0]
+    def outputs(constants):
+        moved = values.copy()
+        moved[free] = constants
+        return slowly(trees.with_values(moved)[0], X)
 
-    jacobian, moved = naive.derivative(errors, fit.start, 1e-7), fit.start + 0.01
-    loss, gradient = fit.evaluate(moved, fit.start)
-    assert loss == pytest.approx(errors(moved) @ errors(moved) / 2)
-    assert_allclose(gradient, jacobian @ errors(moved), rtol=1e-5, atol=1e-5)
+    y, weights = outputs(values[free] * np.linspace(1.01, 0.99, free.sum())), abs(X[:, 1])
+    jacobian = naive.derivative(outputs, values[free], 1e-7)
+    gram = jacobian * weights @ jacobian.T
+    step = np.linalg.pinv(gram + 1e-3 * np.diag(gram.diagonal())) @ (
+        jacobian * weights @ (y - outputs(values[free]))
+    )
+    language, limits = lower(trees, [None, None]), ALL.limits[:, symbols]
+    result = tuned(language, trees.arrays, limits, Rows.of(X.T, y, weights), 1, 1)
+    assert_allclose(result.values[free] - values[free], step, rtol=1e-3, atol=1e-7)
+    errors = (y - outputs(result.values[free])) ** 2
+    assert result.losses[0] == pytest.approx(np.average(errors, weights=weights), rel=1e-6)
 
 
 def test_tuning_finds_the_constants_even_where_a_row_has_no_derivative():
     table = np.vstack([abs(X), [0, 0]])
     trees = forest("(add(sqrt(mul(1.0)(x)))(mul(1.0)(exp(mul(-0.1)(z)))))", "(x)", "(log(-1.0))")
     y = np.sqrt(3 * table[:, 0]) + 2.5 * np.exp(-1.3 * table[:, 1])
-    tuned = symbolic.Regression(table, y, steps=20).tune(trees)
-    assert_allclose([n.value for n in tuned[0].postfix() if n.value], [3, 2.5, -1.3], rtol=1e-8)
-    assert list(tuned)[1:] == list(trees)[1:]
+    found = symbolic.Regression(table, y, steps=20).tune(trees)
+    assert_allclose([n.value for n in found[0].postfix() if n.value], [3, 2.5, -1.3], rtol=1e-8)
+    assert list(found)[1:] == list(trees)[1:]
 
 
 def test_a_constant_stops_at_the_end_of_its_range_and_the_others_go_on():
     regression = symbolic.Regression(X, 50 * X[:, 0] + 2, steps=20)
-    tuned = regression.tune(forest("(add(mul(1.0)(x))(1.0))"))[0]
-    assert tuned.subtree((0, 0)).value == 10
-    assert tuned.subtree((1,)).value == pytest.approx(2 + 40 * X[:, 0].mean(), abs=0.01)
+    found = regression.tune(forest("(add(mul(1.0)(x))(1.0))"))[0]
+    assert found.subtree((0, 0)).value == 10
+    assert found.subtree((1,)).value == pytest.approx(2 + 40 * X[:, 0].mean(), abs=0.01)
+
+
+def test_an_unbounded_constant_is_tuned_at_any_scale():
+    grammar = symbolic.grammar(["x", "z"], constant=gp.Constant(-1, 1, bounded=False))
+    trees = forest("(div(mul(0.5)(x))(z))", grammar=grammar)
+    for factor in 6.674e-11, 9e9:
+        [found] = symbolic.Regression(1e8 * X, factor * X[:, 0] / X[:, 1]).tune(trees)
+        assert found.subtree((0, 0)).value == pytest.approx(factor, rel=1e-9)
 
 
 @given(strategies.forests(ALL, min_trees=0))
 def test_tuning_changes_only_constants_and_never_for_the_worse(trees):
     regression = symbolic.Regression(X, np.sin(X[:, 0]) * X[:, 1])
-    tuned = gp.check_operator(regression.tune, trees)
-    assert_array_equal(tuned.arrays[0], trees.arrays[0])
-    assert (regression(tuned) >= regression(trees) * (1 + 1e-12)).all()
+    found = gp.check_operator(regression.tune, trees)
+    assert_array_equal(found.arrays[0], trees.arrays[0])
+    assert (regression(found) >= regression(trees) * (1 + 1e-12)).all()
 
 
 def test_a_search_finds_a_formula_repeats_no_work_and_resumes_from_a_pickle():
     y, grammar = 2.5 * X[:, 0] * X[:, 1] - 0.7, symbolic.grammar(["x", "z"], max_size=15)
     regression, seen = symbolic.Regression(X, y), set()
     evolution = gp.Evolution(
-        gp.ramped_half_and_half(grammar, 100, np.random.default_rng(0), 3),
+        gp.ramped_half_and_half(grammar, 400, np.random.default_rng(0), 3),
         mutate=gp.Chain(gp.SubtreeMutation(0.3), regression.tune),
         random_state=0,
     )
     evolution.run(lambda trees: seen.update(trees) or regression(trees), 6)
-    assert regression.scored.evaluated == len(seen) < regression.scored.asked == 600
+    assert regression.scored.evaluated == len(seen) < regression.scored.asked == 2400
     copy, its_regression = pickle.loads(pickle.dumps((evolution, regression)))
     assert list(copy.run(its_regression, 6).population) == list(
         evolution.run(regression, 6).population

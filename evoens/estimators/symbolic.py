@@ -1,0 +1,134 @@
+"""From a table to a formula."""
+
+import sys
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+
+from evoens.data.reading import read_sample
+from evoens.estimators.base import Estimator
+from evoens.estimators.documenting import documented
+from evoens.estimators.predictor import Member, Predictor
+from evoens.estimators.summary import table
+from evoens.model.formula import FormulaMember
+from evoens.model.results import SymbolicResult
+from evoens.options import RegressionOptions, SymbolicOptions
+from evoens.parameters import generator
+
+
+class HasFormula(Predictor):
+    """A predictor that is one formula."""
+
+    @property
+    def formula_(self) -> str:
+        """As text, with your column names. One that is not a single word stands in backticks."""
+        return self._formula.text
+
+    @property
+    def size_(self) -> int:
+        """The formula's variables, numbers, operators and functions."""
+        return self._formula.root.size
+
+    def to_sympy(self) -> Any:
+        """The formula as a SymPy expression, with a symbol for each column. It needs the `sympy`
+        extra."""
+        try:
+            import sympy
+        except ModuleNotFoundError as error:
+            message = 'to_sympy needs SymPy: pip install "evoens[sympy]".'
+            raise ModuleNotFoundError(message, name=error.name) from error
+
+        def number(value: float) -> Any:
+            return sympy.Integer(int(value)) if abs(value) == 1 else sympy.Float(value)
+
+        functions: dict[str, Any] = {
+            name: getattr(sympy, name) for name in ("exp", "log", "sin", "cos", "tanh")
+        } | {
+            "number": number,
+            "power": lambda a, p: a ** (sympy.Rational(round(6 * p), 6) if 6 * p % 1 == 0 else p),
+            "abs": sympy.Abs,
+            "min": sympy.Min,
+            "max": sympy.Max,
+            "below": lambda a, b: sympy.Piecewise((1, a < b), (0, True)),
+            "if": lambda test, a, b: sympy.Piecewise((a, sympy.Ne(test, 0)), (b, True)),
+        }
+        symbols = [sympy.Symbol(variable.name) for variable in self._formula.variables]
+        return sympy.S.One * self._formula.root.computed(symbols, functions)
+
+    @property
+    def _formula(self) -> FormulaMember:
+        [member] = self.model_.members
+        assert isinstance(member, FormulaMember)
+        return member
+
+
+class Formula(Member, HasFormula):
+    """One formula of a Pareto front, as a model of its own."""
+
+    def __repr__(self) -> str:
+        return f"<Formula of size {self.size_}, loss {self.loss:.4g}: {self.formula_}>"
+
+
+@documented
+@dataclass(eq=False, repr=False, kw_only=True)
+class SymbolicRegressor(HasFormula, Estimator, SymbolicOptions):
+    """A short formula for one numeric target, in your own columns and units.
+
+    Genetic programming evolves formulas for low squared error and small size, and held-out rows
+    choose among them.
+    """
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Fit to a table X and its targets y.
+
+        Only the ratios of `sample_weight` count. The held-out rows divide none of `groups`.
+        """
+        from evoens.stacking.task import Given, Task
+        from evoens.symbolic import algorithm
+
+        with self._run(None) as run:
+            sample = read_sample(X, y, sample_weight, False, self.categorical, time=False)
+            if len(sample.targets) > 1:
+                raise ValueError(f"y has {len(sample.targets)} outputs: fit a formula to each.")
+            if not getattr(sample.target, "flat", True):
+                known = sys.modules.get("sklearn.exceptions")
+                message = "A column-vector y was passed when a 1d array was expected."
+                warnings.warn(message, known.DataConversionWarning if known else UserWarning, 2)
+            if sample.documents:
+                sample.unstored.warn(sample.schema.names)
+            task = Task.of(Given(X, y, sample_weight, groups), sample, RegressionOptions())
+            result = algorithm.fit(task, self, run, generator(self.random_state))
+        self.result_ = result
+        return self
+
+    @property
+    def pareto_front_(self) -> list[Formula]:
+        """The formulas that no other beats on both size and held-out loss, smallest first."""
+        return [Formula.of(self.result_, one) for one in self._result(SymbolicResult).front]
+
+    def summary(self) -> str:
+        """The formula, the Pareto front, and the columns that matter most."""
+        front = [(one.size_, one.loss, one.formula_) for one in self.pareto_front_]
+        fills = [f"{v.text} as {v.fill:.15g}" for v in self._formula.used if v.code is None]
+        return "\n".join(
+            [
+                f"{type(self).__name__}: y = {self.formula_}",
+                "Pareto front, with losses on held-out rows:",
+                *table(("size", self.model_.loss_name, "formula"), front),
+                *([f"A missing cell counts: {', '.join(fills)}."] if fills else []),
+                *self._remarks(),
+            ]
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = False
+        return tags
