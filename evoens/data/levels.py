@@ -16,7 +16,6 @@ _FEW_LEVELS = 24  # More may be names of people, whose equal rows are likelier t
 _MANY_EQUALS = 5  # Equal rows that then keep a level all the same.
 COVERED = 0.25  # With fewer of its cells in common levels, a column names rows and not kinds.
 _EMAIL = re.compile(r"[^@\s]@[^@\s]+\.\w")
-_NAME_WORDS = 5  # The most that a name and its address have.
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
     everywhere = column.counts(rows.used)
     if column.declared_categorical:
         return tuple(sorted(set(usual_spellings(everywhere, join_cases=False).values())))
-    if are_addresses(column):
+    if has_addresses(column):
         return ()
     usual = usual_spellings(everywhere)
     counts, apart = Counter[str](), Counter[str]()
@@ -73,11 +72,10 @@ def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
     return tuple(sorted(levels))
 
 
-def are_addresses(column: Column) -> bool:
-    """Whether most cells are an e-mail address, perhaps beside a name."""
+def has_addresses(column: Column) -> bool:
+    """Whether most cells hold an e-mail address."""
     examples = some(column.texts)
-    short = (text for text in examples if len(text.split(maxsplit=_NAME_WORDS)) <= _NAME_WORDS)
-    return 2 * sum(bool(_EMAIL.search(text)) for text in short) > len(examples)
+    return 2 * sum(bool(_EMAIL.search(text)) for text in examples) > len(examples)
 
 
 @dataclass(frozen=True)

@@ -30,10 +30,9 @@ class Schema(PlainData):
     unless it is `left_out`, or among the `times` or `texts`. In training, the `idle` columns never
     varied and the `complete` ones were never missing.
 
-    `ranges` (features, 2) has each number's lowest and
-    highest value there, and NaN for a category. `spellings` has, each with its column, the other
-    ways in which training wrote a level. The column `order` orders the rows in time.
-    `monotone` has each constrained column with its sign.
+    `ranges` (features, 2) has each number's lowest and highest value there, and NaN for a category.
+    `spellings` has, each with its column, the other ways in which training wrote a level. The
+    column `order` orders the rows in time. `monotone` has each constrained column with its sign.
     """
 
     names: tuple[str, ...] | None

@@ -8,7 +8,7 @@ from unicodedata import normalize
 import numpy as np
 
 from evoens.data.cells import Column, some
-from evoens.data.levels import are_addresses
+from evoens.data.levels import has_addresses
 from evoens.data.numerals import FEW_LEVELS
 from evoens.data.plain import PlainData
 from evoens.data.words import Scorer
@@ -89,10 +89,11 @@ class Documents:
 
 
 def is_wordy(column: Column) -> bool:
-    """Whether it has many different cells, and most have several words. Ids and codes have not."""
+    """Whether it has many different cells, and most have several words. Ids and codes have not,
+    and neither has a name beside its e-mail address."""
     if column.is_numeric or column.values.dtype.kind in "mM" or len(column.texts) <= FEW_LEVELS:
         return False
-    return _usual_words(column) >= 2 and not are_addresses(column)
+    return _usual_words(column) >= (_SENTENCE if has_addresses(column) else 2)
 
 
 def is_prose(column: Column) -> bool:

@@ -1,17 +1,55 @@
 """The variables that a formula may have, and their values in a sample."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from evoens.data.sample import Sample
+from evoens.data.targets import Quantities
 from evoens.model.formula import Variable
 from evoens.preprocessing.additive import screened
 from evoens.symbolic.infix import Infix
+from evoens.symbolic.tuning import Rows
 
 _MAX_LEVELS = 8  # Of one category. Each is a variable, and rarer ones would hardly earn a term.
 _SCREENED_ROWS = 5000
 
 
-def variables_of(sample: Sample) -> tuple[list[Variable], np.ndarray]:
+class Scaled(NamedTuple):
+    """The `cells` (variables, rows) in their `units`, and `y` in its `unit`. Those are powers of
+    ten, which leave a number's digits as they are. `box` (variables, 2) has the cells' ranges."""
+
+    variables: tuple[Variable, ...]
+    cells: np.ndarray
+    units: np.ndarray
+    box: np.ndarray
+    y: np.ndarray
+    unit: float
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Scaled":
+        """For a sample of one quantity."""
+        target = sample.target
+        assert isinstance(target, Quantities)
+        (variables, cells), y = _variables(sample), sample.targets[0] * target.scale + target.centre
+        units, [unit] = _units(cells[:, sample.used]), _units(y[None, sample.used]).tolist()
+        cells = cells / units[:, None]
+        box = np.column_stack([end(cells[:, sample.used], axis=1) for end in (np.min, np.max)])
+        return cls(tuple(variables), cells, units, box, y / unit, unit, sample.row_weights)
+
+    def rows(self, rows: np.ndarray) -> Rows:
+        """Those, as the kernel takes them."""
+        return Rows.of(self.cells[:, rows], self.y[rows], self.weights[rows])
+
+
+def _units(cells: np.ndarray) -> np.ndarray:
+    """For each row of cells, the power of ten that is nearest to its mean size."""
+    sizes = (abs(cells) / cells.shape[1]).sum(axis=1)
+    return 10.0 ** np.log10(np.where(sizes > 0, sizes, 1)).round()
+
+
+def _variables(sample: Sample) -> tuple[list[Variable], np.ndarray]:
     """Each number that varies, and each common level; and their cells (variables, rows).
 
     A missing number counts as its column's median, to three digits of the range.
