@@ -2,13 +2,15 @@
 
 from itertools import chain
 
-from bench.interfaces import fitting, searching, serving
+from bench.interfaces import features, fitting, searching, serving
 from bench.report import compile_kernels, show
 
 
 def run(quick: bool) -> None:
     compile_kernels()
-    timings = chain.from_iterable(part.timings(quick) for part in (serving, searching, fitting))
+    timings = chain.from_iterable(
+        part.timings(quick) for part in (serving, searching, fitting, features)
+    )
     show(
         "Milliseconds for a call, on one thread",
         ["work", "input", "evoens", "beside", "theirs", "ratio"],

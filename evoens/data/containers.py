@@ -105,8 +105,7 @@ def as_column(series: Any, label: str, declared: bool = False, first_row: int = 
     dtype = getattr(series, "dtype", None)
     typed = type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
     typed |= hasattr(getattr(series, "type", None) if dtype is None else None, "index_type")
-    is_ordered = getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum"
-    scale = series.dtype.categories if is_ordered else ()
+    scale = _scale(series)
     series = _decoded(series)
     zone = _zone(getattr(series, "type", None) if dtype is None else dtype)
     if zone and hasattr(series, "iloc"):
@@ -125,6 +124,16 @@ def as_column(series: Any, label: str, declared: bool = False, first_row: int = 
             cells = series.to_pylist() if hasattr(type(series), "to_pylist") else list(series)
             values = np.array(cells, object)
     return Column(label, values, declared, first_row, typed, zone, scale)
+
+
+def _scale(series: Any) -> Sequence[object]:
+    """The levels of an ordered category, lowest first; none for any other series."""
+    dtype = getattr(series, "dtype", None)
+    if dtype is None and getattr(getattr(series, "type", None), "ordered", False):
+        whole = series.combine_chunks() if hasattr(series, "chunks") else series
+        return whole.dictionary.to_pylist()
+    is_ordered = getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum"
+    return series.dtype.categories if is_ordered else ()
 
 
 def _arrow(series: Any) -> Any:

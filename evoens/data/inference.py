@@ -101,8 +101,7 @@ def _by_column(
         if index in prose or (index in signed and column.ordered_levels):
             categories[index] = column
         elif time := infer_time(index, column, used):
-            # The season, the weekday and the hour's waves would turn back.
-            times[index] = replace(time, parts=time.parts[:1]) if index in signed else time
+            times[index] = time.rising() if index in signed else time
         elif is_categorical(column) and column.texts:
             categories[index] = column
         else:

@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -44,6 +44,11 @@ class TimeColumn:
         """For each part, its levels, or None for a number."""
         days = tuple(WEEKDAYS[day] for day in self.weekdays)
         return [days if part == "weekday" else None for part in self.parts]
+
+    def rising(self) -> "TimeColumn":
+        """Without what turns back in time: the season, weekday and hour, and summer time."""
+        zone = self.zone and Zone(self.zone.changes[:0], self.zone.offsets[-1:])
+        return replace(self, parts=self.parts[:1], zone=zone)
 
     def read(self, column: Column) -> list[np.ndarray]:
         """The parts of each cell, with NaN where it is missing."""

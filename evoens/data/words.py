@@ -10,7 +10,8 @@ import numpy as np
 
 # A word is a run of digits and of the letters of alphabets, which lie below U+2000. Any other
 # character, such as a mark, an emoji or a Chinese one, is a word alone. So is an e-mail address.
-_WORD = re.compile(r"([0-9a-z._%+-]{1,64}@[0-9a-z][0-9a-z.-]*)|([0-9a-z\xc0-\u1fff]+|.)")
+_LETTERS = r"0-9a-z\xc0-\u1fff"
+_WORD = re.compile(rf"([{_LETTERS}._%+'-]{{1,64}}@[{_LETTERS}][{_LETTERS}.-]*)|([{_LETTERS}]+|.)")
 _FRAGMENT_SIZES = (3, 4)
 _BLOCK = 2**10  # So many texts' words stay in the processor's cache.
 
@@ -36,7 +37,8 @@ def tokenised(texts: Sequence[str]) -> tuple[list[str], list[np.ndarray]]:
     runs, words = (defaultdict(count(1).__next__, {"": 0}) for _ in range(2))
     blocks = []
     for start in range(0, len(texts), _BLOCK):
-        every_run = chain(*([*text.split(), ""] for text in texts[start : start + _BLOCK]))
+        parts = (part for text in texts[start : start + _BLOCK] for part in (text.split(), [""]))
+        every_run = chain.from_iterable(parts)
         blocks.append(np.fromiter(map(runs.__getitem__, every_run), np.int32))
     cut = [[words[word or "@"] for _, word in _WORD.findall(caseless(run))] or [0] for run in runs]
     codes, sizes = np.fromiter(chain(*cut), np.int32), np.array(list(map(len, cut)))

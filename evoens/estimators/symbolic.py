@@ -54,7 +54,10 @@ class HasFormula(Predictor):
             "below": lambda a, b: sympy.Piecewise((1, a < b), (0, True)),
             "if": lambda test, a, b: sympy.Piecewise((a, sympy.Ne(test, 0)), (b, True)),
         }
-        symbols = [sympy.Symbol(variable.name) for variable in self._formula.variables]
+        symbols = [
+            sympy.Symbol(one.name) - sympy.nsimplify(one.origin, rational=True)
+            for one in self._formula.variables
+        ]
         return sympy.S.One * self._formula.root.computed(symbols, functions)
 
     @property
@@ -117,13 +120,13 @@ class SymbolicRegressor(HasFormula, Estimator, SymbolicOptions):
     def summary(self) -> str:
         """The formula, the Pareto front, and the columns that matter most."""
         front = [(one.size_, one.loss, one.formula_) for one in self.pareto_front_]
-        fills = [f"{v.text} as {v.fill:.15g}" for v in self._formula.used if v.code is None]
+        fills = {one.name: f"{one.fill:.15g}" for one in self._formula.used if one.code is None}
         return "\n".join(
             [
                 f"{type(self).__name__}: y = {self.formula_}",
                 "Pareto front, with losses on held-out rows:",
                 *table(("size", self.model_.loss_name, "formula"), front),
-                *([f"A missing cell counts: {', '.join(fills)}."] if fills else []),
+                *(table(("column", "a missing cell counts as"), fills.items()) if fills else []),
                 *self._remarks(),
             ]
         )

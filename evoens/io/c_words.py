@@ -1,5 +1,8 @@
 """What exported C needs to score free text."""
 
+from functools import cache
+from unicodedata import combining
+
 import numpy as np
 
 from evoens.data.schema import Schema
@@ -49,10 +52,14 @@ def _hashed(term: str) -> int:
     return value
 
 
+@cache
 def _folds() -> list[str]:
-    """A table of each character that is read as others, and then those."""
+    """A table of each character that is a mark or is read as others, and then those."""
     folds = {own: " " if own.isspace() else caseless(own) for own in map(chr, _FOLDED)}
-    rows = [own + fold for own, fold in folds.items() if own != fold]
+    rows = [own + fold for own, fold in folds.items() if own != fold or combining(own)]
     width = max(map(len, rows))
-    table = np.array([list(map(ord, row.ljust(width, "\0"))) for row in rows])
+    table = np.array(
+        [[ord(c) | combining(c) << 21 for c in row.ljust(width, "\0")] for row in rows]
+    )
+    table[:, 0] %= 2**21
     return [f"#define MODEL_LONGEST_FOLD {width - 1}", c_array("model_folds", table)]

@@ -30,6 +30,10 @@ def read_further(
     declared = declared_columns(frame, "categorical", given.categorical)
     if read_signs(frame, given.monotonic_cst) != dict(model.schema.monotone):
         raise ValueError("warm_start needs the monotonic_cst of the earlier fit.")
+    for index, column in frame.columns(np.array(sorted(dict(model.schema.monotone)), int)):
+        levels = model.schema.levels[model.schema.sources.searchsorted(index)]
+        if levels and column.ordered_levels != levels:
+            raise ValueError(f"warm_start needs the ordered levels {levels} in {column.label}.")
     schema = model.schema if frame.is_sparse else _grown(model.schema, frame, used, declared)
     if given.time is not None:
         schema = replace(schema, order=named_time(frame, given.time))

@@ -62,7 +62,8 @@ def _power(base: Any, exponent: float) -> Any:
         return 1 / _power(base, -exponent)
     if exponent % 0.5 or exponent > 16:
         if exponent % 1:
-            return np.exp(exponent * np.log(base))
+            logarithm = np.log(np.where(base == 0, 1.0, base))
+            return np.where(base == 0, 0.0, np.exp(exponent * logarithm))
         return _power(base * base, exponent // 2) * (base if exponent % 2 else 1.0)
     return reduce(np.multiply, [base] * int(exponent) + [np.sqrt(base)] * bool(exponent % 1))
 
@@ -81,9 +82,10 @@ ARRAYS: dict[str, Callable[..., Any]] = {
 
 @dataclass(frozen=True)
 class Variable:
-    """A `feature`, with `fill` for a missing cell; or whether it has the level `code`.
+    """A `feature` less its `origin`, with `fill` for a missing cell; or whether it has the level
+    `code`.
 
-    A formula writes it as `text`, and `name` is the same without backticks or brackets.
+    A formula writes it as `text`, and `name` is that of the feature or level as plain text.
     """
 
     text: str
@@ -91,11 +93,12 @@ class Variable:
     feature: int
     fill: float
     code: int | None = None
+    origin: float = 0.0
 
     def read(self, table: Table) -> Any:
         """As operations."""
         cells = table.read([self.feature], self.fill)
-        return cells if self.code is None else np.where(cells == self.code, 1.0, 0.0)
+        return cells - self.origin if self.code is None else np.where(cells == self.code, 1.0, 0.0)
 
 
 @dataclass(frozen=True, eq=False)

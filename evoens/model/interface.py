@@ -54,7 +54,9 @@ class BaseMember(PlainData):
 
     def outputs(self, table: np.ndarray) -> np.ndarray:
         """For a table that has NaN for a missing cell."""
-        return LoweredMember.of([self], len(table)).outputs(table)
+        if len(table) not in self._as_lowered:
+            self._as_lowered[len(table)] = LoweredMember.of([self], len(table))
+        return self._as_lowered[len(table)].outputs(table)
 
     def slopes(self, table: np.ndarray, towards: np.ndarray, seed: np.ndarray) -> np.ndarray:
         """For each feature and row, how far the sum of `seed` * outputs moves, to first order in
@@ -92,6 +94,10 @@ class BaseMember(PlainData):
     def together(cls, members: Sequence[Any]) -> Callable[[np.ndarray], list[np.ndarray]]:
         """A function that gives the outputs of all these members of this class."""
         return lambda table: [member.outputs(table) for member in members]
+
+    @cached_property
+    def _as_lowered(self) -> dict[int, "LoweredMember"]:
+        return {}
 
     @cached_property
     def _first_layers(self) -> dict[int, FirstLayer]:

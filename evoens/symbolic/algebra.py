@@ -1,7 +1,7 @@
 """Formulas in one normal form, in which like terms and like factors are merged.
 
-Every function here takes and gives sums. A sum within a product has 1 or -1 as its constant term,
-or else as its first coefficient, so that no two constants do the same.
+Every function here takes and gives sums. A sum within a product has a coefficient of 1 or -1, so
+that no two constants do the same.
 """
 
 from collections import defaultdict
@@ -141,7 +141,9 @@ def _factored(node: Node) -> tuple[float, Powers]:
     terms = node.children
     if len(terms) < 2:
         return (terms[0].value, _powers(terms[0])) if terms else (0.0, {})
-    lead = abs(terms[0 if terms[-1].children else -1].value)
+    # People write x - 2005, but 1 - 0.3 * x**2.
+    is_linear = [(base.name, own) for base, own in _powers(terms[0]).items()] == [("variable", 1)]
+    lead = abs(terms[0 if is_linear or terms[-1].children else -1].value)
     return lead, {added(Node("term", term.children, term.value / lead) for term in terms): 1.0}
 
 

@@ -11,7 +11,7 @@ from evoens.model.formula import FormulaMember
 from evoens.model.model import Model
 from evoens.model.results import SymbolicResult
 from evoens.options import SymbolicOptions
-from evoens.parameters import choice, listed, refuse
+from evoens.parameters import choice, refuse
 from evoens.runtime.run import Run
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.importance import column_report
@@ -19,7 +19,6 @@ from evoens.stacking.task import Task
 from evoens.symbolic.formulas import FUNCTIONS
 from evoens.symbolic.front import candidates, chosen, in_users_units, non_dominated
 from evoens.symbolic.infix import written
-from evoens.symbolic.intervals import is_finite
 from evoens.symbolic.search import search
 from evoens.symbolic.variables import Scaled
 
@@ -30,7 +29,7 @@ _MOST_ROWS = 5000  # That judge a formula, or fit its few numbers.
 @np.errstate(all="ignore")  # A formula that overflows just loses.
 def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> SymbolicResult:
     """The whole algorithm."""
-    if isinstance(options.functions, str) or not listed(options.functions):
+    if np.ndim(options.functions) != 1 or not len(options.functions):
         refuse("functions", options.functions, "a list of one or more names")
     for name in options.functions:
         choice("Each of functions", name, FUNCTIONS)
@@ -47,9 +46,7 @@ def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> Symbo
     found, waves = [], {"sin", "cos"} <= set(options.functions)
     for candidate in candidates(trees, table, train, test, waves, run.deadline):
         formula = in_users_units(candidate.formula, table, everything, run.deadline)
-        if formula.size <= options.max_size and is_finite(
-            formula, table.box * table.units[:, None]
-        ):
+        if formula and formula.size <= options.max_size:
             found.append(candidate._replace(formula=formula))
 
     # 4. Let the held-out rows choose.

@@ -15,6 +15,7 @@ EXACT = 1e-20  # Of y's variance. A lower error is that of rounding.
 TRANSCENDENTAL = ("exp", "log", "sin", "cos", "tanh")
 SURCHARGE = 2  # The further nodes that each of those counts as: they can imitate much.
 _MAX_DEPTH = 12
+_MAX_EXPONENT = 16  # A higher power imitates an exponential, and overflows in the user's units.
 _STEPS = 6  # Of tuning, for each child. A good one is tuned further with its own children.
 _RESOLUTION = 0.003  # Of the error's logarithm. Trees that are closer count as repeats.
 _SHARD = 32  # Trees that one thread tunes at a time, on a block of rows.
@@ -42,6 +43,7 @@ class Fitness:
         operations = leaves + [OPERATIONS[name] for name in grammar.names[len(leaves) :]]
         self._language, self._rows = (grammar.arity, np.array(operations)), rows
         self._costs = 1 + SURCHARGE * np.isin(grammar.names, TRANSCENDENTAL)
+        self._is_power = np.array(grammar.names) == "pow"
         self.grammar, self.variance = grammar, rows.variance
 
     def __call__(self, trees: gp.Forest) -> np.ndarray:
@@ -73,5 +75,7 @@ class Fitness:
         return [gp.Tree("add", (gp.Tree("mul", (tree, a)), b)) for tree, a, b in lines]
 
     def _tuned(self, trees: gp.Forest, steps: int) -> Tuned:
-        limits = trees.grammar.limits[:, trees.arrays[0]]
+        symbols = trees.arrays[0]
+        limits, exponents = trees.grammar.limits[:, symbols], self._is_power[symbols[1:]]
+        limits[:, :-1][:, exponents] = [[-_MAX_EXPONENT], [_MAX_EXPONENT]]
         return tuned(self._language, trees.arrays, limits, self._rows, steps, steps, scaled=True)

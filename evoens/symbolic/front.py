@@ -16,6 +16,7 @@ from evoens.symbolic.polishing import Polisher
 from evoens.symbolic.variables import Scaled
 
 _PRUNING_ROWS = 1024  # Enough to tell which parts a formula needs.
+_ROUNDING = 1e-18  # Of y's mean square: an error that a change of units may add.
 _SIGNIFICANT = 1.0  # The standard errors by which a larger formula must be better.
 
 
@@ -50,22 +51,29 @@ def candidates(
             yield Candidate(formula, (outputs - table.y[test]) ** 2 + floor)
 
 
-def in_users_units(formula: Node, table: Scaled, rows: np.ndarray, deadline: Deadline) -> Node:
-    """With its numbers fitted to these rows, and rounded."""
+def in_users_units(
+    formula: Node, table: Scaled, rows: np.ndarray, deadline: Deadline
+) -> Node | None:
+    """With its numbers fitted to these rows, and rounded; None if it cannot be computed in those
+    units, as where a coefficient underflows."""
     # An exponent is rounded first, since in the user's units it would move the coefficient far.
-    formula = _polisher(table, rows, deadline).rounded(formula, "power")
+    formula, error = _polisher(table, rows, deadline).rounded(formula, "power")
     scaled = [
         algebra.multiplied(algebra.number(1 / unit), algebra.variable(position))
         for position, unit in enumerate(table.units)
     ]
     unscaled = table._replace(cells=table.cells * table.units[:, None])
     formula = _rules(table).simplified(formula, scaled)
-    formula = _rules(table).simplified(_polisher(unscaled, rows, deadline).rounded(formula, "term"))
+    formula, error = _polisher(unscaled, rows, deadline).rounded(formula, "term", error)
     # The rounding errors of this product must not show as digits.
-    values = (float(f"{table.unit * term.value:.15g}") for term in formula.children)
-    return algebra.added(
-        replace(term, value=value) for term, value in zip(formula.children, values)
+    formula = algebra.added(
+        replace(term, value=float(f"{table.unit * term.value:.15g}"))
+        for term in _rules(table).simplified(formula).children
     )
+    cells, y, roots = unscaled.rows(rows)
+    errors = roots * (formula.computed(cells, ARRAYS) / table.unit - y)
+    is_sound = errors @ errors <= 2 * error + _ROUNDING * (roots**2 @ y**2)
+    return formula if is_sound and is_finite(formula, table.box * table.units[:, None]) else None
 
 
 def non_dominated(found: Sequence[Candidate], weights: np.ndarray) -> list[Candidate]:

@@ -40,6 +40,12 @@ class Infix(NamedTuple):
         return cls("`" + shown.replace("`", "``") + "`")
 
     @classmethod
+    def number(cls, value: float) -> "Infix":
+        """With all its digits and no others, in the shorter notation."""
+        plain = repr(float(value)).removesuffix(".0")
+        return cls(min(plain, np.format_float_scientific(value, trim="-"), key=len))
+
+    @classmethod
     def feature(cls, schema: Schema, feature: int) -> "Infix":
         """Its column's name, within that of its part of a time."""
         name, part = (
@@ -58,7 +64,7 @@ class Infix(NamedTuple):
         if exponent in (0.5, 1):
             return self if exponent == 1 else Infix.call("sqrt", self)
         is_third = exponent % 1 and exponent * 3 % 1 == 0
-        shown = f"({exponent * 3:.0f}/3)" if is_third else _number(exponent).text
+        shown = f"({exponent * 3:.0f}/3)" if is_third else Infix.number(exponent).text
         return Infix(f"{self._within(len(_LEVELS))}**{shown}", _PRECEDENCE["**"])
 
     def joined(self, operator: str, right: "Infix") -> "Infix":
@@ -77,7 +83,7 @@ def written(formula: Node, variables: Sequence[str]) -> str:
 
     def of_sum(node: Node) -> Infix:
         if not node.children:
-            return _number(0.0)
+            return Infix.number(0.0)
         first, *rest = sorted(map(_positive, node.children), key=lambda term: term.value < 0)
         text = of_term(first)
         if first.value < 0:
@@ -98,7 +104,7 @@ def written(formula: Node, variables: Sequence[str]) -> str:
             squares = tuple(replace(power, value=2 * power.value) for power in roots)
             above.append(of_term(Node("term", squares, 1.0)).raised(0.5))
         if abs(node.value) != 1 or not above:
-            above.insert(0, _number(abs(node.value)))
+            above.insert(0, Infix.number(abs(node.value)))
         return _product(above).joined("/", _product(below)) if below else _product(above)
 
     def of_power(node: Node) -> Infix:
@@ -130,10 +136,3 @@ def _positive(term: Node) -> Node:
 
 def _product(factors: Sequence[Infix]) -> Infix:
     return reduce(lambda left, right: left.joined("*", right), factors)
-
-
-def _number(value: float) -> Infix:
-    """With all its digits, and no others."""
-    return Infix(
-        min(repr(value).removesuffix(".0"), np.format_float_scientific(value, trim="-"), key=len)
-    )

@@ -20,6 +20,7 @@ _NODE_COST = 1.0
 _EXPONENT_COST = 4.0  # Of one that is not round.
 _ROUNDING_COST = 2.0  # What a rounder number may add: a move by two standard errors.
 _VANISHING_COST = 4.5  # The same for a number that is then not written: three standard errors.
+_MOST_LOST = 0.1  # For each row. On very few rows, those two would allow any number.
 _NUMBERED = ("term", "power")
 
 
@@ -47,13 +48,18 @@ class Polisher:
             else:
                 return best, lowest
 
-    def rounded(self, formula: Node, kind: str) -> Node:
+    def rounded(self, formula: Node, kind: str, known: float = np.inf) -> tuple[Node, float]:
         """With the fewest digits in each number of the nodes of that `kind`, one after the other.
-        The coefficients that are not yet rounded make up for it."""
+        The coefficients that are not yet rounded make up for it.
+
+        Also gives the error that it should have. That is no higher, but for the rounding, than one
+        that the formula is `known` to have in other units.
+        """
         program = _Program(formula, self._rows)
         numbered = [node for node in formula.nodes() if node.name in _NUMBERED]
         free = np.array([_is_free(node) and node.name in ("term", kind) for node in numbered], bool)
         values, error = program.fitted(np.array([node.value for node in numbered]), free)
+        error = min(error, known)
         wanted = np.array([node.name == kind for node in numbered], bool)
         for candidates, allowed in (_unwritten, _VANISHING_COST), (_roundings, _ROUNDING_COST):
             for position in np.flatnonzero(free & wanted):
@@ -62,10 +68,12 @@ class Polisher:
                     trial = values.copy()
                     trial[position] = value
                     trial, own = program.fitted(trial, others)
-                    if self._cost(own) <= self._cost(error) + allowed:
+                    if self._cost(own) - self._cost(error) <= min(
+                        allowed, _MOST_LOST * self._n_rows
+                    ):
                         values, error, free = trial, own, others
                         break
-        return _with_values(formula, iter(values.tolist()))
+        return _with_values(formula, iter(values.tolist())), error
 
     def _judged(self, formula: Node) -> tuple[Node, float]:
         numbered = [node for node in formula.nodes() if node.name in _NUMBERED]
@@ -156,6 +164,8 @@ def _simpler(node: Node, waves: bool) -> Iterator[Node]:
     if node.name == "power" and _is_free(node):
         for value in dict.fromkeys(round(node.value * parts) / parts for parts in (1, 2, 3)):
             yield replace(node, value=value)
+    elif node.name == "power" and node.value > 1 and children[0].name == "variable":
+        yield replace(node, value=1.0)  # An indicator is its own square.
     if waves and node.name in ("sin", "cos") and len(terms := children[0].children) > 1:
         # A phase of a quarter turn makes one the other.
         yield Node("cos" if node.name == "sin" else "sin", (Node("sum", terms[:-1]),))

@@ -12,6 +12,7 @@ from evoens.symbolic.infix import Infix
 from evoens.symbolic.tuning import Rows
 
 _MAX_LEVELS = 8  # Of one category. Each is a variable, and rarer ones would hardly earn a term.
+_NARROW = 0.1  # A range of this share of a number's size hides its shape, as that of years does.
 _SCREENED_ROWS = 5000
 
 
@@ -52,6 +53,7 @@ def _units(cells: np.ndarray) -> np.ndarray:
 def _variables(sample: Sample) -> tuple[list[Variable], np.ndarray]:
     """Each number that varies, and each common level; and their cells (variables, rows).
 
+    A number far from 0 is also a variable from a round origin, such as `(year - 1990)`.
     A missing number counts as its column's median, to three digits of the range.
     """
     schema, some, variables, cells = sample.schema, sample.some(_SCREENED_ROWS), [], []
@@ -69,8 +71,21 @@ def _variables(sample: Sample) -> tuple[list[Variable], np.ndarray]:
                 variables.append(Variable(text, text[1:-1], feature, -1.0, code))
                 cells.append(own == code)
         else:
-            digits = 3 - int(np.floor(np.log10(np.ptp(known))))
-            fill = float(np.clip(round(float(np.median(known)), digits), known.min(), known.max()))
-            variables.append(Variable(name.text, schema.feature_name(feature), feature, fill))
+            low, high = float(known.min()), float(known.max())
+            digits = -int(np.floor(np.log10(high - low)))
+            fill = min(max(round(float(np.median(known)), digits + 3), low), high)
+            plain = (
+                name.text
+                if schema.part(feature) not in ("", "date")
+                else schema.column_name(schema.sources[feature])
+            )
+            variables.append(Variable(name.text, plain, feature, fill))
             cells.append(np.where(np.isnan(own), fill, own))
+            if high - low < _NARROW * abs(low):
+                origin = round(np.floor(low * 10.0**digits) / 10.0**digits, digits)
+                text = (
+                    f"({name.joined('-' if origin > 0 else '+', Infix.number(abs(origin))).text})"
+                )
+                variables.append(Variable(text, plain, feature, fill, origin=float(origin)))
+                cells.append(cells[-1] - origin)
     return variables, np.array(cells or [np.zeros(len(sample))], float)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from evoens.data.folds import Fold
+from evoens.data.levels import DistinctRows
 from evoens.data.sample import Sample
 from evoens.data.text import MIN_TERM_ROWS, Documents, TextColumn
 from evoens.preprocessing.bag_of_words import BagOfWords
@@ -27,18 +28,18 @@ def with_text(task: Task, folds: Sequence[Fold], run: Run) -> Task:
     if not sample.documents:
         return task
     scoring = Scoring(task, sample.used, folds, run.until(_TIME))
-    known, kept = scoring.baseline(), []
+    known, kept, counted = scoring.baseline(), [], _without_copies(sample)
     # A column's vocabulary grows about as the root of its text does.
     sizes = np.sqrt([1 + sum(map(len, documents.texts)) for documents in sample.documents])
     for documents, room in zip(sample.documents, _ROOM * sizes / sizes.sum()):
-        bag = BagOfWords.of(documents, sample.used, len(scoring.targets), room)
+        bag = BagOfWords.of(documents, counted, len(scoring.targets), room)
         text, features = scoring(bag)
         scores = np.nan_to_num(features[: len(scoring.outputs)])
         is_read = any(own.column == text.column for own in sample.schema.texts)
         if not is_read and not _helps(task, scoring.targets[: len(scores)], known, scores):
             continue
         if not is_read:
-            sample = _with_room(_without_rare_levels(sample, documents), text)
+            sample = _with_room(_without_rare_levels(sample, documents, counted), text)
         sample, known = _scored(sample, text, features), np.vstack([known, scores])
         kept.append(bag)
     sample.unstored.warn(sample.schema.names, [bag.column for bag in kept])
@@ -87,22 +88,32 @@ def _helps(task: Task, targets: np.ndarray, known: np.ndarray, scores: np.ndarra
     basis = (np.vstack([np.ones(len(used)), known[:, used]]) * roots).T
     both = (np.vstack([targets, scores])[:, used] * roots).T
     residuals, news = np.split(both - basis @ np.linalg.lstsq(basis, both)[0], 2, axis=1)
-    units = np.unique(used if task.groups is None else task.groups[used], return_inverse=True)[1]
-    products, sizes = np.bincount(units, np.vecdot(residuals, news)), np.bincount(units, roots**2)
-    spread = np.linalg.norm(products - sizes * products.sum() / sizes.sum())
+    products = np.vecdot(residuals, news)
+    deviations = products - roots**2 * products.sum() / (roots @ roots)
+    spread = np.linalg.norm(deviations)
+    if task.groups is not None:  # The rows of a group may all err alike.
+        spread = max(spread, np.linalg.norm(np.bincount(task.groups[used], deviations)))
     # Any two rows score each other, which doubles the variance of the sum.
-    chance = np.sqrt(2) * spread * stdtrit(len(sizes) - 1, _CONFIDENCE)
-    return bool(products.sum() > chance + 1e-9 * sizes.sum())
+    chance = np.sqrt(2) * spread * stdtrit(len(used) - 1, _CONFIDENCE)
+    return bool(products.sum() > chance + 1e-9 * (roots @ roots))
 
 
-def _without_rare_levels(sample: Sample, documents: Documents) -> Sample:
+def _without_copies(sample: Sample) -> np.ndarray:
+    """The rows that count towards storing a term, as they do for a level."""
+    numbers = [cells for cells, levels in zip(sample.table, sample.schema.levels) if not levels]
+    others = [cells.astype(float) for cells in sample.inputs]
+    rows = DistinctRows.of(sample.used, [*numbers, *sample.targets], others)
+    return rows.distinct if rows.copies else rows.used
+
+
+def _without_rare_levels(sample: Sample, documents: Documents, counted: np.ndarray) -> Sample:
     """A level of fewer rows than a term needs would store rare words, unless it was asked for."""
     schema, column = sample.schema, documents.column
     if column in schema.left_out or documents.keeps_levels:
         return sample
     feature = int(schema.sources.searchsorted(column))
     levels, slots = schema.levels[feature] or (), np.fmax(sample.table[feature], -1).astype(int)
-    common = np.bincount(slots[sample.used] + 1, minlength=len(levels) + 1)[1:] >= MIN_TERM_ROWS
+    common = np.bincount(slots[counted] + 1, minlength=len(levels) + 1)[1:] >= MIN_TERM_ROWS
     kept = tuple(level for level, is_common in zip(levels, common) if is_common)
     spellings = schema.codes_by_spelling(column)
     table = sample.table.copy()

@@ -70,7 +70,7 @@ def _inner_folds(task: Task, rows: np.ndarray, folds: Sequence[Fold]) -> list[Fo
     for fold in folds:
         rows = np.setdiff1d(rows, fold.test)
     if len(rows) < 2:
-        return [Fold(folds[0].test, rows)] if len(rows) else []
+        return [Fold(fold.test, rows) for fold in folds[: len(rows)]]
     groups = task.groups
     if groups is not None and len(np.unique(groups[rows])) < 2:
         groups = None  # Nothing is judged on these rows, so one group may be divided.

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -147,8 +148,28 @@ def test_files_exports_and_both_ways_to_predict_agree(tmp_path, monkeypatch):
     assert_allclose(wide.predict(X), expected, atol=1e-9)
 
 
-def test_a_polars_enum_is_an_ordered_category():
-    X = pl.DataFrame({"grade": pl.Series(GRADES * 9, dtype=pl.Enum(GRADES))})
+def test_nor_when_the_clocks_go_back():
+    X = pd.DataFrame(
+        {"t": pd.date_range("2023-10-28", periods=300, freq="10min", tz="Europe/Berlin")}
+    )
+    assert (np.diff(MLPRegressor((), monotonic_cst=[1]).fit(X, range(300)).predict(X)) > 0).all()
+
+
+def test_a_warm_start_refuses_another_order_of_levels():
+    X, y = contrary(90, 0)
+    model = quick(MLPRegressor, monotonic_cst=SIGNS, warm_start=True).fit(X, y).fit(X, y)
+    with pytest.raises(ValueError, match="ordered levels"):
+        model.fit(X.assign(grade=X["grade"].cat.add_categories("top")), y)
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        pl.DataFrame({"grade": pl.Series(GRADES * 9, dtype=pl.Enum(GRADES))}),
+        pa.table(pd.DataFrame({"grade": pd.Categorical(GRADES * 9, GRADES, ordered=True)})),
+    ],
+)
+def test_other_containers_have_ordered_categories_too(X):
     model = MLPRegressor(monotonic_cst=[1], random_state=0).fit(X, [0, 2, 1, 3, 4] * 9)
     assert (np.diff(model.predict(X[:5])) >= 0).all() and np.ptp(model.predict(X[:5])) > 2
 

@@ -52,6 +52,7 @@ def test_the_normal_form_and_its_text_have_the_trees_values(trees):
         ("(exp(mul(2.0)(log(x))))", "x**2"),
         ("(mul(mul(-1.0)(x))(sub(1.0)(z)))", "x * (z - 1)"),
         ("(div(1.0)(pow(add(x)(z))(1.5)))", "1 / (x + z)**1.5"),
+        ("(square(sub(mul(2.0)(x))(10.0)))", "4 * (x - 5)**2"),
         ("(if(below(x)(z))(x)(0.0))", "if(below(x, z), x, 0)"),
     ],
 )

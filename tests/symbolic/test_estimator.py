@@ -86,6 +86,30 @@ def test_text_sympy_and_exports_agree_for_every_function(name, tmp_path):
     assert_exports_match(formula, X[:9], tmp_path)
 
 
+@pytest.mark.parametrize("end", [0.3, 70, 7000])
+def test_a_law_that_ends_on_the_last_row_survives_the_change_of_units(end):
+    x = np.linspace(0, end, 80)[:, None]
+    assert (
+        quick(effort=0.3).fit(x, np.sqrt(end - x[:, 0])).score(x, np.sqrt(end - x[:, 0])) > 0.9999
+    )
+
+
+def test_growth_over_years_is_found_and_every_formula_is_as_good_as_its_loss():
+    X = pd.DataFrame({"year": np.linspace(1990, 2025, 200)})
+    y = 2 ** ((X["year"] - 1990) / 4) + np.random.default_rng(0).normal(size=200)
+    model = quick(effort=0.2).fit(X, y)
+    assert model.score(X, y) > 0.999
+    assert float(model.to_sympy().subs("year", 2020)) == pytest.approx(model.predict([[2020]])[0])
+    for formula in model.pareto_front_:
+        assert np.sqrt(np.mean((formula.predict(X) - y) ** 2)) < 4 * formula.loss
+
+
+def test_a_power_has_a_slope_at_zero():
+    x = np.linspace(0, 3, 50)[:, None]
+    model = quick(effort=0.3).fit(x, x[:, 0] ** 1.7)
+    assert model.formula_ == "x0**1.7" and model.jacobian([[0]]) == 0
+
+
 def test_names_stay_text():
     X, y = planets()
     X.columns = ["__import__('os') $`", "E"]
@@ -115,6 +139,7 @@ def test_weights_threads_and_limits():
 def test_a_constant_needs_no_column():
     assert quick().fit([[1, 2], [1, 3], [1, 5], [1, 4]], [2.5] * 4).formula_ == "2.5"
     assert quick().fit([[1]] * 4, [0] * 4).formula_ == "0"
+    assert quick().fit([[1], [1]], [3, 5]).formula_ == "4"
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from tests.text.corpus import reviews
 
 PIECES = (
     *"abéẞİΣς한글が好😀ǅﬁ\u212a7.-_@ \t\n\x1c\x85\xa0\u2003\u200b\u3000",
-    *("AB", "e\u0301", "ss", "ไทย", "x@y.z", "nan", "q" * 64),
+    *("AB", "e\u0301", "ss", "ไทย", "x@y.z", "nan", "q" * 64, "\u0651", "\u064e", "\u0323", "'"),
 )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn.model_selection import KFold, TimeSeriesSplit
 
 from evoens import GEMSClassifier, GEMSRegressor, MLPRegressor, load, plot
 from evoens.data.reading import read_sample
@@ -81,8 +81,9 @@ def test_codes_are_ids_unless_they_are_listed():
 def test_ordinary_categories_and_addresses_are_no_text():
     X, y = mixed(MLPRegressor)
     X["contact"] = [f"{name} {name}son <{name}@example.org>" for name in FILLERS[:150]]
+    X["signed"] = [f"Dr. Ann Lee, Sales and Marketing <ann{k % 9}@example.org>" for k in range(150)]
     X["status"] = np.resize(["never married", "married with children"], 150)
-    with pytest.warns(UserWarning, match="'contact'"):
+    with pytest.warns(UserWarning, match="'contact', 'signed'"):
         assert not read_sample(X, y).documents
 
 
@@ -98,14 +99,15 @@ def test_titles_are_read_both_ways_and_new_ones_by_their_words(tmp_path):
     assert high > low + 0.4
 
 
-def test_nothing_that_few_rows_share_is_stored(tmp_path):
+@pytest.mark.parametrize("cv", [2, KFold(2)])
+def test_nothing_that_few_rows_share_is_stored(cv, tmp_path):
     X, y = reviews()
     X.loc[:3, "review"] += " quixy quixy quixy"
     X.loc[4:9, "review"] += " zyzzyva wjw@example.org"
     X.loc[10:19, "review"] += " hgwgh"
     weights = np.where(X.index.isin(range(10, 16)), 0, 1)
     copied = [*range(len(y)), 0, 0, 1, 1]
-    model = quick(GEMSRegressor).fit(X.iloc[copied], y[copied], weights[copied])
+    model = quick(GEMSRegressor, cv=cv).fit(X.iloc[copied], y[copied], weights[copied])
     terms = "".join(model.model_.schema.texts[0].terms)
     assert " zyzzyva " in terms and not any(part in terms for part in ("ixy", "wjw", "hgw"))
     assert b"quixy" not in stored(model, tmp_path)
@@ -126,6 +128,15 @@ def test_noise_is_left_out_and_changes_nothing(tmp_path):
             assert_array_equal(model.predict(noted), quick(GEMSRegressor).fit(X, y).predict(X))
             unchanged += 1
     assert unchanged >= 3
+
+
+def test_few_groups_do_not_hide_useful_text():
+    for n_groups in 1, 2:
+        assert (
+            quick(MLPRegressor)
+            .fit(*reviews(), groups=np.arange(400) % n_groups)
+            .model_.schema.texts
+        )
 
 
 def test_text_that_only_repeats_another_column_is_left_out():
@@ -180,7 +191,7 @@ def test_a_warm_start_on_the_same_rows_stays_honest():
     model = MLPRegressor((3,), warm_start=True, random_state=0).fit(X, y + noise[0])
     model.fit(X, y + noise[0])
     assert model.noise_level_ > 0.85 * rmse(model.predict(later), truth + noise[1])
-    assert np.isfinite(model.fit(X[:3], y[:3]).predict(later)).all()
+    assert np.isfinite(model.fit(X[:1], y[:1]).predict(later)).all()
 
 
 @pytest.mark.parametrize("piece", ["superb ", "a", "1", "a.", "a@", "好", "1 "])

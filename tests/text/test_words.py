@@ -33,6 +33,7 @@ def naive_terms(text):
         ("Don't BUY:\u00a0XK-200!", ["don", "'", "t", "buy", ":", "xk", "-", "200", "!"]),
         ("很好😀ok", ["很", "好", "😀", "ok"]),
         ("Straße Café", ["strasse", "cafe\u0301"]),
+        ("garcía@müller.de o'brien@x.ie", ["@", "@"]),
         ("ask (a.b@example.org) or @me", ["ask", "(", "@", ")", "or", "@", "me"]),
     ],
 )
