@@ -146,9 +146,7 @@ def read_labels(y: Any, n_rows: int, label: str = "y") -> np.ndarray:
                 f"{label} must hold one label per row, but its shape is {labels.shape}. For "
                 f"one-hot rows, pass {label}.argmax(axis=1)."
             )
-        known = sys.modules.get("sklearn.exceptions")
-        message = f"A column-vector {label} was passed when a 1d array was expected."
-        warnings.warn(message, known.DataConversionWarning if known else UserWarning, stacklevel=2)
+        warn_of_column_vector(label)
         labels = labels[:, 0]
     column = Column(label, labels)
     if labels.dtype.kind not in "biuf":
@@ -167,6 +165,13 @@ def read_labels(y: Any, n_rows: int, label: str = "y") -> np.ndarray:
                 f"{labels[labels % 1 > 0][0]}. Use a regressor, or turn the labels into text."
             )
     return labels
+
+
+def warn_of_column_vector(label: str = "y") -> None:
+    """In the words, and with the class, that scikit-learn's users know."""
+    known = sys.modules.get("sklearn.exceptions")
+    message = f"A column-vector {label} was passed when a 1d array was expected."
+    warnings.warn(message, known.DataConversionWarning if known else UserWarning, stacklevel=3)
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:

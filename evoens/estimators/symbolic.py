@@ -1,13 +1,12 @@
 """From a table to a formula."""
 
-import sys
-import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
 from evoens.data.reading import read_sample
+from evoens.data.targets import warn_of_column_vector
 from evoens.estimators.base import Estimator
 from evoens.estimators.documenting import documented
 from evoens.estimators.predictor import Member, Predictor
@@ -43,9 +42,9 @@ class HasFormula(Predictor):
         def number(value: float) -> Any:
             return sympy.Integer(int(value)) if abs(value) == 1 else sympy.Float(value)
 
+        named = ("exp", "log", "sin", "cos", "tanh")
         functions: dict[str, Any] = {
-            name: getattr(sympy, name) for name in ("exp", "log", "sin", "cos", "tanh")
-        } | {
+            **{name: getattr(sympy, name) for name in named},
             "number": number,
             "power": lambda a, p: a ** (sympy.Rational(round(6 * p), 6) if 6 * p % 1 == 0 else p),
             "abs": sympy.Abs,
@@ -102,9 +101,7 @@ class SymbolicRegressor(HasFormula, Estimator, SymbolicOptions):
             if len(sample.targets) > 1:
                 raise ValueError(f"y has {len(sample.targets)} outputs: fit a formula to each.")
             if not getattr(sample.target, "flat", True):
-                known = sys.modules.get("sklearn.exceptions")
-                message = "A column-vector y was passed when a 1d array was expected."
-                warnings.warn(message, known.DataConversionWarning if known else UserWarning, 2)
+                warn_of_column_vector()
             if sample.documents:
                 sample.unstored.warn(sample.schema.names)
             task = Task.of(Given(X, y, sample_weight, groups), sample, RegressionOptions())

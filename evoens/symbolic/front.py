@@ -42,9 +42,9 @@ def candidates(
     rules, polisher = _rules(table), _polisher(table, train[:_PRUNING_ROWS], deadline)
     leaves = {f"x{k}": algebra.variable(k) for k in range(len(table.variables))}
     formulas = [algebra.number(1.0), *(rules.of_tree(tree, leaves) for tree in trees)]
-    pruned = [polisher.pruned(formula, rules, waves) for formula in formulas]
+    constant, *others = (polisher.pruned(formula, rules, waves) for formula in formulas)
     lowest, floor = np.inf, EXACT * table.rows(train).variance
-    for formula, cost in sorted(pruned, key=lambda pair: (pair[0].size, pair[1])):
+    for formula, cost in constant, *sorted(others, key=lambda pair: (pair[0].size, pair[1])):
         formula = rules.simplified(formula)
         if cost < lowest and is_finite(formula, table.box):
             lowest, outputs = cost, formula.computed(table.cells[:, test], ARRAYS)

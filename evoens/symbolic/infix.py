@@ -48,10 +48,8 @@ class Infix(NamedTuple):
     @classmethod
     def feature(cls, schema: Schema, feature: int) -> "Infix":
         """Its column's name, within that of its part of a time."""
-        name, part = (
-            cls.name(schema.column_name(int(schema.sources[feature]))),
-            schema.part(feature),
-        )
+        name = cls.name(schema.column_name(int(schema.sources[feature])))
+        part = schema.part(feature)
         return name if part in ("", "date") else cls.call(part.replace(" ", "_"), name)
 
     @classmethod
@@ -94,10 +92,9 @@ def written(formula: Node, variables: Sequence[str]) -> str:
 
     def of_term(node: Node) -> Infix:
         """Without its sign."""
-        roots = [power for power in node.children if abs(power.value) == 0.5]
-        roots = (
-            roots if len(roots) > 1 and all(p.children[0].name == "variable" for p in roots) else []
-        )
+        # Several roots of variables stand under one: sqrt(a / b).
+        roots = [p for p in node.children if abs(p.value) == 0.5 and not p.children[0].children]
+        roots = roots if len(roots) > 1 else []
         above = [of_power(p) for p in node.children if p.value > 0 and p not in roots]
         below = [of_power(p) for p in node.children if p.value < 0 and p not in roots]
         if roots:

@@ -1,5 +1,6 @@
 """The variables that a formula may have, and their values in a sample."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -51,41 +52,39 @@ def _units(cells: np.ndarray) -> np.ndarray:
 
 
 def _variables(sample: Sample) -> tuple[list[Variable], np.ndarray]:
-    """Each number that varies, and each common level; and their cells (variables, rows).
-
-    A number far from 0 is also a variable from a round origin, such as `(year - 1990)`.
-    A missing number counts as its column's median, to three digits of the range.
-    """
-    schema, some, variables, cells = sample.schema, sample.some(_SCREENED_ROWS), [], []
+    """Each number that varies, and each common level; and their cells (variables, rows)."""
+    some, found = sample.some(_SCREENED_ROWS), list[tuple[Variable, np.ndarray]]()
     for feature in screened(sample.table[:, some], sample.targets[:, some]).tolist():
-        if not sample.varies[feature]:
-            continue
-        own, name = sample.table[feature], Infix.feature(schema, feature)
-        known = own[sample.used][~np.isnan(own[sample.used])]
-        if levels := schema.levels[feature]:
-            counts = np.bincount(known.astype(int))
-            for code in np.argsort(-counts, kind="stable")[
-                : min(_MAX_LEVELS, len(counts))
-            ].tolist():
-                text = f"({name.text} == {levels[code]!r})"
-                variables.append(Variable(text, text[1:-1], feature, -1.0, code))
-                cells.append(own == code)
-        else:
-            low, high = float(known.min()), float(known.max())
-            digits = -int(np.floor(np.log10(high - low)))
-            fill = min(max(round(float(np.median(known)), digits + 3), low), high)
-            plain = (
-                name.text
-                if schema.part(feature) not in ("", "date")
-                else schema.column_name(schema.sources[feature])
-            )
-            variables.append(Variable(name.text, plain, feature, fill))
-            cells.append(np.where(np.isnan(own), fill, own))
-            if high - low < _NARROW * abs(low):
-                origin = round(np.floor(low * 10.0**digits) / 10.0**digits, digits)
-                text = (
-                    f"({name.joined('-' if origin > 0 else '+', Infix.number(abs(origin))).text})"
-                )
-                variables.append(Variable(text, plain, feature, fill, origin=float(origin)))
-                cells.append(cells[-1] - origin)
-    return variables, np.array(cells or [np.zeros(len(sample))], float)
+        if sample.varies[feature]:
+            found += (_levels if sample.schema.levels[feature] else _numbers)(sample, feature)
+    cells = [own for _, own in found] or [np.zeros(len(sample))]
+    return [variable for variable, _ in found], np.array(cells, float)
+
+
+def _levels(sample: Sample, feature: int) -> Iterator[tuple[Variable, np.ndarray]]:
+    cells, name = sample.table[feature], Infix.feature(sample.schema, feature)
+    levels, used = sample.schema.levels[feature] or (), cells[sample.used]
+    counts = np.bincount(used[~np.isnan(used)].astype(int))
+    for code in np.argsort(-counts, kind="stable")[:_MAX_LEVELS].tolist():
+        test = f"{name.text} == {levels[code]!r}"
+        yield Variable(f"({test})", test, feature, -1.0, code), cells == code
+
+
+def _numbers(sample: Sample, feature: int) -> Iterator[tuple[Variable, np.ndarray]]:
+    """The number; and if it is far from 0, also from a round origin, as in `(year - 1990)`.
+
+    A missing cell counts as the median, to three digits of the range.
+    """
+    schema, cells = sample.schema, sample.table[feature]
+    name, (low, high) = Infix.feature(schema, feature), (end[feature, 0] for end in sample.ranges)
+    plain = name.text
+    if schema.part(feature) in ("", "date"):
+        plain = schema.column_name(schema.sources[feature])
+    digits = -int(np.floor(np.log10(high - low)))
+    fill = float(np.clip(round(float(np.nanmedian(cells[sample.used])), digits + 3), low, high))
+    cells = np.where(np.isnan(cells), fill, cells)
+    yield Variable(name.text, plain, feature, fill), cells
+    if high - low < _NARROW * abs(low):
+        origin = round(float(np.floor(low * 10.0**digits) / 10.0**digits), digits)
+        shifted = name.joined("-" if origin > 0 else "+", Infix.number(abs(origin)))
+        yield Variable(f"({shifted.text})", plain, feature, fill, origin=origin), cells - origin

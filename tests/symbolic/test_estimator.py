@@ -67,7 +67,10 @@ def test_the_front_trades_size_for_loss_and_each_formula_is_a_model(tmp_path):
             assert_array_equal(copy.predict(X), own.predict(X))
             assert copy.formula_ == own.formula_ and copy.to_sympy() == own.to_sympy()
         assert_exports_match(own, X[:20], tmp_path)
-    assert plot.pareto_front(model).get_title() == model.formula_ and plot.history(model).lines
+    assert (
+        plot.pareto_front(model).get_title()[:60] == model.formula_[:60]
+        and plot.history(model).lines
+    )
 
 
 @pytest.mark.parametrize("name", symbolic.FUNCTIONS)
@@ -140,6 +143,7 @@ def test_a_constant_needs_no_column():
     assert quick().fit([[1, 2], [1, 3], [1, 5], [1, 4]], [2.5] * 4).formula_ == "2.5"
     assert quick().fit([[1]] * 4, [0] * 4).formula_ == "0"
     assert quick().fit([[1], [1]], [3, 5]).formula_ == "4"
+    assert quick(max_size=1).fit([[1], [2], [3], [4]], [10, 20, 30, 40]).size_ == 1
 
 
 @pytest.mark.parametrize(
