@@ -161,18 +161,17 @@ def test_no_feature_of_a_fold_sees_the_targets_that_it_holds_out(way):
     assert len(after.sample.table) == 3 and (after.sample.table != before.sample.table).any()
 
 
-def test_the_reported_loss_is_honest_where_texts_repeat():
+def test_the_reported_loss_is_honest_where_texts_repeat(monkeypatch):
+    monkeypatch.setattr("evoens.text.algorithm._helps", lambda *_: True)  # It helps only a little.
     rng = np.random.default_rng(0)
-    words = rng.integers(60, size=(300, 3))
-    effects = 0.5 * rng.normal(size=60)[words].sum(axis=1) + 0.4 * rng.normal(size=300)
-    texts, rows = (
-        np.array(list(map(" ".join, np.take(FILLERS, words)))),
-        rng.integers(300, size=5000),
-    )
-    X, y = texts[rows, None], rng.normal(effects[rows])
-    model = GEMSRegressor(n_networks=2, random_state=0).fit(X[:1800], y[:1800])
+    words = rng.integers(200, size=(500, 3))
+    effects = 0.3 * rng.normal(size=200)[words].sum(axis=1) + 0.4 * rng.normal(size=500)
+    texts = np.array([" ".join(own) for own in np.take(FILLERS, words)])
+    rows, x = rng.integers(500, size=9000), rng.normal(size=9000)
+    X, y = pd.DataFrame({"title": texts[rows], "x": x}), rng.normal(effects[rows] + x)
+    model = GEMSRegressor(random_state=0).fit(X[:3000], y[:3000])
     assert model.model_.schema.texts
-    assert model.losses_["ensemble"] > 0.9 * rmse(model.predict(X[1800:]), y[1800:])
+    assert model.losses_["ensemble"] > 0.93 * rmse(model.predict(X[3000:]), y[3000:])
 
 
 def test_backtests_do_not_learn_the_words_of_later_rows():
