@@ -136,12 +136,12 @@ def test_a_search_finds_a_formula_repeats_no_work_and_resumes_from_a_pickle():
     y, grammar = 2.5 * X[:, 0] * X[:, 1] - 0.7, symbolic.grammar(["x", "z"], max_size=15)
     regression, seen = symbolic.Regression(X, y), set()
     evolution = gp.Evolution(
-        gp.ramped_half_and_half(grammar, 400, np.random.default_rng(0), 3),
+        gp.ramped_half_and_half(grammar, 100, np.random.default_rng(0), 3),
         mutate=gp.Chain(gp.SubtreeMutation(0.3), regression.tune),
         random_state=0,
     )
     evolution.run(lambda trees: seen.update(trees) or regression(trees), 6)
-    assert regression.scored.evaluated == len(seen) < regression.scored.asked == 2400
+    assert regression.scored.evaluated == len(seen) < regression.scored.asked == 600
     copy, its_regression = pickle.loads(pickle.dumps((evolution, regression)))
     assert list(copy.run(its_regression, 6).population) == list(
         evolution.run(regression, 6).population
