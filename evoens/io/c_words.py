@@ -1,6 +1,7 @@
 """What exported C needs to score free text."""
 
 from functools import cache
+from itertools import chain
 from unicodedata import combining
 
 import numpy as np
@@ -10,7 +11,6 @@ from evoens.data.words import caseless
 from evoens.io.c_literals import braced, c_array
 
 _HASH_FACTOR = 0x9E3779B97F4A7C15
-_FOLDED = (*range(0x80, 0xAC00), *range(0xD7A4, 0x30000))  # C computes ASCII and Korean itself.
 
 
 def places(schema: Schema) -> np.ndarray:
@@ -26,6 +26,7 @@ def vocabularies(schema: Schema) -> str:
     if not schema.texts:
         return ""
     lines, entries = [f"#define MODEL_HASH_FACTOR {_HASH_FACTOR:#x}u", *_folds()], list[str]()
+    in_row = places(schema)
     for text in schema.texts:
         # C has no empty arrays, hence the term that no text has.
         hashes = np.array([*map(_hashed, text.terms), 0], np.uint64)
@@ -38,7 +39,7 @@ def vocabularies(schema: Schema) -> str:
         }
         names = [f"model_{name}_{len(entries)}" for name in arrays]
         lines += map(c_array, names, arrays.values())
-        first = places(schema)[schema.features_of(text).start]
+        first = in_row[schema.features_of(text).start]
         sizes = text.column, first, len(text.weights), len(hashes)
         entries.append(braced([*(str(int(size)) for size in sizes), *names]))
     lines.append(f"static const struct model_vocabulary model_vocabularies[] = {braced(entries)};")
@@ -55,11 +56,13 @@ def _hashed(term: str) -> int:
 @cache
 def _folds() -> list[str]:
     """A table of each character that is a mark or is read as others, and then those."""
-    folds = {own: " " if own.isspace() else caseless(own) for own in map(chr, _FOLDED)}
+    codes = chain(range(0x80, 0xAC00), range(0xD7A4, 0x30000))  # C folds ASCII and Korean itself.
+    folds = {own: " " if own.isspace() else caseless(own) for own in map(chr, codes)}
     rows = [own + fold for own, fold in folds.items() if own != fold or combining(own)]
     width = max(map(len, rows))
+    # A code point takes 21 bits, so a mark's class, by which C sorts the marks, fits above them.
     table = np.array(
         [[ord(c) | combining(c) << 21 for c in row.ljust(width, "\0")] for row in rows]
     )
-    table[:, 0] %= 2**21
+    table[:, 0] %= 2**21  # C looks a row up by the bare code point.
     return [f"#define MODEL_LONGEST_FOLD {width - 1}", c_array("model_folds", table)]
