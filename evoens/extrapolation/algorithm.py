@@ -68,7 +68,10 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
     tasks = [rescored(task, origin.past, run.deadline) for origin in found]
     pasts = [own.of_rows(origin.past) for own, origin in zip(tasks, found)]
     teams = trained(run, data, pasts, entrants + further)
-    trials = [Trial(data, *parts) for parts in zip(tasks, found, teams)]
+    trials = [
+        Trial(data, own, past.sample, origin.later, team)
+        for own, past, origin, team in zip(tasks, pasts, found, teams)
+    ]
     clocks, prior = _clocklike(sample, model), np.append(model.shares, np.zeros(len(further)))
     by_kind = [_outputs_by_kind(trial, clocks, len(entrants)) for trial in trials]
     if run.deadline() or not all(np.isfinite(outputs).all() for outputs in by_kind):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evoens.data.folds import WeightedRows, random_folds, thinned
+from evoens.data.sample import Sample
 from evoens.learners.constant import ConstantLearner
 from evoens.model.interface import BaseMember
 from evoens.preprocessing.trend import fit_trend
@@ -41,13 +42,18 @@ class Origin(NamedTuple):
 
 
 class Trial:
-    """One backtest: `members` that were trained on the sample `past`, and the later rows."""
+    """One backtest: `members` that were trained on the `past`, and the task's `later` rows."""
 
     def __init__(
-        self, data: CVData, task: Task, origin: Origin, members: Sequence[BaseMember]
+        self,
+        data: CVData,
+        task: Task,
+        past: Sample,
+        later: WeightedRows,
+        members: Sequence[BaseMember],
     ) -> None:
-        self._data, (self._rows, self.row_weights) = data, origin.later
-        self.members, self.past = members, task.sample.take(origin.past)
+        self._data, (self._rows, self.row_weights) = data, later
+        self.members, self.past = members, past
         self.table = task.sample.table[:, self._rows]
         self.targets = data.sample.targets[:, self._rows]
         time = data.sample.schema.time_feature

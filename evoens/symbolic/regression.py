@@ -21,12 +21,13 @@ class Regression:
     """
 
     def __init__(self, X: ArrayLike, y: ArrayLike, steps: int = 5) -> None:
-        self._columns, self._names = read_columns(X)
-        self._y = np.array(y, np.float64)
-        if self._y.shape != self._columns.shape[1:]:
-            refuse("The shape of y", self._y.shape, f"{self._columns.shape[1:]}, as X's rows")
-        if not (np.isfinite(self._columns).all() and np.isfinite(self._y).all()):
+        columns, self._names = read_columns(X)
+        y = np.asarray(y, np.float64)
+        if y.shape != columns.shape[1:]:
+            refuse("The shape of y", y.shape, f"{columns.shape[1:]}, as X's rows")
+        if not (np.isfinite(columns).all() and np.isfinite(y).all()):
             raise ValueError("X and y must be finite, without NaN.")
+        self._rows = Rows.of(columns, y, np.ones(len(y)))
         self._steps = whole("steps", steps, 1)
         self.scored, self.tuned = gp.Memo(self._score), gp.Memo(self._tune)
 
@@ -39,15 +40,15 @@ class Regression:
         return trees.with_values(np.concatenate([[], *self.tuned(trees)]))
 
     def _score(self, trees: gp.Forest) -> list[float]:
+        columns, y, _ = self._rows
         language = lower(trees, self._names)
-        plan = kernels.planned(language, trees.arrays, len(self._columns), keep=False)
+        plan = kernels.planned(language, trees.arrays, len(columns), keep=False)
         sums = np.zeros(len(trees))
-        kernels.squared_errors(*plan, trees.arrays, self._columns, self._y, sums)
-        return np.fmax(-sums / len(self._y), -np.inf).tolist()
+        kernels.squared_errors(*plan, trees.arrays, columns, y, sums)
+        return np.fmax(-sums / len(y), -np.inf).tolist()
 
     def _tune(self, trees: gp.Forest) -> list[np.ndarray]:
-        rows = Rows.of(self._columns, self._y, np.ones(len(self._y)))
         limits = trees.grammar.limits[:, trees.arrays[0]]
         language, trials = lower(trees, self._names), _TRIALS * self._steps
-        result = tuned(language, trees.arrays, limits, rows, self._steps, trials)
+        result = tuned(language, trees.arrays, limits, self._rows, self._steps, trials)
         return np.split(result.values, trees.arrays[2][1:])[:-1]
