@@ -69,6 +69,14 @@ class Schema(PlainData):
         return signs[self.sources]
 
     @cached_property
+    def from_words(self) -> np.ndarray:
+        """For each feature, whether it is a text's score or length. A text's category is not."""
+        result = np.zeros(len(self.levels), bool)
+        for text in self.texts:
+            result[self.features_of(text)] = True
+        return result
+
+    @cached_property
     def unordered_levels(self) -> list[tuple[str, ...] | None]:
         """The `levels` as learners see them: a category with a sign is its code, as a number."""
         return [None if sign else levels for levels, sign in zip(self.levels, self.signs)]
@@ -87,23 +95,20 @@ class Schema(PlainData):
         end = self._first[text.column] + self._widths[text.column]
         return slice(end - len(text.parts), end)
 
-    def text_of(self, feature: int) -> TextColumn | None:
-        """The text of which a feature is a score or the length, if it is."""
-        return None if self.levels[feature] else self._texts.get(int(self.sources[feature]))
-
     def feature_name(self, feature: int) -> str:
         """Its column's name, and for a part of a date or a text also which."""
         column = int(self.sources[feature])
         if (time := self._times.get(column)) and len(time.parts) > 1:
             return f"{self.column_name(column)} ({time.parts[feature - self._first[column]]})"
-        if self.text_of(feature):
+        if self.from_words[feature]:
             return f"{self.column_name(column)} ({self.part(feature)})"
         return self.column_name(column)
 
     def part(self, feature: int) -> str:
         """Which part of a time or a text a feature is, if any. A date's seconds are its "date"."""
         column = int(self.sources[feature])
-        if text := self.text_of(feature):
+        if self.from_words[feature]:
+            text = self._texts[column]
             return text.parts[feature - self.features_of(text).start]
         if (time := self._times.get(column)) is None:
             return ""

@@ -16,8 +16,7 @@ _HASH_FACTOR = 0x9E3779B97F4A7C15
 def places(schema: Schema) -> np.ndarray:
     """Where a row of C holds each feature: at its column, or for text after all columns."""
     result = schema.sources.copy()
-    scored = [feature for feature in range(len(result)) if schema.text_of(feature)]
-    result[scored] = schema.n_columns + np.arange(len(scored))
+    result[schema.from_words] = schema.n_columns + np.arange(schema.from_words.sum())
     return result
 
 

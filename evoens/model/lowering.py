@@ -27,8 +27,7 @@ class Program:
     def __init__(self, model: "Model") -> None:
         self._schema = schema = model.schema
         firsts = np.unique(schema.sources, return_index=True)[1]
-        self._scored = np.isin(schema.sources, [text.column for text in schema.texts])
-        self.inputs = np.union1d(firsts, np.flatnonzero(self._scored))
+        self.inputs = np.union1d(firsts, np.flatnonzero(schema.from_words))
         self.columns = schema.sources[self.inputs]
         self.table = Table.inputs(len(self.inputs))
         self.features = _features(schema, self.inputs, self.table)
@@ -46,9 +45,10 @@ class Program:
     def gradient(self) -> Value:
         """Of the sum of `seed` * `prediction`, by the table's cells."""
         [gradient] = gradients(self.prediction, self.seed, [self.table.cells])
-        if self._schema.texts:  # Text has no slope.
-            return gradient * np.where(self._scored[self.inputs, None], 0.0, 1.0)
-        return gradient
+        has_slope = ~self._schema.from_words[self.inputs]  # A text cannot change by a little.
+        if has_slope.all():  # A product with ones would only lengthen the exports.
+            return gradient
+        return gradient * has_slope[:, None].astype(float)
 
     @cached_property
     def block_size(self) -> int:

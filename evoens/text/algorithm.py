@@ -62,8 +62,7 @@ def nested(task: Task, folds: Sequence[Fold], run: Run) -> Task:
     Otherwise their scores hold the held-out targets, and a learner that can tell which rows have
     the same text, as a wide network can, reads those off.
     """
-    schema = task.sample.schema
-    features = [feature for feature in range(len(schema.levels)) if schema.text_of(feature)]
+    features = np.flatnonzero(task.sample.schema.from_words).tolist()
     if not features:
         return task
     jobs = [(fold.train, features, run.until(_TIME)) for fold in folds]

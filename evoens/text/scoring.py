@@ -94,7 +94,7 @@ def _other_columns(sample: Sample) -> Design:
     some, every = sample.some(_SCREENED_ROWS), np.arange(len(sample))
     blocks = [csr_array((len(sample), 0))]
     for feature in screened(sample.table[:, some], sample.targets[:, some]):
-        if sample.schema.text_of(feature):
+        if sample.schema.from_words[feature]:
             continue
         cells = sample.table[feature]
         if sample.schema.levels[feature] is None and sample.varies[feature]:
