@@ -79,8 +79,7 @@ def _leading(data: CVData, guide: BaseMember) -> list[int]:
     """The features that vary; of too many, those that move the guide's outputs most."""
     sample = data.sample
     # A formula of a text's scores says nothing, and one of a constrained column breaks its sign.
-    scored = np.isin(sample.schema.sources, [text.column for text in sample.schema.texts])
-    varying = np.flatnonzero(sample.varies & ~scored & (sample.schema.signs == 0))
+    varying = np.flatnonzero(sample.varies & ~sample.schema.from_words & (sample.schema.signs == 0))
     if len(varying) <= _MAX_FEATURES:
         return varying.tolist()
     rng, table = np.random.default_rng(0), sample.table[:, sample.some(_SLOPE_ROWS)]

@@ -1,13 +1,14 @@
 """Exported Python and C read any text as `predict` does."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from evoens import GEMSClassifier, MLPRegressor
+from evoens import GEMSClassifier, GEMSRegressor, MLPRegressor
 from tests.io.exporting import C99, CPP, FAST, compiled, doubles, exported
 from tests.support import outputs, quick
-from tests.text.corpus import reviews
+from tests.text.corpus import FILLERS, reviews
 
 PIECES = (
     *"abéẞİΣς한글が好😀ǅﬁ\u212a7.-_@ \t\n\x1c\x85\xa0\u2003\u200b\u3000",
@@ -43,6 +44,21 @@ def test_python_and_c_agree_with_predict(kind, compiler, tmp_path):
         library.model_jacobian(doubles(row), doubles(jacobian))
         assert_allclose(out, wanted, rtol=1e-8, atol=1e-10, err_msg=repr(review))
         assert_allclose(jacobian, own, atol=1e-8)
+
+
+def test_an_evolved_feature_may_cross_the_category_of_a_text():
+    rng = np.random.default_rng(1)
+    jobs = np.where(rng.random(3000) < 0.75, *(rng.integers(n, size=3000) for n in (20, 400)))
+    months, x = rng.integers(12, size=3000), rng.normal(size=3000)
+    titles = [f"{['junior', 'senior'][job % 2]} {FILLERS[job // 2]}" for job in jobs]
+    X = pd.DataFrame({"title": titles, "month": months, "x": x})
+    y = rng.normal(2 * rng.normal(size=(400, 12))[jobs, months] + 3 * (jobs % 2) + x)
+    model = GEMSRegressor(random_state=0).fit(X, y)
+    assert model.model_.schema.texts[0].is_category
+    assert {"title", "month"} in [{*feature.split(" & ")} for feature in model.evolved_features_]
+    rows, module = X[:50], exported(model)
+    assert_allclose(module["predict"](rows), model.predict(rows), atol=1e-8)
+    assert not model.jacobian(rows)[..., 0].any() and not module["jacobian"](rows)[..., 0].any()
 
 
 def test_onnx_names_the_column_that_it_cannot_read():
