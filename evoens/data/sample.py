@@ -11,6 +11,8 @@ from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
 from evoens.data.text import Documents
 
+_EXCERPT_ROWS = 5000
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -89,6 +91,11 @@ class Sample:
         if len(self.used) <= count:
             return self.used
         return np.sort(np.random.default_rng(0).choice(self.used, count, replace=False))
+
+    def excerpt(self) -> tuple[np.ndarray, np.ndarray]:
+        """The table and targets of enough rows to show which columns of a wide table matter."""
+        rows = self.some(_EXCERPT_ROWS)
+        return self.table[:, rows], self.targets[:, rows]
 
     def table_of(self, fold: int) -> np.ndarray:
         """The table, in which no cell has seen a target that this fold holds out."""

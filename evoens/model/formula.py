@@ -29,6 +29,16 @@ class Node:
         yield self
 
     @property
+    def positions(self) -> list[int]:
+        """Those of the variables that it has, ascending."""
+        return sorted({int(node.value) for node in self.nodes() if node.name == "variable"})
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether its `value` is a number of the formula: a coefficient or an exponent."""
+        return self.name in ("term", "power")
+
+    @property
     def size(self) -> int:
         """Its variables, numbers, operators and functions, as it is written."""
         own = 1
@@ -118,15 +128,12 @@ class FormulaMember(BaseMember):
 
     @property
     def n_weights(self) -> int:
-        return sum(
-            node.name in ("term", "power") and abs(node.value) != 1 for node in self.root.nodes()
-        )
+        return sum(node.is_numbered and abs(node.value) != 1 for node in self.root.nodes())
 
     @property
     def used(self) -> Sequence[Variable]:
         """The variables that it has."""
-        positions = {int(node.value) for node in self.root.nodes() if node.name == "variable"}
-        return [self.variables[position] for position in sorted(positions)]
+        return [self.variables[position] for position in self.root.positions]
 
     @property
     def features(self) -> np.ndarray:

@@ -55,17 +55,14 @@ def pareto_front(model: object, ax: Axes | None = None) -> Axes:
     )
     if hasattr(model, "formula_"):
         return _formulas(model, front, axes)
-    sizes, losses = [m.n_weights for m in front], [m.loss for m in front]
-    axes.step(sizes, losses, "o-", where="post", color=BLUE, markersize=4, label="Pareto front")
     members = np.array([(m.n_weights, m.loss) for m in needed(model, "members_", "SelfAGP")]).T
     ensemble = needed(model, "losses_", "SelfAGP")["ensemble"]
+    _front(axes, [m.n_weights for m in front], [m.loss for m in front], ensemble)
     axes.plot(*members, "o", markersize=10, mfc="none", color=ORANGE, label="members")
     axes.axhline(ensemble, color=ORANGE, ls="--", lw=1, label="their ensemble")
     axes.set(xscale="log", xlabel="weights", ylabel=front[0].model_.loss_name)
     axes.xaxis.set_major_formatter(LogFormatter())
     axes.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
-    if max(losses) > 3 * min(*losses, ensemble) > 0:
-        axes.set_yscale("log")
     legend(axes)
     return axes
 
@@ -104,16 +101,21 @@ def operator_probabilities(model: object, ax: Axes | None = None) -> Axes:
 
 def _formulas(model: Any, front: list[Any], axes: Axes) -> Axes:
     sizes, losses = [one.size_ for one in front], [one.loss for one in front]
-    axes.step(sizes, losses, "o-", where="post", color=BLUE, markersize=4, label="Pareto front")
+    _front(axes, sizes, losses)
     chosen = model.size_, losses[sizes.index(model.size_)]
     axes.plot(*chosen, "o", markersize=11, mfc="none", color=ORANGE, label="chosen")
     axes.set(xlabel="size", ylabel="held-out RMSE")
     axes.set_title(short(model.formula_, 70), fontsize=9, **LITERAL)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if max(losses) > 3 * min(losses) > 0:
-        axes.set_yscale("log")
     legend(axes)
     return axes
+
+
+def _front(axes: Axes, sizes: list[int], losses: list[float], ensemble: float = np.inf) -> None:
+    """Its steps, on a scale that also suits the loss of an `ensemble` below them."""
+    axes.step(sizes, losses, "o-", where="post", color=BLUE, markersize=4, label="Pareto front")
+    if max(losses) > 3 * min(*losses, ensemble) > 0:
+        axes.set_yscale("log")
 
 
 def _fitness(evolution: object, axes: Axes) -> Axes:

@@ -11,8 +11,7 @@ _MAX_BOXES, _MAX_CUTS = 4096, 40  # A formula that needs more comes too close to
 def is_finite(formula: Node, box: np.ndarray) -> bool:
     """For variables within the `box` (variables, 2). Bounds are loose where a variable occurs
     twice, so boxes in doubt are halved."""
-    used = sorted({int(node.value) for node in formula.nodes() if node.name == "variable"})
-    boxes = box[:, :, None]
+    used, boxes = formula.positions, box[:, :, None]
     for cut in range(_MAX_CUTS):
         boxes = boxes[..., ~np.isfinite(_bounds(formula, boxes)).all(axis=0)]
         if not used or not 0 < boxes.shape[2] <= _MAX_BOXES:

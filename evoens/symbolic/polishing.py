@@ -21,7 +21,6 @@ _EXPONENT_COST = 4.0  # Of one that is not round.
 _ROUNDING_COST = 2.0  # What a rounder number may add: a move by two standard errors.
 _VANISHING_COST = 4.5  # The same for a number that is then not written: three standard errors.
 _MOST_LOST = 0.1  # For each row. On very few rows, those two would allow any number.
-_NUMBERED = ("term", "power")
 
 
 class Polisher:
@@ -56,7 +55,7 @@ class Polisher:
         that the formula is `known` to have in other units.
         """
         program = _Program(formula, self._rows)
-        numbered = [node for node in formula.nodes() if node.name in _NUMBERED]
+        numbered = [node for node in formula.nodes() if node.is_numbered]
         free = np.array([_is_free(node) and node.name in ("term", kind) for node in numbered], bool)
         values, error = program.fitted(np.array([node.value for node in numbered]), free)
         error = min(error, known)
@@ -76,7 +75,7 @@ class Polisher:
         return _with_values(formula, iter(values.tolist())), error
 
     def _judged(self, formula: Node) -> tuple[Node, float]:
-        numbered = [node for node in formula.nodes() if node.name in _NUMBERED]
+        numbered = [node for node in formula.nodes() if node.is_numbered]
         free = np.array([node.name == "term" or _is_free(node) for node in numbered], bool)
         start = np.array([node.value for node in numbered])
         values, error = _Program(formula, self._rows).fitted(start, free)
@@ -102,7 +101,7 @@ class _Program:
                 steps += [(2, kernels.ADD)] * (n_children - 1)
             elif node.name == "sum":  # A column less itself is 0.
                 steps += [(0, kernels.COLUMN), (0, kernels.COLUMN), (2, kernels.SUB)]
-            elif node.name in _NUMBERED:
+            elif node.is_numbered:
                 is_product = node.name == "term" or node.value == 1
                 steps += [(0, kernels.CONSTANT)]
                 steps += [(2, kernels.MUL if is_product else kernels.POW)] * n_children
@@ -132,7 +131,7 @@ def _is_free(node: Node) -> bool:
 
 def _with_values(node: Node, values: Iterator[float]) -> Node:
     children = tuple(_with_values(child, values) for child in node.children)
-    return Node(node.name, children, next(values) if node.name in _NUMBERED else node.value)
+    return Node(node.name, children, next(values) if node.is_numbered else node.value)
 
 
 def _unwritten(value: float) -> Iterator[float]:

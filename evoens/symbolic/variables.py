@@ -14,7 +14,6 @@ from evoens.symbolic.tuning import Rows
 
 _MAX_LEVELS = 8  # Of one category. Each is a variable, and rarer ones would hardly earn a term.
 _NARROW = 0.1  # A range of this share of a number's size hides its shape, as that of years does.
-_SCREENED_ROWS = 5000
 
 
 class Scaled(NamedTuple):
@@ -53,8 +52,8 @@ def _units(cells: np.ndarray) -> np.ndarray:
 
 def _variables(sample: Sample) -> tuple[list[Variable], np.ndarray]:
     """Each number that varies, and each common level; and their cells (variables, rows)."""
-    some, found = sample.some(_SCREENED_ROWS), list[tuple[Variable, np.ndarray]]()
-    for feature in screened(sample.table[:, some], sample.targets[:, some]).tolist():
+    found: list[tuple[Variable, np.ndarray]] = []
+    for feature in screened(*sample.excerpt()).tolist():
         if sample.varies[feature]:
             found += (_levels if sample.schema.levels[feature] else _numbers)(sample, feature)
     cells = [own for _, own in found] or [np.zeros(len(sample))]

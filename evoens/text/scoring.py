@@ -16,7 +16,6 @@ from evoens.text.ridge import CrossFit, Design
 
 _FOLDS = 5
 _KNOTS = 9  # Of each number's piecewise-linear effect.
-_SCREENED_ROWS = 5000  # They show which columns of a wide table matter.
 _FURTHEST = 5.0  # In spreads. A target further out would decide the weights of its rare words.
 _REPETITIVE = 6.0  # Times the usual repetition. A text with more counts for less.
 _BESIDE = 0.25  # The size of the other columns' inputs. Larger ones take effects from the words.
@@ -91,9 +90,9 @@ def _targets(sample: Sample, outputs: np.ndarray, rows: np.ndarray) -> np.ndarra
 
 def _other_columns(sample: Sample) -> Design:
     """An indicator for each level, and a hat function for each knot of a number."""
-    some, every = sample.some(_SCREENED_ROWS), np.arange(len(sample))
+    every = np.arange(len(sample))
     blocks = [csr_array((len(sample), 0))]
-    for feature in screened(sample.table[:, some], sample.targets[:, some]):
+    for feature in screened(*sample.excerpt()):
         if sample.schema.from_words[feature]:
             continue
         cells = sample.table[feature]
