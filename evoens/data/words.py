@@ -11,7 +11,8 @@ import numpy as np
 # A word is a run of digits and of the letters of alphabets, which lie below U+2000. Any other
 # character, such as a mark, an emoji or a Chinese one, is a word alone. So is an e-mail address.
 _LETTERS = r"0-9a-z\xc0-\u1fff"
-_WORD = re.compile(rf"([{_LETTERS}._%+'-]{{1,64}}@[{_LETTERS}][{_LETTERS}.-]*)|([{_LETTERS}]+|.)")
+_ADDRESS = rf"[{_LETTERS}._%+'-]{{1,64}}@[{_LETTERS}][{_LETTERS}.-]*"
+_WORD = re.compile(rf"{_ADDRESS}|([{_LETTERS}]+|.)")  # An address leaves the group empty.
 _FRAGMENT_SIZES = (3, 4)
 _BLOCK = 2**10  # So many texts' words stay in the processor's cache.
 
@@ -40,7 +41,7 @@ def tokenised(texts: Sequence[str]) -> tuple[list[str], list[np.ndarray]]:
         parts = (part for text in texts[start : start + _BLOCK] for part in (text.split(), [""]))
         every_run = chain.from_iterable(parts)
         blocks.append(np.fromiter(map(runs.__getitem__, every_run), np.int32))
-    cut = [[words[word or "@"] for _, word in _WORD.findall(caseless(run))] or [0] for run in runs]
+    cut = [[words[word or "@"] for word in _WORD.findall(caseless(run))] or [0] for run in runs]
     codes, sizes = np.fromiter(chain(*cut), np.int32), np.array(list(map(len, cut)))
     ends = sizes.cumsum()
     for number, block in enumerate(blocks):

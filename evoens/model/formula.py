@@ -11,6 +11,8 @@ import numpy as np
 from evoens.model.interface import BaseMember
 from evoens.operations.values import Table, Value
 
+_MAX_FACTORS = 16  # A higher power would be too many operations as a plain product.
+
 
 @dataclass(frozen=True, order=True)
 class Node:
@@ -70,12 +72,17 @@ def _power(base: Any, exponent: float) -> Any:
     """From the operations that every export has."""
     if exponent < 0:
         return 1 / _power(base, -exponent)
-    if exponent % 0.5 or exponent > 16:
-        if exponent % 1:
-            logarithm = np.log(np.where(base == 0, 1.0, base))
-            return np.where(base == 0, 0.0, np.exp(exponent * logarithm))
-        return _power(base * base, exponent // 2) * (base if exponent % 2 else 1.0)
-    return reduce(np.multiply, [base] * int(exponent) + [np.sqrt(base)] * bool(exponent % 1))
+    whole, fraction = divmod(exponent, 1)
+    if fraction in (0, 0.5) and exponent <= _MAX_FACTORS:
+        factors = [base] * int(whole)
+        if fraction:
+            factors.append(np.sqrt(base))
+        return reduce(np.multiply, factors)
+    if fraction:  # A base of 0 has a power, but no logarithm.
+        logarithm = np.log(np.where(base == 0, 1.0, base))
+        return np.where(base == 0, 0.0, np.exp(exponent * logarithm))
+    even = _power(base * base, whole // 2)  # Unlike a logarithm, this takes a negative base.
+    return even * base if whole % 2 else even
 
 
 ARRAYS: dict[str, Callable[..., Any]] = {

@@ -18,7 +18,9 @@ _MAX_DEPTH = 12
 _MAX_EXPONENT = 16  # A higher power imitates an exponential, and overflows in the user's units.
 _STEPS = 6  # Of tuning, for each child. A good one is tuned further with its own children.
 _RESOLUTION = 0.003  # Of the error's logarithm. Trees that are closer count as repeats.
-_SHARD = 32  # Trees that one thread tunes at a time, on a block of rows.
+# A thread tunes a shard of trees at a time. Its size falls with the rows, to keep its work level.
+_SHARD_WORK = 32 * 1024  # Trees times rows.
+_MIN_SHARD = 8  # Trees. They share the cost of setting up the kernel's call.
 
 
 def grammar(n_variables: int, functions: Sequence[str], max_size: int) -> gp.Grammar:
@@ -61,7 +63,7 @@ class Fitness:
         def shard(number: int, _: int) -> np.ndarray:
             return self._tuned(trees.take(slice(number * size, (number + 1) * size)), _STEPS).values
 
-        size = max(_SHARD * 1024 // len(self._rows.y), 8)
+        size = max(_SHARD_WORK // len(self._rows.y), _MIN_SHARD)
         return trees.with_values(np.concatenate(share(shard, 1 + (len(trees) - 1) // size)))
 
     def with_lines(self, trees: gp.Forest) -> list[gp.Tree]:
