@@ -17,6 +17,7 @@ from evoens import (
     SelfAGPClassifier,
     SelfAGPRegressor,
 )
+from evoens.data.inference import Declared
 from evoens.data.reading import read_sample
 from evoens.gems.algorithm import split
 from evoens.runtime.run import Run
@@ -84,7 +85,7 @@ def mixed(kind, n_rows=150, seed=0):
 
 def cv_data(model, X, y, groups=None):
     """What the learners of this GEMS would see."""
-    sample = read_sample(X, y, None, classifies(type(model)), model.categorical)
+    sample = read_sample(X, y, None, classifies(type(model)), Declared(model.categorical))
     task = Task.of(Given(X, y, None, groups), sample, model, merge=False)
     return split(task, model, Run(), np.random.default_rng(0))[1]
 

@@ -129,9 +129,7 @@ def test_pictures_of_an_evolution():
 
 def test_a_wide_member_shows_columns_and_a_few_neurons(ax):
     X, y = mixed(MLPRegressor)
-    both = random_model(
-        read_sample(X, y, None, False, None), np.random.default_rng(0), hidden=(128, 128)
-    )
+    both = random_model(read_sample(X, y), np.random.default_rng(0), hidden=(128, 128))
     shown = texts(plot.network(Member.of(both.result_, both.model_.members[0]), ax))
     assert shown == [*X, "y", "16 of 128", "16 of 128"]
 

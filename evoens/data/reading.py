@@ -16,10 +16,7 @@ def read_sample(
     y: Any,
     sample_weight: Any = None,
     classify: bool = False,
-    categorical: Any = None,
-    time: Any = None,
-    text: Any = None,
-    monotonic_cst: Any = None,
+    declared: Declared = Declared(),  # noqa: B008
 ) -> Sample:
     """Check and convert the user's rows, and decide what their columns and y hold."""
     frame = Frame(X)
@@ -30,7 +27,6 @@ def read_sample(
     if isinstance(target, Classes) and len(target.labels) < 2:
         raise ValueError("y has 1 class, which is too few: a classifier needs two or more.")
     targets = target.encode(y)
-    declared = Declared(categorical, time, text, monotonic_cst)
     schema, table, documents, unstored = infer_schema(frame, declared, targets, weights)
     if schema.monotone and classify and len(targets) > 2:
         raise ValueError(

@@ -128,7 +128,7 @@ class Ensemble(NetworkEstimator):
         from evoens.stacking.task import Given, Task
 
         with self._run(executor) as run:
-            sample = read_sample(X, y, sample_weight, self._classify, *self._declared)
+            sample = read_sample(X, y, sample_weight, self._classify, self._declared)
             task = Task.of(Given(X, y, sample_weight, groups), sample, self, is_random(self.cv))
             del sample
             result = self._search(task, run, generator(self.random_state))

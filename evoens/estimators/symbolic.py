@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from evoens.data.inference import Declared
 from evoens.data.reading import read_sample
 from evoens.data.targets import warn_of_column_vector
 from evoens.estimators.base import Estimator
@@ -97,7 +98,7 @@ class SymbolicRegressor(HasFormula, Estimator, SymbolicOptions):
         from evoens.symbolic import algorithm
 
         with self._run(None) as run:
-            sample = read_sample(X, y, sample_weight, False, self.categorical, time=False)
+            sample = read_sample(X, y, sample_weight, False, Declared(self.categorical, time=False))
             if len(sample.targets) > 1:
                 raise ValueError(f"y has {len(sample.targets)} outputs: fit a formula to each.")
             if not getattr(sample.target, "flat", True):

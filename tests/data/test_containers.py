@@ -12,6 +12,7 @@ from scipy import sparse
 
 from evoens import MLPRegressor, blend, load
 from evoens.data.frames import Frame
+from evoens.data.inference import Declared
 from evoens.data.reading import read_sample
 from tests.support import mixed, numbers, outputs, quick
 
@@ -39,9 +40,12 @@ def test_integers_of_128_bits():
 
 def test_a_number_in_categorical_is_a_label_where_columns_are_numbered():
     X = pd.DataFrame({1: [5, 6] * 9, 2: [7, 8] * 9})
-    assert read_sample(X, range(18), categorical=[1]).schema.levels == (("5", "6"), None)
+    assert read_sample(X, range(18), declared=Declared(categorical=[1])).schema.levels == (
+        ("5", "6"),
+        None,
+    )
     with pytest.raises(ValueError, match="categorical must be"):
-        read_sample(X, range(18), categorical=[0])
+        read_sample(X, range(18), declared=Declared(categorical=[0]))
 
 
 def test_a_dict_of_dicts_is_refused_and_not_read_as_its_keys():
@@ -93,7 +97,7 @@ def test_a_large_sparse_table_is_read_by_its_telling_and_its_fullest_columns(tmp
     y = 5 * X[:, telling].sum(axis=1) + rng.normal(size=20_000)
     tracemalloc.start()
     with pytest.warns(UserWarning, match="50,000 columns.*reads the 401"):
-        sample = read_sample(X, y, categorical=[7])
+        sample = read_sample(X, y, declared=Declared(categorical=[7]))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     sources = sample.schema.sources

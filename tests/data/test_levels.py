@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens import MLPClassifier, MLPRegressor, blend
 from evoens.data.frames import Frame
+from evoens.data.inference import Declared
 from evoens.data.reading import read_sample
 from tests.support import numbers, outputs, quick
 
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 def levels(cells, **options):
     X = pd.DataFrame({"c": cells, "x": np.arange(len(cells))})
-    return read_sample(X, X["x"], **options).schema.levels[0]
+    return read_sample(X, X["x"], declared=Declared(**options)).schema.levels[0]
 
 
 def test_ids_are_left_out_with_one_warning_and_nothing_of_them_is_stored(kind, tmp_path):
@@ -68,7 +69,9 @@ def test_a_level_needs_three_distinct_rows_with_weight_unless_it_is_declared():
     with pytest.warns(UserWarning, match="too rare: 13 in column 'c'"):
         sample = read_sample(X[:-1], x[:-1], x[:-1] != 25)
     assert sample.schema.levels[0] == ("a", "three") and np.isnan(sample.table[0, 23:]).all()
-    assert read_sample(X, x, categorical=["c"]).schema.levels[0] == tuple(sorted(set(cells)))
+    assert read_sample(X, x, declared=Declared(categorical=["c"])).schema.levels[0] == tuple(
+        sorted(set(cells))
+    )
 
 
 def test_a_warm_start_stores_no_rare_level():

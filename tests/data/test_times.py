@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens import MLPRegressor, load
 from evoens.data.frames import Frame
+from evoens.data.inference import Declared
 from evoens.data.reading import read_sample
 from tests.support import outputs, quick, target
 
@@ -31,7 +32,7 @@ def table(column):
 
 
 def fitted(column, **options):
-    return read_sample(table(column), np.arange(len(column)), **options)
+    return read_sample(table(column), np.arange(len(column)), declared=Declared(**options))
 
 
 def read(sample, column):

@@ -75,7 +75,7 @@ def test_it_recovers_the_parts_of_an_additive_function():
 @pytest.mark.parametrize("link", ["identity", "log"])
 def test_wide_members_get_their_shapley_values(link):
     X, y = numbers(MLPRegressor, n_columns=4)
-    model = random_model(read_sample(X, y, None, False, None), np.random.default_rng(0), link=link)
+    model = random_model(read_sample(X, y), np.random.default_rng(0), link=link)
     for row, values in zip(X, model.explain(X[:3], X[10:]).values):
         wanted = exact(model, row, X[10:])
         assert np.linalg.norm(values - wanted) < 0.02 * np.linalg.norm(wanted)

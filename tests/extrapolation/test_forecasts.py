@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
 
 from evoens import GEMSClassifier, GEMSRegressor, MLPClassifier, MLPRegressor, load
+from evoens.data.inference import Declared
 from evoens.data.reading import read_sample
 from evoens.extrapolation.backtests import origins
 from evoens.learners.constant import ConstantLearner
@@ -175,7 +176,7 @@ def test_which_column_orders_the_rows():
     X = X.assign(born=X["day"] - pd.Timedelta(days=9000), row_id=range(60), shop=list("ab") * 30)
     X = X[["born", "day", "x", "row_id", "shop"]]
     for time, column in (None, 1), ("born", 0), (2, 2), ("row_id", 3), (False, None):
-        schema = read_sample(X, y, time=time).schema
+        schema = read_sample(X, y, declared=Declared(time=time)).schema
         assert schema.order == column and (column is None) == (schema.time_feature is None)
     for time, message in ("shop", "holds categories"), ("days", "time must"), (True, "time must"):
         with pytest.raises(ValueError, match=message):

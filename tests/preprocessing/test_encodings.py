@@ -5,6 +5,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens.data.folds import Fold
+from evoens.data.inference import Declared
 from evoens.data.reading import read_sample
 from evoens.model.embedding import Embedding
 from evoens.preprocessing.encodings import encode, fit_lookups
@@ -44,7 +45,7 @@ def test_a_long_table_is_not_sampled_in_step_with_an_alternating_column():
 def test_a_rows_level_effects_do_not_follow_its_own_target(seed):
     rng = np.random.default_rng(seed)
     X, y = np.column_stack([np.arange(400) % 80, rng.normal(size=400)]), rng.normal(size=400)
-    sample, rows = read_sample(X, y, categorical=[0]), rng.permutation(400)
+    sample, rows = read_sample(X, y, declared=Declared(categorical=[0])), rng.permutation(400)
     [(_, lookup), *_] = fit_lookups(sample, [Fold(rows[100:], rows[:100])])
     own = lookup.values[1:][sample.table[0].astype(int)]
     assert np.corrcoef(lookup.held_out.rows, y)[0, 1] < np.corrcoef(own, y)[0, 1] - 0.2
@@ -53,7 +54,7 @@ def test_a_rows_level_effects_do_not_follow_its_own_target(seed):
 def test_no_lookup_holds_the_target_of_a_lone_row():
     codes = np.append(np.arange(300) % 50, np.nan)
     y = np.append(np.arange(300) % 50, 77.0)
-    lookups = fit_lookups(read_sample(codes[:, None], y, categorical=[0]))
+    lookups = fit_lookups(read_sample(codes[:, None], y, declared=Declared(categorical=[0])))
     assert_array_equal([lookup.values[0] for _, lookup in lookups], [0])
 
 

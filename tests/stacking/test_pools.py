@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 from evoens import GEMSClassifier, GEMSRegressor
 from evoens.data.folds import WeightedRows, thinned
+from evoens.data.inference import Declared
 from evoens.data.reading import read_sample
 from evoens.losses import Link
 from evoens.model.member import BaggedMember
@@ -67,7 +68,7 @@ def test_the_default_pool_resolves_detail_finer_than_eight_bins():
 def test_a_pruned_committee_gives_the_same_outputs_from_fewer_inputs():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.normal(size=(50, 2)), rng.integers(3, size=50)])
-    sample = read_sample(X, X[:, 0], categorical=[2])
+    sample = read_sample(X, X[:, 0], declared=Declared(categorical=[2]))
     encoder = encode(sample, "robust", fit_lookups(sample)).encoder
     networks = [Network.random((("tanh",) * 2,), 5, np.zeros(1), rng) for _ in range(2)]
     networks[0].layers[0][:, [0, 1, 3, 5]] = 0
