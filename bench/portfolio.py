@@ -85,7 +85,7 @@ class Problem:
         sample = read_sample(X, table.y[train], None, table.classify)
         task = Task.of(Given(X, table.y[train]), sample, options)
         self.data: CVData = split(task, options, Run(), np.random.default_rng(fold))[1]
-        self._table = sample.schema.read(Frame(table.X.iloc[test]))
+        self._table = self.data.sample.schema.read(Frame(table.X.iloc[test]))
         self.test_targets = task.sample.target.encode(table.y[test])
 
     def trial(self, learner: Learner | None) -> Trial | None:
