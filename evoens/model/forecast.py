@@ -29,8 +29,15 @@ class Forecast:
     members: tuple[BaseMember, ...] = ()
     weights: np.ndarray = field(default_factory=lambda: np.empty(0))
 
-    def damped(self, cells: Any) -> Any:
-        """The features as the model's own members read them, for an array or a value."""
+    def damped(self, table: np.ndarray) -> np.ndarray:
+        """The features as the model's own members read them."""
+        return self._damped(table)
+
+    def damped_operations(self, table: Table) -> Table:
+        """The same, as operations."""
+        return Table(self._damped(table.cells), table.missing)
+
+    def _damped(self, cells: Any) -> Any:
         held = np.minimum(np.maximum(cells, self.low), self.high)
         return labelled(cells * (1 - self.damping) + held * self.damping, "damped")
 

@@ -33,7 +33,7 @@ class Program:
         self.features = _features(schema, self.inputs, self.table)
         read, forecast = self.features, model.forecast
         if forecast:
-            read = Table(forecast.damped(read.cells), read.missing)
+            read = forecast.damped_operations(read)
         outputs = [member.lowered(read) for member in model.members]
         combined = model.combiner.operations(outputs, read)
         if forecast:
