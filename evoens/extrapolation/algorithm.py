@@ -14,7 +14,6 @@ from evoens.extrapolation.backtests import Entrant, Trial, origins, trained, wit
 from evoens.extrapolation.widening import widening, with_drift
 from evoens.learners.constant import ConstantLearner
 from evoens.learners.lm import linear
-from evoens.model.featured import FeaturedMember
 from evoens.model.forecast import Forecast
 from evoens.model.model import Model
 from evoens.model.results import Backtest, Result
@@ -27,6 +26,7 @@ from evoens.text.algorithm import rescored
 
 _RAMP = 0.05  # Of the training period. Just after it, the model's own combination is still best.
 _CLOCKLIKE = (0.5, 0.9)  # Correlations with time, from a feature that is never damped to a clock.
+_LAG = 0.25  # Of the time's advance: a feature that gains or loses less keeps step with it.
 _ROWS = 2000  # Enough for a correlation.
 _SLOPE_ROWS = 400  # They give a slope within a tenth.
 _ODDS = (1.0, 0.15, 0.15)  # Of the kinds of damping. On real tables, trends seldom go on.
@@ -48,6 +48,17 @@ class Search(NamedTuple):
     learners: Sequence[Learner]
     outputs: np.ndarray
     timeless: Learner | None
+
+
+class Clocks(NamedTuple):
+    """The features that move with time. `followers` keep step with it, as a second date does.
+
+    For each other feature, `likeness` says from 0 to 1 how far it is a measure of time, as a price
+    index is.
+    """
+
+    likeness: np.ndarray
+    followers: np.ndarray
 
 
 def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitted:
@@ -72,14 +83,14 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
         Trial(data, own, past.sample, origin.later, team)
         for own, past, origin, team in zip(tasks, pasts, found, teams)
     ]
-    clocks, prior = _clocklike(sample, model), np.append(model.shares, np.zeros(len(further)))
+    clocks, prior = _clocks(sample), np.append(model.shares, np.zeros(len(further)))
     by_kind = [_outputs_by_kind(trial, clocks, len(entrants)) for trial in trials]
     if run.deadline() or not all(np.isfinite(outputs).all() for outputs in by_kind):
         return replace(result, cut_short=result.cut_short or run.deadline())
 
     # 2. Choose the damping, and then the weights.
     kinds = _likeliest(trials, [np.tensordot(prior, own, (0, 1)) for own in by_kind])
-    by_member = [_ramped(*pair, kinds, prior) for pair in zip(trials, by_kind)]
+    by_member = [_ramped(*pair, clocks, kinds, prior) for pair in zip(trials, by_kind)]
     # Weights that change over time could turn a prediction that must be monotone in it.
     weights = prior if sample.schema.signs[trials[0].time] else _chosen(trials, by_member, prior)
     outputs = [np.tensordot(weights, own, 1) for own in by_member]
@@ -96,7 +107,7 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
         weights=np.append(own_weights, others[others > 0]),
     )
     if intervals:
-        unconfirmed = (1 - kinds[-1]) * _time_slope(model, sample)
+        unconfirmed = (1 - kinds[-1]) * _time_slope(model, sample, clocks.followers)
         intervals = with_drift(intervals, trials, outputs, unconfirmed)
     model = replace(model, forecast=forecast, intervals=intervals)
     return replace(result, model=model, backtest=_record(search, trials, outputs))
@@ -115,47 +126,68 @@ def _further(data: CVData, timeless: Learner | None) -> list[Entrant]:
 
 
 def _damping(
-    ranges: tuple[np.ndarray, np.ndarray], time: int, clocks: np.ndarray, kinds: np.ndarray
+    ranges: tuple[np.ndarray, np.ndarray], time: int, clocks: Clocks, kinds: np.ndarray
 ) -> Forecast:
     """A forecast without members yet, whose damping is a mix of three `kinds`: all `clocks` hold
-    their last level; only time itself does; or all trends go on."""
+    their last level; only time and its followers do; or all trends go on."""
     all_hold, time_holds, _ = kinds
-    damping = all_hold * clocks
-    damping[time] += time_holds * clocks[time]
+    damping = all_hold * clocks.likeness
+    damping[time] += time_holds * clocks.likeness[time]
     start, end = (float(ends[time, 0]) for ends in ranges)
     low, high = (np.where(damping > 0, ends, 0.0) for ends in ranges)
-    return Forecast(time, end, _RAMP * (end - start) or 1e-300, low, high, damping)
+    return Forecast(
+        time, end, _RAMP * (end - start) or 1e-300, low, high, damping, clocks.followers
+    )
 
 
-def _clocklike(sample: Sample, model: Model) -> np.ndarray:
-    """For each feature, from 0 to 1, how far it is another measure of time, as a price index is.
-
-    It is 0 for a part of an evolved feature: a difference of two dates that are held would vanish.
-    """
+def _clocks(sample: Sample) -> Clocks:
+    time = sample.schema.time_feature
+    assert time is not None
     deviations = sample.deviations(_ROWS)
     unit = deviations / (np.linalg.norm(deviations, axis=1, keepdims=True) + 1e-300)
-    correlations = abs(unit @ unit[sample.schema.time_feature])
     numbers = np.array([levels is None for levels in sample.schema.levels])
-    for member in model.members:
-        if isinstance(member, FeaturedMember):
-            numbers[member.evolved.columns] = False
-    return (numbers * np.interp(correlations, _CLOCKLIKE, [0, 1]))[:, None]
+    likeness = numbers * np.interp(abs(unit @ unit[time]), _CLOCKLIKE, [0, 1])
+    follows = numbers & _keep_step(sample.table[:, sample.some(_ROWS)], time)
+    follows[time] = False
+    # A follower falls as the time rises, which could turn a prediction that is monotone in time.
+    follows &= not sample.schema.signs[time]
+    return Clocks((likeness * ~follows)[:, None], np.flatnonzero(follows))
 
 
-def _time_slope(model: Model, sample: Sample) -> float:
+@np.errstate(all="ignore")
+def _keep_step(table: np.ndarray, time: int) -> np.ndarray:
+    """Whether each feature's gap to the time is clearly the same in its early and its late rows.
+
+    Medians judge that, so that a few mistyped dates do not.
+    """
+    gaps = np.ma.masked_invalid(table - table[time])
+    times = np.ma.array(np.broadcast_to(table[time], table.shape), mask=gaps.mask)
+    late = (times > times.mean(axis=1, keepdims=True)).filled(False)
+
+    def advance(values: np.ndarray) -> np.ndarray:
+        first, second = (np.ma.median(np.ma.masked_where(m, values), axis=1) for m in (late, ~late))
+        return np.asarray((second - first).filled(np.nan))
+
+    spread = np.ma.median(abs(gaps - np.ma.median(gaps, axis=1, keepdims=True)), axis=1)
+    doubt = 8 * spread.filled(np.nan) / np.sqrt(gaps.count(axis=1))  # Two standard errors.
+    return np.asarray(abs(advance(gaps)) + doubt < _LAG * advance(times))
+
+
+def _time_slope(model: Model, sample: Sample, followers: np.ndarray) -> float:
     """The spread of the outputs that time causes, apart from its cycles, over that of time."""
     time, table = sample.schema.time_feature, sample.table[:, sample.some(_SLOPE_ROWS)]
     shuffled = table.copy()
     shuffled[time] = np.random.default_rng(0).permutation(table[time])
+    steps = np.nan_to_num(shuffled[time] - table[time])
+    shuffled[followers] += steps
     change = np.zeros(table.shape[1])
     for member, share in zip(model.members, model.shares):
         if not member.is_external:
             change = change + share * (member.outputs(shuffled) - member.outputs(table))
-    steps = np.nan_to_num(shuffled[time] - table[time])
     return float(np.sqrt(np.mean(change**2) / (np.mean(steps**2) + 1e-300)))
 
 
-def _outputs_by_kind(trial: Trial, clocks: np.ndarray, n_own: int) -> np.ndarray:
+def _outputs_by_kind(trial: Trial, clocks: Clocks, n_own: int) -> np.ndarray:
     """As (kinds of damping, members, outputs, rows). Only a model's own members are damped."""
     further = [trial.outputs(member, trial.table) for member in trial.members[n_own:]]
     tables = [
@@ -168,12 +200,14 @@ def _outputs_by_kind(trial: Trial, clocks: np.ndarray, n_own: int) -> np.ndarray
     )
 
 
-def _ramped(trial: Trial, by_kind: np.ndarray, kinds: np.ndarray, prior: np.ndarray) -> np.ndarray:
+def _ramped(
+    trial: Trial, by_kind: np.ndarray, clocks: Clocks, kinds: np.ndarray, prior: np.ndarray
+) -> np.ndarray:
     """For each member, the outputs of a forecast in which it alone takes over from the `prior`."""
     members = np.tensordot(kinds, by_kind, 1)
     combined = np.tensordot(prior, members, 1)
-    undamped = _damping(trial.past.ranges, trial.time, np.zeros((len(trial.table), 1)), kinds)
-    return combined + undamped.lateness(trial.table) * (members - combined)
+    forecast = _damping(trial.past.ranges, trial.time, clocks, kinds)
+    return combined + forecast.lateness(trial.table) * (members - combined)
 
 
 def _likeliest(trials: Sequence[Trial], stacks: Sequence[np.ndarray]) -> np.ndarray:

@@ -17,7 +17,8 @@ class Forecast:
     `weights`.
 
     Beyond its `low` and `high`, a feature loses the share `damping` of its distance from them. At
-    1 the last level holds, and at 0 a trend goes on. These three are (features, 1).
+    1 the last level holds, and at 0 a trend goes on. These three are (features, 1). The features
+    in `followers` lose what the time loses instead, and so keep their distance from it.
     """
 
     time: int
@@ -26,20 +27,28 @@ class Forecast:
     low: np.ndarray
     high: np.ndarray
     damping: np.ndarray
+    followers: np.ndarray
     members: tuple[BaseMember, ...] = ()
     weights: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def damped(self, table: np.ndarray) -> np.ndarray:
         """The features as the model's own members read them."""
-        return self._damped(table)
+        times = table[[self.time]]
+        return self._damped(table, np.where(np.isnan(times), self.end, times))
 
     def damped_operations(self, table: Table) -> Table:
         """The same, as operations."""
-        return Table(self._damped(table.cells), table.missing)
+        return Table(self._damped(table.cells, table.read([self.time], self.end)), table.missing)
 
-    def _damped(self, cells: Any) -> Any:
+    def _damped(self, cells: Any, times: Any) -> Any:
         held = np.minimum(np.maximum(cells, self.low), self.high)
-        return labelled(cells * (1 - self.damping) + held * self.damping, "damped")
+        damped = cells * (1 - self.damping) + held * self.damping
+        if len(self.followers) and self.damping[self.time, 0]:
+            excess = times - np.minimum(np.maximum(times, self.low[self.time, 0]), self.end)
+            shares = np.zeros(self.damping.shape)
+            shares[self.followers] = self.damping[self.time]
+            damped = damped - excess * shares
+        return labelled(damped, "damped")
 
     def lateness(self, table: np.ndarray) -> np.ndarray:
         """For each row, from 0 within the training period to 1 after the ramp."""

@@ -217,3 +217,46 @@ def test_a_backtests_picture_holds_no_single_row():
 def test_hardly_any_times(kind, times):
     X, y = np.array(times, float)[:, None], target(kind, np.arange(40) % 3)
     assert np.isfinite(outputs(quick(kind, time=0).fit(X, y), [[3.0], [np.nan]])).all()
+
+
+def orders(n_rows, as_dates=True):
+    """Two times a few days apart, the wait between them, and a generator."""
+    rng = np.random.default_rng(0)
+    day, wait = np.arange(n_rows), rng.integers(0, 15, n_rows)
+    X = pd.DataFrame({"ordered": day + rng.random(n_rows)}).assign(sent=lambda X: X.ordered + wait)
+    return X.apply(pd.to_datetime, unit="D") if as_dates else X, wait, rng
+
+
+@pytest.mark.parametrize("as_dates", [True, False])
+def test_the_wait_between_two_times_still_counts_once_the_level_holds(as_dates):
+    X, wait, rng = orders(1350, as_dates)
+    signal = wait / 2 + np.minimum(np.arange(1350), 450) / 60
+    model = GEMSRegressor(time="sent", random_state=0).fit(X[:900], rng.normal(signal[:900], 0.3))
+    assert np.mean((model.predict(X[900:]) - signal[900:]) ** 2) < 1
+
+
+def test_a_second_date_keeps_its_distance_in_files_and_exports(tmp_path):
+    X, wait, rng = orders(260)
+    X["born"] = pd.to_datetime(rng.integers(-9000, 0, 260), unit="D")
+    X.loc[rng.random(260) < 0.7, "ordered"] = pd.NaT
+    X.loc[:1, "ordered"] = pd.Timestamp("2200-12-31")
+    model = quick(MLPRegressor, time="sent").fit(X[:200], rng.normal(wait)[:200])
+    rows = X[190::2].copy()
+    rows.loc[rows["ordered"].last_valid_index(), "sent"] = pd.NaT
+    schema = model.model_.schema
+    table, firsts = schema.read(schema.frame(rows, "")), schema.sources.searchsorted(range(3))
+    ordered, sent, born = (model.model_.forecast.damped(table) - table)[firsts]
+    both = ~np.isnan(ordered + sent)
+    assert sent[both].min() < 0 and not born.any()
+    assert_allclose(ordered[both], sent[both], atol=1e-3)
+    assert_exports_match(model, rows, tmp_path)
+    model.save(tmp_path / "model")
+    assert_array_equal(load(tmp_path / "model").predict(rows), model.predict(rows))
+
+
+def test_a_second_time_does_not_turn_a_prediction_that_must_rise_with_the_first():
+    X, wait, rng = orders(300, as_dates=False)
+    model = quick(MLPRegressor, time="ordered", monotonic_cst={"ordered": 1})
+    model.fit(X, rng.normal(wait + X["sent"].clip(upper=150) / 10))
+    rows = pd.DataFrame({"ordered": np.arange(250.0, 600), "sent": 200.0})
+    assert np.diff(model.predict(rows)).min() > -1e-9
