@@ -67,7 +67,7 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
     task = without_stray_times(task)
     model, data, sample = result.model, search.data, task.sample
     if intervals := model.intervals:
-        wider = widening(sample, result.columns.importances, search.outputs)
+        wider = widening(sample, result.columns, search.outputs)
         intervals = replace(intervals, widening=wider)
         result = replace(result, model=replace(model, intervals=intervals))
     if not (found := origins(task, np.random.default_rng(data.seed))):

@@ -16,6 +16,7 @@ import numpy as np
 from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
 from evoens.extrapolation.backtests import Trial
+from evoens.model.columns import ColumnReport
 from evoens.model.intervals import ENDS, ResidualQuantiles
 from evoens.model.widening import Widening
 
@@ -24,9 +25,7 @@ _HALF_WIDTH = 1.645  # Between the `ENDS` of a normal distribution, in standard 
 _SAFETY = 1.25  # On the drift: the same rows chose the forecast, and show only two of its paths.
 
 
-def widening(
-    sample: Sample, importances: np.ndarray | None, outputs: np.ndarray
-) -> Widening | None:
+def widening(sample: Sample, report: ColumnReport, outputs: np.ndarray) -> Widening | None:
     """For a model that gave these `outputs` for the sample; None if no column varies."""
     schema, target, n_rows = sample.schema, sample.target, len(sample.used)
     assert isinstance(target, Quantities)
@@ -39,15 +38,20 @@ def widening(
     spans = np.subtract(*sample.ranges[::-1])[features]
 
     # A column without importance may still have an effect that so few rows could not show.
-    shares = 1 / len(columns) if importances is None else importances[columns, None]
+    shares = 1 / len(columns) if report.importances is None else report.importances[columns, None]
     explained = min(outputs.var(axis=1).mean(), 1.0)
     variances = shares * explained + (1 - explained) / max(n_rows, len(columns))
     spreads = sample.deviations(_ROWS)[features].std(axis=1, keepdims=True).clip(n_rows**-0.5)
 
     # A new level or a missing cell costs the column's whole effect, and less the more rows have
-    # shown what such a cell does.
+    # shown what such a cell does. Where columns cancel each other, that effect far exceeds the
+    # column's share. Beyond their ranges they still cancel, so only the fill lies further out.
     n_missing = np.isnan(sample.table).sum(axis=1, where=sample.row_weights > 0)[features, None]
-    fill = low - spreads * spans / (1 + n_missing)
+    whole = 0.0 if report.variances is None else report.variances[columns, None]
+    excess = np.sqrt(np.maximum(whole / (variances + 1e-12), 1.0))
+    distances = spreads / (1 + n_missing)
+    # At the fill's distance d, the error's factor d (1 + d) is `excess` times as large.
+    fill = low - spans * (np.sqrt(0.25 + excess * distances * (1 + distances)) - 0.5)
     unit = np.where(target.scale > 0, target.scale, 1.0)[:, None]
     effects = _HALF_WIDTH * np.sqrt(variances) / spreads
     return Widening(features, low, high, fill, spans, effects, unit)

@@ -72,7 +72,7 @@ def column_report(
         models = {name: model for name, model in models.items() if model.is_plain}
         if not shares.keys() <= models.keys():
             return report
-    rng, moments = np.random.default_rng(0), np.zeros((2, 1 + len(models), n_columns))
+    rng, moments = np.random.default_rng(0), np.zeros((4, 1 + len(models), n_columns))
     quota = _affordable_rows(data, [models[name] for name in shares]) // len(data.splits)
     factors = np.array([shares.get(name, 0.0) for name in models], np.float32)
     for fold in range(len(data.splits)):
@@ -81,8 +81,11 @@ def column_report(
         own = [bags[name](fold) if fold else model for name, model in models.items()]
         count = max(quota // 8 if deadline() else quota, _FEWEST_ROWS)  # Few, once time is up.
         moments += _rises(data, own, factors, _out_of_fold_rows(data, fold, count, rng))
-    *by_member, importances = map(_shares, *moments)
-    return replace(report, importances=importances, by_member=dict(zip(models, by_member)))
+    rises, doubts, moves, weights = moments
+    *own_shares, importances = map(_shares, rises, doubts)
+    variances = moves[-1] / (2 * weights[-1] + 1e-300)  # A swap is the difference of two draws.
+    by_member = dict(zip(models, own_shares))
+    return replace(report, importances=importances, by_member=by_member, variances=variances)
 
 
 def _affordable_rows(data: CVData, models: Sequence[BaseMember]) -> int:
@@ -123,7 +126,8 @@ def _out_of_fold_rows(
 def _rises(
     data: CVData, models: Sequence[BaseMember], shares: np.ndarray, subset: WeightedRows
 ) -> np.ndarray:
-    """Sums over the rows of the error's rise and of its square, as (2, models + 1, columns)."""
+    """Sums over the rows of the error's rise, of its square, of the answer's squared move and of
+    the weights, as (4, models + 1, columns)."""
     sample, n_columns = data.sample, data.sample.schema.n_columns
     rows, row_weights = subset
     every, n_outputs = np.arange(len(rows)), len(sample.targets)
@@ -151,10 +155,11 @@ def _rises(
         for own, one in zip(answers, swaps):
             own[leading] = one.exact(leading)
     unswapped = [one.unswapped for one in swaps]
-    moments = []
+    moments, weights = [], np.full(n_columns, row_weights.sum())
     for after, before in zip([*answers, mean(answers)], [*unswapped, mean(unswapped)]):
         rises = error(after) - error(before)
-        moments.append([rises @ row_weights, rises**2 @ row_weights**2])
+        moves = (after - before) ** 2 @ row_weights
+        moments.append([rises @ row_weights, rises**2 @ row_weights**2, moves, weights])
     return np.nan_to_num(np.swapaxes(moments, 0, 1), posinf=0.0, neginf=0.0)
 
 

@@ -81,3 +81,13 @@ def test_exports_widen_alike_for_several_outputs(tmp_path):
     X = np.random.default_rng(0).uniform(1, 2, (100, 2))
     model = quick(MLPRegressor).fit(X, np.column_stack([np.sin(3 * X), np.ones(100)]))
     assert_exports_match(model, np.array([[1.5, 9], [np.nan, 1.2], [-1e9, 1.5]]), tmp_path)
+
+
+@pytest.mark.parametrize("kind", [MLPRegressor, GEMSRegressor])
+@pytest.mark.filterwarnings("ignore:Every cell is missing")
+def test_a_first_missing_cell_is_covered_where_two_columns_cancel(kind):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 1)) + rng.normal(0, 0.1, (1000, 2))
+    y = rng.normal(X[:, 0] - X[:, 1], 0.02)
+    low, high = quick(kind).fit(X[:500], y[:500]).predict_interval(X[500:] * [np.nan, 1])
+    assert np.mean((low <= y[500:]) & (y[500:] <= high)) > 0.8
