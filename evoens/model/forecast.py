@@ -42,7 +42,8 @@ class Forecast:
 
     def _damped(self, cells: Any, times: Any) -> Any:
         held = np.minimum(np.maximum(cells, self.low), self.high)
-        damped = cells * (1 - self.damping) + held * self.damping
+        # This form is exact within the range, where rounding could tip an evolved threshold.
+        damped = held + (cells - held) * (1 - self.damping)
         if len(self.followers) and self.damping[self.time, 0]:
             excess = times - np.minimum(np.maximum(times, self.low[self.time, 0]), self.end)
             shares = np.zeros(self.damping.shape)

@@ -13,6 +13,7 @@ from evoens.data.inference import Declared
 from evoens.data.reading import read_sample
 from evoens.extrapolation.backtests import origins
 from evoens.learners.constant import ConstantLearner
+from evoens.model.forecast import Forecast
 from evoens.options import RegressionOptions
 from evoens.stacking.task import Given, Task
 from tests.io.exporting import assert_exports_match
@@ -260,3 +261,10 @@ def test_a_second_time_does_not_turn_a_prediction_that_must_rise_with_the_first(
     model.fit(X, rng.normal(wait + X["sent"].clip(upper=150) / 10))
     rows = pd.DataFrame({"ordered": np.arange(250.0, 600), "sent": 200.0})
     assert np.diff(model.predict(rows)).min() > -1e-9
+
+
+def test_damping_leaves_every_bit_of_a_cell_within_its_range():
+    table, ones = np.tile(np.arange(100.0), (9, 1)), np.ones((9, 1))
+    damping = np.linspace(0.1, 0.9, 9)[:, None]
+    forecast = Forecast(0, 99.0, 1.0, 0 * ones, 99 * ones, damping, np.empty(0, np.intp))
+    assert_array_equal(forecast.damped(table), table)
