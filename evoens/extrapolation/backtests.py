@@ -23,7 +23,7 @@ _MOST_LATER = 2000  # Enough rows to judge on.
 _STOPPING = 0.1  # Of the past rows. They stop the training, which the later ones must not.
 _MAX_STRAYS = 3  # At each end of the times.
 _STRAY_GAP = 0.25  # Of the other times' range, beyond the room that so many rows need anyway.
-_JUDGED_GROUPS = 1 / 3  # Of the groups that have rows on both sides of an origin.
+_JUDGED_EVERY = 3  # Of the groups that have rows on both sides of an origin, every third is judged.
 
 
 class Entrant(NamedTuple):
@@ -105,14 +105,23 @@ def origins(task: Task, rng: np.random.Generator) -> list[Origin]:
     for end in np.unique(np.quantile(times[rows], _ORIGINS, method="lower").clip(max=last_but_one)):
         past, later = rows[times[rows] <= end], rows[times[rows] > end]
         if groups is not None:
-            judged = rng.random(groups.max() + 1) < _JUDGED_GROUPS
-            past = past[~(judged[groups[past]] & np.isin(groups[past], groups[later]))]
+            past = past[~np.isin(groups[past], _judged(groups[past], groups[later], rng))]
             later = later[~np.isin(groups[later], groups[past])]
         n_units = len(past if groups is None else np.unique(groups[past]))
         if len(past) >= _FEWEST_PAST and len(later) >= _FEWEST_LATER and n_units > 1:
             weighted = WeightedRows(later, sample.row_weights[later])
             found.append(Origin(past, thinned(sample, weighted, _MOST_LATER, rng)))
     return found
+
+
+def _judged(past: np.ndarray, later: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Of the groups that both `past` and `later` rows have, those that give up their past.
+
+    They are dealt out by size, so that the seed does not decide whether enough rows are left.
+    """
+    both = rng.permutation(np.intersect1d(past, later))
+    order = np.lexsort((np.bincount(past)[both], -np.bincount(later)[both]))
+    return both[order[::_JUDGED_EVERY]]
 
 
 def trained(

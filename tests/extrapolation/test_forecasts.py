@@ -268,3 +268,11 @@ def test_damping_leaves_every_bit_of_a_cell_within_its_range():
     damping = np.linspace(0.1, 0.9, 9)[:, None]
     forecast = Forecast(0, 99.0, 1.0, 0 * ones, 99 * ones, damping, np.empty(0, np.intp))
     assert_array_equal(forecast.damped(table), table)
+
+
+@pytest.mark.parametrize("sizes", [[1, 1, 1], [1, 1, 1, 1], [20, 9, 1]])
+def test_a_few_groups_have_backtests_with_any_seed(sizes):
+    X, y = walk()
+    groups = np.resize(np.arange(len(sizes)).repeat(sizes), 300)
+    task = Task.of(Given(X, y, None, groups), read_sample(X, y), RegressionOptions())
+    assert all(len(origins(task, np.random.default_rng(seed))) == 2 for seed in range(30))
