@@ -61,7 +61,7 @@ class NetworkEstimator(Estimator, NetworkOptions):
 
     @property
     def backtest_(self) -> Backtest | None:
-        """How the fit did on rows later than those it trained on; None without a time column."""
+        """How the fit did on rows later than those it trained on; None without backtests."""
         return self._result(Result).backtest
 
     @property
@@ -70,8 +70,8 @@ class NetworkEstimator(Estimator, NetworkOptions):
 
     def _remarks(self) -> list[str]:
         lines = super()._remarks()
-        if self.model_.schema.order is not None and self.backtest_ is None:
-            lines.append("There were too few rows or seconds for backtests on later rows.")
+        if reason := self._result(Result).why_no_backtest:
+            lines.append(f"There are no backtests on later rows, since {reason}.")
         return lines
 
 

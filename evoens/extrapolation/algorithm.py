@@ -70,8 +70,13 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
         wider = widening(sample, result.columns, search.outputs)
         intervals = replace(intervals, widening=wider)
         result = replace(result, model=replace(model, intervals=intervals))
-    if not (found := origins(task, np.random.default_rng(data.seed))):
+    if sample.schema.order is None:
         return result
+    if (time := sample.schema.time_feature) is None or not sample.varies[time]:
+        return replace(result, why_no_backtest="the time never varies")
+    if not (found := origins(task, np.random.default_rng(data.seed))):
+        reason = "too few rows or groups lie before and after any one time"
+        return replace(result, why_no_backtest=reason)
 
     # 1. Backtest the members, and their rivals.
     entrants = [Entrant(str(k), learner.anew()) for k, learner in enumerate(search.learners)]
@@ -83,16 +88,18 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
         Trial(data, own, past.sample, origin.later, team)
         for own, past, origin, team in zip(tasks, pasts, found, teams)
     ]
-    clocks, prior = _clocks(sample), np.append(model.shares, np.zeros(len(further)))
+    clocks, prior = _clocks(sample, time), np.append(model.shares, np.zeros(len(further)))
     by_kind = [_outputs_by_kind(trial, clocks, len(entrants)) for trial in trials]
-    if run.deadline() or not all(np.isfinite(outputs).all() for outputs in by_kind):
-        return replace(result, cut_short=result.cut_short or run.deadline())
+    if run.deadline():
+        return _cut_short(result)
+    if not all(np.isfinite(outputs).all() for outputs in by_kind):
+        return replace(result, why_no_backtest="a member failed on the earlier rows alone")
 
     # 2. Choose the damping, and then the weights.
     kinds = _likeliest(trials, [np.tensordot(prior, own, (0, 1)) for own in by_kind])
     by_member = [_ramped(*pair, clocks, kinds, prior) for pair in zip(trials, by_kind)]
     # Weights that change over time could turn a prediction that must be monotone in it.
-    weights = prior if sample.schema.signs[trials[0].time] else _chosen(trials, by_member, prior)
+    weights = prior if sample.schema.signs[time] else _chosen(trials, by_member, prior)
     outputs = [np.tensordot(weights, own, 1) for own in by_member]
 
     # 3. Train the rivals that have earned a weight, and widen the intervals.
@@ -100,9 +107,9 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
     earned = [entrant for entrant, weight in zip(further, others) if weight]
     [members] = trained(run, data, [task.of_rows(sample.used)], earned)
     if run.deadline():
-        return replace(result, cut_short=True)
+        return _cut_short(result)
     forecast = replace(
-        _damping(sample.known_ranges, trials[0].time, clocks, kinds),
+        _damping(sample.known_ranges, time, clocks, kinds),
         members=tuple(members),
         weights=np.append(own_weights, others[others > 0]),
     )
@@ -111,6 +118,11 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
         intervals = with_drift(intervals, trials, outputs, unconfirmed)
     model = replace(model, forecast=forecast, intervals=intervals)
     return replace(result, model=model, backtest=_record(search, trials, outputs))
+
+
+def _cut_short(result: Fitted) -> Fitted:
+    reason = "the fit was stopped or ran out of max_time"
+    return replace(result, cut_short=True, why_no_backtest=reason)
 
 
 def _further(data: CVData, timeless: Learner | None) -> list[Entrant]:
@@ -140,9 +152,7 @@ def _damping(
     )
 
 
-def _clocks(sample: Sample) -> Clocks:
-    time = sample.schema.time_feature
-    assert time is not None
+def _clocks(sample: Sample, time: int) -> Clocks:
     deviations = sample.deviations(_ROWS)
     unit = deviations / (np.linalg.norm(deviations, axis=1, keepdims=True) + 1e-300)
     numbers = np.array([levels is None for levels in sample.schema.levels])

@@ -94,10 +94,8 @@ def without_stray_times(task: Task) -> Task:
 
 
 def origins(task: Task, rng: np.random.Generator) -> list[Origin]:
-    """Those that have enough rows on both sides; none without a time. No group is on both sides."""
+    """Those that have enough rows on both sides, for a time that varies. No group is on both."""
     sample, groups, time = task.sample, task.groups, task.sample.schema.time_feature
-    if time is None or not sample.varies[time]:
-        return []
     times = sample.table[time]
     rows = sample.used[~np.isnan(times[sample.used])]
     last_but_one = np.unique(times[rows])[-2]

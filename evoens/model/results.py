@@ -37,11 +37,12 @@ class Backtest:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result(Course):
-    """Of anything that predicts from a table."""
+    """Of anything that predicts from a table. `why_no_backtest` is for one that has a time."""
 
     model: Model
     columns: ColumnReport = field(default_factory=ColumnReport)
     backtest: Backtest | None = None
+    why_no_backtest: str = ""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

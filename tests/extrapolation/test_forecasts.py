@@ -276,3 +276,12 @@ def test_a_few_groups_have_backtests_with_any_seed(sizes):
     groups = np.resize(np.arange(len(sizes)).repeat(sizes), 300)
     task = Task.of(Given(X, y, None, groups), read_sample(X, y), RegressionOptions())
     assert all(len(origins(task, np.random.default_rng(seed))) == 2 for seed in range(30))
+
+
+def test_the_summary_says_why_there_are_no_backtests():
+    X, y = walk()
+    model = quick(MLPRegressor, time="day")
+    assert "the time never varies" in model.fit(X.assign(day=1.0), y).summary()
+    assert "too few rows or groups" in model.fit(X, y, groups=np.arange(300) % 2).summary()
+    assert "no backtests" not in model.fit(X, y).summary()
+    assert "ran out of max_time" in model.set_params(max_time=1e-9).fit(X, y).summary()
