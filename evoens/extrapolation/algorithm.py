@@ -77,6 +77,8 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
     if not (found := origins(task, np.random.default_rng(data.seed))):
         reason = "too few rows or groups lie before and after any one time"
         return replace(result, why_no_backtest=reason)
+    if run.deadline():
+        return _cut_short(result)
 
     # 1. Backtest the members, and their rivals.
     entrants = [Entrant(str(k), learner.anew()) for k, learner in enumerate(search.learners)]
@@ -84,14 +86,14 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
     tasks = [rescored(task, origin.past, run.deadline) for origin in found]
     pasts = [own.of_rows(origin.past) for own, origin in zip(tasks, found)]
     teams = trained(run, data, pasts, entrants + further)
+    if run.deadline():
+        return _cut_short(result)
     trials = [
         Trial(data, own, past.sample, origin.later, team)
         for own, past, origin, team in zip(tasks, pasts, found, teams)
     ]
     clocks, prior = _clocks(sample, time), np.append(model.shares, np.zeros(len(further)))
     by_kind = [_outputs_by_kind(trial, clocks, len(entrants)) for trial in trials]
-    if run.deadline():
-        return _cut_short(result)
     if not all(np.isfinite(outputs).all() for outputs in by_kind):
         return replace(result, why_no_backtest="a member failed on the earlier rows alone")
 

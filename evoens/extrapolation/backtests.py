@@ -150,11 +150,12 @@ def _trained(
         table[task.sample.schema.time_feature] = 0.0
         task = replace(task, sample=replace(task.sample, table=table))
     folds = random_folds(task.sample, task.sample.used, task.groups, _STOPPING, rng)
-    data = CVData.of(task, folds, rng, fit_trend(task.sample)).for_externals(task)
+    trend = None if deadline() else fit_trend(task.sample)
+    data = CVData.of(task, folds, rng, trend).for_externals(task)
     members = []
     for name, learner, _ in team:
         # Without a column or without time, a constant does what any learner could.
-        learner = learner if data.transforms.n_varying() and not deadline() else ConstantLearner()
+        learner = learner if not deadline() and data.transforms.n_varying() else ConstantLearner()
         model = learner.finished(data, 0, learner.fit(data, 0, rng, deadline))
         members.append(data.bagged([model], name).pruned())
     return members

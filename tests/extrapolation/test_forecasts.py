@@ -285,3 +285,10 @@ def test_the_summary_says_why_there_are_no_backtests():
     assert "too few rows or groups" in model.fit(X, y, groups=np.arange(300) % 2).summary()
     assert "no backtests" not in model.fit(X, y).summary()
     assert "ran out of max_time" in model.set_params(max_time=1e-9).fit(X, y).summary()
+
+
+def test_no_backtest_is_prepared_after_a_stop(monkeypatch):
+    for name in "rescored", "trained":
+        monkeypatch.setattr(f"evoens.extrapolation.algorithm.{name}", None)
+    model = quick(GEMSRegressor, callback=lambda progress: True).fit(*walk())
+    assert model.backtest_ is None and model.result_.cut_short
