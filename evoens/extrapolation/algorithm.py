@@ -3,6 +3,7 @@ treated: how far trends go on, which members to trust, and how fast the error gr
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -94,8 +95,10 @@ def extrapolating(result: Fitted, search: Search, task: Task, run: Run) -> Fitte
     ]
     clocks, prior = _clocks(sample, time), np.append(model.shares, np.zeros(len(further)))
     by_kind = [_outputs_by_kind(trial, clocks, len(entrants)) for trial in trials]
-    if not all(np.isfinite(outputs).all() for outputs in by_kind):
-        return replace(result, why_no_backtest="a member failed on the earlier rows alone")
+    sound = [np.isfinite(outputs).all() for outputs in by_kind]
+    if not any(sound):
+        return replace(result, why_no_backtest="a member failed when trained on earlier rows alone")
+    trials, by_kind = list(compress(trials, sound)), list(compress(by_kind, sound))
 
     # 2. Choose the damping, and then the weights.
     kinds = _likeliest(trials, [np.tensordot(prior, own, (0, 1)) for own in by_kind])

@@ -8,7 +8,8 @@ import numpy as np
 
 from evoens.data.folds import WeightedRows, random_folds, thinned
 from evoens.data.sample import Sample
-from evoens.learners.constant import ConstantLearner
+from evoens.learners.constant import Constant, ConstantLearner
+from evoens.learners.external import ExternalLearner
 from evoens.model.interface import BaseMember
 from evoens.preprocessing.trend import fit_trend
 from evoens.runtime.deadline import Deadline
@@ -63,8 +64,14 @@ class Trial:
 
     @np.errstate(all="ignore")
     def outputs(self, member: BaseMember, table: np.ndarray) -> np.ndarray:
-        """For a version of the later rows' `table`. An external estimator reads the user's own."""
-        return member.outputs(self._data.given_rows(self._rows) if member.is_external else table)
+        """For a version of the later rows' `table`. An external estimator reads the user's own,
+        and gives NaN if it refuses those, as it may for a level that the past lacks."""
+        if not member.is_external:
+            return member.outputs(table)
+        try:
+            return member.outputs(self._data.given_rows(self._rows))
+        except ValueError:
+            return np.full(self.targets.shape, np.nan)
 
     def error(self, outputs: np.ndarray, rows: np.ndarray | slice = slice(None)) -> float:
         """Of outputs for the later rows, on all of them or on some."""
@@ -126,7 +133,8 @@ def trained(
     run: Run, data: CVData, parts: Sequence[Task], entrants: Sequence[Entrant]
 ) -> list[list[BaseMember]]:
     """For each part of the rows, the entrants' members. They learn from no other rows, though
-    all rows have chosen their learners and any evolved features."""
+    all rows have chosen their learners and any evolved features. An external estimator that
+    cannot be fitted becomes a member that predicts NaN."""
     if data.given is None:  # Only external estimators need the user's table, so it stays here.
         parts = [replace(task, given=Given(None, None)) for task in parts]
     # Entrants that read the same table share one job, and so its transforms.
@@ -156,6 +164,12 @@ def _trained(
     for name, learner, _ in team:
         # Without a column or without time, a constant does what any learner could.
         learner = learner if not deadline() and data.transforms.n_varying() else ConstantLearner()
-        model = learner.finished(data, 0, learner.fit(data, 0, rng, deadline))
+        try:
+            model = learner.finished(data, 0, learner.fit(data, 0, rng, deadline))
+        except ValueError:
+            if not isinstance(learner, ExternalLearner):
+                raise
+            # It took the whole table, but may refuse a part, such as one with a single class.
+            model = Constant(np.full((len(task.sample.targets), 1), np.nan))
         members.append(data.bagged([model], name).pruned())
     return members

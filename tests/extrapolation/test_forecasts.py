@@ -292,3 +292,30 @@ def test_no_backtest_is_prepared_after_a_stop(monkeypatch):
         monkeypatch.setattr(f"evoens.extrapolation.algorithm.{name}", None)
     model = quick(GEMSRegressor, callback=lambda progress: True).fit(*walk())
     assert model.backtest_ is None and model.result_.cut_short
+
+
+class Choosy(LinearRegression):
+    """It needs rows up to some time, to fit or else to predict."""
+
+    def __init__(self, needed, to_fit):
+        super().__init__()
+        self.needed, self.to_fit = needed, to_fit
+
+    def fit(self, X, y):
+        self.content_ = X[:, 0].max() >= self.needed
+        assert self.content_ or not self.to_fit
+        return super().fit(X, y)
+
+    def predict(self, X):
+        assert self.content_
+        return super().predict(X)
+
+
+@pytest.mark.parametrize("to_fit", [True, False])
+@pytest.mark.parametrize(("needed", "ends"), [(120, {149}), (160, set())])
+def test_a_backtest_on_which_an_external_estimator_fails_is_left_out(needed, ends, to_fit):
+    X = np.column_stack([np.arange(200.0), np.random.default_rng(0).normal(size=200)])
+    model = quick(GEMSRegressor, time=0, n_networks=1, estimators={"own": Choosy(needed, to_fit)})
+    assert "own" in model.fit(X, X.sum(axis=1)).weights_
+    assert set(model.backtest_.origins if model.backtest_ else ()) == ends
+    assert ("a member failed" in model.summary()) == (not ends)
