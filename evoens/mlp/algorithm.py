@@ -1,6 +1,7 @@
 """One network on all rows: held-out rows choose its size, and how long it trains."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -32,6 +33,14 @@ _STALLED = 1.25  # Times the earlier noise level. A warm start that rests above 
 _REPLACED = 0.5  # Of the warm start's noise level: what a fresh fit must reach to take its place.
 
 
+class Draft(NamedTuple):
+    """A fit that still lacks its importances and backtests, which only a fit that is kept needs."""
+
+    result: MLPResult
+    diagnosis: Diagnosis
+    task: Task
+
+
 def fit(
     task: Task,
     validation: Sample | None,
@@ -42,12 +51,20 @@ def fit(
 ) -> MLPResult:
     """`validation` rows stop the training, and `earlier` is a fit to go on from."""
     if earlier and outgrows_link(task, earlier):
-        return _after(earlier, _fit(task, validation, options, None, run, rng))
-    result = _fit(task, validation, options, earlier, run, rng)
-    if earlier is None or not _stalled(result, earlier):
-        return result
-    fresh = _fit(task, validation, options, None, run, rng)
-    return _after(result, fresh) if _noise(fresh) < _REPLACED * _noise(result) else result
+        return _after(earlier, _finished(_fit(task, validation, options, None, run, rng), run))
+    draft = _fit(task, validation, options, earlier, run, rng)
+    if earlier and _stalled(draft.result, earlier):
+        fresh = _fit(task, validation, options, None, run, rng)
+        if _noise(fresh.result) < _REPLACED * _noise(draft.result):
+            return _after(draft.result, _finished(fresh, run))
+    return _finished(draft, run)
+
+
+def _finished(draft: Draft, run: Run) -> MLPResult:
+    result = replace(draft.result, columns=draft.diagnosis.columns(run))
+    if run.stopped:
+        result = replace(result, stop_reason=str(Stop.CALLBACK))
+    return extrapolating(result, draft.diagnosis.search(), draft.task, run)
 
 
 def _after(earlier: MLPResult, fresh: MLPResult) -> MLPResult:
@@ -77,7 +94,7 @@ def _fit(
     earlier: MLPResult | None,
     run: Run,
     rng: Generator,
-) -> MLPResult:
+) -> Draft:
     """One fit, in three steps: plan the training, train, and describe what came of it."""
     config, given_layers = _config(task, options)
     if task.sample.classify and isinstance(config.settings.regularization, str):
@@ -112,7 +129,6 @@ def _fit(
     diagnosis = Diagnosis(task, data, plan, trained, chosen)
     result = MLPResult(
         model=diagnosis.model(),
-        columns=diagnosis.columns(run),
         history=_joined(earlier.history, trained.history) if earlier else trained.history,
         discounted=task.discounted,
         cut_short=cut_short,
@@ -123,7 +139,7 @@ def _fit(
         checkpoint=trained.checkpoint,
         best_step=_best_step(earlier, trained),
     )
-    return extrapolating(result, diagnosis.search(), task, run)
+    return Draft(result, diagnosis, task)
 
 
 def _config(task: Task, options: MLPOptions) -> tuple[LMConfig, bool]:

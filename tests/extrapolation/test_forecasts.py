@@ -319,3 +319,11 @@ def test_a_backtest_on_which_an_external_estimator_fails_is_left_out(needed, end
     assert "own" in model.fit(X, X.sum(axis=1)).weights_
     assert set(model.backtest_.origins if model.backtest_ else ()) == ends
     assert ("a member failed" in model.summary()) == (not ends)
+
+
+def test_a_stalled_warm_start_backtests_only_the_fit_that_it_keeps(monkeypatch):
+    monkeypatch.setattr("evoens.mlp.algorithm._stalled", lambda *fits: True)
+    X, y = walk()
+    model, steps = quick(MLPRegressor, warm_start=True).fit(X, y), []
+    model.set_params(callback=steps.append).fit(X, y)
+    assert sum((step.stage, step.step) == ("backtests", 1) for step in steps) == 1
