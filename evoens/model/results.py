@@ -34,6 +34,9 @@ class Backtest:
     times: np.ndarray
     losses: np.ndarray
 
+    def __repr__(self) -> str:
+        return f"Backtest(loss={self.loss:.4g}, shuffled_loss={self.shuffled_loss:.4g})"
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result(Course):

@@ -14,6 +14,7 @@ from evoens.data.reading import read_sample
 from evoens.extrapolation.backtests import origins
 from evoens.learners.constant import ConstantLearner
 from evoens.model.forecast import Forecast
+from evoens.model.results import Backtest
 from evoens.options import RegressionOptions
 from evoens.stacking.task import Given, Task
 from tests.io.exporting import assert_exports_match
@@ -327,3 +328,8 @@ def test_a_stalled_warm_start_backtests_only_the_fit_that_it_keeps(monkeypatch):
     model, steps = quick(MLPRegressor, warm_start=True).fit(X, y), []
     model.set_params(callback=steps.append).fit(X, y)
     assert sum((step.stage, step.step) == ("backtests", 1) for step in steps) == 1
+
+
+def test_a_backtest_prints_as_its_two_losses():
+    backtest = Backtest(1.23456, 0.5, *np.full((3, 24), 1.6e9))
+    assert str(backtest) == "Backtest(loss=1.235, shuffled_loss=0.5)"
