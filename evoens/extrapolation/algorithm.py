@@ -131,10 +131,11 @@ def _cut_short(result: Fitted) -> Fitted:
 
 
 def _further(data: CVData, timeless: Learner | None) -> list[Entrant]:
-    """The rivals of a model's members, whose level the most recent rows set.
+    """Rivals for the model's own members.
 
-    For a timeless one, old rows count as much as recent ones. A linear one carries any drift on.
-    With the base rates, probabilities become less sure.
+    Those members see the time, so they take a later row's level from the most recent rows. For a
+    timeless rival, old rows count as much as recent ones. A linear one carries any drift on. With
+    the base rates, probabilities become less sure.
     """
     further = [Entrant("base rates", ConstantLearner())] if data.sample.classify else []
     if timeless is not None:
