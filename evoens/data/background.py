@@ -35,7 +35,7 @@ def make_background(sample: Sample) -> np.ndarray:
         order = np.lexsort((features[0], features[:-1].argmax(axis=0), np.isnan(features[0])))
         means = _pooled(features[:, order], size).mean(axis=2)
         background[schema.features_of(text)] = rng.permutation(means, axis=1)
-    for time in _times_in_use(schema):
+    for time in schema.times:
         own = schema.sources == time.column
         seconds = _seconds(time, table[own])
         # Days and times of day are drawn apart: the mean of several mornings need not be one.
@@ -56,14 +56,10 @@ def as_cells(schema: Schema, table: np.ndarray) -> np.ndarray:
     for column, levels, codes in zip(schema.sources, schema.levels, table):
         if levels is not None:
             cells[:, column] = np.array([*levels, None])[np.fmax(codes, -1).astype(int)]
-    for time in _times_in_use(schema):
+    for time in schema.times:
         ticks = (1e6 * _seconds(time, table[schema.sources == time.column])).round()
         cells[:, time.column] = ticks.astype("M8[us]" if time.holds_dates else "m8[us]").tolist()
     return cells
-
-
-def _times_in_use(schema: Schema) -> list[TimeColumn]:
-    return [time for time in schema.times if time.parts]
 
 
 def _seconds(time: TimeColumn, features: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from datetime import timedelta
 import numpy as np
 
 from evoens.data.cells import Column, as_number, is_placeholder, some
-from evoens.data.numerals import FEW_LEVELS
+from evoens.data.levels import FEW_LEVELS
 from evoens.data.spellings import MIN_ROWS
 from evoens.data.times import DAY, TimeColumn, order_of, time_of_year, weekday
 from evoens.data.timetext import ORDERS, Stamps, duration

@@ -12,7 +12,7 @@ from evoens.data.cells import Column, some
 from evoens.data.spellings import MIN_ROWS, usual_spellings, warn_of_spellings
 
 _TINY_TABLE = 12  # With so few rows, any level that repeats is common.
-_FEW_LEVELS = 24  # More may be names of people, whose equal rows are likelier to be copies.
+FEW_LEVELS = 24  # A column with no more different cells is plainly a set of kinds.
 _MANY_EQUALS = 5  # Equal rows that then keep a level all the same.
 COVERED = 0.25  # With fewer of its cells in common levels, a column names rows and not kinds.
 _EMAIL = re.compile(r"[^@\s]@[^@\s]+\.\w")
@@ -62,7 +62,8 @@ def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
     for text, count in column.counts(rows.distinct).items():
         apart[usual[text]] += count
     least = 2 if len(rows.used) <= _TINY_TABLE else MIN_ROWS
-    equals: float = least if len(counts) <= _FEW_LEVELS else _MANY_EQUALS
+    # Many levels may be names of people, whose equal rows are likelier to be copies.
+    equals: float = least if len(counts) <= FEW_LEVELS else _MANY_EQUALS
     if rows.copies:
         equals = np.inf
     levels = {text for text in counts if apart[text] >= least or counts[text] >= equals}

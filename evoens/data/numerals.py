@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from evoens.data.cells import NUMERAL, Column, as_number, is_placeholder, some
-from evoens.data.levels import COVERED
+from evoens.data.levels import COVERED, FEW_LEVELS
 from evoens.data.spellings import MIN_ROWS
 
 _MONEY = r"[$€£¥₹₩₽₺₪₫฿₦]|r\$|us\$|(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|pln|rs|kr)\b\.?"
@@ -25,7 +25,6 @@ _CODE = re.compile(r"[A-Za-z]+\d+[A-Za-z]*|\d+[A-Za-z]+")  # C170   14B
 _SEVERAL_CODES = 3  # Fewer among numbers may be slips of the hand.
 _ZERO_PADDED = re.compile(r"0\d+")
 _SECTION = re.compile(r"\d+(\.(0|[1-9]\d*))?")  # 1.10, but not 1.05 or 2.00.
-FEW_LEVELS = 24
 
 
 def is_categorical(column: Column) -> bool:

@@ -8,8 +8,7 @@ from unicodedata import normalize
 import numpy as np
 
 from evoens.data.cells import Column, some
-from evoens.data.levels import has_addresses
-from evoens.data.numerals import FEW_LEVELS
+from evoens.data.levels import FEW_LEVELS, has_addresses
 from evoens.data.plain import PlainData
 from evoens.data.words import Scorer
 

@@ -44,7 +44,8 @@ def importance_table(model: Model, importances: np.ndarray | None) -> list[str]:
     rows = [(model.schema.column_name(column), f"{importances[column]:.3f}") for column in top]
     if len(rest):
         rows.append((f"({len(rest):,} more)", f"{importances[rest].sum():.3f}"))
-    return [line[2:] for line in table(("column", "importance"), rows)]  # It has no heading.
+    # Other tables are indented under a title, and this one has none.
+    return [line[2:] for line in table(("column", "importance"), rows)]
 
 
 def word_lines(model: Model) -> list[str]:

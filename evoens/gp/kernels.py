@@ -128,7 +128,7 @@ def _grow(
     slot: int,
     size: int,
     depth: int,
-    learned: int,
+    aimed_depth: int,
     full: bool,
     state: Array,
     pending: Array,
@@ -137,7 +137,7 @@ def _grow(
 ) -> int:
     """Append a random tree for `slot` within `size` and `depth`; returns the new end.
 
-    Above the level `aim` it branches, always if `full` and otherwise half of the time; from there
+    Above the `aimed_depth` it branches, always if `full` and otherwise half of the time; from there
     on it closes with the fewest nodes. Room for every open slot is reserved, so it cannot fail.
     """
     arity, first_slot, accepts, ranges, smallest, smallest_in_slot, _, _ = tables
@@ -147,7 +147,7 @@ def _grow(
         waiting -= 1
         slot, level = pending[0, waiting], pending[1, waiting]
         reserved = smallest_in_slot[depth - level, slot]
-        allowed = reserved + spare if level < learned else reserved
+        allowed = reserved + spare if level < aimed_depth else reserved
         branch = full or _uniform(state) < 0.5
         chosen, best = 0, -1.0
         for symbol in range(len(arity)):
@@ -174,15 +174,21 @@ def create(
 ) -> None:
     """Random trees, one for each aimed depth."""
     for tree in range(len(aims)):
-        learned, end = aims[tree], out[2][tree]
+        aimed_depth, end = aims[tree], out[2][tree]
         out[2][tree + 1] = _grow(
-            tables, _ROOT, tables[6], tables[7], learned, full[tree], state, scratch, out, end
+            tables, _ROOT, tables[6], tables[7], aimed_depth, full[tree], state, scratch, out, end
         )
 
 
 @kernel
 def subtree_mutation(
-    tables: tuple, trees: Trees, rate: float, learned: int, state: Array, scratch: Array, out: Trees
+    tables: tuple,
+    trees: Trees,
+    rate: float,
+    aimed_depth: int,
+    state: Array,
+    scratch: Array,
+    out: Trees,
 ) -> None:
     """With probability `rate`, regrow a tree below one of its nodes."""
     arity, first_slot, _, _, _, _, max_size, max_depth = tables
@@ -195,7 +201,7 @@ def subtree_mutation(
             slot, level = _place(arity, first_slot, symbols, cut, stop)
             end = _copy(trees, start, first, out, end)
             room, depth = max_size - (stop - start) + (cut + 1 - first), max_depth - level
-            end = _grow(tables, slot, room, depth, learned, np.False_, state, scratch, out, end)
+            end = _grow(tables, slot, room, depth, aimed_depth, np.False_, state, scratch, out, end)
             start = cut + 1
         out[2][tree + 1] = _copy(trees, start, stop, out, end)
 

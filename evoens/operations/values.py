@@ -39,9 +39,10 @@ _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Value(NDArrayOperatorsMixin):
-    """The result of an `operation` on its `operands`. It has no rows of its own, and never NaN.
+    """The result of an `operation` on its `operands`. It has no rows of its own.
 
-    Its `label` names its variable in exports.
+    A missing cell is a flag, so NaN arises only where a function is undefined, as in a formula
+    beyond its ranges. Its `label` names its variable in exports.
     """
 
     operation: str
@@ -76,7 +77,7 @@ class Value(NDArrayOperatorsMixin):
         return concatenate(arguments[0])
 
     def __getitem__(self, index: Any) -> Any:
-        """The entries at some positions. Of a tuple, the part before the rows' counts."""
+        """The entries at some positions. `a[positions, :]` is the same as `a[positions]`."""
         every = np.arange(self.width)
         positions = np.atleast_1d(every[index[-2] if isinstance(index, tuple) else index])
         if len(positions) == self.width and (positions == every).all():
