@@ -169,9 +169,12 @@ def _by_code(code: Value, values: np.ndarray) -> Value:
 
 
 def _roundest(low: float, high: float) -> float:
-    """The number with the fewest digits above `low` and up to `high`."""
-    if low < 0 <= high:
+    """The number with the fewest digits between the two, and neither of them if there is room.
+
+    A slope may be taken one float below a cell, and the rule must hold there as it does on it.
+    """
+    if low < 0 < high:
         return 0.0
     first = -math.floor(math.log10(max(abs(low), abs(high))))
     nearest = (round(float(low + high) / 2, digits) for digits in range(first, first + 15))
-    return next((number for number in nearest if low < number <= high), high)
+    return next((number for number in nearest if low < number < high), high)

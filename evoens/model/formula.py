@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -128,6 +128,7 @@ class FormulaMember(BaseMember):
     text: str
     name: str = "formula"
     loss: float = float("nan")
+    levels_off: ClassVar[bool] = False
 
     @property
     def description(self) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -22,6 +22,8 @@ class BaseMember(PlainData):
 
     name: str = "member"
     loss: float = float("nan")
+    levels_off: ClassVar[bool] = True
+    """Whether it may be flat beyond a column's training values, as networks are."""
 
     @property
     def is_plain(self) -> bool:

@@ -40,6 +40,7 @@ class Program:
             combined = forecast.operations(combined, outputs, self.features)
         self.prediction: Value = labelled(_decoded(model.target, combined), "prediction")
         self.seed = variable(self.prediction.width)
+        self._levels_off = any(member.levels_off for member in model.members)
 
     @cached_property
     def gradient(self) -> Value:
@@ -60,10 +61,11 @@ class Program:
     def tops(self) -> np.ndarray:
         """Each column's highest training value if it holds numbers, or else the highest float.
 
-        A slope there is taken just below, so that an optimiser on that bound sees a way back.
+        A slope there is taken just below, so that an optimiser on that bound sees a way back. Only
+        a model that levels off needs that: in another, the step could only turn a comparison.
         """
         schema = self._schema
-        if schema.ranges is None:
+        if schema.ranges is None or not self._levels_off:
             return np.full(len(self.columns), np.finfo(float).max)
         tops = schema.ranges[self.inputs, 1]
         tops[np.isin(self.columns, [time.column for time in schema.times])] = np.nan

@@ -148,7 +148,7 @@ def test_features_read_as_people_write_them(language):
     assert text(node("crossed", "level 6", "level 2")) == "weekday(ordered) & rooms"
     either = node("or", node("is", "level 4", half), node("missing", size))
     assert text(node("and", either, node("above", gp.Tree("quantile", (), 0.0), "number 2"))) == (
-        '(colour == "it\'s blue" or size is missing) and rooms > 0'
+        '(colour == "it\'s blue" or size is missing) and rooms > 0.5'
     )
 
 
@@ -166,3 +166,13 @@ def test_copies_of_a_row_do_not_make_its_value_common():
     X = pd.DataFrame({"code": [7] * 5 + [1, 2] * 30, "x": [0.5] * 5 + list(np.arange(60) / 7)})
     sample = read_sample(X, X["x"])
     assert Language(sample, [0, 1]).levels[0].values.tolist() == [1, 2]
+
+
+def test_a_rule_holds_just_below_a_cell_as_it_does_on_it(language):
+    """That is where a slope at a column's highest value is taken."""
+    table = language.sample.table
+    for quantile in 0.0, 0.5, 1.0:
+        leaves = gp.Tree("number 2"), gp.Tree("quantile", (), quantile)
+        for tree in gp.Tree("below", leaves), gp.Tree("above", leaves[::-1]):
+            rule = built(language, [Found(tree, 0.0)])
+            assert (rule(np.nextafter(table, -np.inf))[-1] == rule(table)[-1]).all()

@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
 
 from evoens import SymbolicRegressor, load, plot, symbolic
+from evoens.estimators.symbolic import Formula
+from evoens.model.formula import Node
+from evoens.symbolic import algebra
 from tests.io.exporting import assert_exports_match
 from tests.support import mixed
 
@@ -158,3 +162,14 @@ def test_mistakes_are_named(parameters, n_outputs, cause):
     X, _ = planets()
     with pytest.raises(ValueError, match=cause):
         quick(**parameters).fit(X, X.iloc[:, :n_outputs].squeeze())
+
+
+def test_a_comparison_keeps_its_side_in_the_slopes_at_a_columns_highest_value(tmp_path):
+    X = pd.DataFrame({"a": [0.0, 1, 2, 2], "c": [0.0, 3, 1, 2], "b": [1.0, 2, 3, 4]})
+    model = quick().fit(X, X["b"])
+    [member] = model.model_.members
+    a, c, b = (algebra.variable(k) for k in range(3))
+    test = Node("sum", (Node("term", (Node("power", (Node("below", (a, c)),), 1.0),), 1.0),))
+    formula = Formula.of(model.result_, replace(member, root=algebra.multiplied(test, b), unit=1.0))
+    assert_array_equal(formula.jacobian(X)[:, 0, 2], X["a"] < X["c"])
+    assert_exports_match(formula, X, tmp_path)
