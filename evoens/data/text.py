@@ -8,8 +8,9 @@ from unicodedata import normalize
 import numpy as np
 
 from evoens.data.cells import Column, some
-from evoens.data.levels import FEW_LEVELS, has_addresses
+from evoens.data.levels import COVERED, FEW_LEVELS, has_addresses
 from evoens.data.plain import PlainData
+from evoens.data.spellings import MIN_ROWS
 from evoens.data.words import Scorer
 
 MIN_TERM_ROWS = 5
@@ -96,10 +97,11 @@ def is_wordy(column: Column) -> bool:
 
 
 def is_prose(column: Column) -> bool:
-    """Whether it has sentences, of which most occur once. It is then no category."""
-    if not is_wordy(column):
+    """Whether it has sentences, and too few of its rows hold one that recurs to be a category."""
+    if not is_wordy(column) or _usual_words(column) < _SENTENCE:
         return False
-    return _usual_words(column) >= _SENTENCE and np.median(np.bincount(column.distinct[1])) == 1
+    counts = column.counts()
+    return sum(n for n in counts.values() if n >= MIN_ROWS) < COVERED * counts.total()
 
 
 def _usual_words(column: Column) -> float:

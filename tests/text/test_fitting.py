@@ -204,3 +204,12 @@ def test_a_cell_of_a_megabyte_takes_memory_for_itself_alone(piece):
     tracemalloc.stop()
     predicted = quick(MLPRegressor).fit(rows, y).predict(rows)
     assert peak < 5e7 and rmse(predicted[1:], y[1:]) < 0.5 and abs(predicted[0]) < 9
+
+
+@pytest.mark.parametrize("n_others", [30, 180])
+def test_long_labels_that_recur_are_a_category_beside_any_others(n_others):
+    rng = np.random.default_rng(0)
+    labels, x = sorted(filler(rng, 2)), rng.normal(size=300)
+    cells = [*filler(rng, n_others), *np.resize(labels, 300 - n_others)]
+    model = quick(MLPRegressor).fit({"route": cells, "x": x}, x * np.resize([1, -1], 300))
+    assert model.model_.schema.levels[0] == tuple(labels)
