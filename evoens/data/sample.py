@@ -79,6 +79,13 @@ class Sample:
         half = high / 2 - low / 2
         return (half > 1e-15 * np.maximum(abs(low), abs(high)) + 1e-290) & (half < 1e305)
 
+    @cached_property
+    def is_flag(self) -> np.ndarray:
+        """Whether each feature tells rows apart only by being missing, as "yes" or blank does."""
+        low, high = (ends[:, 0] for ends in self.ranges)
+        missing = np.isnan(self.table)[:, self.used]
+        return (low == high) & missing.any(axis=1) & ~missing.all(axis=1)
+
     def deviations(self, count: int) -> np.ndarray:
         """For `some` rows, each cell's distance from its feature's mean, in ranges; 0 for a missing
         cell, and for a feature that does not vary."""

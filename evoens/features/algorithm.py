@@ -78,8 +78,9 @@ def evolve_features(
 def _leading(data: CVData, guide: BaseMember) -> list[int]:
     """The features that vary; of too many, those that move the guide's outputs most."""
     sample = data.sample
+    telling = sample.varies | sample.is_flag
     # A formula of a text's scores says nothing, and one of a constrained column breaks its sign.
-    varying = np.flatnonzero(sample.varies & ~sample.schema.from_words & (sample.schema.signs == 0))
+    varying = np.flatnonzero(telling & ~sample.schema.from_words & (sample.schema.signs == 0))
     if len(varying) <= _MAX_FEATURES:
         return varying.tolist()
     rng, table = np.random.default_rng(0), sample.table[:, sample.some(_SLOPE_ROWS)]

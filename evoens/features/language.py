@@ -69,7 +69,7 @@ class Language:
         numbers, self._dates, self.levels = [], [], {}
         for feature in features:
             part = schema.part(feature)
-            if not 1 / LARGEST < largest[feature] < LARGEST or "sine" in part:
+            if 0 < largest[feature] <= 1 / LARGEST or largest[feature] >= LARGEST or "sine" in part:
                 continue
             if part == "date":
                 self._dates.append(feature)
@@ -80,7 +80,8 @@ class Language:
             whole = largest[feature] < _LARGEST_LEVEL and not (table[feature] % 1 > 0).any()
             if whole and feature != schema.time_feature:
                 levels = Levels.of(table[feature], self.distinct)
-                if 1 < len(levels.values) < len(sample) / _ROWS_PER_LEVEL:
+                fewest = 1 if sample.is_flag[feature] else 2
+                if fewest <= len(levels.values) < len(sample) / _ROWS_PER_LEVEL:
                     self.levels[feature] = levels
         self.ascending = {f: np.sort(table[f, ~np.isnan(table[f])]) for f in numbers}
         self.grammar = self._grammar()

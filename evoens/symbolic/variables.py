@@ -51,10 +51,12 @@ def _units(cells: np.ndarray) -> np.ndarray:
 
 
 def _variables(sample: Sample) -> tuple[list[Variable], np.ndarray]:
-    """Each number that varies, and each common level; and their cells (variables, rows)."""
+    """Each number that is no constant, each common level, and their cells (variables, rows)."""
     found: list[tuple[Variable, np.ndarray]] = []
-    for feature in screened(*sample.excerpt()).tolist():
-        if sample.varies[feature]:
+    table, targets = sample.excerpt()
+    table[sample.is_flag] = np.isnan(table[sample.is_flag])  # Screening skips missing cells.
+    for feature in screened(table, targets).tolist():
+        if sample.varies[feature] or sample.is_flag[feature]:
             found += (_levels if sample.schema.levels[feature] else _numbers)(sample, feature)
     cells = [own for _, own in found] or [np.zeros(len(sample))]
     return [variable for variable, _ in found], np.array(cells, float)
@@ -72,13 +74,18 @@ def _levels(sample: Sample, feature: int) -> Iterator[tuple[Variable, np.ndarray
 def _numbers(sample: Sample, feature: int) -> Iterator[tuple[Variable, np.ndarray]]:
     """The number; and if it is far from 0, also from a round origin, as in `(year - 1990)`.
 
-    A missing cell counts as the median, to three digits of the range.
+    A missing cell counts as the median, to three digits of the range. Beside a single value it
+    counts as 0, or as 1 if that value is 0.
     """
     schema, cells = sample.schema, sample.table[feature]
     name, (low, high) = Infix.feature(schema, feature), (end[feature, 0] for end in sample.ranges)
     plain = name.text
     if schema.part(feature) in ("", "date"):
         plain = schema.column_name(schema.sources[feature])
+    if sample.is_flag[feature]:
+        fill = float(low == 0)
+        yield Variable(name.text, plain, feature, fill), np.where(np.isnan(cells), fill, cells)
+        return
     digits = -int(np.floor(np.log10(high - low)))
     fill = float(np.clip(round(float(np.nanmedian(cells[sample.used])), digits + 3), low, high))
     cells = np.where(np.isnan(cells), fill, cells)

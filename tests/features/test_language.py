@@ -8,14 +8,16 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from evoens import gp
+from evoens import GEMSRegressor, gp
 from evoens.data.reading import read_sample
 from evoens.features import kernels
+from evoens.features.algorithm import _leading
 from evoens.features.building import as_fraction, built
 from evoens.features.evaluator import Evaluator
 from evoens.features.language import TRUTHS, Language, feature_of, is_level
 from evoens.features.search import Found
 from evoens.symbolic.infix import Infix
+from tests.support import cv_data, quick
 
 ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "where": operator.mul}
 
@@ -176,3 +178,14 @@ def test_a_rule_holds_just_below_a_cell_as_it_does_on_it(language):
         for tree in gp.Tree("below", leaves), gp.Tree("above", leaves[::-1]):
             rule = built(language, [Found(tree, 0.0)])
             assert (rule(np.nextafter(table, -np.inf))[-1] == rule(table)[-1]).all()
+
+
+def test_a_column_of_yes_or_blank_can_be_part_of_a_rule():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"promo": rng.choice(["yes", None], 100), "x": rng.normal(size=100)})
+    data = cv_data(quick(GEMSRegressor), X, X["x"])
+    language = Language(data.sample, _leading(data, None))
+    rule = gp.Tree("is", (gp.Tree("level 0"), gp.Tree("quantile", (), 0.5)))
+    feature = built(language, [Found(rule, 0.0)])
+    assert "is" in language.grammar.names and feature.texts == ("promo == 'yes'",)
+    assert (feature(data.sample.table)[-1] == (data.sample.table[0] == 0)).all()

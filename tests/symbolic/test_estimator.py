@@ -173,3 +173,11 @@ def test_a_comparison_keeps_its_side_in_the_slopes_at_a_columns_highest_value(tm
     formula = Formula.of(model.result_, replace(member, root=algebra.multiplied(test, b), unit=1.0))
     assert_array_equal(formula.jacobian(X)[:, 0, 2], X["a"] < X["c"])
     assert_exports_match(formula, X, tmp_path)
+
+
+@pytest.mark.parametrize(("cell", "n_columns"), [("yes", 1), (1.0, 1), (0.0, 1), ("yes", 70)])
+def test_a_column_of_one_value_or_blank_is_read(cell, n_columns):
+    rng = np.random.default_rng(0)
+    X, on = pd.DataFrame(rng.normal(size=(200, n_columns))).add_prefix("x"), rng.random(200) < 0.4
+    X["promo"] = [cell if own else None for own in on]
+    assert quick(effort=0.1).fit(X, 5.0 * on).score(X, 5.0 * on) > 0.999
