@@ -85,10 +85,13 @@ def non_dominated(found: Sequence[Candidate], weights: np.ndarray) -> list[Candi
 def chosen(front: Sequence[Candidate], weights: np.ndarray) -> int:
     """The position of the smallest that the best does not beat by more than chance.
 
-    The paired test is on absolute errors, so that no single row decides it.
+    The paired test is on squared errors, as the loss is. The gains of the two most extreme rows
+    count as those next to them, so that no single row decides it.
     """
     for position, candidate in enumerate(front):
-        gains = weights * (np.sqrt(candidate.errors) - np.sqrt(front[-1].errors))
+        gains = weights * (candidate.errors - front[-1].errors)
+        if len(gains) > 2:
+            gains = gains.clip(*np.sort(gains)[[1, -2]])
         if gains.sum() <= _SIGNIFICANT * np.sqrt(len(gains)) * gains.std():
             return position
     return len(front) - 1

@@ -12,6 +12,7 @@ from evoens import SymbolicRegressor, load, plot, symbolic
 from evoens.estimators.symbolic import Formula
 from evoens.model.formula import Node
 from evoens.symbolic import algebra
+from evoens.symbolic.front import Candidate, chosen
 from tests.io.exporting import assert_exports_match
 from tests.support import mixed
 
@@ -181,3 +182,15 @@ def test_a_column_of_one_value_or_blank_is_read(cell, n_columns):
     X, on = pd.DataFrame(rng.normal(size=(200, n_columns))).add_prefix("x"), rng.random(200) < 0.4
     X["promo"] = [cell if own else None for own in on]
     assert quick(effort=0.1).fit(X, 5.0 * on).score(X, 5.0 * on) > 0.999
+
+
+def test_the_choice_is_by_squared_errors_and_no_single_row_decides_it():
+    def choice(*errors):
+        return chosen([Candidate(algebra.number(1.0), own**2) for own in errors], np.ones(200))
+
+    # With two kinds of rows, the absolute errors of the law are no lower than a constant's.
+    x, kinds = np.linspace(-2, 2, 100).repeat(2), np.resize([3.0, -3.0], 200)
+    assert choice(x + kinds, kinds) == 1
+    lucky = np.append(100.0, np.ones(199))
+    assert choice(lucky, np.full(200, 1.01)) == 0
+    assert choice(np.full(200, 2.0), np.append(24.0, np.ones(199))) == 1
