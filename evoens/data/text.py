@@ -26,7 +26,7 @@ class TextColumn(PlainData):
     """How a `column` of text becomes features: its scores, and its length.
 
     `vocabulary` has the terms in UTF-8, one to a line, and the arrays are as for `Scorer`. If the
-    column `is_category` too, its code comes first.
+    column `is_category` too, its code comes first. `n_rows` is the most rows that have taught it.
     """
 
     column: int
@@ -35,6 +35,7 @@ class TextColumn(PlainData):
     weights: np.ndarray
     limits: np.ndarray
     is_category: bool = False
+    n_rows: int = 0
 
     @property
     def parts(self) -> list[str]:

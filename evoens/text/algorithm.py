@@ -18,16 +18,22 @@ from evoens.text.scoring import Scoring
 
 _ROOM = 800_000  # Bytes of a model, for the terms of all its columns.
 _TIME = 0.4  # Of `max_time`.
+_ENOUGH = 0.5  # Of the rows that taught a text. Fewer would forget more than they teach.
 _CONFIDENCE = 0.99  # That a column which is kept is no noise.
 
 
 def with_text(task: Task, folds: Sequence[Fold], run: Run) -> Task:
-    """The task whose table has the features of its useful text. A column that the schema already
-    reads as text, as in a warm start, stays and is scored anew."""
-    sample = task.sample
+    """The task whose table has the features of its useful text.
+
+    A column that the schema already reads as text, as in a warm start, stays. It is scored anew,
+    since its scores may have seen these targets, unless the rows are too few to teach it as much.
+    """
+    sample, deadline = task.sample, run.until(_TIME)
     if not sample.documents:
         return task
-    scoring = Scoring(task, sample.used, folds, run.until(_TIME))
+    if any(len(sample.used) < _ENOUGH * text.n_rows for text in sample.schema.texts):
+        return replace(task, sample=replace(sample, documents=()))
+    scoring = Scoring(task, sample.used, folds, deadline)
     known, kept, counted = scoring.baseline(), [], _without_copies(sample)
     # A column's vocabulary grows about as the root of its text does.
     sizes = np.sqrt([1 + sum(map(len, documents.texts)) for documents in sample.documents])
@@ -42,6 +48,7 @@ def with_text(task: Task, folds: Sequence[Fold], run: Run) -> Task:
             sample = _with_room(_without_rare_levels(sample, documents, counted), text)
         sample, known = _scored(sample, text, features), np.vstack([known, scores])
         kept.append(bag)
+    run.cut_short |= deadline()
     sample.unstored.warn(sample.schema.names, [bag.column for bag in kept])
     return replace(task, sample=replace(sample, documents=()), bags=tuple(kept))
 
@@ -65,8 +72,10 @@ def nested(task: Task, folds: Sequence[Fold], run: Run) -> Task:
     features = np.flatnonzero(task.sample.schema.from_words).tolist()
     if not features:
         return task
-    jobs = [(fold.train, features, run.until(_TIME)) for fold in folds]
+    deadline = run.until(_TIME)
+    jobs = [(fold.train, features, deadline) for fold in folds]
     done = dict(run.map(_rescored_features, replace(task, given=Given(None, None)), jobs))
+    run.cut_short |= deadline()
     values = np.stack([done[fold] for fold in range(len(folds))], axis=1)
     return replace(task, sample=replace(task.sample, nested=dict(zip(features, values))))
 
@@ -156,7 +165,9 @@ def _scored(sample: Sample, text: TextColumn, features: np.ndarray) -> Sample:
     schema, table = sample.schema, sample.table.copy()
     table[schema.features_of(text)] = features
     texts = tuple(
-        replace(text, is_category=own.is_category) if own.column == text.column else own
+        replace(text, is_category=own.is_category, n_rows=max(own.n_rows, len(sample.used)))
+        if own.column == text.column
+        else own
         for own in schema.texts
     )
     complete = schema.complete

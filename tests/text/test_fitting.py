@@ -11,7 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold, TimeSeriesSplit
 
 from evoens import GEMSClassifier, GEMSRegressor, MLPRegressor, load, plot
+from evoens.data.folds import random_folds
 from evoens.data.reading import read_sample
+from evoens.runtime.run import Run
+from evoens.stacking.task import Given, Task
+from evoens.text.algorithm import nested, with_text
 from tests.support import ESTIMATORS, cv_data, mixed, outputs, quick, target
 from tests.text.corpus import BAD, FILLERS, GOOD, filler, reviews, rmse
 
@@ -213,3 +217,27 @@ def test_long_labels_that_recur_are_a_category_beside_any_others(n_others):
     cells = [*filler(rng, n_others), *np.resize(labels, 300 - n_others)]
     model = quick(MLPRegressor).fit({"route": cells, "x": x}, x * np.resize([1, -1], 300))
     assert model.model_.schema.levels[0] == tuple(labels)
+
+
+def test_a_warm_start_on_a_small_batch_keeps_the_words(tmp_path):
+    (X, y), (later, truth) = reviews(), reviews(seed=1)
+    MLPRegressor(2, warm_start=True, random_state=0).fit(X, y).save(tmp_path / "model.npz")
+    model = load(tmp_path / "model.npz")
+    [before] = model.model_.schema.texts
+    [after] = model.fit(*reviews(40, seed=2)).model_.schema.texts
+    assert_array_equal(after.weights, before.weights)
+    assert model.score(later, truth) > 0.8
+    model.fit(*reviews(300, seed=3, good=["splendid"]))
+    assert " splendid " in model.model_.schema.texts[0].terms
+
+
+def test_scoring_that_runs_out_of_time_is_reported():
+    X, y = reviews()
+    task = Task.of(Given(X, y), read_sample(X, y), MLPRegressor())
+    folds = random_folds(task.sample, task.sample.used, None, 0.5, np.random.default_rng(0), 2)
+    for step in with_text, nested:
+        for max_time in None, 1e-9:
+            with Run(max_time=max_time) as run:
+                scored = step(task, folds, run)
+            assert run.cut_short == (max_time is not None)
+        task = scored
