@@ -30,25 +30,28 @@ def make_background(sample: Sample) -> np.ndarray:
     coded = np.array([levels is not None for levels in schema.levels], bool)
     background = _quantiles(table, size, rng, coded)
     for text in schema.texts:
-        # A text's features belong together, so neighbours are rows with like scores.
-        features = table[schema.features_of(text)]
-        order = np.lexsort((features[0], features[:-1].argmax(axis=0), np.isnan(features[0])))
-        means = _pooled(features[:, order], size).mean(axis=2)
-        background[schema.features_of(text)] = rng.permutation(means, axis=1)
+        own, unnamed = schema.features_of(text), np.ones(size, bool)
+        features = table[own]
+        if text.is_category:  # A level has its own words, and other rows stand for the rare ones.
+            code = own.start - 1
+            features, unnamed = features[:, np.isnan(table[code])], np.isnan(background[code])
+            by_level = text.scorer(schema.levels[code] or ())
+            background[own, ~unnamed] = by_level[:, background[code, ~unnamed].astype(int)]
+        background[own, unnamed] = _typical_texts(features, int(unnamed.sum()), rng)
     for time in schema.times:
-        own = schema.sources == time.column
-        seconds = _seconds(time, table[own])
+        timed = schema.sources == time.column
+        seconds = _seconds(time, table[timed])
         # Days and times of day are drawn apart: the mean of several mornings need not be one.
         parts = [seconds // DAY, seconds % DAY] if time.holds_dates else [0 * seconds, seconds]
         days, rest = _quantiles(np.array(parts), size, rng)
         rest = np.where(np.isnan(rest), np.fmax.reduce(rest), rest.round(6))
-        background[own] = time.expand(days * DAY + rest)
+        background[timed] = time.expand(days * DAY + rest)
     return background
 
 
 def as_cells(schema: Schema, table: np.ndarray) -> np.ndarray:
     """A table (features, rows) as a user would write it: (rows, columns), with None for a
-    missing level or time, and for any text."""
+    missing level or time, and for a text that is no level."""
     plain = not (schema.times or schema.texts) and all(levels is None for levels in schema.levels)
     cells = np.full((table.shape[1], schema.n_columns), np.nan, float if plain else object)
     cells[:, schema.sources] = table.T
@@ -60,6 +63,12 @@ def as_cells(schema: Schema, table: np.ndarray) -> np.ndarray:
         ticks = (1e6 * _seconds(time, table[schema.sources == time.column])).round()
         cells[:, time.column] = ticks.astype("M8[us]" if time.holds_dates else "m8[us]").tolist()
     return cells
+
+
+def _typical_texts(features: np.ndarray, size: int, rng: Generator) -> np.ndarray:
+    """A text's features belong together, so each is a mean of rows with like scores."""
+    order = np.lexsort((features[0], features[:-1].argmax(axis=0), np.isnan(features[0])))
+    return rng.permutation(_pooled(features[:, order], size).mean(axis=2), axis=1)
 
 
 def _seconds(time: TimeColumn, features: np.ndarray) -> np.ndarray:

@@ -129,7 +129,7 @@ def _by_column(
                 levels[index] = () if index in prose else common_levels(column, rows)
     ids, seen = [index for index in levels if not levels[index]], targets[:, used]
     if frame.names:
-        numbers = {index: x for index, x in numbers.items() if index != order}
+        numbers = {index: x for index, x in numbers.items() if index not in (order, *signed)}
         ids += [i for i, x in numbers.items() if is_numeric_id(frame.names[i], x[used], seen)]
     codes = {i: Vocabulary(own).read(columns[i]) for i, own in levels.items() if own}
     rare = {i: (np.isnan(codes[i]) & ~np.isnan(_codes(columns[i])))[used].sum() for i in codes}

@@ -80,7 +80,8 @@ class Predictor:
 
     def outside(self, X: Any) -> np.ndarray:
         """Whether each cell of X is unlike those in training, as (rows, columns): a number or time
-        beyond its column's range, an unknown category, or missing in a column that never was."""
+        beyond its column's range, an unknown category, a text of a length beyond those seen, or
+        missing in a column that never was."""
         return experience.outside(self.model_, X, type(self).__name__)
 
     @property

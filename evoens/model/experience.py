@@ -20,9 +20,11 @@ def bounds(schema: Schema) -> np.ndarray:
 def outside(model: Model, X: Any, owner: str) -> np.ndarray:
     """(rows, columns): beyond the range, an unknown level, or missing where none ever was."""
     schema = model.schema
-    columns, features = np.unique(schema.sources, return_index=True)  # A time's first is itself.
-    for text in schema.texts:  # Any text has a length, while its level may be unknown.
-        features[columns == text.column] = schema.features_of(text).stop - 1
+    features = np.unique(schema.sources, return_index=True)[1]  # A time's first is itself.
+    # A text is judged by its length, and by its level if it is a category too.
+    lengths = np.array([schema.features_of(text).stop - 1 for text in schema.texts], int)
+    features = np.union1d(features[~schema.from_words[features]], lengths)
+    columns = schema.sources[features]
     low, high = _ranges(schema)[features].T[:, :, None]
     complete = np.isin(columns, schema.complete)[:, None]
     coded = [at for at, feature in enumerate(features) if any(schema.levels[feature] or ())]
@@ -34,7 +36,10 @@ def outside(model: Model, X: Any, owner: str) -> np.ndarray:
         for at, (_, column) in zip(coded, frame.columns(columns[coded], columns, rows)):
             texts, codes = column.distinct
             expected[at] |= np.array([text is not None for text in texts])[codes]
-        result[rows, columns] = ((cells < low) | (cells > high) | expected & np.isnan(cells)).T
+        for column, flags in zip(
+            columns, (cells < low) | (cells > high) | expected & np.isnan(cells)
+        ):
+            result[rows, column] |= flags
     return result
 
 

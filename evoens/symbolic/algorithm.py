@@ -14,7 +14,7 @@ from evoens.options import SymbolicOptions
 from evoens.parameters import choice, refuse
 from evoens.runtime.run import Run
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.importance import column_report
+from evoens.stacking.importance import Bag, column_report
 from evoens.stacking.task import Task
 from evoens.symbolic.formulas import FUNCTIONS
 from evoens.symbolic.front import candidates, chosen, in_users_units, non_dominated
@@ -55,19 +55,24 @@ def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> Symbo
     for formula, errors in front:
         loss = table.unit * float(np.sqrt(np.average(errors, weights=weights)))
         text = written(formula, texts)
-        members.append(FormulaMember(formula, table.variables, table.unit, text, loss=loss))
+        name = f"formula{formula.size}"  # No two of a front have one size.
+        members.append(FormulaMember(formula, table.variables, table.unit, text, name, loss))
     member = members[chosen(front, weights)]
 
     # With no centre to add, a small prediction keeps all its digits.
     target = Quantities(np.zeros(1), np.array([table.unit]), True, np.array([-np.inf]))
     sample = replace(sample, target=target, targets=table.y[None])
     data = CVData.of(replace(task, sample=sample), [fold], rng)
-    columns = column_report(data, {"": lambda _: member}, {"": 1.0}, run.deadline)
+    bags = {one.name: _in_every_fold(one) for one in members}
     return SymbolicResult(
         model=Model(sample.schema, target, (member,), loss_name="RMSE"),
-        columns=replace(columns, by_member={}),
+        columns=column_report(data, bags, {member.name: 1.0}, run.deadline),
         history=history,
         discounted=task.discounted,
         cut_short=run.cut_short or run.deadline(),
         front=tuple(members),
     )
+
+
+def _in_every_fold(member: FormulaMember) -> Bag:
+    return lambda _: member

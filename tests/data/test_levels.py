@@ -196,3 +196,10 @@ def test_spaces_and_marks_that_a_sheet_does_not_show_make_no_level():
     sample = read_sample(pd.DataFrame({"c": cells}), range(30))
     assert sample.schema.levels == (("New York", "Oslo"),)
     assert sample.table[0].tolist() == [0, 0, 0, 0, 1, 1] * 5
+
+
+def test_a_column_with_a_sign_is_no_id():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"account": rng.integers(10**6, size=99), "x": rng.normal(size=99)})
+    sample = read_sample(X, X["x"], declared=Declared(monotonic_cst={"account": 1}))
+    assert sample.schema.signs.tolist() == [1, 0]

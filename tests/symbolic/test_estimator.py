@@ -194,3 +194,11 @@ def test_the_choice_is_by_squared_errors_and_no_single_row_decides_it():
     lucky = np.append(100.0, np.ones(199))
     assert choice(lucky, np.full(200, 1.01)) == 0
     assert choice(np.full(200, 2.0), np.append(24.0, np.ones(199))) == 1
+
+
+def test_each_formula_of_the_front_has_its_own_importances():
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    model = quick(effort=0.1).fit(X, 3 * X[:, 0] + X[:, 1])
+    _, first, *_, last = model.pareto_front_
+    assert first.feature_importances_[0] == pytest.approx(1)
+    assert_allclose(last.feature_importances_, model.feature_importances_)

@@ -241,3 +241,16 @@ def test_scoring_that_runs_out_of_time_is_reported():
                 scored = step(task, folds, run)
             assert run.cut_short == (max_time is not None)
         task = scored
+
+
+def test_a_title_is_judged_and_explained_as_level_and_text_together():
+    rng = np.random.default_rng(0)
+    ranks, trades = np.arange(600) % 2, np.repeat(FILLERS[:30], 20)
+    titles = [f"{['junior', 'senior'][rank]} {trade}" for rank, trade in zip(ranks, trades)]
+    X = pd.DataFrame({"title": titles, "x": rng.normal(size=600)})
+    model = quick(MLPRegressor).fit(X, rng.normal(np.exp(ranks + X["x"] / 2), 1))
+    assert model.model_.schema.texts[0].is_category
+    cells = [titles[0], "quux zork", titles[0] + " " * 3, None]
+    assert model.outside({"title": cells, "x": [0] * 4})[:, 0].tolist() == [0, 1, 0, 1]
+    why = model.explain(X[:1])
+    assert_allclose(why.base_values, model.predict(why.background).mean(), rtol=1e-6)
