@@ -32,8 +32,9 @@ class HasFormula(Predictor):
         return self._formula.root.size
 
     def to_sympy(self) -> Any:
-        """The formula as a SymPy expression, with a symbol for each column. It needs the `sympy`
-        extra."""
+        """The formula as a SymPy expression, with a symbol for each column of numbers. A level has
+        a symbol of its own for 1 or 0, named as `(city == 'Chicago')`, and so has each part of a
+        date. It needs the `sympy` extra."""
         try:
             import sympy
         except ModuleNotFoundError as error:
@@ -55,7 +56,8 @@ class HasFormula(Predictor):
             "if": lambda test, a, b: sympy.Piecewise((a, sympy.Ne(test, 0)), (b, True)),
         }
         symbols = [
-            sympy.Symbol(one.name) - sympy.nsimplify(one.origin, rational=True)
+            sympy.Symbol(one.name if one.code is None else one.text)
+            - sympy.nsimplify(one.origin, rational=True)
             for one in self._formula.variables
         ]
         return sympy.S.One * self._formula.root.computed(symbols, functions)

@@ -202,3 +202,9 @@ def test_each_formula_of_the_front_has_its_own_importances():
     _, first, *_, last = model.pareto_front_
     assert first.feature_importances_[0] == pytest.approx(1)
     assert_allclose(last.feature_importances_, model.feature_importances_)
+
+
+def test_sympy_prints_a_level_in_brackets():
+    X = pd.DataFrame({"city": ["Chicago", "Lima", "Oslo"] * 30})
+    printed = str(quick(effort=0.1).fit(X, 15.0 * (X["city"] == "Chicago")).to_sympy())
+    assert [eval(printed, {"city": city}) for city in ("Chicago", "Lima")] == [15, 0]
