@@ -38,6 +38,7 @@ class Frame:
             )
         self.index_columns, data = index_columns(data), without_index(data)
         self.is_sparse = hasattr(type(data), "tocsr")
+        of_pandas = hasattr(type(data), "iloc")
         keyed = None if self.is_sparse else _by_key(data, label)
         self.keyed = keyed is not None
         self.header = header(data) if keyed is None else list(keyed)
@@ -47,9 +48,12 @@ class Frame:
             data = as_array(data, label)
         self.shape = (len(data[0]) if data else 0, len(data)) if self.keyed else tuple(data.shape)
         if len(self.shape) != 2:
+            column, row = (
+                ("X[[name]]", "X.iloc[[0]]") if of_pandas else ("reshape(-1, 1)", "reshape(1, -1)")
+            )
             raise ValueError(
                 f"{label} must be a table of (rows, columns), but its shape is {self.shape}. "
-                "Reshape your data: reshape(-1, 1) for one column, reshape(1, -1) for one row."
+                f"Reshape your data: {column} for one column, {row} for one row."
             )
         if 0 in self.shape:
             raise ValueError(

@@ -1,6 +1,5 @@
 """Deciding, once for each fit, what every column holds."""
 
-import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 from evoens.data.calendars import FIRST_COMPACT, infer_time
 from evoens.data.cells import Column
 from evoens.data.frames import Frame
-from evoens.data.levels import DistinctRows, Unstored, common_levels
+from evoens.data.levels import DistinctRows, Unstored, common_levels, rare_cells
 from evoens.data.numerals import is_categorical
 from evoens.data.ordering import likeliest_date
 from evoens.data.relevance import is_numeric_id, worth_reading
@@ -19,18 +18,23 @@ from evoens.data.signs import read_signs
 from evoens.data.text import Documents, is_prose, is_wordy
 from evoens.data.times import TimeColumn
 from evoens.data.vocabulary import Vocabulary
+from evoens.data.warning import warn
 from evoens.parameters import refuse
 
 _NO_LEVEL = ("",)  # Empty text is missing, so no cell has this level.
 
 
 class Declared(NamedTuple):
-    """What the user says of the columns: the parameters of these names, as they came."""
+    """What the user says of the columns: the parameters of these names, as they came.
+
+    An estimator that has no parameter `text` says so by `reads_text`.
+    """
 
     categorical: object = None
     time: object = None
     text: object = None
     monotonic_cst: object = None
+    reads_text: bool = True
 
 
 def infer_schema(
@@ -49,14 +53,13 @@ def infer_schema(
     if frame.is_sparse:
         wanted = worth_reading(frame, targets, weights, kept)
     if len(wanted) < len(every):
-        warnings.warn(
+        warn(
             f"Of the {len(every):,} columns of the sparse X, the model reads the {len(wanted):,} "
-            "that are fullest or clearly tied to y. The rest are left out.",
-            stacklevel=2,
+            "that are fullest or clearly tied to y. The rest are left out."
         )
     schema = Schema(frame.names, (None,) * len(wanted), np.delete(every, wanted))
     if frame.index_columns:
-        warnings.warn(f"Left out, as a pandas index: {frame.index_columns}.", stacklevel=2)
+        warn(f"Left out, as a pandas index: {frame.index_columns}.")
     table = schema.read(frame) if frame.is_matrix and not declared else None
     documents, unstored = tuple[Documents, ...](), Unstored()
     if table is None or (np.fmin.reduce(table, axis=1) >= FIRST_COMPACT).any():
@@ -67,6 +70,8 @@ def infer_schema(
             )
         schema, documents, unstored = _by_column(frame, columns, text, signs, targets, used, named)
         table = schema.read(frame)
+    if not given.reads_text:
+        documents, unstored = (), replace(unstored, reads_text=False)
     seen = table if len(used) == len(weights) else table[:, used]
     schema = _with_statistics(schema, seen)
     order = likeliest_date(schema, seen, targets[:, used]) if given.time is None else named
@@ -132,7 +137,8 @@ def _by_column(
         numbers = {index: x for index, x in numbers.items() if index not in (order, *signed)}
         ids += [i for i, x in numbers.items() if is_numeric_id(frame.names[i], x[used], seen)]
     codes = {i: Vocabulary(own).read(columns[i]) for i, own in levels.items() if own}
-    rare = {i: (np.isnan(codes[i]) & ~np.isnan(_codes(columns[i])))[used].sum() for i in codes}
+    unread = {i: used[(np.isnan(codes[i]) & ~np.isnan(_codes(columns[i])))[used]] for i in codes}
+    rare = {i: rare_cells(columns[i], own) for i, own in unread.items() if len(own)}
 
     inputs = {i: times[i].levels if i in times else [levels.get(i)] for i in columns}
     inputs = {index: own for index, own in inputs.items() if own and index not in ids}

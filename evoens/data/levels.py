@@ -1,7 +1,6 @@
 """Which levels a model may store. A rare one would point at a row, and give its target away."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,11 +9,13 @@ import numpy as np
 
 from evoens.data.cells import Column, some
 from evoens.data.spellings import MIN_ROWS, usual_spellings, warn_of_spellings
+from evoens.data.warning import warn
 
 _TINY_TABLE = 12  # With so few rows, any level that repeats is common.
 FEW_LEVELS = 24  # A column with no more different cells is plainly a set of kinds.
 _MANY_EQUALS = 5  # Equal rows that then keep a level all the same.
 COVERED = 0.25  # With fewer of its cells in common levels, a column names rows and not kinds.
+_SHOWN = 3  # Rare levels that a warning names.
 _EMAIL = re.compile(r"[^@\s]@[^@\s]+\.\w")
 
 
@@ -79,34 +80,52 @@ def has_addresses(column: Column) -> bool:
     return 2 * sum(bool(_EMAIL.search(text)) for text in examples) > len(examples)
 
 
+def rare_cells(column: Column, rows: np.ndarray) -> str:
+    """How many these are, and the first few, for a warning."""
+    texts, codes = column.distinct
+    firsts = rows[np.sort(np.unique(codes[rows], return_index=True)[1])]
+    shown = [f"{texts[codes[row]]!r:.40} in row {row}" for row in firsts[:_SHOWN]]
+    label = column.label.removeprefix("Column ")
+    return f"{len(rows):,} in column {label}, such as {' and '.join(shown)}"
+
+
 @dataclass(frozen=True)
 class Unstored:
-    """The columns that are `left_out`, and each column's count of cells in `rare` levels."""
+    """The columns that are `left_out`, and the words for each column's cells in `rare` levels.
+
+    `reads_text` is whether the estimator can.
+    """
 
     left_out: Sequence[int] = ()
-    rare: Mapping[int, int] = field(default_factory=dict)
+    rare: Mapping[int, str] = field(default_factory=dict)
+    reads_text: bool = True
 
-    def warn(self, names: Sequence[str] | None, text: Container[int] = ()) -> None:
-        """Once, for all columns but those that are read as `text`."""
+    def warn(
+        self, names: Sequence[str] | None, tried: Container[int] = (), kept: Container[int] = ()
+    ) -> None:
+        """Once, for all columns but those that were `tried` as text and are `kept` as such."""
 
-        def name(index: int) -> str:
-            return repr(names[index]) if names else str(index)
+        def listed(columns: Sequence[int]) -> str:
+            return ", ".join(repr(names[index]) if names else str(index) for index in columns)
 
-        left_out = [name(index) for index in self.left_out if index not in text]
-        counts = [f"{n:,} in column {name(i)}" for i, n in self.rare.items() if n and i not in text]
+        left_out, rare = ([i for i in own if i not in kept] for own in (self.left_out, self.rare))
+        if not (left_out or rare):
+            return
         sentences = []
         if left_out:
+            sentences.append(f"Left out, as ids or free text: column {listed(left_out)}.")
+        if rare:
+            cells = "; ".join(self.rare[index] for index in rare)
+            sentences.append(f"Cells read as missing, since their levels are too rare: {cells}.")
+        if useless := [index for index in left_out if index in tried]:
             sentences.append(
-                "Left out, as ids, or as text that does not lower the held-out loss: column "
-                f"{', '.join(left_out)}."
+                f"Tried as text, without lowering the held-out loss: column {listed(useless)}."
             )
-        if counts:
-            sentences.append(
-                f"Cells read as missing, since their levels are too rare: {', '.join(counts)}."
-            )
-        if sentences:
-            remedy = (
-                "The model stores nothing of them. To keep every level, use `categorical`; to try "
-                "the parts of codes, use `text`."
-            )
-            warnings.warn(" ".join([*sentences, remedy]), stacklevel=4)
+        sentences.append(
+            "The model stores nothing of them. To keep every level, use `categorical`."
+        )
+        if not self.reads_text:
+            sentences.append("This estimator reads no text.")
+        elif any(index not in tried for index in (*left_out, *rare)):
+            sentences.append("To try the parts of codes, use `text`.")
+        warn(" ".join(sentences))

@@ -1,7 +1,6 @@
 """Telling a column of numbers written as text from one of categories."""
 
 import re
-import warnings
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from evoens.data.cells import NUMERAL, Column, as_number, is_placeholder, some
 from evoens.data.levels import COVERED, FEW_LEVELS
 from evoens.data.spellings import MIN_ROWS
+from evoens.data.warning import warn
 
 _MONEY = r"[$€£¥₹₩₽₺₪₫฿₦]|r\$|us\$|(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|pln|rs|kr)\b\.?"
 # Thousands come in threes, unlike the parts of a telephone number or a version.
@@ -52,10 +52,9 @@ def is_categorical(column: Column) -> bool:
         if len(column.texts) <= FEW_LEVELS:
             return True
         if 2 * sum(map(str.isalnum, quantities)) > len(quantities):
-            warnings.warn(
+            warn(
                 f"{column.label} is read as categories, since it holds {odd[0]!r} and its values "
-                "repeat. If it is a quantity, replace such cells by numbers or by NaN.",
-                stacklevel=2,
+                "repeat. If it is a quantity, replace such cells by numbers or by NaN."
             )
             return True
     column.refuse_number(

@@ -1,6 +1,5 @@
 """The columns that a model was fitted on, and the reading of any table by them."""
 
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,6 +15,7 @@ from evoens.data.plain import PlainData
 from evoens.data.text import TextColumn
 from evoens.data.times import TimeColumn
 from evoens.data.vocabulary import LARGE_BATCH, Vocabulary
+from evoens.data.warning import warn
 
 
 def _no_columns() -> np.ndarray:
@@ -220,10 +220,10 @@ class Schema(PlainData):
                 if large and index in self.complete:
                     lacking.append(repr(self.column_name(index)))
         if lacking:
-            warnings.warn(
+            warn(
                 f"Every cell is missing or unknown in column {', '.join(lacking)}, which had no "
-                "missing cells in training. The predictions do without.",
-                stacklevel=2,
+                "missing cells in training. A typical value stands in, so the predictions may be "
+                "far off."
             )
 
     def _is_watched(self, index: int) -> bool:

@@ -1,9 +1,10 @@
 """Levels and labels that differ only by case, spaces or invisible marks."""
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from unicodedata import normalize
+
+from evoens.data.warning import warn
 
 MIN_ROWS = 3
 """A value in so many rows recurs: it is no slip of the hand, and points at no single row."""
@@ -44,16 +45,14 @@ def warn_of_spellings(label: str, usual: Mapping[str, str]) -> None:
     groups = _groups(dict.fromkeys(usual.values()), folded)
     apart = [" and ".join(map(repr, sorted(group))) for group in groups if len(group) > 1]
     if joined:
-        warnings.warn(
+        warn(
             f"{label} holds stray spellings of under {MIN_ROWS} rows each, and reads "
-            f"{'; '.join(joined[:5])}.",
-            stacklevel=2,
+            f"{'; '.join(joined[:5])}."
         )
     if apart:
-        warnings.warn(
+        warn(
             f"{label} holds values that differ only by case, and they are kept apart: "
-            f"{'; '.join(apart[:5])}. If they mean the same, spell them alike.",
-            stacklevel=2,
+            f"{'; '.join(apart[:5])}. If they mean the same, spell them alike."
         )
 
 

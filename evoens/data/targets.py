@@ -1,7 +1,6 @@
 """Reading y and row weights."""
 
 import sys
-import warnings
 from dataclasses import dataclass, field, replace
 from numbers import Number
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from evoens.data.cells import Column
 from evoens.data.containers import as_array
 from evoens.data.spellings import folded, tidy, usual_spellings, warn_of_spellings
+from evoens.data.warning import warn
 
 MAX_CLASSES = 200
 _ROUNDING = 1e-3  # In spreads of y.
@@ -171,7 +171,7 @@ def warn_of_column_vector(label: str = "y") -> None:
     """In the words, and with the class, that scikit-learn's users know."""
     known = sys.modules.get("sklearn.exceptions")
     message = f"A column-vector {label} was passed when a 1d array was expected."
-    warnings.warn(message, known.DataConversionWarning if known else UserWarning, stacklevel=3)
+    warn(message, known.DataConversionWarning if known else UserWarning)
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:

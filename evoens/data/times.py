@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from evoens.data.cells import Column, is_placeholder
 from evoens.data.timetext import ORDERS, Stamps, duration
+from evoens.data.warning import warn
 from evoens.data.zones import Zone
 
 DAY = 86_400
@@ -113,11 +113,10 @@ class TimeColumn:
     def _check_offsets(self, column: Column, offsets: np.ndarray) -> None:
         if self.offsets and len(new := np.setdiff1d(offsets, self.offsets)):
             known = ", ".join(f"UTC{offset / 3600:+g}" for offset in self.offsets)
-            warnings.warn(
+            warn(
                 f"{column.label} holds times in UTC{new[0] / 3600:+g}, which are read as local "
                 f"times of another place: training had {known}. If it is the same place, convert "
-                "them to its time zone, or fit on dates that have one.",
-                stacklevel=2,
+                "them to its time zone, or fit on dates that have one."
             )
 
 

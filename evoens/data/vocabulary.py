@@ -71,7 +71,7 @@ def loose_keys(levels: tuple[str, ...]) -> list[str | float]:
 
 
 def _loosely(level: str) -> str | float:
-    """What stays of a level without case, spacing, or a number's spelling and precision."""
+    """What stays of a level without case, stray spaces, or a number's spelling and precision."""
     value = as_number(level)
     if value is None or abs(value) >= 2**53:
         return folded(level)

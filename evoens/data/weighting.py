@@ -1,7 +1,6 @@
 """How much each row counts: duplicated rows, and weights as effective numbers of rows."""
 
 import math
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -9,6 +8,7 @@ from itertools import chain
 import numpy as np
 
 from evoens.data.sample import Sample
+from evoens.data.warning import warn
 
 _FEWEST_ROWS = 15  # Effective rows. Weights that leave fewer are capped: nothing could be learned.
 _FEW_COPIES = 5  # A join or a resampling seldom gives a typical row more copies.
@@ -38,10 +38,9 @@ def counted(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
     capped = _capped(sample, firsts, totals, _FEWEST_ROWS)
     lowered = np.sort(firsts[capped < _NOTICEABLE * totals])
     if len(lowered):
-        warnings.warn(
+        warn(
             f"By their weights or their copies, {len(lowered):,} of the rows would hide all "
-            f"others, so they count for less: row {', '.join(map(str, lowered[:_NAMED_ROWS]))}.",
-            stacklevel=2,
+            f"others, so they count for less: row {', '.join(map(str, lowered[:_NAMED_ROWS]))}."
         )
     evidence = as_evidence(capped)
     if merge:

@@ -58,10 +58,14 @@ def word_lines(model: Model) -> list[str]:
             rows = [("for higher y", effects[0]), ("for lower y", -effects[0])]
         elif len(effects) == 1:  # One score tells two classes apart.
             rows = [(f"for {names[1]}", effects[0]), (f"for {names[0]}", -effects[0])]
-        lines.append(f"Words that count most in {_cell(model.schema.column_name(text.column))}:")
-        for title, own in rows[:_COLUMNS_SHOWN]:
-            best = [words[k] for k in np.argsort(-own)[:_WORDS_SHOWN] if own[k] > 0]
-            lines.append(f"  {_cell(title)}: {' '.join(map(_cell, best))}")
+        found = [
+            f"  {_cell(title)}: {' '.join(map(_cell, best))}"
+            for title, own in rows[:_COLUMNS_SHOWN]
+            if (best := [words[k] for k in np.argsort(-own)[:_WORDS_SHOWN] if own[k] > 0])
+        ]
+        if found:  # Codes may count by their fragments alone.
+            name = _cell(model.schema.column_name(text.column))
+            lines += [f"Words that count most in {name}:", *found]
     return lines
 
 

@@ -100,13 +100,12 @@ class SymbolicRegressor(HasFormula, Estimator, SymbolicOptions):
         from evoens.symbolic import algorithm
 
         with self._run(None) as run:
-            sample = read_sample(X, y, sample_weight, False, Declared(self.categorical, time=False))
+            declared = Declared(self.categorical, time=False, reads_text=False)
+            sample = read_sample(X, y, sample_weight, False, declared)
             if len(sample.targets) > 1:
                 raise ValueError(f"y has {len(sample.targets)} outputs: fit a formula to each.")
             if not getattr(sample.target, "flat", True):
                 warn_of_column_vector()
-            if sample.documents:
-                sample.unstored.warn(sample.schema.names)
             task = Task.of(Given(X, y, sample_weight, groups), sample, RegressionOptions())
             result = algorithm.fit(task, self, run, generator(self.random_state))
         self.result_ = result

@@ -49,7 +49,8 @@ def with_text(task: Task, folds: Sequence[Fold], run: Run) -> Task:
         sample, known = _scored(sample, text, features), np.vstack([known, scores])
         kept.append(bag)
     run.cut_short |= deadline()
-    sample.unstored.warn(sample.schema.names, [bag.column for bag in kept])
+    tried = [documents.column for documents in sample.documents]
+    sample.unstored.warn(sample.schema.names, tried, [bag.column for bag in kept])
     return replace(task, sample=replace(sample, documents=()), bags=tuple(kept))
 
 

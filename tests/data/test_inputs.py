@@ -350,3 +350,9 @@ def test_values_that_have_underflowed_give_finite_inputs(name):
     sample = read_sample(np.column_stack(columns), plain)
     inputs = encode(sample, name, []).inputs(sample, np.arange(200))
     assert (abs(inputs) < 100).all()
+
+
+def test_a_series_is_told_how_to_become_a_row():
+    X, y = mixed(MLPRegressor)
+    with pytest.raises(ValueError, match=r"X\.iloc\[\[0\]\]"):
+        MLPRegressor(()).fit(X, y).predict(X.iloc[0])

@@ -42,6 +42,7 @@ def test_ids_are_left_out_with_one_warning_and_nothing_of_them_is_stored(kind, t
     model.save(tmp_path / "model")
     stored = [(tmp_path / "model").read_bytes(), pickle.dumps(model)]
     stored += [model.export(language).encode() for language in ("python", "c")]
+    assert warned[0].filename == __file__
     assert len(warned) == 1 and not any(b"secret" in text for text in stored)
     later = ids.assign(name=np.inf, customerID="new").join(plain)
     assert_array_equal(outputs(model, later), outputs(quick(kind).fit(plain, y), plain))
@@ -66,7 +67,7 @@ def test_a_level_needs_three_distinct_rows_with_weight_unless_it_is_declared():
     cells = ["a"] * 20 + ["three"] * 3 + ["two"] * 2 + ["light"] * 3 + ["copied"] * 9 + ["A"]
     x = np.minimum(np.arange(len(cells)), 28)
     X = pd.DataFrame({"c": cells, "x": x})
-    with pytest.warns(UserWarning, match="too rare: 13 in column 'c'"):
+    with pytest.warns(UserWarning, match="too rare: 13 in column 'c', such as 'two' in row 23 and"):
         sample = read_sample(X[:-1], x[:-1], x[:-1] != 25)
     assert sample.schema.levels[0] == ("a", "three") and np.isnan(sample.table[0, 23:]).all()
     assert read_sample(X, x, declared=Declared(categorical=["c"])).schema.levels[0] == tuple(
@@ -146,7 +147,8 @@ def test_a_large_batch_without_a_complete_column_warns_once(shops, monkeypatch):
     monkeypatch.setattr("evoens.model.model._CELLS_READ", 30)
     with pytest.warns(UserWarning, match="'side', 'x', 'shop', which had no missing") as warned:
         model.predict(X.assign(side="north", x=np.nan, shop=X["shop"].str.replace("S0", "S1")))
-    assert len(warned) == 1
+    assert len(warned) == 1 and warned[0].filename == __file__
+    assert "A typical value stands in" in str(warned[0].message)
     late = X.assign(x=X["x"].where(X.index > 100), side=X["side"].where(X.index > 100, "?"))
     assert np.isfinite(model.predict(late)).all()
 

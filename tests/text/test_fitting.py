@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold, TimeSeriesSplit
 
-from evoens import GEMSClassifier, GEMSRegressor, MLPRegressor, load, plot
+from evoens import GEMSClassifier, GEMSRegressor, MLPRegressor, SymbolicRegressor, load, plot
 from evoens.data.folds import random_folds
 from evoens.data.reading import read_sample
 from evoens.runtime.run import Run
@@ -77,7 +77,8 @@ def test_codes_are_ids_unless_they_are_listed():
     y = rng.integers(2, size=300)
     X = pd.DataFrame({"sku": [f"{['XL', 'SM'][label]}{k:04}Q" for k, label in enumerate(y)]})
     assert not read_sample(X, y).documents
-    assert quick(MLPRegressor, text=["sku"]).fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.9
+    model = quick(MLPRegressor, text=["sku"]).fit(X[:200], y[:200])
+    assert model.score(X[200:], y[200:]) > 0.9 and "Words that count" not in model.summary()
     with pytest.raises(ValueError, match=r"text must be a list of the names.*'SKU'"):
         MLPRegressor(text=["SKU"]).fit(X, y)
 
@@ -254,3 +255,18 @@ def test_a_title_is_judged_and_explained_as_level_and_text_together():
     assert model.outside({"title": cells, "x": [0] * 4})[:, 0].tolist() == [0, 1, 0, 1]
     why = model.explain(X[:1])
     assert_allclose(why.base_values, model.predict(why.background).mean(), rtol=1e-6)
+
+
+def test_the_warning_gives_only_reasons_and_remedies_that_apply(monkeypatch):
+    monkeypatch.setattr("evoens.text.algorithm._helps", lambda *_: False)
+    X, y = reviews(100)
+    coded = X.assign(review=[f"p{k}" for k in range(100)])
+    for model, table, tried, advised in (
+        (quick(MLPRegressor), coded, False, True),
+        (quick(MLPRegressor, text=["review"]), coded, True, False),
+        (SymbolicRegressor(effort=0.01), X, False, False),
+    ):
+        with pytest.warns(UserWarning, match="Left out.*'review'") as warned:
+            model.fit(table, y)
+        [message] = [str(one.message) for one in warned]
+        assert ("held-out" in message, "`text`" in message) == (tried, advised)
