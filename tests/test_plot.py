@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -192,3 +194,23 @@ def test_a_rare_second_class_is_explained_and_fills_every_point_of_a_calibration
     assert plot.explanation(model.explain(X[:1]), 0, ax).get_xlabel() == "probability of yes"
     ax.clear()
     assert len(plot.calibration(model, X, y, ax).lines[0].get_xdata()) == 10
+
+
+def test_a_front_has_plain_ticks_and_whole_numbers_in_its_title(ax):
+    front = [SimpleNamespace(size_=size, loss=loss) for size, loss in ((1, 15.0), (9, 3.4))]
+    formula = " + ".join(["1.2345e-07 * high_temp"] * 20)
+    plot.pareto_front(SimpleNamespace(pareto_front_=front, formula_=formula, size_=9), ax)
+    ax.figure.canvas.draw()
+    assert {"4", "6", "10"} <= {tick.get_text() for tick in ax.get_yticklabels(which="both")}
+    assert set(ax.get_title().split()) == {*formula.split(), "…"}
+
+
+def test_shares_edges_and_contributions_say_what_they_are(ax):
+    X, y = mixed(MLPRegressor)
+    model = MLPRegressor(()).fit(X, y)
+    shown = texts(plot.explanation(model.explain(X[:1]), 0, ax))
+    assert len({len(text.split(".")[1]) for text in shown}) == 1
+    ax.clear()
+    named = [text.get_text() for text in plot.network(model, ax).get_legend().get_texts()]
+    assert named == ["positive weight", "negative weight"]
+    assert "100% in all" in texts(plot.tree(blend({"a": y, "b": -y}, y), ax))

@@ -76,15 +76,14 @@ def explanation(
     labels, parts = _leading(list(cells), parts, max_columns)
     axes, starts = axes_or_new(ax, 1.6 + 0.3 * len(parts)), base + parts.cumsum() - parts
     bars = axes.barh(range(len(parts)), parts, left=starts, color=np.where(parts > 0, BLUE, ORANGE))
-    axes.bar_label(
-        bars, [f"+{short(p)}" if p > 0 else short(p) for p in parts], padding=3, fontsize=8
-    )
+    form = _common_format(abs(parts).max() or abs(base) or 1.0)
+    axes.bar_label(bars, [f"{part:+z{form}}" for part in parts], padding=3, fontsize=8)
     axes.axvline(base, color=GREY, ls=":", lw=1, zorder=0)
     axes.axvline(end := base + parts.sum(), color=GREY, lw=1, zorder=0)
     name_ticks(axes.yaxis, labels, 52)
     axes.use_sticky_edges = False
     axes.set(xmargin=0.22, ylim=(len(parts) - 0.4, -0.6))
-    axes.set_title(f"from the base value {short(base)} to {short(end)}", fontsize=10)
+    axes.set_title(f"from the base value {base:z{form}} to {end:z{form}}", fontsize=10)
     axes.set_xlabel(label, **LITERAL)
     return axes
 
@@ -197,6 +196,13 @@ def _leading(names: list[str], values: np.ndarray, count: int) -> tuple[list[str
     return [*(names[i] for i in top), f"({len(rest):,} more)"], np.append(
         values[top], values[rest].sum()
     )
+
+
+def _common_format(largest: float) -> str:
+    """The decimals that give this number four digits, unless it is too far from 1 for decimals."""
+    if not 1e-4 <= largest < 1e12:
+        return ".3e"
+    return f",.{max(3 - int(np.floor(np.log10(largest))), 0)}f"
 
 
 def _cell(value: object) -> str:

@@ -1,13 +1,23 @@
 """Pictures of how training or a search went."""
 
 from itertools import cycle
+from textwrap import fill
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
-from evoens.plot.style import BLUE, LITERAL, ORANGE, axes_or_new, legend, needed, short
+from evoens.plot.style import (
+    BLUE,
+    LITERAL,
+    ORANGE,
+    axes_or_new,
+    legend,
+    needed,
+    plain_log_ticks,
+    short,
+)
 
 
 def history(model: object, ax: Axes | None = None) -> Axes:
@@ -37,6 +47,7 @@ def history(model: object, ax: Axes | None = None) -> Axes:
     axes.set(xlabel="generation" if kept is None else "iteration", ylabel="loss")
     if len(losses) and losses.max() > 10 * losses.min() > 0:
         axes.set_yscale("log")
+        plain_log_ticks(axes.yaxis)
     legend(axes)
     return axes
 
@@ -61,8 +72,7 @@ def pareto_front(model: object, ax: Axes | None = None) -> Axes:
     axes.plot(*members, "o", markersize=10, mfc="none", color=ORANGE, label="members")
     axes.axhline(ensemble, color=ORANGE, ls="--", lw=1, label="their ensemble")
     axes.set(xscale="log", xlabel="weights", ylabel=front[0].model_.loss_name)
-    axes.xaxis.set_major_formatter(LogFormatter())
-    axes.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
+    plain_log_ticks(axes.xaxis)
     legend(axes)
     return axes
 
@@ -105,7 +115,9 @@ def _formulas(model: Any, front: list[Any], axes: Axes) -> Axes:
     chosen = model.size_, losses[sizes.index(model.size_)]
     axes.plot(*chosen, "o", markersize=11, mfc="none", color=ORANGE, label="chosen")
     axes.set(xlabel="size", ylabel="held-out RMSE")
-    axes.set_title(short(model.formula_, 70), fontsize=9, **LITERAL)
+    # Lines end at spaces, since a number that is cut reads as another.
+    title = fill(model.formula_, 80, max_lines=3, placeholder=" …", break_on_hyphens=False)
+    axes.set_title(title, fontsize=9, **LITERAL)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     legend(axes)
     return axes
@@ -116,6 +128,7 @@ def _front(axes: Axes, sizes: list[int], losses: list[float], ensemble: float = 
     axes.step(sizes, losses, "o-", where="post", color=BLUE, markersize=4, label="Pareto front")
     if max(losses) > 3 * min(*losses, ensemble) > 0:
         axes.set_yscale("log")
+        plain_log_ticks(axes.yaxis)
 
 
 def _fitness(evolution: object, axes: Axes) -> Axes:

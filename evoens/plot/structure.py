@@ -24,8 +24,9 @@ _MAX_INPUTS, _MAX_NEURONS = 24, 16
 
 
 def tree(model: object, ax: Axes | None = None) -> Axes:
-    """On `ax`, the evolved tree of a GEMS `model` or a blend, with each member's share of the
-    answer. It also takes a `gp.Tree`, or a `gp.Evolution` or its archive for the best tree."""
+    """On `ax`, the evolved tree of a GEMS `model` or a blend, with each member's whole share of
+    the answer beside its first leaf. It also takes a `gp.Tree`, or a `gp.Evolution` or its archive
+    for the best tree."""
     root, notes = _tree_of(model)
     leaves = sum(not node.children for node in root.postfix())
     axes, rows = axes_or_new(ax, min(max(1 + 0.3 * leaves, 2.5), 40)), count()
@@ -104,9 +105,11 @@ def network(model: object, ax: Axes | None = None) -> Axes:
     for depth, (own, size) in enumerate(zip(shown, sizes)):
         if len(own) < size:
             axes.text(depth, heights[depth][0] + 1, f"{len(own)} of {size:,}", ha="center", **SMALL)
-    if net.hidden:
-        axes.legend(loc="lower right", frameon=False, fontsize=8, labelspacing=1)
-    axes.set_xlim(-0.3, len(layers) + 0.6)
+    edges = {"positive weight": BLUE, "negative weight": ORANGE, "column's vector": GREY}
+    for label, colour in list(edges.items())[: 2 + embedded]:
+        axes.plot([], [], color=colour, label=label)
+    axes.legend(loc="lower right", frameon=False, fontsize=8, labelspacing=1)
+    axes.set_xlim(-0.3, 1.3 * len(layers) + 0.3)
     axes.set_axis_off()
     return axes
 
@@ -117,10 +120,12 @@ def _tree_of(model: object) -> tuple[Tree, dict[str, str]]:
         return best, {}
     if hasattr(model, "expression"):
         shares = needed(model, "weights", "a blend")
-        return read(model.expression), {name: f"{share:.0%}" for name, share in shares.items()}
+        return read(model.expression), {
+            name: f"{share:.0%} in all" for name, share in shares.items()
+        }
     root = read(needed(model, "expression_", "GEMS, a blend, a gp.Tree or a gp.Evolution"))
     shares, members = needed(model, "weights_", "GEMS"), needed(model, "model_", "GEMS").members
-    return root, {m.name: f"{shares[m.name]:.0%}  {_outline(m)}" for m in members}
+    return root, {m.name: f"{shares[m.name]:.0%} in all  {_outline(m)}" for m in members}
 
 
 def _outline(member: BaseMember) -> str:

@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.ticker import LogFormatter
 
 BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#718096"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -51,6 +52,18 @@ def name_ticks(axis: Axis, names: Iterable[object], limit: int = 32) -> None:
     """Label the positions 0, 1, ... with users' text."""
     labels = [short(name, limit) for name in names]
     axis.set_ticks(range(len(labels)), labels, **LITERAL)
+
+
+class _PlainLog(LogFormatter):
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        # The base class gives no label to ticks that would crowd the axis.
+        return super().__call__(x, pos) and f"{x:g}"
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    """Label a logarithmic axis with numbers such as 4 and 0.02, and not with powers of ten."""
+    axis.set_major_formatter(_PlainLog())
+    axis.set_minor_formatter(_PlainLog(minor_thresholds=(2, 0.5)))
 
 
 def legend(axes: Axes, **options: Any) -> None:
