@@ -1,6 +1,7 @@
 """Which levels a model may store. A rare one would point at a row, and give its target away."""
 
 import re
+import reprlib
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ _TINY_TABLE = 12  # With so few rows, any level that repeats is common.
 FEW_LEVELS = 24  # A column with no more different cells is plainly a set of kinds.
 _MANY_EQUALS = 5  # Equal rows that then keep a level all the same.
 COVERED = 0.25  # With fewer of its cells in common levels, a column names rows and not kinds.
-_SHOWN = 3  # Rare levels that a warning names.
+_SHOWN = 2  # Rare levels that a warning names.
 _EMAIL = re.compile(r"[^@\s]@[^@\s]+\.\w")
 
 
@@ -84,7 +85,7 @@ def rare_cells(column: Column, rows: np.ndarray) -> str:
     """How many these are, and the first few, for a warning."""
     texts, codes = column.distinct
     firsts = rows[np.sort(np.unique(codes[rows], return_index=True)[1])]
-    shown = [f"{texts[codes[row]]!r:.40} in row {row}" for row in firsts[:_SHOWN]]
+    shown = [f"{reprlib.repr(texts[codes[row]])} in row {row}" for row in firsts[:_SHOWN]]
     label = column.label.removeprefix("Column ")
     return f"{len(rows):,} in column {label}, such as {' and '.join(shown)}"
 

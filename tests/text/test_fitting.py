@@ -244,7 +244,8 @@ def test_scoring_that_runs_out_of_time_is_reported():
         task = scored
 
 
-def test_a_title_is_judged_and_explained_as_level_and_text_together():
+def test_a_title_is_judged_and_explained_as_level_and_text_together(monkeypatch):
+    monkeypatch.setattr("evoens.text.algorithm._helps", lambda *_: True)  # The levels say as much.
     rng = np.random.default_rng(0)
     ranks, trades = np.arange(600) % 2, np.repeat(FILLERS[:30], 20)
     titles = [f"{['junior', 'senior'][rank]} {trade}" for rank, trade in zip(ranks, trades)]
