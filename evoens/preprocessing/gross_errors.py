@@ -3,12 +3,11 @@
 A slipped decimal or a totals row is one. Whatever recurs, or belongs to a long tail, is data.
 """
 
-import warnings
-
 import numpy as np
 from scipy.special import gammainc
 
 from evoens.data.sample import Sample
+from evoens.data.warning import warn
 
 MAX_ROWS = 3
 _FEWEST_OTHERS = 8  # Fewer values do not show what is ordinary.
@@ -37,10 +36,9 @@ def discounts(sample: Sample, y: np.ndarray) -> dict[int, float]:
     if not rows:
         return {}
     named = ", ".join(f"row {row} ({', '.join(f'{v:g}' for v in y[:, row])})" for row in rows)
-    warnings.warn(
+    warn(
         f"Discounted as a gross error or a total, which would outweigh the rest of y: {named}. "
-        "If a column marks such rows, or more of them occur, they are fitted.",
-        stacklevel=2,
+        "If a column marks such rows, or more of them occur, they are fitted."
     )
     return {row: float(factors[row]) for row in rows}
 
@@ -59,11 +57,10 @@ def warn_of_codes(sample: Sample, y: np.ndarray) -> None:
             far = abs(distinct[end] - distinct[inner]) / _LEAST_RATIO > bulk
             rows = sample.used[values == distinct[end]]
             if far and not _foretold(sample, rows):
-                warnings.warn(
+                warn(
                     f"y is {2 * distinct[end]:g} in {len(rows):,} rows, far from its other values, "
                     "and no column foretells that. They are fitted as they are. If it is a code "
-                    "for a missing value, drop those rows.",
-                    stacklevel=2,
+                    "for a missing value, drop those rows."
                 )
 
 
