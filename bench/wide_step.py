@@ -12,7 +12,7 @@ from evoens.data.folds import WeightedRows
 from evoens.learners.wide_setup import WideConfig, prepare, vector_width
 from evoens.losses import SquaredError
 from evoens.nn.wide.buffers import Matrices
-from evoens.nn.wide.kernels import BASIS_INTERVAL
+from evoens.nn.wide.kernels import WHITENING_INTERVAL
 from evoens.nn.wide.layer_kernels import multiply
 from evoens.nn.wide.training import Batches
 from evoens.preprocessing.training_table import TrainingTable
@@ -45,30 +45,35 @@ def step_seconds(config: WideConfig, n_rows: int, n_columns: int) -> float:
     training = TrainingTable(X.T, np.arange(n_columns), [None] * n_columns, targets, train)
     axes = training.axes(training.cuts(rng), config.knots, bool)
     trainer = prepare(config, training, axes, train.rows[:0], SquaredError(), rng)
-    batches, schedule = Batches(weights, trainer.layers.batch, rng), np.ones(BASIS_INTERVAL)
+    batches, schedule = Batches(weights, trainer.layers.batch, rng), np.ones(WHITENING_INTERVAL)
     mask, offsets = (
         np.ones(trainer.layers.values[-2].size, np.float32),
-        np.zeros(BASIS_INTERVAL, int),
+        np.zeros(WHITENING_INTERVAL, int),
     )
 
     def steps() -> None:
-        """These include one update of the bases."""
+        """These include one update of the whitenings."""
         trainer.run(
-            10 * BASIS_INTERVAL, batches.take(BASIS_INTERVAL), schedule, offsets, mask, config.rate
+            10 * WHITENING_INTERVAL,
+            batches.take(WHITENING_INTERVAL),
+            schedule,
+            offsets,
+            mask,
+            config.rate,
         )
 
-    return fastest(steps) / BASIS_INTERVAL
+    return fastest(steps) / WHITENING_INTERVAL
 
 
 def step_rows(quick: bool, peak: float) -> Iterator[list[object]]:
-    """Only the products' useful work counts: no padding, and nothing for updating the bases."""
+    """Only the products' useful work counts: no padding, and no update of the whitenings."""
     cases = [(8000, 12, 64), (8000, 12, 96), (8000, 12, 128), (40000, 12, 128), (8000, 60, 96)]
     for n_rows, n_columns, width in cases[:1] if quick else [*cases, (600, 8, 64)]:
         config = WideConfig(width=width)
         batch, seconds = config.schedule(n_rows)[0], step_seconds(config, n_rows, n_columns)
         shapes = list(pairwise([n_columns * vector_width(n_columns), *[width] * config.depth, 1]))
         passes = sum(6e-9 * batch * n * m for n, m in shapes) / seconds
-        total = passes + sum(4e-9 * n * n * m for n, m in shapes) / seconds
+        total = passes + sum(2e-9 * n * n * m for n, m in shapes) / seconds
         yield [
             n_columns,
             width,
@@ -85,5 +90,5 @@ def run(quick: bool) -> None:
     shapes = [(128, 64, 64), (128, 96, 64), (128, 96, 320), (256, 128, 128), (1024, 1024, 1024)]
     rates = {" x ".join(map(str, shape)): product_rates(*shape) for shape in shapes}
     show("Products, in GFLOP/s", ["shape", "ours", "BLAS"], ([k, *v] for k, v in rates.items()))
-    header = ["columns", "width", "batch", "µs", "GFLOP/s", "% of peak", "% without the bases"]
+    header = ["columns", "width", "batch", "µs", "GFLOP/s", "% of peak", "% without whitening"]
     show("A step of three layers", header, step_rows(quick, max(map(max, rates.values()))))

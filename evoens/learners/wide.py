@@ -63,7 +63,7 @@ class Wide(Learner[BaggedMember]):
     def seconds(self, data: CVData) -> float:
         n_rows, sizes = len(data.splits[0].train.rows), map(padded, self._sizes(data))
         batch, steps = self.config.schedule(n_rows)
-        work = sum(n * m * (6 * batch + 4 * n) for n, m in pairwise(sizes))
+        work = sum(n * m * (6 * batch + 2 * n) for n, m in pairwise(sizes))
         return steps * (3.3e-5 + 2.5e-12 * work) + 3e-7 * n_rows * _n_columns(data)
 
     def bag_size(self, share: float, n_folds: int) -> int:

@@ -85,7 +85,8 @@ def multiplier(tallest: int) -> Any:
             integer = n_rows.type
             bits = _register_bits(context)
             lanes = bits // out.dtype.bitwidth
-            height = min(tallest, bits // 64)  # Two sums a row then fill half of the registers.
+            # Three sums a row, the three vectors that they share and a factor fit the registers.
+            height = min(tallest, bits // 64)
 
             def tile(top: Any, start: Any, n_vectors: int) -> None:
                 rows = [target.row(builder.add(top, integer(i))) for i in range(height)]
@@ -103,15 +104,23 @@ def multiplier(tallest: int) -> Any:
                 for (i, j), total in sums.items():
                     target.store(target.at(i, j), builder.load(total))
 
-            # Tiles are two vectors wide up to column `paired`; one vector may be left over.
-            pair = integer(2 * lanes)
-            paired = builder.and_(values[4], integer(-2 * lanes))
+            # Tiles are three vectors wide, and the last ones two. A lone vector is much slower,
+            # so it is used only where it is all that there is.
+            count = values[4]
+            n_vectors = builder.udiv(count, integer(lanes))
+            # 2 n mod 3 pairs hold 4 n = n mod 3 of the n vectors, so triples hold the rest.
+            n_pairs = builder.urem(builder.mul(n_vectors, integer(2)), integer(3))
+            in_triples = builder.sub(count, builder.mul(n_pairs, integer(2 * lanes)))
+            is_lone = builder.icmp_signed("==", n_vectors, integer(1))
+            spans = {
+                3: (integer(0), in_triples),
+                2: (builder.select(is_lone, count, in_triples), count),
+                1: (builder.select(is_lone, integer(0), count), count),
+            }
             with cgutils.for_range_slice(builder, integer(0), n_rows, integer(height)) as (top, _):
-                with cgutils.for_range_slice(builder, integer(0), paired, pair) as (start, _):
-                    tile(top, start, 2)
-                if 2 * lanes > LANES:
-                    with builder.if_then(builder.icmp_signed("<", paired, values[4])):
-                        tile(top, paired, 1)
+                for width, span in spans.items():
+                    with cgutils.for_range_slice(builder, *span, integer(width * lanes)) as (at, _):
+                        tile(top, at, width)
 
         return types.void(a, types.UniTuple(types.intp, 2), b, out, types.intp), generate
 

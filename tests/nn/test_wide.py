@@ -15,7 +15,7 @@ from tests.support import printed, python
 
 SLOTS = 7, 4, 40, 3  # A curve, a category, one with more levels than a batch has rows, a curve.
 LOG = losses.Link("log", np.full(3, -0.5))
-STILL = 100  # After so many steps, the next ones do not turn the bases.
+STILL = 100  # After so many steps, the next ones do not update the whitenings.
 
 multiply = kernel(layer_kernels.multiply.py_func)
 
@@ -44,7 +44,9 @@ def step(trainer, mask, done=STILL, fraction=0.0, rate=0.1):
     trainer.run(done, np.arange(16)[None], np.array([fraction]), np.zeros(1, int), mask, rate)
 
 
-@pytest.mark.parametrize("shape", [(16, 16, 16), (32, 7, 48), (8, 33, 64), (48, 16, 80)])
+@pytest.mark.parametrize(
+    "shape", [(16, 16, 16), (32, 7, 48), (8, 33, 64), (48, 16, 80), (16, 5, 112)]
+)
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_product(shape, transposed, dtype):
@@ -145,7 +147,7 @@ def test_extreme_derivatives_are_cut_off_or_flushed():
     assert set(trainer.layers.deltas[-1][:, :3].ravel()) == {0.25, -0.25, 0}
 
 
-def test_layers_take_adams_steps_in_their_bases_and_keep_a_running_mean():
+def test_layers_take_adams_steps_along_whitened_gradients_and_keep_a_running_mean():
     trainer, _, mask = make_trainer()
     layers = trainer.layers
     step(trainer, mask, done=0)
@@ -156,30 +158,27 @@ def test_layers_take_adams_steps_in_their_bases_and_keep_a_running_mean():
         ]
         step(trainer, mask, number - 1, fraction=0.5, rate=0.2)
         for k, (w, mean, square, averaged) in enumerate(zip(*before)):
-            rotated = layers.bases[k].astype(float) @ layers.gradient[k]
-            mean += (1 - layer_kernels.MOMENTUM) * (rotated - mean)
-            square += (rotated**2 - square) / min(number, kernels.SQUARE_WINDOW)
+            whitened = layers.whitenings[k].astype(float) @ layers.gradient[k]
+            mean += (1 - layer_kernels.MOMENTUM) * (whitened - mean)
+            square += (whitened**2 - square) / min(number, kernels.SQUARE_WINDOW)
             w[:-1] *= 1 - 0.1 * layer_kernels.WEIGHT_DECAY
-            rate = 0.1 * np.sqrt(96 / (len(w) if k else 96))
-            w -= rate * layers.bases[k].T @ (mean / np.sqrt(square + 1e-10))
+            rate = 0.1 * np.sqrt(96 / (len(w) if k else 96) * 16 / 64)
+            w -= rate * mean / np.sqrt(square + 1e-10)
             assert_allclose(layers.weights[k], w, atol=2e-3)
             share = min(1, 1 / (kernels.AVERAGE_WINDOW * number))
             assert_allclose(layers.averaged[k], averaged + share * (w - averaged), atol=2e-3)
 
 
-def test_bases_stay_orthonormal_and_turn_to_the_eigenvectors_and_moments_follow():
+def test_bases_stay_orthonormal_and_whitenings_approach_the_inverse_root_of_the_covariance():
     trainer, _, mask = make_trainer()
     layers = trainer.layers
-    for _ in range(100):
-        step(trainer, mask, kernels.BASIS_INTERVAL - 1)
-    for values, basis, means, gradient in zip(
-        layers.values, layers.bases, layers.means, layers.gradient
-    ):
+    for _ in range(300):
+        step(trainer, mask, kernels.WHITENING_INTERVAL - 1)
+    for values, basis, whitening in zip(layers.values, layers.bases, layers.whitenings):
         assert_allclose(basis @ basis.T, np.eye(len(basis)), atol=1e-4)
-        eigenvalues = np.linalg.eigvalsh(values.T @ values)[::-1]
-        along = ((values @ basis.T) ** 2).sum(axis=0)
-        assert_allclose(along, eigenvalues, atol=1e-3 * eigenvalues[0])
-        assert_allclose(basis.T @ means, gradient, atol=1e-3)
+        eigenvalues, vectors = np.linalg.eigh(values.T.astype(float) @ values)
+        roots = np.sqrt(eigenvalues / eigenvalues.mean() + 0.01)
+        assert_allclose(whitening, vectors / roots @ vectors.T, atol=0.01)
 
 
 @pytest.mark.parametrize("width", [1, 2, 4, 8])

@@ -1,6 +1,7 @@
 """Memory in the form that the kernels want."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,6 +15,15 @@ def slotted(vectors: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     table = Matrices([(len(vectors) + 1, SLOT)], dtype)[0]
     table[:-1, : vectors.shape[1]] = vectors
     return table
+
+
+def packed(layers: Sequence[np.ndarray], sizes: Sequence[int], dtype: DTypeLike) -> np.ndarray:
+    """The layers of a `Network` as the kernels' flat weights, filled up to `sizes` with zeros."""
+    matrices = Matrices(pairwise(sizes), dtype)
+    for matrix, layer in zip(matrices, layers):
+        matrix[: layer.shape[1] - 1, : len(layer)] = layer[:, :-1].T
+        matrix[-1, : len(layer)] = layer[:, -1]
+    return matrices.flat
 
 
 class Matrices(list[np.ndarray]):

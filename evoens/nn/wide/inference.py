@@ -1,13 +1,11 @@
 """A finished wide network on many rows: the kernels that trained it, in double precision."""
 
-from itertools import pairwise
-
 import numpy as np
 
 from evoens.nn.network import Network, uniform_layers
 from evoens.nn.products import padded
 from evoens.nn.wide import kernels, table_kernels
-from evoens.nn.wide.buffers import Matrices, slotted
+from evoens.nn.wide.buffers import Matrices, packed, slotted
 from evoens.nn.wide.intrinsics import SLOT
 from evoens.nn.wide.layers import ACTIVATIONS
 
@@ -46,13 +44,8 @@ class PackedNetwork:
         self._axes = np.array(starts, np.intp), np.array(knots, np.float64)
         self._table = vectors.shape[1], slotted(vectors, float).ravel(), np.ones(len(starts) - 1)
         n_inputs, *hidden, self._n_outputs = network.sizes
-        self._sizes = np.array(
-            [n_inputs + 1, *(padded(n + 1) for n in hidden), padded(self._n_outputs)]
-        )
-        self._weights = Matrices(pairwise(self._sizes), float)
-        for matrix, layer in zip(self._weights, network.layers):
-            matrix[: layer.shape[1] - 1, : len(layer)] = layer[:, :-1].T
-            matrix[-1, : len(layer)] = layer[:, -1]
+        sizes = [n_inputs + 1, *(padded(n + 1) for n in hidden), padded(self._n_outputs)]
+        self._sizes, self._weights = np.array(sizes), packed(network.layers, sizes, float)
 
     def __call__(self, table: Array) -> Array:
         """Scores (outputs, rows) for a table (columns, rows)."""
@@ -62,6 +55,6 @@ class PackedNetwork:
         table_kernels.locate(cells, *self._axes, positions)
         kernels.score(
             in_batches(np.arange(len(positions)), _BATCH), positions, self._axes[0], *self._table,
-            self._sizes, self._weights.flat, values.ravel(), slopes.ravel(), scores, self._monotone,
+            self._sizes, self._weights, values.ravel(), slopes.ravel(), scores, self._monotone,
         )  # fmt: skip
         return scores

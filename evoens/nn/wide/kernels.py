@@ -16,10 +16,10 @@ f32 = np.float32
 LINKS = ("identity", "softmax", "log")
 SOFTMAX, LOG = LINKS.index("softmax"), LINKS.index("log")
 SQUARE_WINDOW = 33  # Steps over which squared gradients are averaged: Adam's beta2 is 0.97.
-BASIS_INTERVAL = 64  # Being expensive, updates come at steps 1, 2, 4, ..., then this often.
+WHITENING_INTERVAL = 64  # Being expensive, updates come at steps 1, 2, 4, ..., then this often.
 AVERAGE_WINDOW = 0.05  # The running mean of the weights spans this fraction of the steps so far.
-TABLE_RATE = 0.03  # The peak learning rate of the columns' vectors.
-SCALE_RATE = 0.05  # The peak learning rate of the logarithms of the columns' scales.
+TABLE_RATE = 0.045  # The peak learning rate of the columns' vectors.
+SCALE_RATE = 0.07  # The peak learning rate of the logarithms of the columns' scales.
 
 
 @kernel
@@ -71,7 +71,7 @@ def train(
     table_gradient: Array, ordered: Array, gains: Array, moments: Array, rising: Array,
     sizes: Array, weights: Array, mean_weights: Array, gradient: Array, means: Array,
     squares: Array, values: Array, slopes: Array, deltas: Array, bases: Array, covariances: Array,
-    scratch: Array, rates: Array, limits: Array,
+    whitenings: Array, scratch: Array, rates: Array, limits: Array,
 ) -> None:  # fmt: skip
     """After `done` steps, take one for each of `batches`.
 
@@ -80,6 +80,7 @@ def train(
     network has any `limits` (2, weights), and any columns whose curves are `rising`.
     """
     n_steps, batch = batches.shape
+    n_outputs = targets.shape[1]
     scales = part(table, len(table) - len(ordered), len(ordered))
     top = len(values) - batch * sizes[-1]
     scores, last = part(values, top, batch, sizes[-1]), part(deltas, top, batch, sizes[-1])
@@ -94,21 +95,21 @@ def train(
         layers.forward(sizes, batch, weights, values, slopes, dropout, limits.size > 0)
         for i in range(batch):
             _loss_gradient(scores[i], targets[rows[i]], link, shape, bounds, last[i])
-        layers.backward(sizes, batch, weights, values, slopes, deltas, gradient, scratch)
+        layers.backward(sizes, batch, weights, values, slopes, deltas, gradient, scratch, n_outputs)
         layers.hold(weights, gradient, limits)
 
         v = w = q = 0  # Where the layer starts in the values, the weights and the bases.
         for layer in range(len(rates)):
             n, m = sizes[layer], sizes[layer + 1]
-            basis = part(bases, q, n, n)
+            basis, whitening = part(bases, q, n, n), part(whitenings, q, n, n)
             mean, square = part(means, w, n * m), part(squares, w, n * m)
-            if number % BASIS_INTERVAL == 0 or BASIS_INTERVAL % number == 0:
+            if number % WHITENING_INTERVAL == 0 or WHITENING_INTERVAL % number == 0:
                 inputs, covariance = part(values, v, batch, n), part(covariances, q, n * n)
-                layers.update_basis(inputs, covariance, basis, mean, square, scratch)
+                layers.update_whitening(inputs, covariance, basis, whitening, scratch)
             layers.descend(
-                part(weights, w, n * m), part(gradient, w, n, m), basis, mean, square, scratch,
-                fraction * rate * rates[layer], 1 - fraction * rate * layers.WEIGHT_DECAY,
-                f32(square_rate),
+                part(weights, w, n * m), part(gradient, w, n, m), whitening, mean, square,
+                scratch, f32(fraction * rate * rates[layer]),
+                f32(1 - fraction * rate * layers.WEIGHT_DECAY), f32(square_rate),
             )  # fmt: skip
             v, w, q = v + batch * n, w + n * m, q + n * n
         tables.descend(

@@ -1,8 +1,8 @@
 """The passes through the dense layers, and their optimiser.
 
 Each argument holds one matrix for each layer, end to end. With n = sizes[l] and m = sizes[l + 1],
-values and deltas are (batch, n), weights and their moments (n, m), and bases (n, n). The last
-value of every row is 1, so the last row of weights holds the biases.
+values and deltas are (batch, n), weights and their moments (n, m), and bases and whitenings
+(n, n). The last value of every row is 1, so the last row of weights holds the biases.
 """
 
 import math
@@ -18,12 +18,12 @@ from evoens.nn.wide.intrinsics import transpose_tile
 Array = np.ndarray
 f32 = np.float32
 
-MOMENTUM = 0.85  # Adam's beta1.
+MOMENTUM = 0.75  # Adam's beta1.
 WEIGHT_DECAY = 0.02  # As in AdamW: a step shrinks the weights by this times the learning rate.
 TINY = f32(1e-12)  # No gradient is smaller, so that no moment decays into the slow subnormals.
 _EPSILON = f32(1e-10)  # Adam's, under the square root.
-_RIDGE = 1e-3  # Times the mean eigenvalue, it is added so that a singular covariance has a basis.
-_COVARIANCE_KEPT = f32(0.7)  # One batch gives a noisy covariance, so earlier ones still count.
+_RIDGE = 1e-2  # Times the mean eigenvalue, it is added so that a singular covariance can whiten.
+_COVARIANCE_KEPT = f32(0.9)  # One batch gives a noisy covariance, so earlier ones still count.
 
 # Numba would compile a function anew for each literal argument.
 _PLAIN, _TRANSPOSED = cast(tuple[bool, bool], (np.False_, np.True_))
@@ -33,7 +33,7 @@ _multiply = multiplier(8)
 
 @subroutine()
 def multiply(a: Array, b: Array, out: Array, transposed: bool) -> None:
-    """out = a b, or a' b if `transposed`."""
+    """out = a b, or a' b if `transposed`. Of a, it reads only as much as b has rows for."""
     _multiply(a, (1, a.shape[1]) if transposed else (a.shape[1], 1), b, out, out.shape[1])
 
 
@@ -120,9 +120,9 @@ def forward(
 @subroutine()
 def backward(
     sizes: Array, batch: int, weights: Array, values: Array, slopes: Array, deltas: Array,
-    gradient: Array, scratch: Array,
+    gradient: Array, scratch: Array, n_outputs: int,
 ) -> None:  # fmt: skip
-    """Fill `gradient`, and `deltas` from the last layer's."""
+    """Fill `gradient`, and `deltas` from the last layer's, which are 0 beyond `n_outputs`."""
     w, v = len(weights), len(values) - batch * sizes[-1]
     for layer in range(len(sizes) - 1, 0, -1):
         n, m = sizes[layer - 1], sizes[layer]
@@ -130,38 +130,36 @@ def backward(
         w, v = w - n * m, v - batch * n
         multiply(part(values, v, batch, n), above, part(gradient, w, n, m), _TRANSPOSED)
         _transpose(part(weights, w, n, m), transposed)
-        multiply(above, transposed, part(deltas, v, batch, n), _PLAIN)
+        used = part(transposed, 0, n_outputs if layer == len(sizes) - 1 else m, n)
+        multiply(above, used, part(deltas, v, batch, n), _PLAIN)
         if layer > 1:  # The inputs have no activation.
             _scale(part(deltas, v, batch * n), part(slopes, v, batch * n))
 
 
 @subroutine(reorder_sums=True)
 def descend(
-    weights: Array, gradient: Array, basis: Array, means: Array, squares: Array, scratch: Array,
-    rate: float, kept: float, square_rate: np.float32,
+    weights: Array, gradient: Array, whitening: Array, means: Array, squares: Array, scratch: Array,
+    rate: np.float32, kept: np.float32, square_rate: np.float32,
 ) -> None:  # fmt: skip
-    """One layer's step of Adam, with the gradient rotated into `basis` and the step rotated back.
+    """One layer's step of Adam, along the gradient times `whitening`.
 
     Weight decay multiplies all but the biases by `kept`. `square_rate` is Adam's 1 - beta2.
     """
     n, m = gradient.shape
-    size = n * m
-    rotated = part(scratch, 0, n, m)
-    multiply(basis, gradient, rotated, _PLAIN)
-    for i in range(size):
+    multiply(whitening, gradient, part(scratch, 0, n, m), _PLAIN)
+    first_bias = (n - 1) * m
+    for i in range(n * m):
         g = scratch[i] + TINY
         mean = means[i] = means[i] + f32(1 - MOMENTUM) * (g - means[i])
         square = squares[i] = squares[i] + square_rate * (g * g - squares[i])
-        scratch[i] = mean / math.sqrt(square + _EPSILON)
-    multiply(basis, rotated, part(scratch, size, n, m), _TRANSPOSED)
-    mix(part(weights, 0, size - m), f32(kept), f32(-rate), part(scratch, size, size))
-    mix(part(weights, size - m, m), _ONE, f32(-rate), part(scratch, 2 * size - m, m))
+        decayed = weights[i] * (kept if i < first_bias else _ONE)
+        weights[i] = decayed - rate * mean / math.sqrt(square + _EPSILON)
 
 
 @subroutine()
 def hold(weights: Array, gradient: Array, bounds: Array) -> None:
     """Clear the gradient where it presses a weight against one of its `bounds` (2, weights), or
-    the rotation would pass that pressure on to other weights."""
+    whitening would pass that pressure on to other weights."""
     lows, highs = bounds[0], bounds[1]
     for i in range(len(lows)):
         bound = lows[i] if gradient[i] > 0 else highs[i]
@@ -177,47 +175,36 @@ def clip(weights: Array, bounds: Array) -> None:
 
 
 @subroutine()
-def update_basis(
-    values: Array, covariance: Array, basis: Array, means: Array, squares: Array, scratch: Array
+def update_whitening(
+    values: Array, covariance: Array, basis: Array, whitening: Array, scratch: Array
 ) -> None:
-    """Move `basis` towards the eigenvectors of the inputs' covariance, by one round of orthogonal
-    iteration, and carry Adam's moments over to it. `scratch` has room for three matrices.
+    """Move `basis` towards the eigenvectors of the inputs' covariance C, by one round of orthogonal
+    iteration, and set `whitening` to about (C / mean eigenvalue + ridge)^(-1/2).
+
+    `scratch` has room for two matrices.
     """
     n = len(basis)
-    third = len(scratch) // 3
-    first = part(scratch, 0, n, n)
-    new_basis = part(scratch, third, n, n)
-    change = part(scratch, 2 * third, n, n)
-    multiply(values, values, first, _TRANSPOSED)
+    products, rows = part(scratch, 0, n, n), part(scratch, n * n, n, n)
+    multiply(values, values, products, _TRANSPOSED)
     mix(covariance, _COVARIANCE_KEPT, _ONE, scratch)
-    multiply(basis, part(covariance, 0, n, n), first, _PLAIN)
-    eigenvalues = change[0]
-    ridge = 0.0
+    multiply(basis, part(covariance, 0, n, n), products, _PLAIN)
+    eigenvalues, mean = whitening[0], _ZERO
     for i in range(n):
-        eigenvalues[i] = _dot(first[i], basis[i])
-        ridge += _RIDGE / n * eigenvalues[i]
-    for i in range(n):  # The rows of basis (covariance + ridge), largest eigenvalue first.
+        eigenvalues[i] = _dot(products[i], basis[i])
+        mean += eigenvalues[i] / f32(n)
+    for i in range(n):  # The rows of basis (C / mean + ridge), largest eigenvalue first.
         largest = 0
         for k in range(n):
             if eigenvalues[k] > eigenvalues[largest]:
                 largest = k
         eigenvalues[largest] = -np.inf
-        row = new_basis[i]
-        mix(row, _ZERO, f32(ridge), basis[largest])
-        mix(row, _ONE, _ONE, first[largest])
-    for i in range(n):  # Gram-Schmidt.
-        row = new_basis[i]
-        factor = _ONE / math.sqrt(_dot(row, row))
+        mix(products[largest], _ONE / mean, f32(_RIDGE), basis[largest])
+        for k in range(n):
+            rows[i, k] = products[largest, k]
+    for i in range(n):  # Gram-Schmidt. The length that is left of a row is its eigenvalue.
+        length = math.sqrt(_dot(rows[i], rows[i]))
+        mix(basis[i], _ZERO, _ONE / length, rows[i])
         for k in range(i + 1, n):
-            mix(new_basis[k], _ONE, -factor * factor * _dot(row, new_basis[k]), row)
-        mix(row, factor, _ZERO, first[0])
-    _transpose(basis, first)
-    multiply(new_basis, first, change, _PLAIN)
-    mix(part(basis, 0, n * n), _ZERO, _ONE, part(new_basis, 0, n * n))
-    # The means are multiplied by the change of basis, and the squares by its squared entries.
-    for moments in means, squares:
-        m = len(moments) // n
-        multiply(change, part(moments, 0, n, m), part(scratch, 0, n, m), _PLAIN)
-        mix(moments, _ZERO, _ONE, scratch)
-        for i in range(2 * third, 2 * third + n * n):
-            scratch[i] = scratch[i] * scratch[i] + TINY
+            mix(rows[k], _ONE, -_dot(basis[i], rows[k]), basis[i])
+        mix(rows[i], _ZERO, _ONE / math.sqrt(length), basis[i])
+    multiply(basis, rows, whitening, _TRANSPOSED)

@@ -7,7 +7,7 @@ import numpy as np
 from evoens.nn.monotone import Signs, reflected
 from evoens.nn.network import Network, uniform_layers
 from evoens.nn.products import padded
-from evoens.nn.wide.buffers import Matrices
+from evoens.nn.wide.buffers import Matrices, packed
 
 Array = np.ndarray
 
@@ -16,15 +16,16 @@ ACTIVATIONS = ("gated", "smooth_relu")
 _TURNS = (1, -1, 0, 0)  # Half of the units are free, and learn the other columns more easily.
 _BIAS_SPREAD = 0.3  # Random first biases put the units' bends in different places.
 _OUTPUT_SHRINK = 0.1  # Small output weights make the first scores close to the prior.
-_REFERENCE_FAN_IN = 96  # The learning rate is stated for a layer with this many inputs.
+# The learning rate is stated for a layer with this many inputs, and a batch of this many rows.
+_REFERENCE_FAN_IN, _REFERENCE_BATCH = 96, 64
 
 
 class Layers:
     """Gated layers of the given `widths`, each of which spends its last unit on the constant 1.
 
-    They are trained by Adam in the eigenbasis of each layer's input covariance, which is one
-    Kronecker factor of the Gauss-Newton matrix. The scores start close to `prior`. `averaged` is
-    a running mean of the flat weights. With `signs`, the network is monotone.
+    They are trained by Adam on gradients that are whitened by each layer's input covariance, which
+    is one Kronecker factor of the Gauss-Newton matrix. The scores start close to `prior`.
+    `averaged` is a running mean of the flat weights. With `signs`, the network is monotone.
     """
 
     def __init__(
@@ -45,8 +46,10 @@ class Layers:
         self.values, self.slopes, self.deltas = (
             Matrices((batch, n) for n in sizes) for _ in range(3)
         )
-        self.bases, self._covariances = (Matrices((n, n) for n in sizes[:-1]) for _ in range(2))
-        self._scratch = Matrices([(3 * max(sizes), max(sizes))])
+        self.bases, self._covariances, self.whitenings = (
+            Matrices((n, n) for n in sizes[:-1]) for _ in range(3)
+        )
+        self._scratch = Matrices([(2 * max(sizes), max(sizes))])
         for weights, basis, (n, m) in zip(self.weights, self.bases, pairwise(self._used)):
             weights[:n, :m] = rng.standard_normal((n, m), np.float32) / n**0.5
             weights[-1, :m] = _BIAS_SPREAD * rng.standard_normal(m)
@@ -57,21 +60,22 @@ class Layers:
         self._hidden = uniform_layers(self._used[1:-1], ACTIVATIONS[self.monotone])
         if signs:
             bounds = signs.bounds(self._hidden, _TURNS)
-            self._limits = np.array([self._flat([own[end] for own in bounds]) for end in (0, 1)])
+            self._limits = np.array([packed(ends, sizes, np.float32) for ends in zip(*bounds)])
             self.weights.flat[:] = reflected(self.weights.flat, self._limits)
         self.averaged.flat[:] = self.weights.flat
-        # Adam moves all n weights of a unit alike, which moves its sum by about sqrt(n).
+        # Adam moves all n weights of a unit alike, which moves its sum by about sqrt(n). The noise
+        # of a batch's gradient falls as 1 / sqrt(rows), which allows a longer step.
         fan_ins = np.array([max(n_inputs, _REFERENCE_FAN_IN), *sizes[1:-1]])
-        self._rates = np.sqrt(_REFERENCE_FAN_IN / fan_ins)
+        self._rates = np.sqrt(_REFERENCE_FAN_IN / fan_ins * min(batch, 128) / _REFERENCE_BATCH)
 
     @property
     def state(self) -> tuple:
         """As `kernels.train` takes it."""
         parts = self.weights, self.averaged, self.gradient, self.means, self.squares, self.values
-        others = self.slopes, self.deltas, self.bases, self._covariances, self._scratch
+        others = self.slopes, self.deltas, self.bases, self._covariances, self.whitenings
         return (
             self.sizes,
-            *(matrices.flat for matrices in (*parts, *others)),
+            *(matrices.flat for matrices in (*parts, *others, self._scratch)),
             self._rates,
             self._limits,
         )
@@ -85,11 +89,3 @@ class Layers:
             for matrix, (n, m) in zip(matrices, pairwise(self._used))
         )
         return Network(self._hidden, tuple(layers))
-
-    def _flat(self, layers: list[Array]) -> Array:
-        """Layers as a `Network` has them, in the form of the weights. The padding is 0."""
-        matrices = Matrices(pairwise(self.sizes))
-        for matrix, layer in zip(matrices, layers):
-            matrix[: layer.shape[1] - 1, : len(layer)] = layer[:, :-1].T
-            matrix[-1, : len(layer)] = layer[:, -1]
-        return matrices.flat
