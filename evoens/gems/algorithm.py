@@ -67,7 +67,6 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
         pool = with_features(run, data, task.groups, pool, options, deadline, further_rng)
     if options.effort > 1 and options.n_networks == "auto" and options.pool == "adaptive":
         pool = with_recipes(run, data, pool, options, deadline, further_rng)
-        data = data.first(len(pool[0].models))
     counts, sizes = _bag_sizes(data, pool, options.max_weights)
     pool = [candidate for candidate in pool if candidate in counts]
     names = _names(pool, own)
@@ -161,7 +160,7 @@ def train_pool(
     pool += trained(list(own.values()))
     sized = filter(None, (one.for_table(data, bound) for one in PORTFOLIO if not deadline()))
     if size is None:
-        entrants, effort = entered(list(sized)), min(options.effort, 1)
+        entrants, effort = entered(list(sized)), options.effort
         return race(run, data, pool, entrants, lambda gain: effort * budget(data, gain), deadline)
     pool += trained(list(islice(cycle(sized), max(size - 1, 1))))
     return pool or linear_model()

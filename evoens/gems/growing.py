@@ -12,16 +12,20 @@ from evoens.gems.recipes import mutated
 from evoens.learners.featured import Featured
 from evoens.learners.lm import LMConfig
 from evoens.learners.wide import Wide
+from evoens.nn.wide.training import draw
 from evoens.options import GEMSOptions
 from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
 from evoens.stacking.crossfit import Candidate, cross_fit
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
-from evoens.stacking.racing import ROUND_SIZE, greedy_blend, race
+from evoens.stacking.racing import greedy_blend
 
-_SEARCH = 0.06  # Of what the pool has cost, for a search that finds nothing.
-_MEMBERS = 0.35  # Of the same, for the members with features.
+# As shares of what the pool has cost: a search that finds nothing, and the members with features.
+_SEARCH_SHARE, _MEMBERS_SHARE = 0.08, 0.35
+
+_CHILDREN = 12  # In a generation. With five folds each, they are two jobs for each of 30 workers.
+_GENERATION_EFFORT = 10  # Each such part of the effort pays for one generation.
 
 _TRIAL_FOLDS = 2
 _MIN_GAIN = 0.01  # Of the blend's error. One more member without features gains up to about this.
@@ -47,10 +51,11 @@ def with_features(
     cost = max(sum(_seconds(data, one.learner) for one in pool), _seconds(data, usual))
     outputs = np.tensordot(shares, [candidate.outputs for candidate in pool], 1)
     guide = data.bagged([leader.learner.finished(data, 0, leader.models[0])])
-    seconds = _SEARCH * cost * max(options.effort, 1)
+    seconds = _SEARCH_SHARE * (cost if options.effort <= 1 else _budget(data, pool, options))
     run.begin("features", 1)
     evolved = evolve_features(data, groups, outputs, guide, seconds, deadline, rng)
     run.step()
+    run.cut_short |= deadline()
     if evolved is None:
         return pool
 
@@ -62,15 +67,22 @@ def with_features(
         _entered(data, [Featured(learner, evolved) for learner in part], options, rng)
         for part in (first, [learner for learner in own if learner not in first])
     )
-    run.begin("members with features", len(triers) + len(others))
-    if not (winners := _helping(run, data, triers, pool, deadline)):
-        return pool
-    left, affordable = _MEMBERS * cost - sum(_seconds(data, one.learner) for one in triers), []
+    left, affordable = (
+        _MEMBERS_SHARE * cost - sum(_seconds(data, one.learner) for one in triers),
+        [],
+    )
     for entrant in others:
         if _seconds(data, entrant.learner) <= left:
             affordable.append(entrant)
             left -= _seconds(data, entrant.learner)
-    return [*pool, *winners, *cross_fit(run, data, affordable, deadline, report=True)]
+
+    # They get the other folds, and company, only if they have half of the gain on the first few.
+    run.begin("members with features", len(triers) + len(affordable))
+    tried = cross_fit(run, data, triers, deadline, min(_TRIAL_FOLDS, len(data.splits)))
+    if not (promising := _helping(data, tried, pool, _MIN_GAIN / 2)):
+        return pool
+    trained = cross_fit(run, data, [*promising, *affordable], deadline, report=True)
+    return pool + _helping(data, trained, pool, _MIN_GAIN)
 
 
 def with_recipes(
@@ -81,39 +93,41 @@ def with_recipes(
     deadline: Deadline,
     rng: Generator,
 ) -> list[Candidate]:
-    """The pool after a second race, with the effort that is left. Its entrants are the portfolio's
-    learners, with any features, and then mutations of those that lead."""
-    featured = [one.learner for one in pool if isinstance(one.learner, Featured)]
-    learners = [Featured(one, featured[0].evolved) if featured else one for one in PORTFOLIO]
-    entrants = _entered(data, learners, options, rng)
-    linear_error = max(candidate.error for candidate in pool)
-    gain = 1 - greedy_blend(data, pool)[1] / (linear_error + 1e-300)
-    seconds = (options.effort - 1) * budget(data, gain)
+    """The pool, and generations of its leaders' mutations, which share the effort that is left.
 
-    def children(pool: Sequence[Candidate]) -> list[Candidate]:
+    All of a generation train side by side, and for equally long.
+    """
+    left = _budget(data, pool, options) - sum(_seconds(data, one.learner) for one in pool)
+    n_children = min(int(left / _seconds(data, PORTFOLIO[0]) / 2), _CHILDREN)
+    generations = math.ceil(options.effort / _GENERATION_EFFORT)
+    if n_children < 1:
+        return pool
+    seconds = left / (generations * n_children * len(data.splits))
+    run.begin("recipes", generations * n_children)
+    for _ in range(generations):
         ours = list(filter(_is_ours, pool))
-        parents = rng.choice(len(ours), ROUND_SIZE, p=greedy_blend(data, ours)[0])
-        return _entered(data, [mutated(ours[k].learner, rng) for k in parents], options, rng)
+        parents = draw(greedy_blend(data, ours)[0], n_children, rng)
+        learners = [mutated(ours[k].learner, data, seconds, rng) for k in parents]
+        children = _entered(data, learners, options, rng)
+        pool = pool + cross_fit(run, data, children, deadline, report=True)
+    return pool
 
-    run.begin("recipes", round(options.effort * len(PORTFOLIO)))
-    return race(run, data, pool, entrants, lambda _: seconds, deadline, children)
+
+def _budget(data: CVData, pool: Sequence[Candidate], options: GEMSOptions) -> float:
+    """The seconds of the whole effort. The pool's worst candidate is usually the linear one."""
+    gain = 1 - greedy_blend(data, pool)[1] / (max(one.error for one in pool) + 1e-300)
+    return options.effort * budget(data, gain)
 
 
 def _helping(
-    run: Run, data: CVData, entrants: list[Candidate], pool: list[Candidate], deadline: Deadline
+    data: CVData, entrants: list[Candidate], pool: list[Candidate], gain: float
 ) -> list[Candidate]:
-    """The entrants that a blend with the pool uses, if it gains enough by them. They train on all
-    folds only if they have half of that gain on the first few."""
-    trial = min(_TRIAL_FOLDS, len(data.splits)), _MIN_GAIN / 2
-    for n_folds, gain in trial, (len(data.splits), _MIN_GAIN):
-        if not (entrants := cross_fit(run, data, entrants, deadline, n_folds)):
-            return []
-        before = greedy_blend(data, pool, entrants[0].outputs.shape[1])[1]
-        shares, after = greedy_blend(data, [*entrants, *pool])
-        entrants = [
-            one for one, share in zip(entrants, shares) if share and after < (1 - gain) * before
-        ]
-    return entrants
+    """The entrants that a blend with the pool uses, if they lower its error by that share."""
+    if not entrants:
+        return []
+    before = greedy_blend(data, pool, entrants[0].outputs.shape[1])[1]
+    shares, after = greedy_blend(data, [*entrants, *pool])
+    return [one for one, share in zip(entrants, shares) if share and after < (1 - gain) * before]
 
 
 def _entered(

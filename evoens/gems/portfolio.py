@@ -11,10 +11,10 @@ from evoens.stacking.learner import Learner
 # As `python -m bench portfolio` derives it.
 PORTFOLIO: tuple[Learner, ...] = (
     Wide(WideConfig()),
-    Wide(WideConfig(width=96, depth=2, epochs=24, rate=0.02, dropout=0.15, knots=96, ripple=1.3,
+    Wide(WideConfig(width=96, depth=2, epochs=18, rate=0.02, dropout=0.15, knots=96, ripple=1.3,
                     jumps=0.5, spikes=0.3, focus=0.2)),
     ConfigTemplate("robust", "ard", activation="auto"),
-    Wide(WideConfig(width=96, depth=2, epochs=24, rate=0.02, dropout=0.15, knots=96, ripple=1.3,
+    Wide(WideConfig(width=96, depth=2, epochs=18, rate=0.02, dropout=0.15, knots=96, ripple=1.3,
                     jumps=0.5, spikes=0.3, focus=0.2), log=True),
     Wide(WideConfig(width=96, epochs=16, rate=0.02, dropout=0.03, ripple=0.9, jumps=0.3,
                     spikes=0.03, focus=0.3)),
@@ -39,4 +39,4 @@ def budget(data: CVData, gain: float) -> float:
     """
     n_rows, n_columns = len(data.sample.used), len(data.sample.table)
     breadth = (np.clip(n_columns / 10, 1, 25) * max(len(data.sample.targets) / 2, 1)) ** 0.4
-    return float(0.45 + gain**2 + 2.1 * breadth * (n_rows / 10_000) ** 0.75)
+    return float(0.27 + 1.5 * gain**2 + 1.15 * breadth * (n_rows / 10_000) ** 0.75)

@@ -1,5 +1,6 @@
 """Evolving the networks' recipes, for a fit with more effort than the portfolio can use."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +10,11 @@ from evoens.learners.featured import Featured
 from evoens.learners.lm import LMConfig
 from evoens.learners.wide import Wide
 from evoens.nn.network import uniform_layers
+from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
 
 # The bounds of a wide network's settings: those that change by a factor, and those by a step.
-_SCALED = {"epochs": (4, 100), "rate": (0.004, 0.04), "knots": (8, 256), "width": (32, 192)}
+_SCALED = {"rate": (0.004, 0.04), "knots": (8, 256), "width": (32, 192)}
 _SHIFTED = {
     "depth": (2, 4),
     "dropout": (0.0, 0.3),
@@ -23,28 +25,36 @@ _SHIFTED = {
 }
 _FACTOR = 0.45  # The spread of a factor's logarithm.
 _STEP = 0.25  # The spread of a step, as a share of the range.
-_LONGER = 1.4  # More effort is for longer training, which a fair draw would seldom reach.
+_MAX_EPOCHS = 200
 _MAX_STEPS, _MAX_WIDTH = 200, 32  # Of a small network.
 
 
-def mutated(learner: Learner, rng: Generator) -> Learner:
-    """A learner like this one of our own, with other settings."""
+def mutated(learner: Learner, data: CVData, seconds: float, rng: Generator) -> Learner:
+    """A learner like this one of our own, with other settings. A fold takes about these seconds."""
     if isinstance(learner, Featured):
-        return replace(learner, learner=mutated(learner.learner, rng))
+        child = mutated(learner.learner, data.featuring(learner.evolved), seconds, rng)
+        return replace(learner, learner=child)
     if isinstance(learner, Wide):
-        return _wide(learner, rng)
+        wide = _wide(learner, rng)
+        epochs = _lasting(wide.config.epochs, seconds / wide.seconds(data), _MAX_EPOCHS)
+        return replace(wide, config=replace(wide.config, epochs=epochs))
     assert isinstance(learner, LMConfig)
-    return _small(learner, rng)
+    small = _small(learner, rng)
+    steps = _lasting(small.settings.max_iter, seconds / small.seconds(data), _MAX_STEPS)
+    return replace(small, settings=replace(small.settings, max_iter=steps))
+
+
+def _lasting(count: int, factor: float, most: int) -> int:
+    return min(math.ceil(count * factor), most)
 
 
 def _wide(learner: Wide, rng: Generator) -> Wide:
-    old = vars(learner.config) | {"epochs": _LONGER * learner.config.epochs}
-    new = {}
+    old, new = vars(learner.config), {}
     for name, (low, high) in _SCALED.items():
         new[name] = np.clip(old[name] * rng.lognormal(0, _FACTOR), low, high).item()
     for name, (low, high) in _SHIFTED.items():
         new[name] = np.clip(rng.normal(old[name], _STEP * (high - low)), low, high).item()
-    new |= {name: round(new[name]) for name in ("epochs", "knots", "depth")}
+    new |= {name: round(new[name]) for name in ("knots", "depth")}
     new |= {"width": 16 * round(new["width"] / 16), "ranks": old["ranks"] != (rng.random() < _STEP)}
     return replace(learner, config=replace(learner.config, **new))
 
@@ -55,7 +65,6 @@ def _small(learner: LMConfig, rng: Generator) -> LMConfig:
     hidden = uniform_layers(
         widths.astype(int).tolist(), str(rng.choice(["auto", "tanh", "smooth_relu"]))
     )
-    steps = min(round(learner.settings.max_iter * _LONGER * rng.lognormal(0, _FACTOR)), _MAX_STEPS)
     regularization = str(rng.choice(["ard", "bayesian"]))
-    settings = replace(learner.settings, max_iter=steps, regularization=regularization)
+    settings = replace(learner.settings, regularization=regularization)
     return replace(learner, hidden=hidden, settings=settings, closed_form=False)

@@ -23,7 +23,7 @@ _MAX_HELD_OUT = 2**15  # Enough rows to choose a checkpoint.
 _BLOCK = 2**17  # Cells that are located at a time, so that the table is never copied whole.
 _LARGE_BATCH_ROWS = 20_000  # Beyond this there are steps to spare, and larger batches are faster.
 _FULL_EPOCH_ROWS = 30_000  # Beyond this, epochs fall as 1 / sqrt(rows), down to a quarter.
-_MIN_EPOCH_STEPS = 32  # A small table needs more passes to get enough steps.
+_MIN_EPOCH_STEPS = 36  # A small table needs more passes to get enough steps.
 _GRADIENT_LIMIT = 4  # Times the largest initial gradient: with a log link, one row's could explode.
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
@@ -40,7 +40,7 @@ class WideConfig:
 
     width: int = 64
     depth: int = 3
-    epochs: int = 12
+    epochs: int = 9
     rate: float = 0.014
     dropout: float = 0.08
     knots: int = 48

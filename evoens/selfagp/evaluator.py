@@ -61,8 +61,6 @@ class ArchitectureEvaluator:
         """Each architecture's candidate. New ones inherit from `parents`, and race against them."""
         elders = {key: candidate for key in parents if (candidate := self._trained.get(key))}
         new = [entry for entry in dict.fromkeys(architectures) if entry not in self._trained]
-        # The slowest go first, so that no worker is left alone with one at the end.
-        new.sort(key=lambda entry: -connections([len(entry.columns), *map(len, entry.hidden)]))
         children = entrants = [self.child(entry, elders) for entry in new]
         if self._options.race and len(self.data.splits) > 1:
             entrants = cross_fit(self.run, self.data, children, self.deadline, n_folds=1)

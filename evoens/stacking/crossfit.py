@@ -58,6 +58,9 @@ def cross_fit(
     """
     n_folds, limit = n_folds or len(data.splits), deadline or Deadline()
     lacking = [(c, fold) for c in candidates for fold in range(len(c.models), n_folds)]
+    if limit.at == np.inf:
+        # The slowest go first, so that workers end together. If time may run out, the first do.
+        lacking.sort(key=lambda job: -job[0].learner.seconds(data))
     jobs = [(candidate.learner, candidate.seed, fold, limit) for candidate, fold in lacking]
     done: dict[Candidate, dict[int, FoldResult]] = {candidate: {} for candidate in candidates}
     for position, result in run.map(_fit, data, jobs):

@@ -36,7 +36,7 @@ class Sum(Learner):
         return self.cost
 
 
-def raced(learners, budget=100, earned=0, run=None):
+def raced(learners, budget=0.9, earned=0, run=None):
     data, run = cv_data(GEMSRegressor(), X, X[:, :4].sum(axis=1)), run or Run()
     pool = cross_fit(run, data, [Candidate(Sum([0]), 0)], None)
     entrants = [Candidate(one, 0) for one in learners]
@@ -49,9 +49,14 @@ def test_losers_get_one_fold_and_winners_all():
     assert bad.folds == [0] and good.folds == [0, 1, 2, 3, 4]
 
 
-def test_the_race_ends_when_the_budget_is_spent():
+def test_a_budget_that_pays_for_every_fold_needs_no_race():
+    good, bad = Sum([0, 1, 2]), Sum([5, 6, 7])
+    assert len(raced([bad, good], budget=1.1)) == 3 and bad.folds == [0, 1, 2, 3, 4]
+
+
+def test_only_as_many_race_as_the_budget_pays_for():
     learners = [Sum([0, 1, 2, 3]), *(Sum([5]) for _ in range(11))]
-    raced(learners, budget=1.25)  # Five folds of the winner, one of each loser, and a reserve.
+    raced(learners, budget=1.6)  # Each is expected to take two and a half folds.
     assert [bool(one.folds) for one in learners] == [True] * 6 + [False] * 6
 
 
@@ -61,17 +66,17 @@ def test_the_budget_passes_by_what_it_cannot_pay_for():
     assert not expensive.folds and len(cheap.folds) == 5
 
 
-@pytest.mark.parametrize(("columns", "paid"), [([0, 1, 2], True), ([1], False)])
-def test_a_round_that_lowers_the_error_earns_the_next_its_budget(columns, paid):
-    late = Sum([0, 1, 2, 3], cost=5)
-    raced([*(Sum(columns) for _ in range(4)), late], budget=2, earned=100)
-    assert bool(late.folds) == paid
+@pytest.mark.parametrize(("earned", "n_folds"), [(0, 1), (100, 5)])
+def test_a_race_that_lowers_the_error_earns_its_lesser_winners_their_folds(earned, n_folds):
+    leader, lesser = Sum([0, 1, 2]), Sum([0, 3])
+    raced([leader, lesser], budget=0.6, earned=earned)
+    assert len(leader.folds) == 5 and len(lesser.folds) == n_folds
 
 
 def test_a_race_that_runs_out_of_time_keeps_its_leader(monkeypatch):
     leader = Sum([0, 1, 2, 3])
     monkeypatch.setattr("evoens.runtime.deadline.now", lambda: len(leader.folds))
-    pool = raced([leader], run=(run := Run(max_time=2)))
+    pool = raced([leader], budget=0.4, run=(run := Run(max_time=2)))
     assert pool[-1].learner is leader and [len(one.models) for one in pool] == [1, 1]
     assert run.cut_short
 
