@@ -89,22 +89,27 @@ class Run:
         return self.deadline.sooner(fraction)
 
     def map(
-        self, function: Callable[..., Result], shared: object, jobs: Sequence[tuple]
+        self,
+        function: Callable[..., Result],
+        shared: object,
+        jobs: Sequence[tuple],
+        brief: bool = False,
     ) -> Iterator[tuple[int, Result]]:
         """(position, `function(shared, *job)`) for each job, as they finish.
 
+        A lone job runs here. `brief` ones get no threads, which would mostly wait for the GIL.
         An executor's workers cannot hear a request to stop. The jobs that they have not returned
         by then are withdrawn and run here, where their deadline ends them at once.
         """
         left = dict(enumerate(jobs))
-        if self._remote and not self.stopped:
+        if self._remote and len(jobs) > 1 and not self.stopped:
             with closing(self._remote.map(function, shared, jobs)) as results:
                 for position, result in results:
                     del left[position]
                     yield position, result
                     if self.stopped:
                         break
-        if self._threads == 1:
+        if self._threads == 1 or len(jobs) == 1 or brief:
             yield from ((position, function(shared, *job)) for position, job in left.items())
         else:
             futures = {self._pool.submit(function, shared, *job): i for i, job in left.items()}

@@ -12,6 +12,8 @@ from evoens.runtime.run import Run
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
 
+_BRIEF = 0.0035  # Seconds. Shorter fits are mostly Python, and two threads take longer than one.
+
 
 class FoldResult(NamedTuple):
     """A learner trained on one fold, and its outputs for the rows that the fold holds out."""
@@ -58,12 +60,14 @@ def cross_fit(
     """
     n_folds, limit = n_folds or len(data.splits), deadline or Deadline()
     lacking = [(c, fold) for c in candidates for fold in range(len(c.models), n_folds)]
+    seconds = {candidate: candidate.learner.seconds(data) for candidate in candidates}
     if limit.at == np.inf:
         # The slowest go first, so that workers end together. If time may run out, the first do.
-        lacking.sort(key=lambda job: -job[0].learner.seconds(data))
+        lacking.sort(key=lambda job: -seconds[job[0]])
+    brief = all(seconds.values()) and sum(seconds[c] for c, _ in lacking) < _BRIEF * len(lacking)
     jobs = [(candidate.learner, candidate.seed, fold, limit) for candidate, fold in lacking]
     done: dict[Candidate, dict[int, FoldResult]] = {candidate: {} for candidate in candidates}
-    for position, result in run.map(_fit, data, jobs):
+    for position, result in run.map(_fit, data, jobs, brief):
         candidate, fold = lacking[position]
         if result is not None and (abs(result.outputs) < 1e100).all():
             done[candidate][fold] = result

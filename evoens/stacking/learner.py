@@ -29,7 +29,8 @@ class Learner(Generic[Fitted]):
         return self
 
     def seconds(self, data: CVData) -> float:
-        """About how long one fold takes, from sizes alone: a race must not depend on the clock."""
+        """About how long one fold takes, or 0 if that is not known. It goes by sizes alone, since a
+        race must not depend on the clock."""
         return 0.0
 
     def anew(self) -> "Learner":

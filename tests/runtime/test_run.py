@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from evoens import GEMSRegressor, MLPRegressor, blend
 from evoens.learners.templates import ConfigTemplate
 from evoens.runtime import blas
+from evoens.runtime.run import Run
 from evoens.stacking.learner import Learner
 from tests.support import numbers, outputs, python, quick
 
@@ -215,3 +216,10 @@ def test_verbose_shows_each_stage_with_its_best_loss(capsys):
     quick(MLPRegressor, verbose=True).fit(*numbers(MLPRegressor))
     shown = capsys.readouterr().err
     assert all(word in shown for word in ("pool", "evolution", "refit", "training", "best loss"))
+
+
+@pytest.mark.parametrize(("n_jobs", "brief"), [(1, False), (3, True), (3, False)])
+def test_lone_and_brief_jobs_run_on_the_callers_thread(n_jobs, brief):
+    with Run(2) as run:
+        threads = dict(run.map(lambda _: threading.get_ident(), None, [()] * n_jobs, brief))
+    assert (threading.get_ident() in threads.values()) == (brief or n_jobs == 1)
