@@ -30,8 +30,8 @@ class EvolvedFeatures(PlainData):
 
     def __call__(self, table: np.ndarray) -> np.ndarray:
         """The table (features, rows), with these features after its own."""
-        cells, missing = np.split(self._interpreter(*split_missing(table))[0], 2)
-        return np.concatenate([table, np.where(missing > 0, np.nan, cells)])
+        [both], count = self._interpreter(*split_missing(table)), len(self.texts)
+        return np.concatenate([table, np.where(both[count:] > 0, np.nan, both[:count])])
 
     def operations(self, table: Table) -> Table:
         """The same, as operations."""

@@ -14,7 +14,7 @@ from evoens.model.encoder import Encoder
 from evoens.model.interface import BaseMember, counted_copies
 from evoens.model.network_stack import NetworkStack
 from evoens.model.transform import Transform
-from evoens.nn.network import Network, count_weights, describe, forward
+from evoens.nn.network import Network, count_weights, describe, forward, weights_and_biases
 from evoens.operations.values import Table, Value, labelled
 
 _CELLS = 2**15  # So many of a layer's values stay in the processor's cache.
@@ -114,13 +114,13 @@ class BaggedMember(BaseMember):
         if n_rows > step:
             blocks = (table[:, start : start + step] for start in range(0, n_rows, step))
             return np.concatenate(list(map(self.scores, blocks)), axis=2)
-        return forward(self.networks[0].hidden, self.stacked, self.inputs(table))
+        return forward(self.networks[0].hidden, self._stacked, self.inputs(table))
 
     def inputs(self, table: np.ndarray) -> np.ndarray:
         """As (encoders, inputs, rows)."""
         if len(self.encoders) == 1:
             return self.encoder(table)[None]
-        return self._embedding(table).reshape(len(self.encoders), self.stacked[0].shape[2] - 1, -1)
+        return self._embedding(table).reshape(len(self.encoders), self.networks[0].sizes[0], -1)
 
     @cached_property
     def _embedding(self) -> Embedding:
@@ -144,7 +144,7 @@ class BaggedMember(BaseMember):
         return [PackedNetwork(*own) for own in parts] if known else []
 
     @cached_property
-    def stacked(self) -> list[np.ndarray]:
-        """Each layer of all its networks, as (networks, neurons, inputs + 1)."""
-        layers = zip(*(network.layers for network in self.networks))
-        return [np.array(layer, np.float64) for layer in layers]
+    def _stacked(self) -> list[list[np.ndarray]]:
+        """Each layer's weights and biases, for all its networks. Each is one block of memory."""
+        layers = map(np.array, zip(*(network.layers for network in self.networks)))
+        return [[part.astype(float) for part in weights_and_biases(layer)] for layer in layers]

@@ -1,6 +1,6 @@
 """A dense network as plain data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 
@@ -60,7 +60,7 @@ class Network:
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """Outputs (outputs, rows) for `inputs` (inputs, rows)."""
-        return forward(self.hidden, self.layers, inputs)
+        return forward(self.hidden, map(weights_and_biases, self.layers), inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,15 +74,20 @@ class Checkpoint:
     steps: int
 
 
-def forward(hidden: Hidden, layers: Sequence[np.ndarray], inputs: np.ndarray) -> np.ndarray:
+def weights_and_biases(layer: np.ndarray) -> list[np.ndarray]:
+    """The biases are a layer's last column."""
+    return [layer[..., :-1], layer[..., -1:]]
+
+
+def forward(hidden: Hidden, layers: Iterable[list[np.ndarray]], inputs: np.ndarray) -> np.ndarray:
     """Run one network, or several of one shape whose layers are stacked along a first axis.
 
     Given a `Value` in place of an array, it lowers one network to operations.
     """
     values = inputs
-    for depth, layer in enumerate(layers):
-        values = layer[..., :-1] @ values
-        values += layer[..., -1:]
+    for depth, (weights, biases) in enumerate(layers):
+        values = weights @ values
+        values += biases
         if depth < len(hidden):
             values = labelled(activate(values, hidden[depth]), "hidden")
     return values

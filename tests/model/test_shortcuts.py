@@ -27,7 +27,7 @@ def fitted(kind):
     new = mixed(kind, BaggedMember.many_rows + 13, seed=1)[0]
     new.loc[::7, "size"] *= 50
     new.loc[::11, "colour"] = "pink"
-    return quick(kind, n_networks=13, keep_pool=True).fit(X, y), new
+    return quick(kind, n_networks=13, keep_pool=True, evolve_features=False).fit(X, y), new
 
 
 def pool_and_table(kind):

@@ -85,10 +85,14 @@ def test_product_on_a_processor_without_wide_vectors(tmp_path):
 import numpy as np
 from evoens.compiling import kernel
 from evoens.nn.wide.layer_kernels import multiply
+product = kernel(multiply.py_func)
 for dtype in "f4", "f8":
-    a, b, out = np.random.default_rng(0).normal(size=(3, 48, 48)).astype(dtype)
-    kernel(multiply.py_func)(a, b, out, True)
-    print(np.abs(out - a.T @ b).max())
+    errors = []
+    for n in 16, 32, 48, 112:
+        a, b, out = np.random.default_rng(0).normal(size=(3, n, n)).astype(dtype)
+        product(a, b, out, True)
+        errors.append(np.abs(out - a.T @ b).max())
+    print(max(errors))
 """
     env = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     single, double = map(float, printed(python(code, env=env)).split())
