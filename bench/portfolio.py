@@ -36,13 +36,13 @@ SIZE = 12
 LOG_PLACE = 3  # Kept for a log link: few tuning tables need one, but prices and counts do.
 _SHAPES = (
     WideConfig(),
-    WideConfig(96, 3, 12, 0.02, 0.03, ripple=0.9, jumps=0.3, spikes=0.03, focus=0.3),
+    WideConfig(96, 3, 16, 0.02, 0.03, ripple=0.9, jumps=0.3, spikes=0.03, focus=0.3),
     WideConfig(96, 2, 18, 0.02, 0.15, 96, ripple=1.3, jumps=0.5, spikes=0.3, focus=0.2),
     WideConfig(64, 3, 8, 0.028, 0.0, 12, ripple=1.2, jumps=0.5, spikes=0.5, focus=1.0),
-    WideConfig(64, 3, 15, 0.014, 0.05, 16, ripple=0.0, jumps=0.0, spikes=0.0, focus=0.0),
-    WideConfig(64, 3, 12, 0.02, 0.08, 128, True, ripple=0.3, jumps=1.0, spikes=0.4, focus=0.95),
+    WideConfig(64, 3, 20, 0.014, 0.05, 16, ripple=0.0, jumps=0.0, spikes=0.0, focus=0.0),
+    WideConfig(64, 3, 16, 0.02, 0.08, 128, True, ripple=0.3, jumps=1.0, spikes=0.4, focus=0.95),
     WideConfig(96, 3, 24, 0.02, 0.2, 24, ripple=0.4, jumps=0.0, spikes=0.0, focus=0.0),
-    WideConfig(32, 2, 3, 0.02, 0.0, ripple=0.2, jumps=0.4, focus=0.97),
+    WideConfig(32, 2, 4, 0.02, 0.0, ripple=0.2, jumps=0.4, focus=0.97),
     WideConfig(64, 2, 30, 0.02, 0.25, 64, True, ripple=1.5, jumps=0.7, spikes=0.3, focus=0.5),
 )
 CANDIDATES: list[Learner] = [

@@ -25,10 +25,11 @@ def makespan(seconds: Sequence[float], n_workers: int) -> float:
 
 def replayed(name: str) -> list[float]:
     """A fit's seconds, its widest wave of jobs, and the workers' share of time at work: while there
-    are jobs, and in the whole fit. A wave waits for its slowest job. Sending one takes no time."""
+    are jobs, and in the whole fit. A wave waits for its slowest job. Sending one takes no time,
+    and workers share their transforms, so a real cluster is slower."""
     waves: list[list[float]] = []
 
-    def timed_map(run: Run, function: Callable, shared: Any, jobs: Sequence) -> Iterator[tuple]:
+    def timed_map(run: Run, function: Callable, shared: Any, jobs: Sequence, *_: Any) -> Iterator:
         waves.append([])
         for position, job in enumerate(jobs):
             seconds, result = timed(function, shared, *job)

@@ -79,11 +79,11 @@ class Evaluator:
         return values
 
     def _column(self, key: tuple[int, int, int]) -> np.ndarray:
-        if key not in self._columns:
+        if (column := self._columns.get(key)) is None:
             if len(self._columns) * len(self._rows) > _CELLS_KEPT:
                 self._columns.clear()
-            self._columns[key] = self._computed(*key).astype(float)
-        return self._columns[key]
+            column = self._columns[key] = self._computed(*key).astype(float)
+        return column
 
     def _computed(self, symbol: int, first: int, second: int) -> np.ndarray:
         language, rows, name = self._language, self._rows, self._grammar.names[symbol]

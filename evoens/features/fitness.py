@@ -1,6 +1,7 @@
 """What a feature explains of a pool's out-of-fold residuals: on the rows of the search, and on rows
 that the search never sees."""
 
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,6 @@ class Fitness:
         self.n_search, self._gradients, self._curvatures = n_search, gradients, curvatures
         self._prior = max(_PRIOR_ROWS * float(curvatures.mean()), 1.0)
         self._unordered = np.array([is_level(n) or n in TRUTHS for n in language.grammar.names])
-        self._slots = np.full(kernels.SLOTS, -1, np.int32)
         n_bins = min(round(_BINS_BY_ROOT * n_search**0.5), _MAX_BINS)
         self._edge_rows = np.arange(1, n_bins) * min(_EDGE_ROWS, n_search) // n_bins
 
@@ -50,13 +50,12 @@ class Fitness:
         """Each tree's gain on the rows of the search, in units like those of chi-squared."""
         g, h = (own[:, : self.n_search] for own in (self._gradients, self._curvatures))
         residuals, gains = np.stack([g, g * g, h], axis=2), np.empty(len(trees))
-        room = np.empty(self.n_search, np.int32), np.empty((self.n_search + _MAX_BINS, 3))
+        bins, sums = np.empty(self.n_search, np.int32), np.empty((self.n_search + _MAX_BINS, 3))
+        room = _free_slots(), bins, sums
         for start in range(0, len(trees), step := 1 + _CELLS // self.n_search):
             own = slice(start, start + step)
             values, edges, unordered = self._binning(self._search, trees.take(own))
-            kernels.gains(
-                values, edges, unordered, residuals, self._prior, self._slots, *room, gains[own]
-            )
+            kernels.gains(values, edges, unordered, residuals, self._prior, *room, gains[own])
         return gains
 
     def verdicts(self, trees: gp.Forest) -> list[Verdict]:
@@ -78,17 +77,19 @@ class Fitness:
         cosine = moves @ g[:, others].ravel() / lengths
         return Verdict(agreement / np.sqrt(abs(variance) + 1e-300), max(cosine, 0.0) ** 2)
 
-    def absorb(self, tree: gp.Forest) -> None:
-        """Take what a forest's one tree explains out of the residuals, so that no other earns it.
+    def without(self, tree: gp.Forest) -> "Fitness":
+        """The fitness for what a forest's one tree leaves of the residuals.
 
         The search's rows and the others each take their own steps, and so stay independent.
         """
-        self._gradients = gradients = self._gradients.copy()
+        rest = copy(self)
+        rest._gradients = gradients = self._gradients.copy()
         count = 1 if self._unordered[tree.arrays[0][-1]] else _ABSORPTIONS
         for start in range(0, min(count * _EDGE_ROWS, self.n_search), _EDGE_ROWS):
             [bins] = self._bins(tree, min(start, max(self.n_search - _EDGE_ROWS, 0)))
             for rows in slice(self.n_search), slice(self.n_search, None):
-                gradients[:, rows] -= (self._curvatures * self._steps(bins, rows))[:, rows]
+                gradients[:, rows] -= (self._curvatures * rest._steps(bins, rows))[:, rows]
+        return rest
 
     def _steps(self, bins: np.ndarray, rows: slice) -> np.ndarray:
         """For all rows, the Newton steps that their bins take on these `rows`."""
@@ -98,7 +99,7 @@ class Fitness:
     def _bins(self, trees: gp.Forest, start: int = 0) -> np.ndarray:
         values, edges, unordered = self._binning(self._all, trees, start)
         bins = np.empty(values.shape, np.int32)
-        kernels.binned(values, edges, unordered, self._slots, bins)
+        kernels.binned(values, edges, unordered, _free_slots(), bins)
         return bins
 
     def _binning(
@@ -112,6 +113,10 @@ class Fitness:
         first = np.sort(values[:, start : start + min(_EDGE_ROWS, self.n_search)], axis=1)
         roots = symbols[offsets[1:] - 1]
         return values, first.take(self._edge_rows, axis=1), self._unordered[roots]
+
+
+def _free_slots() -> np.ndarray:
+    return np.full(kernels.SLOTS, -1, np.int32)
 
 
 def _sums(bins: np.ndarray, values: np.ndarray, rows: slice) -> np.ndarray:

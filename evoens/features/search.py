@@ -1,8 +1,9 @@
 """The search: evolve a front of gain against size, confirm its best, take that out, and go on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -10,6 +11,8 @@ from numpy.random import Generator
 from evoens import gp
 from evoens.features.fitness import Fitness
 from evoens.gp.selection import RankedNSGA2
+from evoens.runtime.deadline import Deadline
+from evoens.runtime.run import Run
 
 _POPULATION, _TOURNAMENT = 80, 8  # A short search must be greedy.
 _CROSSOVER_RATE = 0.2  # Most features grow by one column at a time.
@@ -33,30 +36,46 @@ def search(
     fitness: Fitness,
     grammar: gp.Grammar,
     n_trees: int,
+    n_islands: int,
+    run: Run,
     rng: Generator,
-    expired: Callable[[], bool],
+    expired: Deadline,
 ) -> list[Found]:
     """The features of several rounds, up to the first that confirms none. If that is the first of
-    all, the search has tried about `n_trees`."""
-    columns = [name for name in grammar.root if not grammar.arity[grammar.codes[name]]]
-    front, known = evolved(
-        fitness, gp.Forest(grammar, map(gp.Tree, columns)), n_trees, rng, expired
-    )
-    if _confirmed(fitness, front, _MIN_GAIN) is None:
-        return []
+    all, the search has tried about `n_trees`.
 
-    # Evolution goes on before the first feature is taken: a near miss would hide the real one.
+    In a round, islands evolve side by side, and then each gets the front of all.
+    """
+    columns = [name for name in grammar.root if not grammar.arity[grammar.codes[name]]]
+    populations = [gp.Forest(grammar, map(gp.Tree, columns))] * n_islands
     found: list[Found] = []
-    for turn in range(_MAX_ROUNDS):
-        budget = round(n_trees * (_LATER_RUNS if turn else 1))
-        front, known = evolved(fitness, known, budget, rng, expired)
-        if expired() or not (best := _confirmed(fitness, front, _least(found))):
+    taken: list[gp.Forest] = []
+    rest = fitness
+    for turn in range(1 + _MAX_ROUNDS):
+        budget = round(n_trees / n_islands * (_LATER_RUNS if turn > 1 else 1))
+        seeded = zip(populations, rng.spawn(n_islands))
+        jobs = [(tuple(taken), known, budget, own, expired) for known, own in seeded]
+        done = dict(run.map(_island, fitness, jobs))
+        front = gp.Forest.join([done[island][0] for island in range(n_islands)])
+        front = gp.Archive(front, np.column_stack([rest(front), -front.sizes])).trees
+        populations = [gp.Forest.join([done[island][1], front]) for island in range(n_islands)]
+        if expired() or not (best := _confirmed(rest, front, _least(found))):
             break
-        fitness.absorb(gp.Forest(grammar, [best.tree]))
+        if not turn:
+            continue  # Evolution goes on before the first is taken: a near miss would hide it.
+        taken.append(gp.Forest(grammar, [best.tree]))
+        rest = rest.without(taken[-1])
         # What a lone column explains is the pool's to learn, and no larger tree's to claim.
         if best.tree.children and best.tree not in [one.tree for one in found]:
             found.append(best)
     return [one for one in found if one.gain > _least(found)]
+
+
+def _island(
+    fitness: Fitness, taken: Sequence[gp.Forest], *arguments: Any
+) -> tuple[gp.Forest, gp.Forest]:
+    """A worker keeps the first fitness, which is large, and is told only what has been taken."""
+    return evolved(reduce(Fitness.without, taken, fitness), *arguments)
 
 
 def _confirmed(fitness: Fitness, front: gp.Forest, least: float) -> Found | None:
@@ -73,7 +92,7 @@ def _least(found: list[Found]) -> float:
 
 
 def evolved(
-    fitness: Fitness, known: gp.Forest, n_trees: int, rng: Generator, expired: Callable[[], bool]
+    fitness: Fitness, known: gp.Forest, n_trees: int, rng: Generator, expired: Deadline
 ) -> tuple[gp.Forest, gp.Forest]:
     """One run of about `n_trees`: the Pareto front of gain and size, and the last population."""
     gains, selection = gp.Memo(fitness), RankedNSGA2(_TOURNAMENT)

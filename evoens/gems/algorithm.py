@@ -67,6 +67,7 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
         pool = with_features(run, data, task.groups, pool, options, deadline, further_rng)
     if options.effort > 1 and options.n_networks == "auto" and options.pool == "adaptive":
         pool = with_recipes(run, data, pool, options, deadline, further_rng)
+    run.cut_short |= deadline()
     counts, sizes = _bag_sizes(data, pool, options.max_weights)
     pool = [candidate for candidate in pool if candidate in counts]
     names = _names(pool, own)

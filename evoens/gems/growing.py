@@ -12,7 +12,6 @@ from evoens.gems.recipes import mutated
 from evoens.learners.featured import Featured
 from evoens.learners.lm import LMConfig
 from evoens.learners.wide import Wide
-from evoens.nn.wide.training import draw
 from evoens.options import GEMSOptions
 from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
@@ -25,7 +24,8 @@ from evoens.stacking.racing import greedy_blend
 _SEARCH_SHARE, _MEMBERS_SHARE = 0.08, 0.35
 
 _CHILDREN = 12  # In a generation. With five folds each, they are two jobs for each of 30 workers.
-_GENERATION_EFFORT = 10  # Each such part of the effort pays for one generation.
+_GENERATION_EFFORT = 20  # Each such part of the effort pays for one generation.
+_ISLANDS = 3  # For each further effort, so that ten times the effort has work for about 30.
 
 _TRIAL_FOLDS = 2
 _MIN_GAIN = 0.01  # Of the blend's error. One more member without features gains up to about this.
@@ -51,11 +51,12 @@ def with_features(
     cost = max(sum(_seconds(data, one.learner) for one in pool), _seconds(data, usual))
     outputs = np.tensordot(shares, [candidate.outputs for candidate in pool], 1)
     guide = data.bagged([leader.learner.finished(data, 0, leader.models[0])])
-    seconds = _SEARCH_SHARE * (cost if options.effort <= 1 else _budget(data, pool, options))
+    further = max(options.effort - 1, 0)
+    seconds = _SEARCH_SHARE * (cost + further * _budget(data, pool))
     run.begin("features", 1)
-    evolved = evolve_features(data, groups, outputs, guide, seconds, deadline, rng)
+    n_islands = 1 + round(_ISLANDS * further)
+    evolved = evolve_features(run, data, groups, outputs, guide, seconds, n_islands, deadline, rng)
     run.step()
-    run.cut_short |= deadline()
     if evolved is None:
         return pool
 
@@ -97,26 +98,27 @@ def with_recipes(
 
     All of a generation train side by side, and for equally long.
     """
-    left = _budget(data, pool, options) - sum(_seconds(data, one.learner) for one in pool)
+    left = options.effort * _budget(data, pool) - sum(_seconds(data, one.learner) for one in pool)
     n_children = min(int(left / _seconds(data, PORTFOLIO[0]) / 2), _CHILDREN)
-    generations = math.ceil(options.effort / _GENERATION_EFFORT)
     if n_children < 1:
         return pool
+    generations = math.ceil(options.effort / _GENERATION_EFFORT)
     seconds = left / (generations * n_children * len(data.splits))
     run.begin("recipes", generations * n_children)
     for _ in range(generations):
+        if deadline():
+            break
         ours = list(filter(_is_ours, pool))
-        parents = draw(greedy_blend(data, ours)[0], n_children, rng)
+        parents = rng.choice(len(ours), n_children, p=greedy_blend(data, ours)[0])
         learners = [mutated(ours[k].learner, data, seconds, rng) for k in parents]
         children = _entered(data, learners, options, rng)
         pool = pool + cross_fit(run, data, children, deadline, report=True)
     return pool
 
 
-def _budget(data: CVData, pool: Sequence[Candidate], options: GEMSOptions) -> float:
-    """The seconds of the whole effort. The pool's worst candidate is usually the linear one."""
-    gain = 1 - greedy_blend(data, pool)[1] / (max(one.error for one in pool) + 1e-300)
-    return options.effort * budget(data, gain)
+def _budget(data: CVData, pool: Sequence[Candidate]) -> float:
+    """The seconds of one effort. The pool starts with the linear model."""
+    return budget(data, 1 - greedy_blend(data, pool)[1] / (pool[0].error + 1e-300))
 
 
 def _helping(

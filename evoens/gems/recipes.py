@@ -1,13 +1,12 @@
 """Evolving the networks' recipes, for a fit with more effort than the portfolio can use."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
 
 from evoens.learners.featured import Featured
-from evoens.learners.lm import LMConfig
+from evoens.learners.lm import LMConfig, affordable_inputs
 from evoens.learners.wide import Wide
 from evoens.nn.network import uniform_layers
 from evoens.stacking.cvdata import CVData
@@ -25,6 +24,7 @@ _SHIFTED = {
 }
 _FACTOR = 0.45  # The spread of a factor's logarithm.
 _STEP = 0.25  # The spread of a step, as a share of the range.
+_FLIP = 0.25  # The chance that a switch changes.
 _MAX_EPOCHS = 200
 _MAX_STEPS, _MAX_WIDTH = 200, 32  # Of a small network.
 
@@ -39,13 +39,13 @@ def mutated(learner: Learner, data: CVData, seconds: float, rng: Generator) -> L
         epochs = _lasting(wide.config.epochs, seconds / wide.seconds(data), _MAX_EPOCHS)
         return replace(wide, config=replace(wide.config, epochs=epochs))
     assert isinstance(learner, LMConfig)
-    small = _small(learner, rng)
+    small = _small(learner, data, rng)
     steps = _lasting(small.settings.max_iter, seconds / small.seconds(data), _MAX_STEPS)
     return replace(small, settings=replace(small.settings, max_iter=steps))
 
 
 def _lasting(count: int, factor: float, most: int) -> int:
-    return min(math.ceil(count * factor), most)
+    return min(max(int(count * factor), 1), most)
 
 
 def _wide(learner: Wide, rng: Generator) -> Wide:
@@ -55,11 +55,11 @@ def _wide(learner: Wide, rng: Generator) -> Wide:
     for name, (low, high) in _SHIFTED.items():
         new[name] = np.clip(rng.normal(old[name], _STEP * (high - low)), low, high).item()
     new |= {name: round(new[name]) for name in ("knots", "depth")}
-    new |= {"width": 16 * round(new["width"] / 16), "ranks": old["ranks"] != (rng.random() < _STEP)}
+    new |= {"width": 16 * round(new["width"] / 16), "ranks": old["ranks"] != (rng.random() < _FLIP)}
     return replace(learner, config=replace(learner.config, **new))
 
 
-def _small(learner: LMConfig, rng: Generator) -> LMConfig:
+def _small(learner: LMConfig, data: CVData, rng: Generator) -> LMConfig:
     widths = np.array([len(layer) for layer in learner.hidden] or [4])
     widths = (widths * rng.lognormal(0, _FACTOR, len(widths))).round().clip(2, _MAX_WIDTH)
     hidden = uniform_layers(
@@ -67,4 +67,6 @@ def _small(learner: LMConfig, rng: Generator) -> LMConfig:
     )
     regularization = str(rng.choice(["ard", "bayesian"]))
     settings = replace(learner.settings, regularization=regularization)
-    return replace(learner, hidden=hidden, settings=settings, closed_form=False)
+    if not learner.hidden:  # The linear model has limits of its own.
+        return LMConfig(hidden, settings, max_inputs=affordable_inputs(len(data.sample.targets)))
+    return replace(learner, hidden=hidden, settings=settings)

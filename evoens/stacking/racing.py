@@ -27,11 +27,11 @@ def race(
     budget: Callable[[float], float],
     deadline: Deadline,
 ) -> list[Candidate]:
-    """The pool, and those entrants that a blend with it would use.
+    """The pool, and those entrants that win a place in it.
 
     `budget(gain)` returns the seconds that may be spent; `gain` is the relative fall of the pool's
     error. The first entrants that it pays for train side by side on a few folds, and those that get
-    a share of the blend then on the others. A budget that pays for every fold needs no race.
+    a share of the blend then on the others. If the budget pays for every fold, all get a place.
     """
     n_folds, allowed = len(data.splits), budget(0.0)
     fold_cost = {entrant: entrant.learner.seconds(data) for entrant in entrants}

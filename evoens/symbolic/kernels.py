@@ -2,8 +2,8 @@
 
 `trees` is `Forest.arrays`, and `columns` is (columns, rows). `language` is each symbol's arity and
 operation; column c's is COLUMN + 2 c, and SCALED + 2 c is that column times the node's value.
- A *register* holds one node's values for a block. The first
-registers hold the columns, so a variable costs nothing.
+A *register* holds one node's values for a block. The first registers hold the columns, so a
+variable costs nothing.
 """
 
 import math

@@ -1,7 +1,8 @@
 """Evolved features and effort, as a user meets them."""
 
 import pickle
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,10 @@ from evoens.datasets import premiums, tic_tac_toe
 from evoens.features import building
 from evoens.features.language import Language
 from evoens.features.search import Found
+from evoens.gems.portfolio import PORTFOLIO
+from evoens.gems.recipes import mutated
 from evoens.gp import ramped_half_and_half
+from evoens.learners.lm import linear
 from evoens.model.featured import FeaturedMember
 from tests.features.test_language import frame
 from tests.io.exporting import FAST, assert_exports_match, random_model
@@ -53,7 +57,9 @@ def test_a_cross_is_found_and_shown_with_its_gain(model):
 
 def test_it_lowers_the_loss_on_new_rows_and_the_reported_one_stays_honest():
     (X, y), (new, truth) = shops(3000, 2), shops(6000, 3)
-    model, plain = (GEMSRegressor(evolve_features=on).fit(X, y) for on in (True, False))
+    model, plain = (
+        GEMSRegressor(evolve_features=on, random_state=0).fit(X, y) for on in (True, False)
+    )
     loss, plain_loss = (np.sqrt(np.mean((m.predict(new) - truth) ** 2)) for m in (model, plain))
     assert loss < 0.97 * plain_loss and not plain.evolved_features_
     low, high = model.predict_interval(new)
@@ -101,19 +107,19 @@ def test_the_body_mass_index_is_usually_found():
 
 @pytest.mark.parametrize("kind", [GEMSRegressor, GEMSClassifier])
 def test_noise_yields_no_feature_and_the_model_of_a_fit_without(kind):
-    n_found = 0
+    without = []
     for seed in range(10):
         X, noise = (
             frame(500, seed).iloc[:, :5],
             np.random.default_rng([seed, 1]).lognormal(size=500),
         )
         y = noise > 2 if kind is GEMSClassifier else noise
-        model = quick(kind).fit(X, y)
-        n_found += bool(model.evolved_features_)
-    assert n_found <= 1
-    if not model.evolved_features_:
-        plain = quick(kind, evolve_features=False).fit(X, y)
-        assert_array_equal(outputs(model, X), outputs(plain, X))
+        if not (model := quick(kind).fit(X, y)).evolved_features_:
+            without.append((model, X, y))
+    assert len(without) >= 9
+    model, X, y = without[0]
+    plain = quick(kind, evolve_features=False).fit(X, y)
+    assert_array_equal(outputs(model, X), outputs(plain, X))
 
 
 def test_a_difference_of_dates_still_acts_on_later_rows():
@@ -131,7 +137,7 @@ def test_the_papers_settings_evolve_no_feature():
     assert not model.evolve_features and not model.evolved_features_
 
 
-def test_effort_trains_more_and_repeats_on_any_threads():
+def test_effort_trains_more_and_repeats_on_any_workers():
     X, y = shops(600, 0)
     steps = {}
 
@@ -143,10 +149,27 @@ def test_effort_trains_more_and_repeats_on_any_threads():
     least, more = fitted(0.1), fitted(3)
     assert least.pool_size_ < more.pool_size_ and "recipes" in {step.stage for step in steps[3]}
     assert more.losses_["ensemble"] < least.losses_["ensemble"]
-    with ThreadPoolExecutor(2) as executor:
-        assert_array_equal(fitted(3, executor, n_jobs=2).predict(X), more.predict(X))
+    assert_array_equal(fitted(3, n_jobs=2).predict(X), more.predict(X))
+    with ProcessPoolExecutor(2, get_context("spawn")) as executor:
+        assert_array_equal(fitted(3, executor).predict(X), more.predict(X))
     with pytest.raises(ValueError, match="effort must be"):
         GEMSRegressor(effort=0).fit(X, y)
+
+
+@pytest.mark.parametrize("stage", ["features", "recipes"])
+def test_time_that_runs_out_in_a_later_stage_is_reported(stage, monkeypatch):
+    seen = set()
+    monkeypatch.setattr("evoens.runtime.deadline.now", lambda: 90 * (stage in seen))
+    model = GEMSRegressor(effort=4, max_time=100, callback=lambda step: seen.add(step.stage))
+    assert "cut short" in model.fit(*shops(200, 0)).summary() and stage in seen
+
+
+def test_a_child_takes_its_time_and_none_of_the_linear_models_limits():
+    data, rng = cv_data(GEMSRegressor(), *shops(9000, 0)), np.random.default_rng(0)
+    for parent in PORTFOLIO[0], linear(data):
+        children = [mutated(parent, data, 0.1, rng) for _ in range(20)]
+        assert 0.07 < np.median([child.seconds(data) for child in children]) < 0.11
+    assert all(child.hidden and child.max_rows > parent.max_rows for child in children)
 
 
 def test_features_and_effort_keep_a_bound_on_the_weights():
