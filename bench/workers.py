@@ -46,7 +46,7 @@ def replayed(name: str) -> list[float]:
 
 def run(quick: bool) -> None:
     compile_kernels()
-    rows = {name: replayed(name) for name in list(MEDIUM_UNTUNED)[: 1 if quick else None]}
+    rows = {name: replayed(name) for name in list(MEDIUM_UNTUNED)[: 1 if quick else None : 2]}
     rows["median"] = np.median(list(rows.values()), axis=0).tolist()
     show(
         f"GEMS with effort={EFFORT} on {WORKERS} workers",

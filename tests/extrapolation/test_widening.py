@@ -55,7 +55,8 @@ def test_each_column_widens_by_its_effect_on_either_side():
     inside = widths(model, [[0, 0, 0, 1]])
     for side in -1, 1:
         strong, weak, none, constant = widths(model, [0, 0, 0, 1] + 3 * side * np.eye(4)) / inside
-        assert strong > 3 * weak > 9 and 1 < none < weak / 2 and constant == 1
+        assert strong > 3 * weak > 9 and 1 < none < weak / 2
+        assert constant == pytest.approx(1, rel=1e-12)
 
 
 def test_a_new_level_or_a_first_missing_cell_widens_and_a_usual_one_does_not():

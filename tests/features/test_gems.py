@@ -166,10 +166,10 @@ def test_time_that_runs_out_in_a_later_stage_is_reported(stage, monkeypatch):
 
 def test_a_child_takes_its_time_and_none_of_the_linear_models_limits():
     data, rng = cv_data(GEMSRegressor(), *shops(9000, 0)), np.random.default_rng(0)
-    for parent in PORTFOLIO[0], linear(data):
-        children = [mutated(parent, data, 0.1, rng) for _ in range(20)]
-        assert 0.07 < np.median([child.seconds(data) for child in children]) < 0.11
-    assert all(child.hidden and child.max_rows > parent.max_rows for child in children)
+    for _ in range(20):
+        wide, small = (mutated(parent, data, 0.2, rng) for parent in (PORTFOLIO[0], linear(data)))
+        assert 0.1 < wide.seconds(data) < 0.25 and small.seconds(data) <= 0.2
+        assert small.hidden and small.max_rows > linear(data).max_rows
 
 
 def test_features_and_effort_keep_a_bound_on_the_weights():

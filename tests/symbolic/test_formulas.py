@@ -132,21 +132,31 @@ def test_tuning_changes_only_constants_and_never_for_the_worse(trees):
     assert (regression(found) >= regression(trees) * (1 + 1e-12)).all()
 
 
-def test_a_search_finds_a_formula_repeats_no_work_and_resumes_from_a_pickle():
+def product_search(seed):
     y, grammar = 2.5 * X[:, 0] * X[:, 1] - 0.7, symbolic.grammar(["x", "z"], max_size=15)
-    regression, seen = symbolic.Regression(X, y), set()
+    regression = symbolic.Regression(X, y)
     evolution = gp.Evolution(
-        gp.ramped_half_and_half(grammar, 100, np.random.default_rng(0), 3),
+        gp.ramped_half_and_half(grammar, 100, np.random.default_rng(seed), 3),
         mutate=gp.Chain(gp.SubtreeMutation(0.3), regression.tune),
-        random_state=0,
+        random_state=seed,
     )
+    return evolution, regression
+
+
+def test_most_searches_find_the_formula():
+    """About one search in 25 does not."""
+    runs = [evolution.run(errors, 12) for evolution, errors in map(product_search, range(12))]
+    assert sum(run.archive.fitness[0, 0] > -1e-12 for run in runs) >= 8
+
+
+def test_a_search_repeats_no_work_and_resumes_from_a_pickle():
+    (evolution, regression), seen = product_search(0), set()
     evolution.run(lambda trees: seen.update(trees) or regression(trees), 6)
     assert regression.scored.evaluated == len(seen) < regression.scored.asked == 600
     copy, its_regression = pickle.loads(pickle.dumps((evolution, regression)))
     assert list(copy.run(its_regression, 6).population) == list(
         evolution.run(regression, 6).population
     )
-    assert evolution.archive.fitness[0, 0] > -1e-12
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ _BIAS_SPREAD = 0.3  # Random first biases put the units' bends in different plac
 _OUTPUT_SHRINK = 0.1  # Small output weights make the first scores close to the prior.
 # The learning rate is stated for a layer with this many inputs, and a batch of this many rows.
 _REFERENCE_FAN_IN, _REFERENCE_BATCH = 96, 64
+_LONGEST_STEP_BATCH = 128
 
 
 class Layers:
@@ -64,9 +65,9 @@ class Layers:
             self.weights.flat[:] = reflected(self.weights.flat, self._limits)
         self.averaged.flat[:] = self.weights.flat
         # Adam moves all n weights of a unit alike, which moves its sum by about sqrt(n). The noise
-        # of a batch's gradient falls as 1 / sqrt(rows), which allows a longer step.
+        # of a batch's gradient falls as 1 / sqrt(rows), which allows a longer step, up to a point.
         fan_ins = np.array([max(n_inputs, _REFERENCE_FAN_IN), *sizes[1:-1]])
-        self._rates = np.sqrt(_REFERENCE_FAN_IN / fan_ins * min(batch, 128) / _REFERENCE_BATCH)
+        self._rates = np.sqrt(_REFERENCE_FAN_IN / fan_ins * min(batch, _LONGEST_STEP_BATCH) / _REFERENCE_BATCH)
 
     @property
     def state(self) -> tuple:
