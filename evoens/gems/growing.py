@@ -25,7 +25,7 @@ _SEARCH_SHARE, _MEMBERS_SHARE = 0.08, 0.35
 
 _CHILDREN = 12  # In a generation. With five folds each, they are two jobs for each of 30 workers.
 _GENERATION_EFFORT = 20  # Each such part of the effort pays for one generation.
-_ISLANDS = 3  # For each further effort, so that ten times the effort has work for about 30.
+_ISLANDS = 3  # For each further unit of effort, so that 10 has work for about 30 workers.
 
 _TRIAL_FOLDS = 2
 _MIN_GAIN = 0.01  # Of the blend's error. One more member without features gains up to about this.
@@ -46,7 +46,7 @@ def with_features(
     leaders = [candidate for _, candidate in ranked if _is_ours(candidate)]
     if not leaders or deadline():
         return pool
-    # Where no network won its race, the races still took about as long as one network would.
+    # Where no network won its race, the race still took about as long as one network would.
     usual, leader = PORTFOLIO[0], leaders[0]
     cost = max(sum(_seconds(data, one.learner) for one in pool), _seconds(data, usual))
     outputs = np.tensordot(shares, [candidate.outputs for candidate in pool], 1)
@@ -68,10 +68,8 @@ def with_features(
         _entered(data, [Featured(learner, evolved) for learner in part], options, rng)
         for part in (first, [learner for learner in own if learner not in first])
     )
-    left, affordable = (
-        _MEMBERS_SHARE * cost - sum(_seconds(data, one.learner) for one in triers),
-        [],
-    )
+    left = _MEMBERS_SHARE * cost - sum(_seconds(data, one.learner) for one in triers)
+    affordable = []
     for entrant in others:
         if _seconds(data, entrant.learner) <= left:
             affordable.append(entrant)
@@ -99,7 +97,8 @@ def with_recipes(
     All of a generation train side by side, and for equally long.
     """
     left = options.effort * _budget(data, pool) - sum(_seconds(data, one.learner) for one in pool)
-    n_children = min(int(left / _seconds(data, PORTFOLIO[0]) / 2), _CHILDREN)
+    # A child that trained for less than twice the usual time would add little.
+    n_children = min(int(left / (2 * _seconds(data, PORTFOLIO[0]))), _CHILDREN)
     if n_children < 1:
         return pool
     generations = math.ceil(options.effort / _GENERATION_EFFORT)

@@ -39,4 +39,6 @@ def budget(data: CVData, gain: float) -> float:
     """
     n_rows, n_columns = len(data.sample.used), len(data.sample.table)
     breadth = (np.clip(n_columns / 10, 1, 25) * max(len(data.sample.targets) / 2, 1)) ** 0.4
-    return float(0.27 + 1.5 * gain**2 + 1.15 * breadth * (n_rows / 10_000) ** 0.75)
+    # From 10,000 to 20,000 rows the learners' costs rise faster, and the best would be left out.
+    length = (n_rows / 10_000) ** 0.75 * np.clip(n_rows / 10_000, 1, 2) ** 0.5
+    return float(0.27 + 1.5 * gain**2 + 1.15 * breadth * length)

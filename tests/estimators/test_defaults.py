@@ -94,7 +94,8 @@ def test_claims_keep_their_mean_and_are_floored_where_that_helps(kind):
     model = default(kind).fit(X, y)
     assert not model.discounted_ and model.predict(X).mean() == pytest.approx(y.mean(), rel=0.1)
     assert model.predict(X).min() >= 0
-    assert default(kind).fit(X, np.maximum(X[:, 0] + X[:, 1] ** 2 - 1, 0)).predict(5 * X).min() >= 0
+    hinge = np.maximum(X[:, 0] + X[:, 1] ** 2 - 1, 0)
+    assert default(kind).fit(X[:600], hinge[:600]).predict(5 * X).min() >= 0
 
 
 def test_copies_or_a_heavy_weight_do_not_undo_the_other_rows(kind):

@@ -8,6 +8,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from evoens import GEMSClassifier, GEMSRegressor, load
 from evoens.gems.algorithm import _bagged_folds
+from evoens.gems.portfolio import PORTFOLIO, budget
 from evoens.learners.wide import Wide
 from evoens.model.featured import as_networks
 from evoens.runtime.run import Run
@@ -73,6 +74,14 @@ def test_a_race_that_lowers_the_error_earns_its_lesser_winners_their_folds(earne
     assert len(leader.folds) == 5 and len(lesser.folds) == n_folds
 
 
+@pytest.mark.parametrize("n_rows", [10_000, 14_000, 20_000, 30_000, 100_000])
+def test_the_first_five_learners_race_on_any_long_table(n_rows):
+    X = np.random.default_rng(0).normal(size=(n_rows, 9))
+    data = cv_data(GEMSRegressor(), X, np.exp(X[:, 0]))
+    sized = filter(None, (learner.for_table(data, np.inf) for learner in PORTFOLIO[:5]))
+    assert 2.5 * sum(learner.seconds(data) for learner in sized) < budget(data, 0)
+
+
 def test_a_race_that_runs_out_of_time_keeps_its_leader(monkeypatch):
     leader = Sum([0, 1, 2, 3])
     monkeypatch.setattr("evoens.runtime.deadline.now", lambda: len(leader.folds))
@@ -109,10 +118,8 @@ def test_max_weights_bounds_the_whole_ensemble(kind, bound, tmp_path):
 
 def test_wide_members_keep_networks_by_their_shares_with_or_without_the_pool():
     y = np.sign(X[:, 0] * X[:, 1]) + np.floor(X[:, 2]) + np.sin(5 * X[:, 3])
-    model, keeping = (
-        GEMSRegressor(n_networks=8, member_penalty=0, keep_pool=keep, random_state=0).fit(X, y)
-        for keep in (False, True)
-    )
+    settings = {"n_networks": 8, "member_penalty": 0, "evolve_features": False, "random_state": 0}
+    model, keeping = (GEMSRegressor(keep_pool=keep, **settings).fit(X, y) for keep in (False, True))
     pairs = zip(model.model_.members, model.model_.combiner.shares)
     wide = [
         (len(as_networks(one).networks), share) for one, share in pairs if "wide" in one.description
