@@ -64,10 +64,11 @@ class Layers:
             self._limits = np.array([packed(ends, sizes, np.float32) for ends in zip(*bounds)])
             self.weights.flat[:] = reflected(self.weights.flat, self._limits)
         self.averaged.flat[:] = self.weights.flat
-        # Adam moves all n weights of a unit alike, which moves its sum by about sqrt(n). The noise
-        # of a batch's gradient falls as 1 / sqrt(rows), which allows a longer step, up to a point.
+        # Adam moves all n weights of a unit alike, which moves its sum by about sqrt(n). A batch's
+        # noise falls as 1 / sqrt(rows), which allows a longer step, up to a point.
         fan_ins = np.array([max(n_inputs, _REFERENCE_FAN_IN), *sizes[1:-1]])
-        self._rates = np.sqrt(_REFERENCE_FAN_IN / fan_ins * min(batch, _LONGEST_STEP_BATCH) / _REFERENCE_BATCH)
+        rows = min(batch, _LONGEST_STEP_BATCH)
+        self._rates = np.sqrt(_REFERENCE_FAN_IN / fan_ins * rows / _REFERENCE_BATCH)
 
     @property
     def state(self) -> tuple:
