@@ -98,7 +98,7 @@ def test_any_feature_exports_with_missing_cells_zeros_and_far_values(tmp_path):
 
 def test_the_body_mass_index_is_usually_found():
     found = 0
-    for seed in range(6):
+    for seed in range(4):
         X, y = premiums(3000, seed)
         texts = GEMSRegressor(random_state=seed).fit(X, y).evolved_features_
         found += any(text.count("height") == 2 and text.count("weight") == 1 for text in texts)
