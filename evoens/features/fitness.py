@@ -116,6 +116,7 @@ class Fitness:
 
 
 def _free_slots() -> np.ndarray:
+    """An empty hash table for levels. Each call has its own, since islands share a fitness."""
     return np.full(kernels.SLOTS, -1, np.int32)
 
 

@@ -62,7 +62,8 @@ def search(
         if expired() or not (best := _confirmed(rest, front, _least(found))):
             break
         if not turn:
-            continue  # Evolution goes on before the first is taken: a near miss would hide it.
+            # Take no feature yet: a near miss would hide the real one, so evolution goes on.
+            continue
         taken.append(gp.Forest(grammar, [best.tree]))
         rest = rest.without(taken[-1])
         # What a lone column explains is the pool's to learn, and no larger tree's to claim.

@@ -24,8 +24,8 @@ from evoens.stacking.racing import greedy_blend
 _SEARCH_SHARE, _MEMBERS_SHARE = 0.08, 0.35
 
 _CHILDREN = 12  # In a generation. With five folds each, they are two jobs for each of 30 workers.
-_GENERATION_EFFORT = 20  # Each such part of the effort pays for one generation.
-_ISLANDS = 3  # For each further unit of effort, so that 10 has work for about 30 workers.
+_GENERATION_EFFORT = 20  # An effort of up to 20 gets one generation, up to 40 two, and so on.
+_ISLANDS = 3  # Added for each unit of effort above 1, so effort=10 has work for 28 workers.
 
 _TRIAL_FOLDS = 2
 _MIN_GAIN = 0.01  # Of the blend's error. One more member without features gains up to about this.
@@ -75,7 +75,7 @@ def with_features(
             affordable.append(entrant)
             left -= _seconds(data, entrant.learner)
 
-    # They get the other folds, and company, only if they have half of the gain on the first few.
+    # The triers must show half of the needed gain on a few folds before anything more is trained.
     run.begin("members with features", len(triers) + len(affordable))
     tried = cross_fit(run, data, triers, deadline, min(_TRIAL_FOLDS, len(data.splits)))
     if not (promising := _helping(data, tried, pool, _MIN_GAIN / 2)):

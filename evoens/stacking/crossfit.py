@@ -62,7 +62,8 @@ def cross_fit(
     lacking = [(c, fold) for c in candidates for fold in range(len(c.models), n_folds)]
     seconds = {candidate: candidate.learner.seconds(data) for candidate in candidates}
     if limit.at == np.inf:
-        # The slowest go first, so that workers end together. If time may run out, the first do.
+        # The slowest go first, so that workers end together. Under a time limit the given order
+        # stays, because it has the best learners first.
         lacking.sort(key=lambda job: -seconds[job[0]])
     brief = all(seconds.values()) and sum(seconds[c] for c, _ in lacking) < _BRIEF * len(lacking)
     jobs = [(candidate.learner, candidate.seed, fold, limit) for candidate, fold in lacking]
