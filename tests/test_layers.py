@@ -4,7 +4,7 @@ from pathlib import Path
 import evoens
 
 SOURCE = Path(evoens.__file__).parent
-FOUNDATION = {"operations", "parameters", "options", "compiling", "losses"}
+FOUNDATION = {"operations", "parameters", "options", "compiling", "losses", "runtime"}
 BELOW_CORE = {"preprocessing", "model", "nn", "data", "runtime"}
 ALGORITHM = BELOW_CORE | {"stacking", "learners", "text", "extrapolation"}
 MODULES = {

@@ -10,6 +10,7 @@ from evoens.data.levels import Unstored
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
 from evoens.data.text import Documents
+from evoens.runtime.blocks import CACHE_CELLS, blocks
 
 _EXCERPT_ROWS = 5000
 
@@ -122,8 +123,8 @@ class Sample:
         if len(rows) == len(self) and not self.nested and (rows == np.arange(len(self))).all():
             return self
         table = np.empty((len(self.table), len(rows)))  # Each column in one piece of memory.
-        for start in range(0, len(rows), step := 1 + 2**16 // (1 + len(table))):
-            table[:, start : start + step] = self.table[:, rows[start : start + step]]
+        for block in blocks(len(rows), len(table), CACHE_CELLS):
+            table[:, block] = self.table[:, rows[block]]
         return replace(
             self,
             table=table,

@@ -16,6 +16,7 @@ from evoens.nn.objective import Rows, check_size
 from evoens.nn.training import Settings, Trained, train
 from evoens.preprocessing.encodings import Encoding
 from evoens.preprocessing.narrowing import Projection
+from evoens.runtime.blocks import blocks
 from evoens.runtime.deadline import Deadline
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
@@ -42,7 +43,6 @@ _REFIT_STEPS_BY_NOISE = (
 _REFIT_DAMPING = 3.0  # The fold's own was earned at a minimum, which the new rows have moved.
 _REFIT_WORK = 2e10  # Rows times weights squared, for one iteration of all of a member's networks.
 _REFIT_CELLS = 5e6  # Of encoded inputs, which bounds the memory.
-_BLOCK = 2**14  # Rows that are predicted at a time, for the same reason.
 
 
 class Inputs(NamedTuple):
@@ -191,7 +191,8 @@ class LMConfig(Learner[Trained]):
     def outputs(self, data: CVData, inputs: Inputs, model: Trained, rows: np.ndarray) -> np.ndarray:
         """For rows of the sample, whose levels' effects must not hold their own targets."""
         response, parts = self._response(data), []
-        for block in np.array_split(rows, 1 + len(rows) // _BLOCK):
+        for part in blocks(len(rows), max(self._sizes(data))):
+            block = rows[part]
             parts.append(response.link(response.scale * model.network(inputs(data, block))))
             if response.trend is not None:
                 parts[-1] += response.trend.summed(data.sample.table[:, block])

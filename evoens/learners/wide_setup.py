@@ -16,11 +16,11 @@ from evoens.nn.wide.tables import Tables, category_column, number_column, rising
 from evoens.nn.wide.training import Trainer
 from evoens.preprocessing.knots import Axis
 from evoens.preprocessing.training_table import TrainingTable, with_weight
+from evoens.runtime.blocks import CACHE_CELLS, blocks
 
 Array = np.ndarray
 
 _MAX_HELD_OUT = 2**15  # Enough rows to choose a checkpoint.
-_BLOCK = 2**17  # Cells that are located at a time, so that the table is never copied whole.
 _LARGE_BATCH_ROWS = 20_000  # Beyond this there are steps to spare, and larger batches are faster.
 _FULL_EPOCH_ROWS = 30_000  # Beyond this, epochs fall as 1 / sqrt(rows), down to a quarter.
 _MIN_EPOCH_STEPS = 36  # A small table needs more passes to get enough steps.
@@ -109,10 +109,9 @@ def prepare(
     width = vector_width(len(axes))
     positions = np.empty((len(rows), len(axes)), np.float32)
     shares = np.zeros(len(knots))
-    step = 1 + _BLOCK // len(axes)
-    for start in range(0, len(rows), step):
-        block, weights = positions[start : start + step], row_weights[start : start + step]
-        locate(training.cells(rows[start : start + step]), starts, knots, block)
+    for part in blocks(len(rows), len(axes), CACHE_CELLS):
+        block, weights = positions[part], row_weights[part]
+        locate(training.cells(rows[part]), starts, knots, block)
         shares += _shares(block[: len(weights)], weights / row_weights.sum(), starts)
 
     columns = []

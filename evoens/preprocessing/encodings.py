@@ -10,6 +10,7 @@ from evoens.data.folds import Fold
 from evoens.data.sample import Sample
 from evoens.model.encoder import Encoder
 from evoens.preprocessing.levels import Lookup, OutOfFold, effects, one_hot
+from evoens.runtime.blocks import blocks
 
 _BINS = 8  # Of the piecewise-linear encoding. Each is one more input for every column.
 _HEAVY_TAILS = 5.0  # Kurtosis; a normal distribution has 3.
@@ -68,20 +69,19 @@ class Encoding(NamedTuple):
         """Inputs (inputs, rows) for these rows of that sample, or their projection."""
         width, project = len(self.encoder.columns), projection or np.asarray
         inputs = np.empty((len(project(np.empty((width, 0)))), len(rows)))
-        step = 1 + 2**20 // max(len(sample.table), width)  # Keeps the temporary arrays small.
-        for start in range(0, len(rows), step):
-            some = rows[start : start + step]
+        for part in blocks(len(rows), max(len(sample.table), width)):
+            some = rows[part]
             block = self.encoder(sample.table[:, some])
             for position, values in self.held_out.items():
                 block[position] = values.rows[some]
-            inputs[:, start : start + step] = project(block)
+            inputs[:, part] = project(block)
         return inputs
 
 
 def encode(sample: Sample, encoding: str, lookups: Lookups) -> Encoding:
     """Fit "standard", "robust" or "bins" inputs to the sample."""
     numeric = np.flatnonzero([entry is None for entry in sample.schema.unordered_levels])
-    chunks = np.array_split(numeric, 1 + len(numeric) * len(sample) // 2**20)
+    chunks = (numeric[block] for block in blocks(len(numeric), len(sample)))
     parts = [_ramps(sample, chunk, encoding) for chunk in chunks if len(chunk)]
     ramps = np.concatenate([np.empty((9, 0)), *parts], axis=1)
     ramps = ramps[:, np.argsort(-ramps[1], kind="stable")]

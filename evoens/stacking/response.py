@@ -14,9 +14,9 @@ from evoens.nn.monotone import Signs
 from evoens.nn.network import Network
 from evoens.preprocessing.encodings import MARGIN
 from evoens.preprocessing.trend import beyond_rows, handovers
+from evoens.runtime.blocks import blocks
 from evoens.stacking.task import log_link, rounded_down
 
-_BLOCK = 2**14  # Rows whose trend is computed at a time, so that memory does not grow with them.
 _FAINT = 0.25  # Of the targets' spread. Less than this is scaled up, or a network would not start.
 
 Origin = tuple[float, ...]
@@ -50,8 +50,8 @@ class Response(NamedTuple):
                 line = replace(line, vectors=line.vectors.clip(0))
             return cls(loss, rest, scale, line, loss.link)
         if trend is not None:
-            blocks = np.array_split(sample.table, 1 + len(sample) // _BLOCK, axis=1)
-            rest = rest - np.hstack([trend.summed(block) for block in blocks])
+            parts = (sample.table[:, rows] for rows in blocks(len(sample), len(sample.table)))
+            rest = rest - np.hstack(list(map(trend.summed, parts)))
             scale = np.minimum(
                 _spread(rest, sample) / _spread(sample.targets, sample) / _FAINT, 1.0
             )

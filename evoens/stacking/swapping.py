@@ -8,10 +8,8 @@ import numpy as np
 from evoens.data.mixing import take_cells
 from evoens.model.interface import BaseMember
 from evoens.operations.functions import scatter
+from evoens.runtime.blocks import CACHE_CELLS, blocks
 from evoens.stacking.cvdata import CVData
-
-_CELLS = 2**20  # In the table of one batch of swaps.
-_CELLS_RUN = 2**16  # So many of a layer's values stay in the processor's cache.
 
 
 class LayerSwaps:
@@ -33,8 +31,8 @@ class LayerSwaps:
         layer, sources, n_rows = self._layer, self._data.sample.schema.sources, len(self._asked)
         answers = np.tile(self.unswapped, (len(columns), 1))
         read = np.flatnonzero(np.isin(columns, sources[layer.features]))
-        step = 1 + _CELLS_RUN // (layer.width * n_rows)
-        for batch in (read[start : start + step] for start in range(0, len(read), step)):
+        for block in blocks(len(read), layer.width * n_rows, CACHE_CELLS) if len(read) else ():
+            batch = read[block]
             swapped = []
             for matrix, owners, sums, moves in zip(
                 layer.matrices, layer.owners, self._sums, self._moves
@@ -70,8 +68,8 @@ class OpaqueSwaps:
         cells = data.given_rows(rows) if member.is_external else data.sample.table[:, rows]
         columns = np.arange(schema.n_columns)
         swapped, answers = np.append(-1, columns), []  # The first swaps nothing.
-        n_batches = min(1 + len(swapped) ** 2 * n_rows // _CELLS, len(swapped))
-        for batch in np.array_split(swapped, n_batches):
+        for block in blocks(len(swapped), len(swapped) * n_rows):
+            batch = swapped[block]
             origins = (np.arange(n_rows) - (columns[:, None] == batch)[..., None]) % n_rows
             origins = origins.reshape(schema.n_columns, -1)
             if member.is_external:
