@@ -54,12 +54,21 @@ def test_a_loaded_model_is_the_saved_one(kind, tmp_path):
 
 
 @pytest.mark.parametrize("name", RECORDED)
-def test_files_of_every_released_format_open(name):
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_files_of_every_released_format_open(name, saved_again, tmp_path):
     model, record = load(FIXTURES / name), RECORDED[name]
+    if saved_again:
+        model.save(tmp_path / name)
+        model = load(tmp_path / name)
     assert_allclose(outputs(model, record["X"]), record["outputs"], rtol=1e-9)
     assert model.summary() and type(model).__name__ == record["kind"]
     if "interval" in record:
         assert_allclose(model.predict_interval(record["X"]), record["interval"], rtol=1e-9)
+    if "jacobian" in record:
+        assert_allclose(model.jacobian(record["X"]), record["jacobian"], rtol=1e-8, atol=1e-12)
+    if "weights" in record:
+        assert model.weights_ == record["weights"]
+        assert model.evolved_features_ == record.get("features", [])
     if "front" in record:
         assert_allclose(
             [outputs(m, record["X"]) for m in model.pareto_front_], record["front"], rtol=1e-9
