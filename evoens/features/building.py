@@ -87,15 +87,7 @@ class _Builder:
         a, *rest = map(self.build, children)
         if name == "missing":
             return Built(a.missing, 0.0, a.text.joined("is", Infix("missing")))
-        if name == "frequency":
-            counts = self._language.levels[feature_of(children[0].name)].frequencies()
-            return Built(_by_code(a.value, counts), 0.0, Infix.call("count", a.text))
         [b] = rest
-        if name == "relative":
-            number, level = (feature_of(child.name) for child in children)
-            means = self._language.levels[level].means(self._sample.table[number])
-            mean = Infix.call("mean", a.text.joined("by", b.text))
-            return Built(a.value - _by_code(b.value, means), a.missing, a.text.joined("-", mean))
         if is_level(name):
             pairs = a.value * (max(b.n_levels, 1) + 1) + b.value
             [keys] = Interpreter(self.table, [pairs])(*split_missing(self._sample.table))
@@ -162,10 +154,6 @@ def _coded(value: Value, known: np.ndarray) -> Any:
     knots = np.unique(np.concatenate([[0], known - 1, known, known + 1]))
     codes = np.isin(knots, known) * (known.searchsorted(knots) + 1)
     return labelled(interpolate(np.floor(value + 0.5), [knots], [codes]), "code")
-
-
-def _by_code(code: Value, values: np.ndarray) -> Value:
-    return interpolate(code, [np.arange(len(values))], [values])
 
 
 def _roundest(low: float, high: float) -> float:

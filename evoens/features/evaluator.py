@@ -96,13 +96,8 @@ class Evaluator:
                 return cells[rows] / DAY
             case "missing":
                 return np.isnan(cells[rows])
-            case "relative":
-                levels = language.levels[self._features[second]]
-                return cells[rows] - levels.means(cells)[levels.codes[rows]]
         levels = language.levels[feature]
         if name == "is":
             return levels.codes[rows] == second
-        if name == "frequency":
-            return levels.frequencies()[levels.codes[rows]]
         hashes = np.random.default_rng(feature).integers(SLOTS, size=len(levels.values) + 1)
         return hashes[levels.codes[rows]]

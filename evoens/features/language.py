@@ -1,7 +1,7 @@
 """The typed grammar of features over one table.
 
-- A *number* is a column; `+ - * /`; the `days` between two dates; a level's `frequency`; a number
-  `relative` to the mean of its level; or a number `where` something is true.
+- A *number* is a column; `+ - * /`; the `days` between two dates; or a number `where` something
+  is true.
 - A *truth* says that a column is `below` or `above` a quantile, `is` one level or is `missing`; or
   joins two truths by `and` or `or`.
 - A *level* is a category, or a column of recurring whole numbers. It may be `crossed` with one or
@@ -23,7 +23,6 @@ MAX_SIZE, MAX_DEPTH = 15, 4  # Enough for a rule of four conditions. More could 
 LARGEST = 1e30  # No product or ratio of columns within this overflows.
 _LARGEST_LEVEL = 1e15  # Beyond it, a float cannot hold every whole number.
 _ROWS_PER_LEVEL = 4  # Whole numbers that recur less often are no levels.
-_FEW_LEVELS = 30  # With no more, a frequency is only another name for each level.
 
 TRUTHS = ("below", "above", "is", "missing", "and", "or")
 CROSSES = ("crossed", "crossed again")
@@ -35,7 +34,6 @@ class Levels(NamedTuple):
 
     values: np.ndarray
     codes: np.ndarray
-    distinct: np.ndarray
 
     @classmethod
     def of(cls, cells: np.ndarray, distinct: np.ndarray) -> "Levels":
@@ -43,18 +41,7 @@ class Levels(NamedTuple):
         values, positions = np.unique(cells, return_inverse=True)
         counts = np.bincount(positions[distinct], minlength=len(values))
         common = (counts >= MIN_ROWS) & ~np.isnan(values)
-        return cls(values[common], (common * common.cumsum())[positions], distinct)
-
-    def frequencies(self) -> np.ndarray:
-        """The rows of each code. A value that is not stored counts as none."""
-        return np.append(0, np.bincount(self.codes)[1:]).astype(float)
-
-    def means(self, numbers: np.ndarray) -> np.ndarray:
-        """For each code, the mean of its rows' numbers; with too few, that of all rows."""
-        rows, length = self.distinct[~np.isnan(numbers[self.distinct])], len(self.values) + 1
-        counts = np.bincount(self.codes[rows], minlength=length)
-        sums = np.bincount(self.codes[rows], numbers[rows], length)
-        return np.where(counts >= MIN_ROWS, sums / counts.clip(1), sums.sum() / counts.sum())
+        return cls(values[common], (common * common.cumsum())[positions])
 
 
 class Language:
@@ -105,7 +92,6 @@ class Language:
         schema, table = self.sample.schema, self.sample.table
         lacking = [leaf for leaf in numbers if np.isnan(table[feature_of(leaf)]).any()]
         categories = [leaf for leaf in levels if schema.levels[feature_of(leaf)]]
-        many = [leaf for leaf in levels if len(self.levels[feature_of(leaf)].values) > _FEW_LEVELS]
 
         # A node exists only if the table can fill its slots.
         tests = {
@@ -114,18 +100,14 @@ class Language:
             "is": [categories, ["quantile"]],
             "missing": [lacking],
         }
-        measures = {"days": [dates, dates], "frequency": [many], "relative": [numbers, levels]}
-        tests, measures = (
-            {name: slots for name, slots in nodes.items() if all(slots)}
-            for nodes in (tests, measures)
-        )
+        tests = {name: slots for name, slots in tests.items() if all(slots)}
         truth = [*tests, "and", "or"] if tests else []
-        number = [*numbers, *measures]
+        number = [*numbers, "days"] if dates else list(numbers)
         if number:
             number += ["+", "-", "*", "/", "where"] if truth else ["+", "-", "*", "/"]
         nodes = {
             **tests,
-            **measures,
+            "days": [dates, dates],
             **dict.fromkeys(("+", "-", "*", "/"), (number, number)),
             **dict.fromkeys(("and", "or"), (truth, truth)),
             "where": [number, truth],

@@ -66,20 +66,11 @@ def naive(language, tree):
     a, *rest = (naive(language, child) for child in tree.children)
     if name == "missing":
         return [cell is None for cell in a]
-    if name == "frequency":
-        return [0 if level is None else a.count(level) for level in a]
     pairs = list(zip(a, *rest))
     if name in ("and", "or"):
         return list(map(all if name == "and" else any, pairs))
     if is_level(name):
         return pairs
-    if name == "relative":
-        groups = {
-            level: [x for x, own in pairs if own == level and x is not None] for level in {*rest[0]}
-        }
-        overall = [x for x in a if x is not None]
-        means = {level: np.mean(own if len(own) >= 3 else overall) for level, own in groups.items()}
-        return [None if x is None else x - means[level] for x, level in pairs]
     combine = {"/": lambda x, y: x / y if y else None, "days": lambda x, y: (x - y) / 86400}
     return [None if None in pair else (ARITHMETIC | combine)[name](*pair) for pair in pairs]
 
@@ -146,7 +137,6 @@ def test_features_read_as_people_write_them(language):
     chain = node("/", size, node("/", gain, node("/", size, gain)))
     assert text(as_fraction(chain)) == "size * size / (`net gain` * `net gain`)"
     assert text(node("days", "date 7", "date 5")) == "days(sent - ordered)"
-    assert text(node("relative", size, "level 4")) == "size - mean(size by colour)"
     assert text(node("crossed", "level 6", "level 2")) == "weekday(ordered) & rooms"
     either = node("or", node("is", "level 4", half), node("missing", size))
     assert text(node("and", either, node("above", gp.Tree("quantile", (), 0.0), "number 2"))) == (
