@@ -45,7 +45,6 @@ BENCHMARKS = {
     "explain": "explanations against exact Shapley values and shap; the cost of importances",
     "interfaces": "every feature through every interface, beside a peer or a floor",
     "parallel": "two threads, two processes, and a cluster of two workers",
-    "workers": "how busy effort=10 would keep 32 workers",
     "limits": "how closely max_time and Ctrl-C are obeyed",
     "scaling": "default GEMS from a thousand to a million rows",
     "growth": "time and memory at ten times the rows, columns, classes or levels",

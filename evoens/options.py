@@ -269,9 +269,9 @@ class GEMSOptions(SearchOptions):
     )
     effort: float = option(
         1.0,
-        "A factor on the fit's budget. Above 1, the search for features is longer, the model is "
-        "larger, and, unless `n_networks` is a number, the networks' settings evolve too. Unlike "
-        "`max_time`, it gives the same model for the same seed.",
+        "A factor on the fit's budget. Above 1, more networks train for longer, the search for "
+        "features is longer, and the model is larger. Unlike `max_time`, it gives the same model "
+        "for the same seed.",
         number,
         0.01,
         100,

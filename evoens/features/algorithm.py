@@ -15,7 +15,6 @@ from evoens.model.featured import EvolvedFeatures
 from evoens.model.interface import BaseMember
 from evoens.preprocessing.additive import Additive
 from evoens.runtime.deadline import Deadline
-from evoens.runtime.run import Run
 from evoens.stacking.cvdata import CVData
 
 _FEWEST_ROWS = 50  # Fewer could confirm nothing.
@@ -31,20 +30,18 @@ _ORDINARY = 0.99  # Larger residuals are clipped, or a few would hide what the o
 
 
 def evolve_features(
-    run: Run,
     data: CVData,
     groups: np.ndarray | None,
     outputs: np.ndarray,
     guide: BaseMember,
     seconds: float,
-    n_islands: int,
     deadline: Deadline,
     rng: Generator,
 ) -> EvolvedFeatures | None:
     """The features that explain what a pool's `outputs` for `oof_rows` miss, if there are any.
 
     They combine the columns that matter most to the `guide`. A search that finds nothing takes
-    about these `seconds`, which are reckoned from sizes, and which the islands share.
+    about these `seconds`, which are reckoned from sizes.
     """
     sample, (rows, row_weights) = data.sample, data.oof_rows
     places = np.full(len(sample), -1)  # Among `oof_rows`, where a row may be held out repeatedly.
@@ -73,7 +70,7 @@ def evolve_features(
     )
     # Timed on one core: breeding a tree, its values, and its sums for each output.
     each = 1.6e-5 + len(fold.train) * (2.5e-9 + 1.5e-9 * len(gradients))
-    found = search(fitness, language.grammar, round(seconds / each), n_islands, run, rng, deadline)
+    found = search(fitness, language.grammar, round(seconds / each), rng, deadline)
     found = [one._replace(tree=as_fraction(one.tree)) for one in found]
     return built(language, found) if found else None
 

@@ -43,6 +43,7 @@ class Fitness:
         self.n_search, self._gradients, self._curvatures = n_search, gradients, curvatures
         self._prior = max(_PRIOR_ROWS * float(curvatures.mean()), 1.0)
         self._unordered = np.array([is_level(n) or n in TRUTHS for n in language.grammar.names])
+        self._slots = np.full(kernels.SLOTS, -1, np.int32)  # An empty hash table for levels.
         n_bins = min(round(_BINS_BY_ROOT * n_search**0.5), _MAX_BINS)
         self._edge_rows = np.arange(1, n_bins) * min(_EDGE_ROWS, n_search) // n_bins
 
@@ -51,7 +52,7 @@ class Fitness:
         g, h = (own[:, : self.n_search] for own in (self._gradients, self._curvatures))
         residuals, gains = np.stack([g, g * g, h], axis=2), np.empty(len(trees))
         bins, sums = np.empty(self.n_search, np.int32), np.empty((self.n_search + _MAX_BINS, 3))
-        room = _free_slots(), bins, sums
+        room = self._slots, bins, sums
         for start in range(0, len(trees), step := 1 + _CELLS // self.n_search):
             own = slice(start, start + step)
             values, edges, unordered = self._binning(self._search, trees.take(own))
@@ -99,7 +100,7 @@ class Fitness:
     def _bins(self, trees: gp.Forest, start: int = 0) -> np.ndarray:
         values, edges, unordered = self._binning(self._all, trees, start)
         bins = np.empty(values.shape, np.int32)
-        kernels.binned(values, edges, unordered, _free_slots(), bins)
+        kernels.binned(values, edges, unordered, self._slots, bins)
         return bins
 
     def _binning(
@@ -113,11 +114,6 @@ class Fitness:
         first = np.sort(values[:, start : start + min(_EDGE_ROWS, self.n_search)], axis=1)
         roots = symbols[offsets[1:] - 1]
         return values, first.take(self._edge_rows, axis=1), self._unordered[roots]
-
-
-def _free_slots() -> np.ndarray:
-    """An empty hash table for levels. Each call has its own, since islands share a fitness."""
-    return np.full(kernels.SLOTS, -1, np.int32)
 
 
 def _sums(bins: np.ndarray, values: np.ndarray, rows: slice) -> np.ndarray:

@@ -1,9 +1,8 @@
 """The search: evolve a front of gain against size, confirm its best, take that out, and go on."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -12,7 +11,6 @@ from evoens import gp
 from evoens.features.fitness import Fitness
 from evoens.gp.selection import RankedNSGA2
 from evoens.runtime.deadline import Deadline
-from evoens.runtime.run import Run
 
 _POPULATION, _TOURNAMENT = 80, 8  # A short search must be greedy.
 _CROSSOVER_RATE = 0.2  # Most features grow by one column at a time.
@@ -33,50 +31,30 @@ class Found(NamedTuple):
 
 
 def search(
-    fitness: Fitness,
-    grammar: gp.Grammar,
-    n_trees: int,
-    n_islands: int,
-    run: Run,
-    rng: Generator,
-    expired: Deadline,
+    fitness: Fitness, grammar: gp.Grammar, n_trees: int, rng: Generator, expired: Deadline
 ) -> list[Found]:
-    """The features of several rounds, up to the first that confirms none. If that is the first of
-    all, the search has tried about `n_trees`.
+    """The features of several rounds, up to the first round that confirms none.
 
-    In a round, islands evolve side by side, and then each gets the front of all.
+    A search that finds nothing at all ends after about `n_trees` trees.
     """
     columns = [name for name in grammar.root if not grammar.arity[grammar.codes[name]]]
-    populations = [gp.Forest(grammar, map(gp.Tree, columns))] * n_islands
+    population = gp.Forest(grammar, map(gp.Tree, columns))
     found: list[Found] = []
-    taken: list[gp.Forest] = []
-    rest = fitness
     for turn in range(1 + _MAX_ROUNDS):
-        budget = round(n_trees / n_islands * (_LATER_RUNS if turn > 1 else 1))
-        seeded = zip(populations, rng.spawn(n_islands))
-        jobs = [(tuple(taken), known, budget, own, expired) for known, own in seeded]
-        done = dict(run.map(_island, fitness, jobs))
-        front = gp.Forest.join([done[island][0] for island in range(n_islands)])
-        front = gp.Archive(front, np.column_stack([rest(front), -front.sizes])).trees
-        populations = [gp.Forest.join([done[island][1], front]) for island in range(n_islands)]
-        if expired() or not (best := _confirmed(rest, front, _least(found))):
+        budget = round(n_trees * (_LATER_RUNS if turn > 1 else 1))
+        front, population = evolved(fitness, population, budget, rng.spawn(1)[0], expired)
+        population = gp.Forest.join([population, front])
+        if expired() or not (best := _confirmed(fitness, front, _least(found))):
             break
         if not turn:
             # Take no feature yet: a near miss would hide the real one, so evolution goes on.
             continue
-        taken.append(gp.Forest(grammar, [best.tree]))
-        rest = rest.without(taken[-1])
-        # What a lone column explains is the pool's to learn, and no larger tree's to claim.
+        fitness = fitness.without(gp.Forest(grammar, [best.tree]))
+        # A lone column is no new feature. It is only taken out of the residuals, so that no larger
+        # tree gets the credit for it.
         if best.tree.children and best.tree not in [one.tree for one in found]:
             found.append(best)
     return [one for one in found if one.gain > _least(found)]
-
-
-def _island(
-    fitness: Fitness, taken: Sequence[gp.Forest], *arguments: Any
-) -> tuple[gp.Forest, gp.Forest]:
-    """A worker keeps the first fitness, which is large, and is told only what has been taken."""
-    return evolved(reduce(Fitness.without, taken, fitness), *arguments)
 
 
 def _confirmed(fitness: Fitness, front: gp.Forest, least: float) -> Found | None:

@@ -11,7 +11,7 @@ from numpy.random import Generator
 from evoens.data.folds import make_folds
 from evoens.data.frames import Frame
 from evoens.extrapolation.algorithm import Search, extrapolating
-from evoens.gems.growing import with_features, with_recipes
+from evoens.gems.growing import with_features
 from evoens.gems.language import Language, read_nodes
 from evoens.gems.metrics import Metric, check_metric, loss_metric, make_metric
 from evoens.gems.portfolio import PORTFOLIO, budget
@@ -65,8 +65,6 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
     [further_rng] = rng.spawn(1)  # If nothing is added, the model is as it would be without.
     if options.evolve_features:
         pool = with_features(run, data, task.groups, pool, options, deadline, further_rng)
-    if options.effort > 1 and options.n_networks == "auto" and options.pool == "adaptive":
-        pool = with_recipes(run, data, pool, options, deadline, further_rng)
     run.cut_short |= deadline()
     counts, sizes = _bag_sizes(data, pool, options.max_weights)
     pool = [candidate for candidate in pool if candidate in counts]
@@ -159,7 +157,9 @@ def train_pool(
     run.begin("pool", (size or 1 + len(PORTFOLIO)) + len(own))
     pool = [] if size == 1 else linear_model(report=True)
     pool += trained(list(own.values()))
-    sized = filter(None, (one.for_table(data, bound) for one in PORTFOLIO if not deadline()))
+    suited = filter(None, (one.for_table(data, bound) for one in PORTFOLIO if not deadline()))
+    # Effort above 1 is divided evenly between longer training and further learners.
+    sized = (learner.lengthened(max(options.effort, 1) ** 0.5) for learner in suited)
     if size is None:
         entrants, effort = entered(list(sized)), options.effort
         return race(run, data, pool, entrants, lambda gain: effort * budget(data, gain), deadline)

@@ -1,4 +1,4 @@
-"""Further members of a pool: on evolved features, and with evolved recipes."""
+"""Further members of a pool, which also read evolved features."""
 
 import math
 from collections.abc import Sequence
@@ -7,8 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from evoens.features.algorithm import evolve_features
-from evoens.gems.portfolio import PORTFOLIO, budget
-from evoens.gems.recipes import mutated
+from evoens.gems.portfolio import PORTFOLIO
 from evoens.learners.featured import Featured
 from evoens.learners.lm import LMConfig
 from evoens.learners.wide import Wide
@@ -23,9 +22,6 @@ from evoens.stacking.racing import greedy_blend
 # As shares of what the pool has cost: a search that finds nothing, and the members with features.
 _SEARCH_SHARE, _MEMBERS_SHARE = 0.08, 0.35
 
-_CHILDREN = 12  # In a generation. With five folds each, they are two jobs for each of 30 workers.
-_GENERATION_EFFORT = 20  # An effort of up to 20 gets one generation, up to 40 two, and so on.
-_ISLANDS = 3  # Added for each unit of effort above 1, so effort=10 has work for 28 workers.
 
 _TRIAL_FOLDS = 2
 _MIN_GAIN = 0.01  # Of the blend's error. One more member without features gains up to about this.
@@ -51,11 +47,8 @@ def with_features(
     cost = max(sum(_seconds(data, one.learner) for one in pool), _seconds(data, usual))
     outputs = np.tensordot(shares, [candidate.outputs for candidate in pool], 1)
     guide = data.bagged([leader.learner.finished(data, 0, leader.models[0])])
-    further = max(options.effort - 1, 0)
-    seconds = _SEARCH_SHARE * (cost + further * _budget(data, pool))
     run.begin("features", 1)
-    n_islands = 1 + round(_ISLANDS * further)
-    evolved = evolve_features(run, data, groups, outputs, guide, seconds, n_islands, deadline, rng)
+    evolved = evolve_features(data, groups, outputs, guide, _SEARCH_SHARE * cost, deadline, rng)
     run.step()
     if evolved is None:
         return pool
@@ -82,42 +75,6 @@ def with_features(
         return pool
     trained = cross_fit(run, data, [*promising, *affordable], deadline, report=True)
     return pool + _helping(data, trained, pool, _MIN_GAIN)
-
-
-def with_recipes(
-    run: Run,
-    data: CVData,
-    pool: list[Candidate],
-    options: GEMSOptions,
-    deadline: Deadline,
-    rng: Generator,
-) -> list[Candidate]:
-    """The pool, and generations of its leaders' mutations, which share the effort that is left.
-
-    All of a generation train side by side, and for equally long.
-    """
-    left = options.effort * _budget(data, pool) - sum(_seconds(data, one.learner) for one in pool)
-    # A child that trained for less than twice the usual time would add little.
-    n_children = min(int(left / (2 * _seconds(data, PORTFOLIO[0]))), _CHILDREN)
-    if n_children < 1:
-        return pool
-    generations = math.ceil(options.effort / _GENERATION_EFFORT)
-    seconds = left / (generations * n_children * len(data.splits))
-    run.begin("recipes", generations * n_children)
-    for _ in range(generations):
-        if deadline():
-            break
-        ours = list(filter(_is_ours, pool))
-        parents = rng.choice(len(ours), n_children, p=greedy_blend(data, ours)[0])
-        learners = [mutated(ours[k].learner, data, seconds, rng) for k in parents]
-        children = _entered(data, learners, options, rng)
-        pool = pool + cross_fit(run, data, children, deadline, report=True)
-    return pool
-
-
-def _budget(data: CVData, pool: Sequence[Candidate]) -> float:
-    """The seconds of one effort. The pool starts with the linear model."""
-    return budget(data, 1 - greedy_blend(data, pool)[1] / (pool[0].error + 1e-300))
 
 
 def _helping(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -103,6 +103,13 @@ class LMConfig(Learner[Trained]):
         each = 1.2e-4 + weights * (rows * per_row + 4.6e-12 * weights**2)
         return each * (self.settings.max_iter if self.hidden else 8)
 
+    def lengthened(self, factor: float) -> "LMConfig":
+        return self.with_settings(max_iter=round(factor * self.settings.max_iter))
+
+    def with_settings(self, **changes: Any) -> "LMConfig":
+        """This learner with some of its training settings changed."""
+        return replace(self, settings=replace(self.settings, **changes))
+
     def anew(self) -> "LMConfig":
         return replace(self, start=())
 
@@ -182,10 +189,8 @@ class LMConfig(Learner[Trained]):
     ) -> "LMConfig":
         """The learner that trains these folds' networks on, with geodesic acceleration."""
         tol = self.settings.tol if tol is None else tol
-        return replace(
-            self,
-            settings=replace(self.settings, max_iter=max_iter, tol=tol, accelerate=True),
-            start=models,
+        return replace(self, start=models).with_settings(
+            max_iter=max_iter, tol=tol, accelerate=True
         )
 
     def outputs(self, data: CVData, inputs: Inputs, model: Trained, rows: np.ndarray) -> np.ndarray:

@@ -66,6 +66,9 @@ class Wide(Learner[BaggedMember]):
         work = sum(n * m * (6 * batch + 2 * n) for n, m in pairwise(sizes))
         return steps * (3.3e-5 + 2.5e-12 * work) + 3e-7 * n_rows * _n_columns(data)
 
+    def lengthened(self, factor: float) -> "Wide":
+        return replace(self, config=replace(self.config, epochs=round(factor * self.config.epochs)))
+
     def bag_size(self, share: float, n_folds: int) -> int:
         # A mean's variance, the sum of share^2 / count, is least for counts that follow the shares.
         return min(max(round(_NETWORKS * share + 0.25), 1), n_folds)

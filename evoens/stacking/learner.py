@@ -33,6 +33,10 @@ class Learner(Generic[Fitted]):
         race must not depend on the clock."""
         return 0.0
 
+    def lengthened(self, factor: float) -> "Learner":
+        """This learner with its training `factor` times as long, if it can train for longer."""
+        return self
+
     def anew(self) -> "Learner":
         """The same, without any weights that it would start from."""
         return self

@@ -15,9 +15,7 @@ from evoens.features import building
 from evoens.features.language import Language
 from evoens.features.search import Found
 from evoens.gems.portfolio import PORTFOLIO
-from evoens.gems.recipes import mutated
 from evoens.gp import ramped_half_and_half
-from evoens.learners.lm import linear
 from evoens.model.featured import FeaturedMember
 from tests.features.test_language import frame
 from tests.io.exporting import FAST, assert_exports_match, random_model
@@ -141,15 +139,13 @@ def test_the_papers_settings_evolve_no_feature():
 
 def test_effort_trains_more_and_repeats_on_any_workers():
     X, y = shops(300, 0)
-    steps = {}
 
     def fitted(effort, executor=None, **options):
-        seen = steps[effort] = []
-        model = GEMSRegressor(effort=effort, random_state=0, callback=seen.append, **options)
+        model = GEMSRegressor(effort=effort, random_state=0, **options)
         return model.fit(X, y, executor=executor)
 
     least, more = fitted(0.1), fitted(3)
-    assert least.pool_size_ < more.pool_size_ and "recipes" in {step.stage for step in steps[3]}
+    assert least.pool_size_ < more.pool_size_
     assert more.losses_["ensemble"] < least.losses_["ensemble"]
     assert_array_equal(fitted(3, n_jobs=2).predict(X), more.predict(X))
     with ProcessPoolExecutor(2, get_context("spawn")) as executor:
@@ -158,20 +154,17 @@ def test_effort_trains_more_and_repeats_on_any_workers():
         GEMSRegressor(effort=0).fit(X, y)
 
 
-@pytest.mark.parametrize("stage", ["features", "recipes"])
-def test_time_that_runs_out_in_a_later_stage_is_reported(stage, monkeypatch):
-    seen = set()
+def test_time_that_runs_out_in_a_later_stage_is_reported(monkeypatch):
+    seen, stage = set(), "features"
     monkeypatch.setattr("evoens.runtime.deadline.now", lambda: 90 * (stage in seen))
     model = GEMSRegressor(effort=4, max_time=100, callback=lambda step: seen.add(step.stage))
     assert "cut short" in model.fit(*shops(200, 0)).summary() and stage in seen
 
 
-def test_a_child_takes_its_time_and_none_of_the_linear_models_limits():
-    data, rng = cv_data(GEMSRegressor(), *shops(9000, 0)), np.random.default_rng(0)
-    for _ in range(20):
-        wide, small = (mutated(parent, data, 0.2, rng) for parent in (PORTFOLIO[0], linear(data)))
-        assert 0.1 < wide.seconds(data) < 0.25 and small.seconds(data) <= 0.2
-        assert small.hidden and small.max_rows > linear(data).max_rows
+def test_effort_lengthens_the_training_of_wide_and_small_networks():
+    data = cv_data(GEMSRegressor(), *shops(3000, 0))
+    for learner in PORTFOLIO[0], PORTFOLIO[2].for_table(data, np.inf):
+        assert learner.lengthened(3).seconds(data) == pytest.approx(3 * learner.seconds(data), 0.1)
 
 
 def test_features_and_effort_keep_a_bound_on_the_weights():
