@@ -7,8 +7,6 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from evoens.model.featured import FeaturedMember
-
 PLANTED: dict[str, Callable[[Any], Any]] = {
     "a * b / c": lambda X: X.a * X.b / X.c,
     "a / (b * b) + c": lambda X: X.a / X.b**2 + X.c,
@@ -39,7 +37,7 @@ def planted_table(name: str, seed: int, n_rows: int = 3000) -> tuple[pd.DataFram
 
 def is_found(name: str, model: Any, X: pd.DataFrame) -> bool:
     """Whether the model has a feature that orders, or divides, the rows as the planted one does."""
-    featured = [m for m in model.model_.members if isinstance(m, FeaturedMember)]
+    featured: list[Any] = [m for m in model.model_.members if getattr(m, "evolved", None)]
     schema = model.model_.schema
     table = schema.read(schema.frame(X, "the model"))
     return bool(featured) and matches(name, featured[0].evolved(table)[len(table) :], X)

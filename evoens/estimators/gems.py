@@ -9,7 +9,7 @@ from evoens.estimators.base import Classifier, Ensemble, Regressor
 from evoens.estimators.documenting import documented
 from evoens.estimators.predictor import Member
 from evoens.estimators.summary import member_table, table
-from evoens.model.featured import FeaturedMember
+from evoens.model.member import BaggedMember
 from evoens.model.mix import Mix
 from evoens.model.results import GEMSResult
 from evoens.options import GEMSOptions
@@ -51,7 +51,7 @@ class GEMS(Ensemble, GEMSOptions):
         Each also has a `gain`: its R² for the pool's residuals, on rows that the search never saw.
         """
         for member in self.model_.members:
-            if isinstance(member, FeaturedMember):
+            if isinstance(member, BaggedMember) and member.evolved:
                 return list(map(EvolvedFeature, member.evolved.texts, member.evolved.gains))
         return []
 

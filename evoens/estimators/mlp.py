@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from evoens.data.reading import read_like, read_sample
 from evoens.estimators.base import Classifier, NetworkEstimator, Regressor
 from evoens.estimators.documenting import documented
-from evoens.model.featured import as_networks
+from evoens.model.member import as_networks
 from evoens.model.results import MLPResult
 from evoens.options import MLPOptions, OutputOptions
 from evoens.parameters import generator

@@ -21,8 +21,8 @@ from evoens.io import files
 from evoens.io.export import export
 from evoens.model import experience
 from evoens.model.explanation import Explanation, explain
-from evoens.model.featured import as_networks
 from evoens.model.interface import BaseMember
+from evoens.model.member import as_networks
 from evoens.model.model import Model
 from evoens.model.results import Result
 

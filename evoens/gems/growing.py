@@ -1,14 +1,12 @@
 """Further members of a pool, which also read evolved features."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.random import Generator
 
 from evoens.features.algorithm import evolve_features
 from evoens.gems.portfolio import PORTFOLIO
-from evoens.learners.featured import Featured
 from evoens.learners.lm import LMConfig
 from evoens.learners.wide import Wide
 from evoens.options import GEMSOptions
@@ -16,7 +14,6 @@ from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
 from evoens.stacking.crossfit import Candidate, cross_fit
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.learner import Learner
 from evoens.stacking.racing import greedy_blend
 
 # As shares of what the pool has cost: a search that finds nothing, and the members with features.
@@ -39,34 +36,35 @@ def with_features(
     """The pool, and its leading learners once more with evolved features, if those help."""
     shares = greedy_blend(data, pool)[0]
     ranked = sorted(zip(shares, pool), key=lambda pair: (-pair[0], pair[1].error))
-    leaders = [candidate for _, candidate in ranked if _is_ours(candidate)]
+    leaders = [
+        candidate for _, candidate in ranked if isinstance(candidate.learner, LMConfig | Wide)
+    ]
     if not leaders or deadline():
         return pool
     # Where no network won its race, the race still took about as long as one network would.
     usual, leader = PORTFOLIO[0], leaders[0]
-    cost = max(sum(_seconds(data, one.learner) for one in pool), _seconds(data, usual))
+    cost = max(sum(one.seconds(data) for one in pool), usual.seconds(data))  # Of one fold.
     outputs = np.tensordot(shares, [candidate.outputs for candidate in pool], 1)
     guide = data.bagged([leader.learner.finished(data, 0, leader.models[0])])
     run.begin("features", 1)
-    evolved = evolve_features(data, groups, outputs, guide, _SEARCH_SHARE * cost, deadline, rng)
+    seconds = _SEARCH_SHARE * cost * len(data.splits)
+    evolved = evolve_features(data, groups, outputs, guide, seconds, deadline, rng)
     run.step()
     if evolved is None:
         return pool
 
     # The leader tries them, and so does a wide network, which alone can follow a feature's steps.
     own = [candidate.learner for candidate in leaders]
-    first = [own[0], next((learner for learner in own if isinstance(learner, Wide)), usual)]
-    first = list(dict.fromkeys(first))
-    triers, others = (
-        _entered(data, [Featured(learner, evolved) for learner in part], options, rng)
-        for part in (first, [learner for learner in own if learner not in first])
-    )
-    left = _MEMBERS_SHARE * cost - sum(_seconds(data, one.learner) for one in triers)
-    affordable = []
-    for entrant in others:
-        if _seconds(data, entrant.learner) <= left:
-            affordable.append(entrant)
-            left -= _seconds(data, entrant.learner)
+    first = dict.fromkeys([own[0], next((one for one in own if isinstance(one, Wide)), usual)])
+    triers: list[Candidate] = []
+    affordable: list[Candidate] = []
+    left = _MEMBERS_SHARE * cost
+    for learner in first | dict.fromkeys(own):
+        if sized := learner.for_table(data.featuring(evolved), options.max_weights or math.inf):
+            entrant = Candidate(sized, int(rng.integers(2**32)), evolved)
+            if learner in first or entrant.seconds(data) <= left:
+                (triers if learner in first else affordable).append(entrant)
+                left -= entrant.seconds(data)
 
     # The triers must show half of the needed gain on a few folds before anything more is trained.
     run.begin("members with features", len(triers) + len(affordable))
@@ -86,18 +84,3 @@ def _helping(
     before = greedy_blend(data, pool, entrants[0].outputs.shape[1])[1]
     shares, after = greedy_blend(data, [*entrants, *pool])
     return [one for one, share in zip(entrants, shares) if share and after < (1 - gain) * before]
-
-
-def _entered(
-    data: CVData, learners: Sequence[Learner], options: GEMSOptions, rng: Generator
-) -> list[Candidate]:
-    sized = (learner.for_table(data, options.max_weights or math.inf) for learner in learners)
-    return [Candidate(learner, int(rng.integers(2**32))) for learner in sized if learner]
-
-
-def _is_ours(candidate: Candidate) -> bool:
-    return isinstance(candidate.learner, LMConfig | Wide | Featured)
-
-
-def _seconds(data: CVData, learner: Learner) -> float:
-    return len(data.splits) * learner.seconds(data)

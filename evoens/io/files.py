@@ -16,7 +16,7 @@ import numpy as np
 from evoens.io.migration import migrated
 from evoens.io.values import pack, pack_parameter, unpack
 
-VERSION = 3
+VERSION = 4
 
 FilePath = str | os.PathLike[str]
 

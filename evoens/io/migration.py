@@ -10,6 +10,7 @@ from evoens.data.targets import Classes
 from evoens.losses import Link
 from evoens.model import results
 from evoens.model.encoder import Encoder
+from evoens.model.featured import EvolvedFeatures
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.member import BaggedMember
 from evoens.nn.network import Checkpoint, Network
@@ -34,7 +35,17 @@ def _spread(levels: np.ndarray, quantiles: np.ndarray) -> ResidualQuantiles:
     return ResidualQuantiles(both, knots, residuals, None, np.full(1, -np.inf), np.inf)
 
 
-VERSION_1: dict[str, Callable[..., object]] = {"Committee": _committee, "Spread": _spread}
+def _featured(
+    networks: BaggedMember, evolved: EvolvedFeatures, name: str, loss: float
+) -> BaggedMember:
+    return replace(networks, evolved=evolved, name=name, loss=loss)
+
+
+OLD_RECORDS: dict[str, Callable[..., object]] = {
+    "Committee": _committee,
+    "Spread": _spread,
+    "FeaturedMember": _featured,
+}
 
 
 def migrated(version: int, kind: str, state: dict[str, Any]) -> dict[str, Any]:

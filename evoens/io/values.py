@@ -12,14 +12,14 @@ from evoens.data.targets import Classes, Quantities
 from evoens.data.text import TextColumn
 from evoens.data.times import TimeColumn
 from evoens.data.zones import Zone
-from evoens.io.migration import VERSION_1
+from evoens.io.migration import OLD_RECORDS
 from evoens.losses import Link
 from evoens.model import results
 from evoens.model.columns import ColumnReport
 from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
 from evoens.model.external import OpaqueMember
-from evoens.model.featured import EvolvedFeatures, FeaturedMember
+from evoens.model.featured import EvolvedFeatures
 from evoens.model.forecast import Forecast
 from evoens.model.formula import FormulaMember, Node, Variable
 from evoens.model.interface import LoweredMember, Operation
@@ -46,7 +46,6 @@ _RECORDS: dict[str, Any] = {
     "BaggedMember": BaggedMember,
     "Embedding": Embedding,
     "EvolvedFeatures": EvolvedFeatures,
-    "FeaturedMember": FeaturedMember,
     "FormulaMember": FormulaMember,
     "Node": Node,
     "Variable": Variable,
@@ -127,7 +126,7 @@ def unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
     if not isinstance(packed, dict):
         return packed
     [(tag, content)] = packed.items()
-    if record := _RECORDS.get(tag) or VERSION_1.get(tag):
+    if record := _RECORDS.get(tag) or OLD_RECORDS.get(tag):
         return record(**{name: unpack(part, arrays) for name, part in content.items()})
     builders: dict[str, Any] = {
         "array": arrays.pop,

@@ -11,8 +11,7 @@ from evoens.losses import Link, SquaredError
 from evoens.mlp.further_rows import features
 from evoens.mlp.sizing import Plan
 from evoens.model.encoder import Encoder
-from evoens.model.featured import as_networks
-from evoens.model.member import BaggedMember
+from evoens.model.member import BaggedMember, as_networks
 from evoens.model.results import MLPResult
 from evoens.preprocessing.encodings import Encoding, widened
 from evoens.preprocessing.levels import MAX_ONE_HOT, Lookup, slots_of

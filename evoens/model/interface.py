@@ -1,6 +1,6 @@
 """The one interface of an ensemble's members, and the form in which any member can be saved."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -91,11 +91,6 @@ class BaseMember(PlainData):
     ) -> "BaseMember":
         """Members of this class, each from another fold, as one that can be saved."""
         return replace(LoweredMember.of(members, n_features), name=name, loss=loss)
-
-    @classmethod
-    def together(cls, members: Sequence[Any]) -> Callable[[np.ndarray], list[np.ndarray]]:
-        """A function that gives the outputs of all these members of this class."""
-        return lambda table: [member.outputs(table) for member in members]
 
     @cached_property
     def _as_lowered(self) -> dict[int, "LoweredMember"]:

@@ -11,13 +11,12 @@ import numpy as np
 from evoens.losses import Link
 from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
+from evoens.model.featured import EvolvedFeatures
 from evoens.model.interface import BaseMember, counted_copies
-from evoens.model.network_stack import NetworkStack
 from evoens.model.transform import Transform
 from evoens.nn.network import Network, count_weights, describe, forward, weights_and_biases
 from evoens.operations.values import Table, Value, labelled
-
-_CELLS = 2**15  # So many of a layer's values stay in the processor's cache.
+from evoens.runtime.blocks import CACHE_CELLS
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +24,8 @@ class BaggedMember(BaseMember):
     """The mean of link(network(encoder(table))) over its networks, plus the summed `trend`.
 
     The networks have one shape. They share one `Encoder`, or each has an `Embedding` of its own.
-    `note` says how it was made.
+    With `evolved` features, the encoders read those after the table's own. `note` says how the
+    member was trained.
     """
 
     encoders: tuple[Transform, ...]
@@ -35,6 +35,7 @@ class BaggedMember(BaseMember):
     name: str = "network"
     note: str = ""
     loss: float = float("nan")
+    evolved: EvolvedFeatures | None = None
 
     many_rows = 1024
     """From so many, wide networks run as compiled code. Fewer are not worth loading Numba for."""
@@ -55,12 +56,16 @@ class BaggedMember(BaseMember):
         """Its shape in words."""
         network = self.networks[0]
         shape = f"[{network.sizes[0]} inputs > {describe(network.hidden)}] {self.note}"
-        return counted_copies(len(self.networks), shape.strip())
+        suffix = ", with features" if self.evolved else ""
+        return counted_copies(len(self.networks), shape.strip()) + suffix
 
     @property
     def features(self) -> np.ndarray:
         transforms = (*self.encoders, self.trend) if self.trend else self.encoders
-        return np.unique(np.concatenate([transform.columns for transform in transforms]))
+        read = np.unique(np.concatenate([transform.columns for transform in transforms]))
+        if self.evolved:
+            return np.union1d(read[read < self.evolved.n_features], self.evolved.columns)
+        return read
 
     @classmethod
     def mean_of(
@@ -71,10 +76,6 @@ class BaggedMember(BaseMember):
         encoders = (first.encoder,) if shared else tuple(member.encoder for member in members)
         networks = tuple(member.networks[0] for member in members)
         return replace(first, encoders=encoders, networks=networks, name=name, loss=loss)
-
-    @classmethod
-    def together(cls, members: Sequence["BaggedMember"]) -> NetworkStack:
-        return NetworkStack(members)
 
     def pruned(self) -> "BaggedMember":
         """The same function, without the inputs that none of its networks reads."""
@@ -90,6 +91,7 @@ class BaggedMember(BaseMember):
         return replace(self, encoders=(encoder,), networks=tuple(networks))
 
     def operations(self, table: Table) -> Value:
+        table = self.evolved.operations(table) if self.evolved else table
         inputs = [labelled(encoder.operations(table), "inputs") for encoder in self.encoders]
         scores = [labelled(net(own), "scores") for net, own in zip(self.networks, cycle(inputs))]
         each = list(map(self.link, scores))
@@ -99,12 +101,9 @@ class BaggedMember(BaseMember):
         return mean + labelled(self.trend.summed_operations(table), "trend")
 
     def outputs(self, table: np.ndarray) -> np.ndarray:
-        outputs = self.mean(self.scores(table))
+        table = self.evolved(table) if self.evolved else table
+        outputs = self.link(self.scores(table)).sum(axis=0) / len(self.networks)
         return outputs if self.trend is None else outputs + self.trend.summed(table)
-
-    def mean(self, scores: np.ndarray) -> np.ndarray:
-        """Of the outputs that its networks' scores stand for."""
-        return self.link(scores).sum(axis=0) / len(self.networks)
 
     def scores(self, table: np.ndarray) -> np.ndarray:
         """As (networks, outputs, rows)."""
@@ -129,7 +128,7 @@ class BaggedMember(BaseMember):
     @cached_property
     def step(self) -> int:
         """So many rows' values in a layer stay in the processor's cache."""
-        return 16 + _CELLS // (len(self.networks) * max(self.networks[0].sizes))
+        return 16 + CACHE_CELLS // 2 // (len(self.networks) * max(self.networks[0].sizes))
 
     @cached_property
     def _packed(self) -> list[Callable[[np.ndarray], np.ndarray]]:
@@ -148,3 +147,10 @@ class BaggedMember(BaseMember):
         """Each layer's weights and biases, for all its networks. Each is one block of memory."""
         layers = map(np.array, zip(*(network.layers for network in self.networks)))
         return [[part.astype(float) for part in weights_and_biases(layer)] for layer in layers]
+
+
+def as_networks(member: BaseMember) -> BaggedMember:
+    """The member, for what only networks have, such as layers."""
+    if not isinstance(member, BaggedMember):
+        raise ValueError(f"The member {member.name!r} is {member.description}, and not a network.")
+    return member

@@ -1,6 +1,5 @@
 """A whole fitted model: from the user's table to predictions."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -64,10 +63,8 @@ class Model(PlainData):
         self, table: np.ndarray, externals: Mapping[BaseMember, np.ndarray] | None = None
     ) -> np.ndarray:
         """Predictions for a table (features, rows), given any external members' outputs for it."""
-        known, read = dict(externals or {}), self.forecast.damped(table) if self.forecast else table
-        for members, together in self._groups:
-            known.update(zip(members, together(read)))
-        outputs = [known[member] for member in self.members]
+        read, known = self.forecast.damped(table) if self.forecast else table, externals or {}
+        outputs = [known[member] if member in known else member(read) for member in self.members]
         combined = self.combiner(outputs, read)
         if self.forecast:
             combined = self.forecast(combined, outputs, table)
@@ -118,15 +115,6 @@ class Model(PlainData):
             result[rows] = finished
         assert result is not None
         return result
-
-    @cached_property
-    def _groups(self) -> list[tuple[list[BaseMember], Callable[[np.ndarray], list[np.ndarray]]]]:
-        """The members of each class, with the function that runs them together."""
-        by_class = defaultdict(list)
-        for member in self.members:
-            if not member.is_external:
-                by_class[type(member)].append(member)
-        return [(members, kind.together(members)) for kind, members in by_class.items()]
 
     def blocks(self, frame: Frame, run: int = _ROWS_RUN) -> Iterator[tuple[slice, np.ndarray]]:
         """Rows and their table, at most `run` at a time."""

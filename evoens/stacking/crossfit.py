@@ -1,11 +1,12 @@
 """Candidates: learners trained on every fold, judged on out-of-fold rows, and made members."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from evoens.model.featured import EvolvedFeatures
 from evoens.model.interface import BaseMember
 from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
@@ -15,19 +16,16 @@ from evoens.stacking.learner import Learner
 _BRIEF = 0.0035  # Seconds. Shorter fits are mostly Python, and two threads take longer than one.
 
 
-class FoldResult(NamedTuple):
-    """A learner trained on one fold, and its outputs for the rows that the fold holds out."""
-
-    model: object
-    outputs: np.ndarray
-
-
 @dataclass(eq=False)
 class Candidate:
-    """A learner and the models of its first folds. `outputs` are theirs for `oof_rows`."""
+    """A learner and the models of its first folds. `outputs` are those models' for `oof_rows`.
+
+    With `evolved` features, the learner trains on a table that has those features too.
+    """
 
     learner: Learner
-    seed: int
+    seed: int = 0
+    evolved: EvolvedFeatures | None = None
     models: tuple[Any, ...] = ()
     outputs: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     error: float = np.inf
@@ -35,13 +33,24 @@ class Candidate:
     def first(self, data: CVData, n_folds: int) -> "Candidate":
         """The same, as if there were only that many folds."""
         outputs = self.outputs[:, : sum(len(s.held_out.rows) for s in data.splits[:n_folds])]
-        return Candidate(
-            self.learner, self.seed, self.models[:n_folds], outputs, data.error(outputs)
+        return replace(
+            self, models=self.models[:n_folds], outputs=outputs, error=data.error(outputs)
         )
+
+    def seconds(self, data: CVData) -> float:
+        """About how long one fold takes to train."""
+        return self.learner.seconds(data.featuring(self.evolved))
+
+    def member(self, data: CVData, fold: int, model: Any, out_of_fold: bool = False) -> Any:
+        """One fold's model as a function of the table: as it will predict, or as it predicted
+        the fold's held-out rows."""
+        finish = self.learner.out_of_fold if out_of_fold else self.learner.finished
+        member: Any = finish(data.featuring(self.evolved), fold, model)
+        return replace(member, evolved=self.evolved) if self.evolved else member
 
     def size(self, data: CVData, count: int) -> int:
         """The weights of its last `count` models, as one member."""
-        models = [self.learner.finished(data, *entry) for entry in enumerate(self.models)]
+        models = [self.member(data, fold, model) for fold, model in enumerate(self.models)]
         return data.bagged(models[-count:]).pruned().n_weights
 
 
@@ -60,17 +69,17 @@ def cross_fit(
     """
     n_folds, limit = n_folds or len(data.splits), deadline or Deadline()
     lacking = [(c, fold) for c in candidates for fold in range(len(c.models), n_folds)]
-    seconds = {candidate: candidate.learner.seconds(data) for candidate in candidates}
+    seconds = {candidate: candidate.seconds(data) for candidate in candidates}
     if limit.at == np.inf:
         # The slowest go first, so that workers end together. Under a time limit the given order
         # stays, because it has the best learners first.
         lacking.sort(key=lambda job: -seconds[job[0]])
     brief = all(seconds.values()) and sum(seconds[c] for c, _ in lacking) < _BRIEF * len(lacking)
-    jobs = [(candidate.learner, candidate.seed, fold, limit) for candidate, fold in lacking]
-    done: dict[Candidate, dict[int, FoldResult]] = {candidate: {} for candidate in candidates}
+    jobs = [(c.learner, c.evolved, fold, c.seed, limit) for c, fold in lacking]
+    done: dict[Candidate, dict[int, tuple]] = {candidate: {} for candidate in candidates}
     for position, result in run.map(_fit, data, jobs, brief):
         candidate, fold = lacking[position]
-        if result is not None and (abs(result.outputs) < 1e100).all():
+        if result is not None:
             done[candidate][fold] = result
         if done[candidate] and len(candidate.models) + len(done[candidate]) == n_folds:
             models, outputs = zip(*(result for _, result in sorted(done[candidate].items())))
@@ -90,11 +99,13 @@ def members(
     """For each (name, candidate, folds), the models of those folds as one member."""
     kept = [(candidate, fold) for _, candidate, folds in chosen for fold in folds]
     # The slowest go first, so that no worker is left alone with one at the end.
-    kept.sort(key=lambda job: -job[0].learner.seconds(data))
+    kept.sort(key=lambda job: -job[0].seconds(data))
     models = {(candidate, fold): candidate.models[fold] for candidate, fold in kept}
     if refit:
         run.begin("refit", len(kept))
-        jobs = [(c.learner, fold, c.models[fold], c.error, run.deadline) for c, fold in kept]
+        jobs = [
+            (c.learner, c.evolved, fold, c.models[fold], c.error, run.deadline) for c, fold in kept
+        ]
         for position, model in run.map(_refit, data, jobs):
             if model is not None:
                 models[kept[position]] = model
@@ -102,7 +113,7 @@ def members(
     run.cut_short |= run.deadline()
     return [
         data.bagged(
-            [candidate.learner.finished(data, fold, models[candidate, fold]) for fold in folds],
+            [candidate.member(data, fold, models[candidate, fold]) for fold in folds],
             name,
             data.loss.reported(candidate.error),
         )
@@ -111,17 +122,29 @@ def members(
 
 
 def _fit(
-    data: CVData, learner: Learner, seed: int, fold: int, deadline: Deadline
-) -> FoldResult | None:
+    data: CVData, learner: Learner, evolved: Any, fold: int, seed: int, deadline: Deadline
+) -> tuple[object, np.ndarray] | None:
+    """The fold's model and its held-out outputs; None if time is up or the model has diverged."""
     if deadline():
         return None
+    data = data.featuring(evolved)
     model = learner.fit(data, fold, np.random.default_rng([data.seed, seed, fold]), deadline)
-    with np.errstate(all="ignore"):  # A model that has diverged just loses.
-        return FoldResult(model, learner.held_out(data, fold, model))
+    with np.errstate(all="ignore"):
+        outputs = learner.held_out(data, fold, model)
+    return (model, outputs) if (abs(outputs) < 1e100).all() else None
 
 
 def _refit(
-    data: CVData, learner: Learner, fold: int, model: object, error: float, deadline: Deadline
+    data: CVData,
+    learner: Learner,
+    evolved: Any,
+    fold: int,
+    model: object,
+    error: float,
+    deadline: Deadline,
 ) -> object:
-    refitted = model if deadline() else learner.refit(data, fold, model, error, deadline)
+    """The refitted model; None if it is unchanged, so that a worker need not send it back."""
+    if deadline():
+        return None
+    refitted = learner.refit(data.featuring(evolved), fold, model, error, deadline)
     return None if refitted is model else refitted

@@ -17,11 +17,11 @@ from evoens.model.embedding import Embedding
 from evoens.model.external import ExternalModel, OpaqueMember
 from evoens.model.featured import EvolvedFeatures
 from evoens.model.interface import BaseMember
+from evoens.runtime.blocks import blocks
 from evoens.stacking.task import Given, Task
 from evoens.stacking.transforms import Transforms
 
 _HELD_OUT_CELLS = 200_000  # For each fold: more rows would not judge the learners any better.
-_CELLS = 2**20  # Whose features are computed at a time, so that the steps take little memory.
 _RESOLUTION = 1e-3  # Of the worst output's error; a lower one earns another output nothing more.
 
 
@@ -37,6 +37,7 @@ class CVData:
     trend: Embedding | None = None
     given: Given | None = None
     positions: np.ndarray | None = None
+    all_folds: "CVData | None" = None
     refitted: dict[str, ExternalModel] = field(default_factory=dict, init=False)
     _featuring: dict[tuple[str, ...], "CVData"] = field(default_factory=dict, init=False)
 
@@ -74,26 +75,22 @@ class CVData:
 
     def first(self, n_folds: int) -> "CVData":
         """Only the first folds, with the transforms that their models were trained on."""
-        if n_folds == len(self.splits):
-            return self
-        data = replace(self, splits=self.splits[:n_folds])
-        vars(data)["transforms"] = self.transforms
-        data._featuring.update({key: own.first(n_folds) for key, own in self._featuring.items()})
-        return data
+        return replace(self, splits=self.splits[:n_folds], all_folds=self)
 
-    def featuring(self, evolved: EvolvedFeatures) -> "CVData":
+    def featuring(self, evolved: EvolvedFeatures | None) -> "CVData":
         """The same, with these features after the table's own. Only learners may read it, since its
         schema knows nothing of the user's columns."""
+        if evolved is None:
+            return self
         if evolved.texts not in self._featuring:
             own = (tuple(map(str, range(count))) or None for count in evolved.n_levels)
             levels, signs = self.sample.schema.levels, self.sample.schema.signs
             signed = tuple((feature, sign) for feature, sign in enumerate(signs) if sign)
             schema = Schema(None, (*levels, *own), monotone=signed)
-            blocks = np.array_split(self.sample.table, 1 + self.sample.table.size // _CELLS, axis=1)
-            sample = replace(
-                self.sample, schema=schema, table=np.hstack(list(map(evolved, blocks)))
-            )
-            self._featuring[evolved.texts] = replace(self, sample=sample)
+            table = self.sample.table
+            parts = [evolved(table[:, rows]) for rows in blocks(len(self.sample), len(table))]
+            sample = replace(self.sample, schema=schema, table=np.hstack(parts))
+            self._featuring[evolved.texts] = replace(self, sample=sample, all_folds=None)
         return self._featuring[evolved.texts]
 
     def bagged(
@@ -113,7 +110,9 @@ class CVData:
 
     @cached_property
     def transforms(self) -> Transforms:
-        """What learners share."""
+        """What learners share. The data of only the `first` folds keeps that of `all_folds`."""
+        if self.all_folds:
+            return self.all_folds.transforms
         return Transforms(self.sample, self.loss, self.splits, self.seed, self.trend)
 
     @property

@@ -37,7 +37,7 @@ def fold_models(data: CVData, candidate: Candidate) -> Bag:
     """The candidate's models as they were judged, before any refit."""
 
     def of_fold(fold: int) -> BaseMember:
-        model = candidate.learner.out_of_fold(data, fold, candidate.models[fold])
+        model = candidate.member(data, fold, candidate.models[fold], out_of_fold=True)
         return model if isinstance(model, BaseMember) else OpaqueMember((model,))
 
     return of_fold

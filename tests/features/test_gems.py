@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 
 import numpy as np
@@ -16,7 +17,6 @@ from evoens.features.language import Language
 from evoens.features.search import Found
 from evoens.gems.portfolio import PORTFOLIO
 from evoens.gp import ramped_half_and_half
-from evoens.model.featured import FeaturedMember
 from tests.features.test_language import frame
 from tests.io.exporting import FAST, assert_exports_match, random_model
 from tests.support import cv_data, outputs, quick
@@ -86,7 +86,7 @@ def test_any_feature_exports_with_missing_cells_zeros_and_far_values(tmp_path):
     evolved = building.built(language, [Found(tree, 0.1) for tree in trees])
     networks = random_model(data.featuring(evolved).sample, rng).model_.members[1]
     model = random_model(data.sample, rng)
-    members = model.model_.members[0], FeaturedMember(evolved, networks)
+    members = model.model_.members[0], replace(networks, evolved=evolved)
     object.__setattr__(model.model_, "members", members)
     rows = frame(40, 1)
     rows.loc[:2, "net gain"] = 0, 1e200, -1e-200

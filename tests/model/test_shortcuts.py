@@ -46,10 +46,8 @@ def one_by_one(member, table):
 def test_stacked_and_compiled_members_match_their_networks_one_by_one(kind, n_rows):
     pool, table = pool_and_table(kind)
     table = table[:, :n_rows]
-    together = dict(zip(pool, BaggedMember.together(pool)(table)))
     for member in pool:
         assert_allclose(member(table), one_by_one(member, table), atol=1e-10)
-        assert_allclose(together[member], one_by_one(member, table), atol=1e-10)
     assert sum(isinstance(m.encoder, Embedding) and bool(m._packed) for m in pool) > 4
 
 

@@ -10,7 +10,7 @@ from evoens import GEMSClassifier, GEMSRegressor, load
 from evoens.gems.algorithm import _bagged_folds
 from evoens.gems.portfolio import PORTFOLIO, budget
 from evoens.learners.wide import Wide
-from evoens.model.featured import as_networks
+from evoens.model.member import as_networks
 from evoens.runtime.run import Run
 from evoens.stacking.crossfit import Candidate, cross_fit
 from evoens.stacking.learner import Learner
