@@ -63,7 +63,7 @@ def argument(position: int) -> Callable[..., Any]:
 NO_CUTS = Cuts(np.empty(0, np.intp), np.empty(0), np.empty(0), np.empty(0))
 # fmt: off
 SWITCHES = [
-    Switch("trend", "evoens.preprocessing.trend._may_trend", returning(False)),
+    Switch("trend", "evoens.preprocessing.trend.may_trend", returning(False)),
     Switch("trend: weights for noise that grows", "evoens.preprocessing.trend._noise_variances",
            returning(None)),
     Switch("trend: no such weights if a column bends",

@@ -12,7 +12,8 @@ from evoens.data.targets import Classes, Quantities
 from evoens.data.text import Documents
 from evoens.runtime.blocks import CACHE_CELLS, blocks
 
-_EXCERPT_ROWS = 5000
+ENOUGH_ROWS = 2000  # A random sample of this size gives a spread or a mean error within 3 %.
+RIDGE_ROWS = 5000  # Enough for a ridge regression, which then takes only milliseconds.
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,14 +88,7 @@ class Sample:
         missing = np.isnan(self.table)[:, self.used]
         return (low == high) & missing.any(axis=1) & ~missing.all(axis=1)
 
-    def deviations(self, count: int) -> np.ndarray:
-        """For `some` rows, each cell's distance from its feature's mean, in ranges; 0 for a missing
-        cell, and for a feature that does not vary."""
-        low, high = (np.where(self.varies[:, None], ends, np.nan) for ends in self.ranges)
-        cells = np.ma.masked_invalid((self.table[:, self.some(count)] - low) / (high - low))
-        return (cells - cells.mean(axis=1, keepdims=True)).filled(0.0)
-
-    def some(self, count: int) -> np.ndarray:
+    def some(self, count: int = ENOUGH_ROWS) -> np.ndarray:
         """At most `count` of those, at random: a stride could fall in step with a column."""
         if len(self.used) <= count:
             return self.used
@@ -102,7 +96,7 @@ class Sample:
 
     def excerpt(self) -> tuple[np.ndarray, np.ndarray]:
         """The table and targets of enough rows to show which columns of a wide table matter."""
-        rows = self.some(_EXCERPT_ROWS)
+        rows = self.some(RIDGE_ROWS)
         return self.table[:, rows], self.targets[:, rows]
 
     def table_of(self, fold: int) -> np.ndarray:

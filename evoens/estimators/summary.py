@@ -84,16 +84,13 @@ def backtest_lines(model: Model, backtest: Backtest) -> list[str]:
     forecast, schema = model.forecast, model.schema
     assert forecast is not None and schema.order is not None
     losses = [("shuffled rows", backtest.shuffled_loss), ("later rows", backtest.loss)]
-    names = [member.name for member in (*model.members, *forecast.members)]
-    parts = zip(names, forecast.weights.tolist())
-    shares = ", ".join(f"{_cell(name)} {share:.2f}" for name, share in parts if share)
-    trend = 1 - forecast.damping[forecast.time, 0]
-    lines = [
+    # A version 3 file has a damping for each feature.
+    trend = 1 - np.take(forecast.damping, forecast.time, mode="clip")
+    return [
         f"Backtests in the order of {_cell(schema.column_name(schema.order))}:",
         *table(("", model.loss_name), losses),
         f"For later rows, {trend:.0%} of any trend in time goes on.",
     ]
-    return [*lines, f"The members' shares there: {shares}."] if len(names) > 1 else lines
 
 
 def remarks(discounted: dict[int, float], cut_short: bool) -> list[str]:

@@ -1,87 +1,57 @@
-"""Backtests: learners are trained anew on the rows up to some time, and predict the later ones."""
+"""Backtests: the members are trained anew on the rows up to some time, and predict later rows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evoens.data.folds import WeightedRows, random_folds, thinned
-from evoens.data.sample import Sample
-from evoens.learners.constant import Constant, ConstantLearner
+from evoens.data.sample import ENOUGH_ROWS, Sample
 from evoens.learners.external import ExternalLearner
-from evoens.model.interface import BaseMember
+from evoens.model.forecast import Forecast
+from evoens.preprocessing.gross_errors import MAX_ROWS as MAX_STRAYS
 from evoens.preprocessing.trend import fit_trend
 from evoens.runtime.deadline import Deadline
-from evoens.runtime.run import Run
+from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.learner import Learner
-from evoens.stacking.task import Given, Task
+from evoens.stacking.task import Task
 
-_ORIGINS = (0.5, 0.75)  # Shares of the rows. One alone would show a single path of the drift.
-_FEWEST_PAST, _FEWEST_LATER = 12, 4  # Rows. Fewer could train, or judge, nothing.
-_MOST_LATER = 2000  # Enough rows to judge on.
-_STOPPING = 0.1  # Of the past rows. They stop the training, which the later ones must not.
-_MAX_STRAYS = 3  # At each end of the times.
-_STRAY_GAP = 0.25  # Of the other times' range, beyond the room that so many rows need anyway.
-_JUDGED_EVERY = 3  # Of the groups that have rows on both sides of an origin, every third is judged.
-
-
-class Entrant(NamedTuple):
-    """A learner, and the name of its member. A `timeless` one does not see the time."""
-
-    name: str
-    learner: Learner
-    timeless: bool = False
+_ORIGINS = (0.5, 0.75)  # Shares of the rows. One origin would show only one path of the drift.
+_FEWEST_PAST, _FEWEST_LATER = 12, 4  # Fewer rows could train nothing, or judge nothing.
+_STOPPING = 0.1  # This share of the past rows stops the training, which later rows must not do.
+_STRAY_GAP = 0.25  # Of the other times' range, beyond the room that the outermost rows need anyway.
 
 
 class Origin(NamedTuple):
-    """The rows up to some time, and some of those after it."""
+    """The positions of the rows up to some time, and of a sample of the rows after that time."""
 
     past: np.ndarray
     later: WeightedRows
 
 
-class Trial:
-    """One backtest: `members` that were trained on the `past`, and the task's `later` rows."""
+class Trial(NamedTuple):
+    """One backtest. `past` trains the members, and `later` has the rows that they predict.
 
-    def __init__(
-        self,
-        data: CVData,
-        task: Task,
-        past: Sample,
-        later: WeightedRows,
-        members: Sequence[BaseMember],
-    ) -> None:
-        self._data, (self._rows, self.row_weights) = data, later
-        self.members, self.past = members, past
-        self.table = task.sample.table[:, self._rows]
-        self.targets = data.sample.targets[:, self._rows]
-        time = data.sample.schema.time_feature
-        assert time is not None
-        self.time, self.end = time, float(self.past.table[time].max())
-        self.horizons = self.table[time] - self.end
+    `given` has the later rows from the user's own table, if an external estimator needs them.
+    """
 
-    @np.errstate(all="ignore")
-    def outputs(self, member: BaseMember, table: np.ndarray) -> np.ndarray:
-        """For a version of the later rows' `table`. An external estimator reads the user's own,
-        and gives NaN if it refuses those, as it may for a level that the past lacks."""
-        if not member.is_external:
-            return member.outputs(table)
-        try:
-            return member.outputs(self._data.given_rows(self._rows))
-        except ValueError:
-            return np.full(self.targets.shape, np.nan)
+    past: Task
+    later: Sample
+    forecast: Forecast
+    given: Any
 
-    def error(self, outputs: np.ndarray, rows: np.ndarray | slice = slice(None)) -> float:
-        """Of outputs for the later rows, on all of them or on some."""
-        errors = self._data.loss.error(outputs[:, rows], self.targets[:, rows])
-        return self._data.joint_error(np.average(errors, 1, self.row_weights[rows]))
+    @property
+    def horizons(self) -> np.ndarray:
+        """How far each later row lies beyond the last of the past rows, in the time's units."""
+        return self.later.table[self.forecast.time] - self.forecast.end
 
 
-def without_stray_times(task: Task) -> Task:
-    """With a few times far from all others as missing. A mistyped year or an open end such as
-    9999-12-31 must not pass for the end of the training period."""
+def blank_stray_times(task: Task) -> Task:
+    """The task in which the few times that lie far from all others are missing.
+
+    A mistyped year, or an open end such as 9999-12-31, must not pass for the end of training.
+    """
     sample, time = task.sample, task.sample.schema.time_feature
     if time is None:
         return task
@@ -89,8 +59,8 @@ def without_stray_times(task: Task) -> Task:
     ascending = np.sort(times[~np.isnan(times) & (sample.row_weights > 0)])
     if len(ascending) < _FEWEST_PAST:
         return task
-    first, last = ascending[[_MAX_STRAYS, -1 - _MAX_STRAYS]]
-    gap = (last - first) * (_STRAY_GAP + 4 * _MAX_STRAYS / len(ascending))
+    first, last = ascending[[MAX_STRAYS, -1 - MAX_STRAYS]]
+    gap = (last - first) * (_STRAY_GAP + 4 * MAX_STRAYS / len(ascending))
     strays = (times < first - gap) | (times > last + gap)
     if first == last or not strays.any() or sample.schema.ranges is None:
         return task
@@ -101,7 +71,7 @@ def without_stray_times(task: Task) -> Task:
 
 
 def origins(task: Task, rng: np.random.Generator) -> list[Origin]:
-    """Those that have enough rows on both sides, for a time that varies. No group is on both."""
+    """The origins that have enough rows on both sides. No group has rows on both sides."""
     sample, groups, time = task.sample, task.groups, task.sample.schema.time_feature
     times = sample.table[time]
     rows = sample.used[~np.isnan(times[sample.used])]
@@ -110,66 +80,52 @@ def origins(task: Task, rng: np.random.Generator) -> list[Origin]:
     for end in np.unique(np.quantile(times[rows], _ORIGINS, method="lower").clip(max=last_but_one)):
         past, later = rows[times[rows] <= end], rows[times[rows] > end]
         if groups is not None:
-            past = past[~np.isin(groups[past], _judged(groups[past], groups[later], rng))]
+            past = past[~np.isin(groups[past], _held_out_groups(groups[past], groups[later], rng))]
             later = later[~np.isin(groups[later], groups[past])]
         n_units = len(past if groups is None else np.unique(groups[past]))
         if len(past) >= _FEWEST_PAST and len(later) >= _FEWEST_LATER and n_units > 1:
             weighted = WeightedRows(later, sample.row_weights[later])
-            found.append(Origin(past, thinned(sample, weighted, _MOST_LATER, rng)))
+            found.append(Origin(past, thinned(sample, weighted, ENOUGH_ROWS, rng)))
     return found
 
 
-def _judged(past: np.ndarray, later: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Of the groups that both `past` and `later` rows have, those that give up their past.
+def _held_out_groups(past: np.ndarray, later: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Every third of the groups that both the `past` and the `later` rows have.
 
-    They are dealt out by size, so that the seed does not decide whether enough rows are left.
+    The groups are taken in order of size, so that the seed does not decide whether enough rows are
+    left.
     """
     both = rng.permutation(np.intersect1d(past, later))
     order = np.lexsort((np.bincount(past)[both], -np.bincount(later)[both]))
-    return both[order[::_JUDGED_EVERY]]
+    return both[order[::3]]
 
 
-def trained(
-    run: Run, data: CVData, parts: Sequence[Task], entrants: Sequence[Entrant]
-) -> list[list[BaseMember]]:
-    """For each part of the rows, the entrants' members. They learn from no other rows, though
-    all rows have chosen their learners and any evolved features. An external estimator that
-    cannot be fitted becomes a member that predicts NaN."""
-    if data.given is None:  # Only external estimators need the user's table, so it stays here.
-        parts = [replace(task, given=Given(None, None)) for task in parts]
-    # Entrants that read the same table share one job, and so its transforms.
-    teams = [[one for one in entrants if one.timeless == kind] for kind in (False, True)]
-    places = [(part, team) for team in teams if team for part in range(len(parts))]
-    jobs = [(part, team, data.seed, run.deadline) for part, team in places]
-    members: dict[tuple[int, str], BaseMember] = {}
-    run.begin("backtests", len(jobs))
-    for position, own in run.map(_trained, parts, jobs):
-        members |= {(places[position][0], member.name): member for member in own}
-        run.step()
-    return [[members[part, one.name] for one in entrants] for part in range(len(parts))]
+@np.errstate(all="ignore")
+def run_trial(
+    trials: Sequence[Trial], index: int, members: Sequence[Candidate], seed: int, deadline: Deadline
+) -> np.ndarray | None:
+    """Train the members on one trial's past, and predict the trial's later rows.
 
-
-def _trained(
-    parts: Sequence[Task], part: int, team: Sequence[Entrant], seed: int, deadline: Deadline
-) -> list[BaseMember]:
-    task, rng = parts[part], np.random.default_rng([seed, len(parts[part].sample)])
-    if team[0].timeless:
-        table = task.sample.table.copy()
-        table[task.sample.schema.time_feature] = 0.0
-        task = replace(task, sample=replace(task.sample, table=table))
-    folds = random_folds(task.sample, task.sample.used, task.groups, _STOPPING, rng)
-    trend = None if deadline() else fit_trend(task.sample)
-    data = CVData.of(task, folds, rng, trend).for_externals(task)
-    members = []
-    for name, learner, _ in team:
-        # Without a column or without time, a constant does what any learner could.
-        learner = learner if not deadline() and data.transforms.n_varying() else ConstantLearner()
+    The outputs are (members, 2, outputs, rows): first with a damping of 0, and then of 1. The
+    result is None if time runs out or a member fails.
+    """
+    past, later, forecast, given = trials[index]
+    rng = np.random.default_rng([seed, len(past.sample)])
+    folds = random_folds(past.sample, past.sample.used, past.groups, _STOPPING, rng)
+    data = CVData.of(past, folds, rng, fit_trend(past.sample)).for_externals(past)
+    outputs = []
+    for candidate in members:
+        if deadline() or not data.transforms.n_varying():
+            return None
+        external = isinstance(candidate.learner, ExternalLearner)
         try:
-            model = learner.finished(data, 0, learner.fit(data, 0, rng, deadline))
+            model = candidate.learner.fit(data.featuring(candidate.evolved), 0, rng, deadline)
+            predict = candidate.member(data, 0, model)
+            tables = (given, given) if external else (later.table, forecast.damp(later.table))
+            outputs.append(list(map(predict, tables)))
         except ValueError:
-            if not isinstance(learner, ExternalLearner):
+            # An external estimator may refuse a part of the table, such as one with a single class.
+            if not external:
                 raise
-            # It took the whole table, but may refuse a part, such as one with a single class.
-            model = Constant(np.full((len(task.sample.targets), 1), np.nan))
-        members.append(data.bagged([model], name).pruned())
-    return members
+            return None
+    return np.array(outputs) if np.isfinite(outputs).all() else None

@@ -20,7 +20,6 @@ from evoens.model.columns import ColumnReport
 from evoens.model.intervals import ENDS, ResidualQuantiles
 from evoens.model.widening import Widening
 
-_ROWS = 2000  # Enough for the spread of a column.
 _HALF_WIDTH = 1.645  # Between the `ENDS` of a normal distribution, in standard deviations.
 _SAFETY = 1.25  # On the drift: the same rows chose the forecast, and show only two of its paths.
 
@@ -41,7 +40,10 @@ def widening(sample: Sample, report: ColumnReport, outputs: np.ndarray) -> Widen
     shares = 1 / len(columns) if report.importances is None else report.importances[columns, None]
     explained = min(outputs.var(axis=1).mean(), 1.0)
     variances = shares * explained + (1 - explained) / max(n_rows, len(columns))
-    spreads = sample.deviations(_ROWS)[features].std(axis=1, keepdims=True).clip(n_rows**-0.5)
+    cells = (sample.table[np.ix_(features, sample.some())] - sample.ranges[0][features]) / spans
+    known = ~np.isnan(cells)
+    means = np.nansum(cells, axis=1, keepdims=True) / known.sum(axis=1, keepdims=True).clip(1)
+    spreads = np.where(known, cells, means).std(axis=1, keepdims=True).clip(n_rows**-0.5)
 
     # A new level or a missing cell costs the column's whole effect, and less the more rows have
     # shown what such a cell does. Where columns cancel each other, that effect far exceeds the
@@ -69,7 +71,7 @@ def with_drift(
     Two paths of a drift can be luck, so what time did in training, at the `time_slope`, may still
     happen again. Beyond the longest horizon that was tried, time counts as any other column.
     """
-    plain, time = intervals.widening, trials[0].time
+    plain, time = intervals.widening, trials[0].forecast.time
     if plain is None or time not in plain.features:
         return intervals
     position = int(plain.features.searchsorted(time))
@@ -89,21 +91,21 @@ def _drift(intervals: ResidualQuantiles, position: int, trial: Trial, outputs: n
     """For one trial. Time is at that `position` among the widening's features."""
     widening = intervals.widening
     assert widening is not None
-    low, high = (ends[widening.features] for ends in trial.past.ranges)
+    low, high = (ends[widening.features] for ends in trial.past.sample.ranges)
     high[position] = np.inf
     of_past = replace(widening, low=low, high=high, fill=widening.fill - widening.low + low)
 
-    decode, n_rows = trial.past.target.decode, len(trial.horizons)
+    decode, n_rows = trial.later.target.decode, len(trial.horizons)
     (own_low, own_high), (lower, upper) = (
-        replace(intervals, widening=one)(decode(outputs), np.array(ENDS), trial.table)
+        replace(intervals, widening=one)(decode(outputs), np.array(ENDS), trial.later.table)
         .reshape(n_rows, 2, -1)
         .transpose(1, 2, 0)
         / widening.unit
         for one in (None, of_past)
     )
-    y = decode(trial.targets).reshape(n_rows, -1).T / widening.unit
+    y = decode(trial.later.targets).reshape(n_rows, -1).T / widening.unit
     own, wide = (own_high - own_low) / 2, (upper - lower) / 2
     missed = np.maximum(lower - y, y - upper).clip(0)
     needed = ((wide + missed) ** 2 - wide**2) / (own**2 + 1e-24) / trial.horizons  # By each row.
-    weights = np.broadcast_to(trial.row_weights, needed.shape)
+    weights = np.broadcast_to(trial.later.row_weights, needed.shape)
     return float(np.quantile(needed, ENDS[1] - ENDS[0], weights=weights, method="inverted_cdf"))

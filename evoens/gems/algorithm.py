@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from evoens.data.folds import make_folds
 from evoens.data.frames import Frame
-from evoens.extrapolation.algorithm import Search, extrapolating
+from evoens.extrapolation.algorithm import extrapolate
 from evoens.gems.growing import with_features
 from evoens.gems.language import Language, read_nodes
 from evoens.gems.metrics import Metric, check_metric, loss_metric, make_metric
@@ -102,10 +102,8 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
         pool=tuple(finished) if options.keep_pool else (),
     )
 
-    # 4. Prepare for rows beyond the training rows. Further members would break a bound on the size.
-    timeless = None if options.max_weights else PORTFOLIO[0]
-    search = Search(data, [pool[i].learner for i in used], blended, timeless)
-    return extrapolating(result, search, task, run)
+    # 4. Prepare for rows beyond the training rows.
+    return extrapolate(result, task, data, [pool[i] for i in used], blended, run)
 
 
 def split(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> tuple[Task, CVData]:

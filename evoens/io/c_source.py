@@ -47,7 +47,7 @@ def c_source(model: Model, name: str) -> str:
     functions = [printer.function(_EVALUATE, [*forwards, *backwards])]
     if intervals:
         prediction, level = variable(program.prediction.width), variable(1)
-        quantile = intervals.operations(prediction, level, program.features)
+        quantile = intervals.at_levels(prediction, [level], program.features)[0]
         printer = _Printer(table | {prediction: "prediction", level: "level"}, [quantile])
         lines = [*printer.statements(quantile), printer.copy(quantile)]
         functions.append(printer.function(_QUANTILE, lines))

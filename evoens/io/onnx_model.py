@@ -10,7 +10,7 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from evoens.data.targets import Classes
 from evoens.model.model import Model
-from evoens.operations.values import Value, constant, elementwise, in_order
+from evoens.operations.values import Value, elementwise, in_order
 from evoens.parameters import refuse
 
 _COVERAGE = 0.9
@@ -62,10 +62,8 @@ def onnx_model(model: Model, name: str, coverage: float | None) -> bytes:
     graph.output_rows("prediction", program.prediction, target.flat)
     if intervals and (coverage is not None or intervals.widest >= _COVERAGE):
         coverage = _COVERAGE if coverage is None else coverage
-        lower, upper = (
-            intervals.operations(program.prediction, constant(level), program.features)
-            for level in intervals.ends(coverage)
-        )
+        levels = intervals.ends(coverage)
+        lower, upper = intervals.at_levels(program.prediction, levels, program.features)
         graph.output_rows("lower", lower, target.flat)
         graph.output_rows("upper", elementwise("maximum", upper, lower), target.flat)
         notes["coverage"] = str(coverage)

@@ -32,7 +32,7 @@ def python_source(model: Model) -> str:
     prediction, level = variable(program.prediction.width), variable(1)
     inputs = dict(zip(program.table, ("cells", "missing")))
     inputs |= {program.seed: "seed", prediction: "prediction", level: "level"}
-    quantile = intervals and intervals.operations(prediction, level, program.features)
+    quantile = intervals and intervals.at_levels(prediction, [level], program.features)[0]
     outputs = [program.prediction, program.gradient, *([quantile] if quantile else [])]
     printer = _Printer(inputs, outputs)
 

@@ -24,6 +24,7 @@ from evoens.model.forecast import Forecast
 from evoens.model.formula import FormulaMember, Node, Variable
 from evoens.model.interface import LoweredMember, Operation
 from evoens.model.intervals import ResidualQuantiles
+from evoens.model.legacy import RampedForecast
 from evoens.model.member import BaggedMember
 from evoens.model.mix import Mix, Step
 from evoens.model.model import Model
@@ -50,7 +51,8 @@ _RECORDS: dict[str, Any] = {
     "Node": Node,
     "Variable": Variable,
     "SymbolicResult": results.SymbolicResult,
-    "Forecast": Forecast,
+    "Forecast": RampedForecast,
+    "DampedForecast": Forecast,
     "Link": Link,
     "Encoder": Encoder,
     "Layout": Layout,

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from evoens.data.folds import Fold, Split, WeightedRows, make_folds
 from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
-from evoens.extrapolation.algorithm import extrapolating
+from evoens.extrapolation.algorithm import extrapolate
 from evoens.learners.lm import MAX_INPUTS, LMConfig, affordable_inputs, linear
 from evoens.mlp.diagnosis import Diagnosis
 from evoens.mlp.heavy_rows import tempered
@@ -64,7 +64,7 @@ def _finished(draft: Draft, run: Run) -> MLPResult:
     result = replace(draft.result, columns=draft.diagnosis.columns(run))
     if run.stopped:
         result = replace(result, stop_reason=str(Stop.CALLBACK))
-    return extrapolating(result, draft.diagnosis.search(), draft.task, run)
+    return extrapolate(result, draft.task, *draft.diagnosis.search(), run)
 
 
 def _after(earlier: MLPResult, fresh: MLPResult) -> MLPResult:

@@ -6,7 +6,6 @@ import numpy as np
 
 from evoens.data.folds import thinned
 from evoens.data.targets import Quantities
-from evoens.extrapolation.algorithm import Search
 from evoens.losses import Link
 from evoens.mlp.sizing import JUDGED_STEPS, Plan
 from evoens.model.columns import ColumnReport
@@ -75,7 +74,7 @@ class Diagnosis:
             data, bags = stand_ins(run, self._task, data, {"": brief}) or (data, bags)
         return replace(column_report(data, bags, {"": 1.0}, run.deadline), by_member={})
 
-    def search(self) -> Search:
+    def search(self) -> tuple:
         """For backtests, which train networks of its shape. No other network may join it."""
         config, steps = self._plan.config, self._trained.checkpoint.steps
         steps = int(np.clip(steps, 1, _BACKTEST_STEPS))
@@ -83,7 +82,7 @@ class Diagnosis:
             config, settings=replace(config.settings, max_iter=steps, keep_decay=False)
         )
         outputs = self._chosen.outputs if self._chosen else self._outputs
-        return Search(self._data, [learner], outputs, None)
+        return self._data, [Candidate(learner)], outputs
 
     def noise_levels(self) -> np.ndarray | None:
         """In the units of y: each output's training error, allowing for its parameters."""

@@ -62,14 +62,13 @@ class Embedding(Transform):
         starts = np.cumsum([0, *map(len, knots)])
         return Embedding(self.columns, starts, np.concatenate(knots), np.concatenate(vectors))
 
-    def summed(self, table: np.ndarray) -> np.ndarray:
-        """The sum of the columns' vectors, as (width, rows)."""
-        return self(table).reshape(len(self.columns), -1, table.shape[1]).sum(axis=0)
-
-    def summed_operations(self, table: Table) -> Value:
-        """The same, as operations."""
+    def summed(self, table: Any) -> Any:
+        """The sum of the columns' vectors, as (width, rows), for an array or for a `Table`."""
         width = self.vectors.shape[1]
-        return scatter(self.operations(table), np.tile(np.arange(width), len(self.columns)), width)
+        if isinstance(table, Table):
+            positions = np.tile(np.arange(width), len(self.columns))
+            return scatter(self.operations(table), positions, width)
+        return self(table).reshape(len(self.columns), width, -1).sum(axis=0)
 
     @cached_property
     def _lowest(self) -> np.ndarray:

@@ -25,10 +25,10 @@ from evoens.data.targets import Classes
 from evoens.model.mix import Mix
 from evoens.model.model import Model
 from evoens.model.permutations import Path, Permutations, by_cells, by_terms
+from evoens.runtime.blocks import CACHE_CELLS, blocks
 
 _CLASS_PAIRS = 4  # Probabilities saturate, and so make any columns interact.
 _CELLS_READ = 2**21  # Rows are explained in blocks: memory does not grow with them.
-_ROWS_RUN = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -146,8 +146,8 @@ def output_names(model: Model) -> list[str] | None:
 
 def _predicted(model: Model, table: np.ndarray) -> np.ndarray:
     """Predictions (rows, outputs) for a table (features, rows)."""
-    blocks = (table[:, start : start + _ROWS_RUN] for start in range(0, table.shape[1], _ROWS_RUN))
-    return np.concatenate(list(map(model.from_features, blocks))).reshape(table.shape[1], -1)
+    parts = [model.outputs(table[:, rows]) for rows in blocks(table.shape[1], 64, CACHE_CELLS)]
+    return model.target.decode(np.hstack(parts)).reshape(table.shape[1], -1)
 
 
 def user_cells(schema: Schema, frame: Frame) -> np.ndarray:

@@ -71,8 +71,9 @@ class BaseMember(PlainData):
             self._first_layers[n_features] = FirstLayer(self.lowered, n_features)
         return self._first_layers[n_features]
 
-    def __call__(self, table: np.ndarray) -> np.ndarray:
-        return self.outputs(table)
+    def __call__(self, table: Any) -> Any:
+        """The member's outputs for an array, or its operations for a `Table`."""
+        return self.lowered(table) if isinstance(table, Table) else self.outputs(table)
 
     def lowered(self, table: Table) -> Value:
         """Its `operations`, which have the table's rows even if they give a constant."""

@@ -1,5 +1,6 @@
 """Each row's own quantiles of y, from held-out residuals."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from evoens.model.embedding import Embedding
 from evoens.model.widening import Widening
-from evoens.operations.values import Table, Value, interpolate, labelled, scatter
+from evoens.operations.values import interpolate, labelled, scatter
 from evoens.parameters import number, refuse
 
 ENDS = (0.05, 0.95)  # Of the interval whose half-width a `Widening` acts on.
@@ -37,59 +38,44 @@ class ResidualQuantiles:
         self, predictions: np.ndarray, levels: np.ndarray, table: np.ndarray | None = None
     ) -> np.ndarray:
         """Quantiles (rows, levels, ...) around predictions (rows, ...) for the table's rows."""
-        columns = predictions.reshape(len(predictions), -1).T
-        scales = np.ones(columns.shape)
-        if self.log_scale is not None and table is not None:
-            scales = np.exp(self.log_scale.summed(table))
-        quantiles = columns.T[:, None] + self._residuals(columns, levels) * scales.T[:, None]
-        if self.widening is not None and table is not None:
-            low, high = self._residuals(columns, np.array(ENDS)).transpose(1, 2, 0)
-            added = self.widening((high - low) / 2 * scales, table)
-            quantiles += added.T[:, None] * _logistic(levels)[:, None]
-        order = np.argsort(levels)  # Rounding must not make neighbours cross.
-        quantiles[:, order] = np.maximum.accumulate(quantiles[:, order], axis=1)
-        floors = np.where(self.floor > columns.T, -np.inf, self.floor)[:, None]
-        return np.maximum(quantiles, floors).reshape(len(predictions), -1, *predictions.shape[1:])
+        columns, order = predictions.reshape(len(predictions), -1).T, np.argsort(levels)
+        quantiles = np.array(self.at_levels(columns, levels, table))
+        # Rounding must not make the quantiles of neighbouring levels cross.
+        quantiles[order] = np.maximum.accumulate(quantiles[order])
+        return np.moveaxis(quantiles, 2, 0).reshape(len(predictions), -1, *predictions.shape[1:])
 
-    def _residuals(self, predictions: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """As (rows, levels, outputs), for predictions (outputs, rows)."""
-        residuals = np.empty((predictions.shape[1], len(levels), len(predictions)))
-        for output, own in enumerate(predictions):
-            for level, at_knots in enumerate(self._at_knots(output, levels).T):
-                residuals[:, level, output] = np.interp(own, self.knots[output], at_knots)
-        return residuals
-
-    def _at_knots(self, output: int, levels: np.ndarray) -> np.ndarray:
-        return np.array([np.interp(levels, self.levels, row) for row in self.residuals[output]])
-
-    def operations(self, prediction: Value, level: Value, table: Table) -> Value:
-        """The quantile at one level, as operations."""
-        # Each of the levels has a share that is 1 there, and falls to 0 at its two neighbours.
-        levels, kept = np.unique(self.levels, return_index=True)
-        around = np.concatenate([[-1.0], levels, [2.0]])[:, None]
-        below, here, above = around[:-2], around[1:-1], around[2:]
-        shares = np.minimum((level - below) / (here - below), (above - level) / (above - here))
-        outputs, places = np.divmod(np.arange(prediction.width * len(levels)), len(levels))
-        # Below knots that are equal, the first of them holds.
+    def at_levels(self, prediction: Any, levels: Iterable[Any], table: Any) -> list[Any]:
+        """The quantile (outputs, rows) at each of the levels, for arrays or for operations."""
+        # Below knots that are equal, the first of those knots holds.
         knots, tied = self.knots.copy(), self.knots[:, :1] == self.knots[:, 1:2]
         knots[:, :1] -= tied.any(axis=1, keepdims=True) * (1e-15 * abs(knots[:, :1]) + 1e-300)
+        known, kept = np.unique(self.levels, return_index=True)
         residuals = interpolate(prediction, list(knots), list(self.residuals[..., kept]))
-        shares = labelled(np.maximum(shares, 0.0), "shares")
-        residual = scatter(residuals * shares[places], outputs, prediction.width)
-        residual = labelled(residual, "residual")
+        outputs, places = np.divmod(np.arange(len(knots) * len(known)), len(known))
+        around = np.concatenate([[-1.0], known, [2.0]])[:, None]
+        below, here, above = around[:-2], around[1:-1], around[2:]
         scale: Any = 1.0
         if self.log_scale is not None:
-            scale = labelled(np.exp(self.log_scale.summed_operations(table)), "scale")
-        residual = residual * scale
+            scale = labelled(np.exp(self.log_scale.summed(table)), "scale")
+
+        def residual_at(level: Any) -> Any:
+            # Each known level has a share that is 1 at that level, and 0 at its two neighbours.
+            shares = np.minimum((level - below) / (here - below), (above - level) / (above - here))
+            shares = labelled(np.maximum(shares, 0.0), "shares")
+            residual = scatter(residuals * shares[places], outputs, len(knots))
+            return labelled(residual, "residual") * scale
+
         if self.widening is not None:
-            ends = [self._at_knots(output, np.array(ENDS)) for output in range(len(knots))]
-            half_widths = interpolate(prediction, list(knots), [np.diff(own) / 2 for own in ends])
-            added = self.widening.operations(half_widths * scale, table)
-            residual = residual + added * _logistic(level)
-        quantile, floor = labelled(prediction + residual, "quantile"), self.floor[:, None]
-        if not np.isfinite(floor).any():
-            return quantile
-        return np.where(prediction < floor, quantile, np.maximum(quantile, floor))
+            added = self.widening((residual_at(ENDS[1]) - residual_at(ENDS[0])) / 2, table)
+        quantiles, floor = [], self.floor[:, None]
+        for level in levels:
+            quantile = labelled(prediction + residual_at(level), "quantile")
+            if self.widening is not None:
+                quantile = quantile + added * _logistic(level)
+            if np.isfinite(floor).any():
+                quantile = np.where(prediction < floor, quantile, np.maximum(quantile, floor))
+            quantiles.append(quantile)
+        return quantiles
 
     @property
     def widest(self) -> float:

@@ -31,13 +31,7 @@ class Program:
         self.columns = schema.sources[self.inputs]
         self.table = Table.inputs(len(self.inputs))
         self.features = _features(schema, self.inputs, self.table)
-        read, forecast = self.features, model.forecast
-        if forecast:
-            read = forecast.damped_operations(read)
-        outputs = [member.lowered(read) for member in model.members]
-        combined = model.combiner.operations(outputs, read)
-        if forecast:
-            combined = forecast.operations(combined, outputs, self.features)
+        combined = model.outputs(self.features)
         self.prediction: Value = labelled(_decoded(model.target, combined), "prediction")
         self.seed = variable(self.prediction.width)
         self._levels_off = any(member.levels_off for member in model.members)

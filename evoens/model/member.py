@@ -98,7 +98,7 @@ class BaggedMember(BaseMember):
         mean: Any = sum(each[1:], each[0]) / len(each)
         if self.trend is None:
             return mean
-        return mean + labelled(self.trend.summed_operations(table), "trend")
+        return mean + labelled(self.trend.summed(table), "trend")
 
     def outputs(self, table: np.ndarray) -> np.ndarray:
         table = self.evolved(table) if self.evolved else table

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from evoens.operations.values import Table, Value, largest
+from evoens.operations.values import Value, largest
 from evoens.parameters import refuse
 
 Node = Callable[..., np.ndarray]
@@ -15,8 +16,7 @@ Node = Callable[..., np.ndarray]
 
 def vote(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     """The share of three children that vote for each class."""
-    classes = np.arange(a.shape[1])
-    return np.mean([child.argmax(axis=1)[:, None] == classes for child in (a, b, c)], axis=0)
+    return np.mean([largest(child.T) for child in (a, b, c)], axis=0).T
 
 
 BUILT_IN_NODES: dict[str, Node] = {"vote": vote}
@@ -72,40 +72,25 @@ class Mix:
         used = np.flatnonzero(kept[: len(kept) - len(steps)])
         return used, replace(self, weights=self.weights[kept], steps=tuple(steps))
 
-    def __call__(
-        self, outputs: Sequence[np.ndarray], table: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Combine the members' outputs, each (outputs, rows)."""
+    def __call__(self, outputs: Sequence[Any], table: object = None) -> Any:
+        """Combine the members' outputs, which are arrays (outputs, rows) or operations."""
         values = list(outputs)
         for step in self.steps:
-            function = self.functions.get(step.node) or BUILT_IN_NODES[step.node]
-            children = [weighted_sum(row, values).T for row in step.weights]
-            values.append(np.asarray(function(*children), np.float64).T)
-        return weighted_sum(self.weights, values)
-
-    def operations(self, outputs: Sequence[Value], table: Table) -> Value:
-        """The same, as operations. Of the non-linear nodes, only the vote has any."""
-        values = list(outputs)
-        for step in self.steps:
-            if step.node != "vote":
+            children = [weighted_sum(row, values) for row in step.weights]
+            if step.node == "vote":
+                values.append(reduce(np.add, map(largest, children)) / len(children))
+            elif isinstance(values[0], Value):
                 raise ValueError(
                     f"The node {step.node!r} is your own function, which is code: it cannot be "
                     "exported or differentiated. Fit without it."
                 )
-            votes = [largest(_weighted_values(row, values)) for row in step.weights]
-            values.append(_weighted_values(np.ones(len(votes)), votes) / len(votes))
-        return _weighted_values(self.weights, values)
+            else:
+                result = self.functions[step.node](*(child.T for child in children))
+                values.append(np.asarray(result, np.float64).T)
+        return weighted_sum(self.weights, values)
 
 
-def _weighted_values(weights: np.ndarray, values: Sequence[Value]) -> Value:
-    first, *rest = (value * weight for weight, value in zip(weights, values) if weight)
-    return sum(rest, first)
-
-
-def weighted_sum(weights: np.ndarray, values: Sequence[np.ndarray]) -> np.ndarray:
+def weighted_sum(weights: np.ndarray, values: Sequence[Any]) -> Any:
     """Summed one member at a time: the accuracy kernel settles ties by the same rounding."""
-    total = np.zeros(values[0].shape)
-    for weight, value in zip(weights.tolist(), values):
-        if weight:
-            total += weight * value
-    return total
+    terms = [value * weight for weight, value in zip(weights.tolist(), values) if weight]
+    return reduce(np.add, terms) if terms else 0.0 * values[0]

@@ -17,6 +17,7 @@ from evoens.model.first_layer import FirstLayer
 from evoens.model.forecast import Forecast
 from evoens.model.interface import BaseMember
 from evoens.model.intervals import ResidualQuantiles
+from evoens.model.legacy import RampedForecast
 from evoens.model.lowering import Program
 from evoens.model.mix import Mix
 from evoens.model.nearest import Nearest
@@ -39,7 +40,7 @@ class Model(PlainData):
     combiner: Mix | Nearest = field(default_factory=lambda: Mix(np.ones(1)))
     loss_name: str = "loss"
     intervals: ResidualQuantiles | None = None
-    forecast: Forecast | None = None
+    forecast: Forecast | RampedForecast | None = None
 
     def __call__(self, X: Any, owner: str = "the model") -> np.ndarray:
         """Probabilities (rows, classes), or predictions in the units and shape of y."""
@@ -59,16 +60,17 @@ class Model(PlainData):
             slopes[rows, :, program.columns] = program.jacobian(table).T
         return slopes
 
-    def from_features(
-        self, table: np.ndarray, externals: Mapping[BaseMember, np.ndarray] | None = None
-    ) -> np.ndarray:
-        """Predictions for a table (features, rows), given any external members' outputs for it."""
-        read, known = self.forecast.damped(table) if self.forecast else table, externals or {}
+    def outputs(self, table: Any, externals: Mapping[BaseMember, np.ndarray] | None = None) -> Any:
+        """The combined outputs for an array (features, rows), or their operations for a `Table`.
+
+        `externals` has the outputs of any external members, which cannot read that table.
+        """
+        read, known = self.forecast.damp(table) if self.forecast else table, externals or {}
         outputs = [known[member] if member in known else member(read) for member in self.members]
         combined = self.combiner(outputs, read)
-        if self.forecast:
-            combined = self.forecast(combined, outputs, table)
-        return self.target.decode(combined)
+        if isinstance(self.forecast, RampedForecast):
+            return self.forecast.mix(combined, outputs, table)
+        return combined
 
     @property
     def shares(self) -> np.ndarray:
@@ -109,7 +111,7 @@ class Model(PlainData):
         externals = {member: member.outputs(X) for member in self.externals}
         for rows, block in self.blocks(frame):
             known = {member: outputs[:, rows] for member, outputs in externals.items()}
-            finished = finish(self.from_features(block, known), block)
+            finished = finish(self.target.decode(self.outputs(block, known)), block)
             if result is None:
                 result = np.empty((frame.shape[0], *finished.shape[1:]))
             result[rows] = finished

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from evoens.data.plain import PlainData
 from evoens.model.encoder import Encoder
-from evoens.operations.values import Table, Value, concatenate, largest, nearest
+from evoens.operations.values import Table, largest, nearest
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,28 +30,24 @@ class Nearest(PlainData):
         """The paper's name for this scheme."""
         return "ED1" if self.winners is None else "ED2"
 
-    def __call__(self, outputs: Sequence[np.ndarray], table: np.ndarray) -> np.ndarray:
-        """Choose among the members' outputs, each (outputs, rows), for the rows of `table`."""
-        stack, rows = np.array(outputs), self._index.query(self.encoder(table).T)[1]
+    def __call__(self, outputs: Sequence[Any], table: Any) -> Any:
+        """Choose among the members' outputs, which are arrays (outputs, rows) or operations."""
         if self.winners is not None:
-            return pick(stack, self.winners[rows])
-        assert self.targets is not None
-        return pick(stack, closest(stack, self.targets[:, rows]))
-
-    def operations(self, outputs: Sequence[Value], table: Table) -> Value:
-        """The same, as operations. `merits` is largest for the member that answers."""
-        inputs = self.encoder.operations(table)
-        if self.winners is not None:
-            winner = nearest(inputs, self.points, self.winners[:, None])
+            winner = self._at_nearest(table, self.winners[:, None])
             merits = -abs(winner - np.arange(len(outputs))[:, None])
         else:
             assert self.targets is not None
-            target = nearest(inputs, self.points, self.targets.T)
-            errors = [own - target for own in outputs]
-            merits = -concatenate((error * error).sum() for error in errors)
-        chosen = largest(merits)
-        first, *rest = (own * chosen[position] for position, own in enumerate(outputs))
-        return sum(rest, first)
+            target = self._at_nearest(table, self.targets.T)
+            errors = [((own - target) ** 2).sum(axis=0, keepdims=True) for own in outputs]
+            merits = -np.concatenate(errors)
+        chosen = largest(merits)  # 1 for the member that answers, and 0 for the others.
+        return reduce(np.add, (own * chosen[position] for position, own in enumerate(outputs)))
+
+    def _at_nearest(self, table: Any, values: np.ndarray) -> Any:
+        """For each row of the table, the one of `values` (points, width) at its nearest point."""
+        if isinstance(table, Table):
+            return nearest(self.encoder.operations(table), self.points, values)
+        return values[self._index.query(self.encoder(table).T)[1]].T
 
     @cached_property
     def _index(self) -> Any:

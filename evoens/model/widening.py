@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evoens.operations.values import Table, Value, labelled
+from evoens.operations.values import labelled, read
 
 _FAR = 1e6  # No distance or horizon counts for more, so that no square overflows.
 
@@ -30,17 +30,10 @@ class Widening:
     unit: np.ndarray
     drift: float = 0.0
 
-    def __call__(self, half_widths: np.ndarray, table: np.ndarray) -> np.ndarray:
-        """What is added to the half-widths (outputs, rows) of the table's rows."""
-        cells = table[self.features]
-        with np.errstate(over="ignore"):
-            return self._added(half_widths, np.where(np.isnan(cells), self.fill, cells))
-
-    def operations(self, half_widths: Value, table: Table) -> Value:
-        """The same, as operations."""
-        return self._added(half_widths, labelled(table.read(self.features, self.fill), "read"))
-
-    def _added(self, half_widths: Any, cells: Any) -> Any:
+    @np.errstate(over="ignore")
+    def __call__(self, half_widths: Any, table: Any) -> Any:
+        """What is added to the half-widths (outputs, rows), for arrays or for operations."""
+        cells = labelled(read(table, self.features, self.fill), "read")
         beyond = np.maximum(np.maximum(self.low - cells, cells - self.high), 0.0)
         distances = labelled(np.minimum(beyond / self.spans, _FAR), "distances")
         errors = self.effects * distances * (1 + distances)

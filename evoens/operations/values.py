@@ -12,6 +12,9 @@
 | interpolate, interpolate_slopes | `interpolate` | starts, knots, values |
 | largest | `largest`, `a.max(axis=0)` | |
 | nearest | `nearest` | points, values |
+
+`read`, `scatter`, `interpolate`, `largest` and `gated` also take arrays, as NumPy's functions do.
+So one piece of code can both predict and record its operations.
 """
 
 import math
@@ -141,6 +144,14 @@ class Table(NamedTuple):
         return np.where(self.missing[features] > 0, fill, self.cells[features])
 
 
+def read(table: np.ndarray | Table, features: ArrayLike, fill: ArrayLike) -> Any:
+    """As `Table.read`, also for an array (features, rows) that has NaN for a missing cell."""
+    if isinstance(table, Table):
+        return table.read(features, fill)
+    cells = table[np.asarray(features)]
+    return np.where(np.isnan(cells), fill, cells)
+
+
 def variable(width: int) -> Value:
     """An input of a program."""
     return Value("input", width)
@@ -172,10 +183,12 @@ def elementwise(operation: str, *arguments: Any) -> Value:
     return Value(operation, width, tuple(operands))
 
 
-def scatter(value: Value, positions: ArrayLike, width: int) -> Value:
+def scatter(value: Any, positions: ArrayLike, width: int) -> Any:
     """Sums of the entries, each of which is added at its position."""
     if np.array_equal(positions, np.arange(width)):
         return value
+    if not isinstance(value, Value):
+        return functions.scatter(value, np.asarray(positions), width)
     return Value("scatter", width, (value,), (np.asarray(positions),))
 
 
@@ -200,7 +213,7 @@ def product(matrix: np.ndarray, value: Value) -> Value:
     return Value("product", len(matrix), (value,), (matrix,))
 
 
-def interpolate(value: Value, knots: Sequence[ArrayLike], values: Sequence[ArrayLike]) -> Value:
+def interpolate(value: Any, knots: Sequence[ArrayLike], values: Sequence[ArrayLike]) -> Any:
     """For each entry a piecewise-linear curve, which is level beyond its ascending `knots`.
 
     Its `values` are (knots,), or (knots, width) for several outputs, which follow each other.
@@ -209,15 +222,18 @@ def interpolate(value: Value, knots: Sequence[ArrayLike], values: Sequence[Array
         raise ValueError("knots must hold one ascending array for each entry, as in [[0, 1, 2]].")
     starts = np.cumsum([0, *map(np.size, knots)])
     heights = np.concatenate([_floats(own).reshape(len(np.asarray(own)), -1) for own in values])
+    constants = starts, np.concatenate(knots, dtype=float), heights
+    if not isinstance(value, Value):
+        return functions.Curves(*constants)(value)
     if len(knots) != value.width or len(heights) != starts[-1]:
         raise ValueError(f"Each of {value.width} entries needs knots, and a value at each knot.")
-    constants = starts, np.concatenate(knots, dtype=float), heights
     return Value("interpolate", value.width * heights.shape[1], (value,), constants)
 
 
-def largest(value: Value) -> Value:
+def largest(value: Any) -> Any:
     """1 at the first of the largest entries, and 0 at the others."""
-    return Value("largest", value.width, (value,))
+    is_value = isinstance(value, Value)
+    return Value("largest", value.width, (value,)) if is_value else functions.largest(value)
 
 
 def nearest(value: Value, points: np.ndarray, values: np.ndarray) -> Value:

@@ -12,9 +12,8 @@ from evoens.gp.text import read
 from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
 from evoens.model.explanation import output_names
-from evoens.model.featured import FeaturedMember, as_networks
 from evoens.model.interface import BaseMember
-from evoens.model.member import BaggedMember
+from evoens.model.member import BaggedMember, as_networks
 from evoens.model.model import Model
 from evoens.model.transform import Transform
 from evoens.nn.activations import ACTIVATIONS
@@ -129,7 +128,7 @@ def _tree_of(model: object) -> tuple[Tree, dict[str, str]]:
 
 
 def _outline(member: BaseMember) -> str:
-    if isinstance(member, FeaturedMember):
+    if isinstance(member, BaggedMember) and member.evolved:
         return f"{_outline(member.networks)}, features"
     if not isinstance(member, BaggedMember):
         return short(member.description, 48)
@@ -153,7 +152,7 @@ def _input_names(model: Model, encoder: Transform, inputs: np.ndarray) -> Iterat
     schema, [member] = model.schema, model.members
     for position in inputs:
         column = encoder.columns[position]
-        if isinstance(member, FeaturedMember) and column >= len(schema.levels):
+        if isinstance(member, BaggedMember) and member.evolved and column >= len(schema.levels):
             yield short(member.evolved.texts[column - len(schema.levels)])
             continue
         name = short(schema.feature_name(column))

@@ -127,7 +127,7 @@ def fit_trend(
     residuals = additive.targets - additive.predict(coefficients)
     all_targets = sample.targets[:, sample.used]
     for column in additive.terms:
-        if not _may_trend(sample.schema, column):
+        if not may_trend(sample.schema, column):
             continue
         cells, season = additive.table[column], _season_features(sample.schema, column)
         partial = residuals + sum(
@@ -327,7 +327,7 @@ def _tail_reach(x: np.ndarray) -> float:
     return distances[0] * _RARITY ** min(tail_index(distances[distances > 0]), 1.0)
 
 
-def _may_trend(schema: Schema, feature: int) -> bool:
+def may_trend(schema: Schema, feature: int) -> bool:
     """A number may, and a date's count of seconds. The season and the hour are periodic."""
     if part := schema.part(feature):
         return part in ("date", "seconds")

@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from evoens import gp
 from evoens.data.folds import Fold, make_folds
-from evoens.extrapolation.algorithm import Search, extrapolating
+from evoens.extrapolation.algorithm import extrapolate
 from evoens.learners.lm import LMConfig
 from evoens.model.results import SelfAGPResult
 from evoens.options import SelfAGPOptions
@@ -80,8 +80,8 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> SelfAG
 
     # 4. Prepare for rows beyond the training rows. Backtests cannot inherit, and so train longer.
     configs = [cast(LMConfig, candidate.learner) for candidate in ensemble]
-    learners = [config.longer((), _BACKTEST_STEPS) for config in configs]
-    return extrapolating(result, Search(data, learners, outputs, learners[0]), task, run)
+    longer = [Candidate(config.longer((), _BACKTEST_STEPS)) for config in configs]
+    return extrapolate(result, task, data, longer, outputs, run)
 
 
 def evolve(

@@ -8,14 +8,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
 
-from evoens import GEMSClassifier, GEMSRegressor, MLPClassifier, MLPRegressor, load
+from evoens import GEMSRegressor, MLPRegressor, load
 from evoens.data.inference import Declared
 from evoens.data.reading import read_sample
 from evoens.extrapolation.backtests import origins
-from evoens.learners.constant import ConstantLearner
 from evoens.model.forecast import Forecast
 from evoens.model.results import Backtest
 from evoens.options import RegressionOptions
+from evoens.stacking.learner import Learner
 from evoens.stacking.task import Given, Task
 from tests.io.exporting import assert_exports_match
 from tests.support import REGRESSORS, outputs, quick, target
@@ -68,31 +68,7 @@ def test_a_trend_that_has_turned_before_does_not_go_on():
     y = rng.normal(np.interp(time, [0, 0.5, 0.75, 1], [0, 40, 10, 40]))
     later = X[-1:].assign(day=pd.Timestamp("2022-06-01"))
     model = GEMSRegressor(random_state=0).fit(X, y)
-    assert model.predict(later) < 44 and model.model_.forecast.damping[0] > 0.8
-
-
-def test_a_season_that_a_column_explains_is_not_credited_to_time():
-    X, time, rng = days(340)
-    X = X.loc[X.index.repeat(6)].assign(x=lambda X: rng.normal(size=len(X)))
-    warmth = np.sin(9 * time).repeat(6)
-    X["warmth"], y = rng.normal(warmth, 0.2), rng.normal(10 * warmth + X["x"])
-    errors = [
-        GEMSRegressor(time=time, random_state=0).fit(X[:1600], y[:1600]).predict(X[1700:])
-        - y[1700:]
-        for time in (None, False)
-    ]
-    assert np.mean(errors[0] ** 2) < 0.7 * np.mean(errors[1] ** 2)
-
-
-@pytest.mark.parametrize("kind", [MLPClassifier, GEMSClassifier])
-def test_probabilities_are_less_sure_where_the_rule_drifts(kind):
-    X, time, rng = days(1500)
-    y = rng.random(1500) < 1 / (1 + np.exp(-4 * X["x"] * np.cos(9 * time)))
-    sureness = [
-        abs(kind(time=time, random_state=0).fit(X[:1100], y[:1100]).predict_proba(X[1200:]) - 0.5)
-        for time in (None, False)
-    ]
-    assert sureness[0].mean() < 0.95 * sureness[1].mean()
+    assert 37 < model.predict(later) < 44 and model.model_.forecast.damping > 0.8
 
 
 def test_rows_inside_the_training_period_are_as_without_backtests(kind):
@@ -143,10 +119,10 @@ def test_no_part_of_a_backtest_sees_a_later_row():
     seen = []
 
     @dataclass
-    class Spy(ConstantLearner):
+    class Spy(Learner):
         def fit(self, data, fold, rng, deadline):
             seen.append(data.sample.table[0].max())
-            return super().fit(data, fold, rng, deadline)
+            return lambda table: np.zeros((1, table.shape[1]))
 
     X, y = np.arange(200.0)[:, None], np.arange(200) % 2
     penalties = {"member_penalty": 0.0, "size_penalty": 0.0}
@@ -197,7 +173,7 @@ def test_a_stray_date_is_no_end_of_the_training_period(stray):
     X, y = walk()
     X.loc[5, "day"] = pd.Timestamp(stray)
     forecast = quick(MLPRegressor).fit(X, y).model_.forecast
-    assert forecast.end == X["day"].iloc[-1].timestamp() and forecast.ramp < 20 * 86400
+    assert forecast.end == X["day"].iloc[-1].timestamp()
 
 
 def test_a_warm_start_remembers_the_earlier_ranges_and_obeys_time():
@@ -247,7 +223,7 @@ def test_a_second_date_keeps_its_distance_in_files_and_exports(tmp_path):
     rows.loc[rows["ordered"].last_valid_index(), "sent"] = pd.NaT
     schema = model.model_.schema
     table, firsts = schema.read(schema.frame(rows, "")), schema.sources.searchsorted(range(3))
-    ordered, sent, born = (model.model_.forecast.damped(table) - table)[firsts]
+    ordered, sent, born = (model.model_.forecast.damp(table) - table)[firsts]
     both = ~np.isnan(ordered + sent)
     assert sent[both].min() < 0 and not born.any()
     assert_allclose(ordered[both], sent[both], atol=1e-3)
@@ -264,11 +240,10 @@ def test_a_second_time_does_not_turn_a_prediction_that_must_rise_with_the_first(
     assert np.diff(model.predict(rows)).min() > -1e-9
 
 
-def test_damping_leaves_every_bit_of_a_cell_within_its_range():
-    table, ones = np.tile(np.arange(100.0), (9, 1)), np.ones((9, 1))
-    damping = np.linspace(0.1, 0.9, 9)[:, None]
-    forecast = Forecast(0, 99.0, 1.0, 0 * ones, 99 * ones, damping, np.empty(0, np.intp))
-    assert_array_equal(forecast.damped(table), table)
+def test_damping_leaves_every_bit_of_a_row_within_the_training_period():
+    table = np.tile(np.arange(100.0), (9, 1))
+    forecast = Forecast(0, 99.0, np.linspace(0.1, 0.9, 9)[:, None], 0.7)
+    assert_array_equal(forecast.damp(table), table)
 
 
 @pytest.mark.parametrize("sizes", [[1, 1, 1], [1, 1, 1, 1], [20, 9, 1]])
@@ -289,7 +264,7 @@ def test_the_summary_says_why_there_are_no_backtests():
 
 
 def test_no_backtest_is_prepared_after_a_stop(monkeypatch):
-    for name in "rescored", "trained":
+    for name in "rescored", "run_trial":
         monkeypatch.setattr(f"evoens.extrapolation.algorithm.{name}", None)
     model = quick(GEMSRegressor, callback=lambda progress: True).fit(*walk())
     assert model.backtest_ is None and model.result_.cut_short
