@@ -25,7 +25,7 @@ from evoens.stacking.task import Given, Task
 from evoens.text.algorithm import rescored
 
 _UNSTEADY = (0.1, 0.3)  # Scatter of a feature's rate, over the rate: from a clock to no clock.
-_HOLD_ODDS = 7.0  # Before any backtest. On real tables, a trend seldom outlasts its rows.
+_HOLD_ODDS = 15.0  # Before any backtest. On real tables, a trend seldom outlasts its rows.
 _EVIDENCE = 6  # A damping with half the error gets 2 ** 6 times the odds.
 _BINS, _BIN_ROWS = 12, 20  # The most points in a backtest's picture, and the rows of a point.
 

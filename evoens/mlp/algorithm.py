@@ -12,7 +12,6 @@ from evoens.data.targets import Quantities
 from evoens.extrapolation.algorithm import extrapolate
 from evoens.learners.lm import MAX_INPUTS, LMConfig, affordable_inputs, linear
 from evoens.mlp.diagnosis import Diagnosis
-from evoens.mlp.heavy_rows import tempered
 from evoens.mlp.layers import read_layers
 from evoens.mlp.resuming import earlier_member, outgrows_link, resumed
 from evoens.mlp.sizing import Plan, folds_for, sized
@@ -61,7 +60,7 @@ def fit(
 
 
 def _finished(draft: Draft, run: Run) -> MLPResult:
-    result = replace(draft.result, columns=draft.diagnosis.columns(run))
+    result = replace(draft.result, columns=draft.diagnosis.columns(run.deadline))
     if run.stopped:
         result = replace(result, stop_reason=str(Stop.CALLBACK))
     return extrapolate(result, draft.task, *draft.diagnosis.search(), run)
@@ -97,8 +96,6 @@ def _fit(
 ) -> Draft:
     """One fit, in three steps: plan the training, train, and describe what came of it."""
     config, given_layers = _config(task, options)
-    if task.sample.classify and isinstance(config.settings.regularization, str):
-        task = tempered(run, task, linear=given_layers and not config.hidden, rng=rng)
     sizing = not given_layers and not earlier
     data = _split(task, validation, options, sizing, rng)
     if config.encoding != "standard":

@@ -12,20 +12,17 @@ from evoens.model.columns import ColumnReport
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.model import Model
 from evoens.nn.training import Trained
-from evoens.runtime.run import Run
+from evoens.runtime.deadline import Deadline
 from evoens.stacking.calibration import calibrated
 from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.importance import Bag, column_report, fold_models, stand_ins
+from evoens.stacking.importance import Bag, column_report, fold_models
 from evoens.stacking.task import Task
 
 # Shares of the rows that the parameters may use up, before training errors say nothing of new rows.
 _MOST_USED = 0.7
 _MOST_USED_WITH_FIXED_DECAY = 0.1
 
-_HARMLESS_NOISE = 0.02  # Of what a network explains. Less memorised noise hardly moves a share.
-_STAND_IN_STEPS = 10  # Enough to find the columns that matter; a long training gets a tenth.
-_STAND_IN_ROWS = 3000
 _BACKTEST_STEPS = 40  # Later rows gain nothing from a finer fit.
 _RELEVANCE_ROWS = 2000  # They give each share within a few per cent.
 _CELLS = 2**20  # In a layer's values, so that memory does not grow with the rows.
@@ -58,21 +55,15 @@ class Diagnosis:
             intervals=self._intervals(),
         )
 
-    def columns(self, run: Run) -> ColumnReport:
-        """Importances, by the network itself or by others of its shape that held rows out."""
+    def columns(self, deadline: Deadline) -> ColumnReport:
+        """Importances, by the folds' networks if there are any, and otherwise by this network."""
         data, member = self._data, self._member
         if self._plan.inputs.encoding.held_out:
             member = self._plan.config.member(data, self._plan.inputs.of_fold(0), self._trained)
         bags: dict[str, Bag] = {"": lambda fold: member}
         if self._chosen and not self._validated:
             bags = {"": fold_models(data, self._chosen)}
-        elif not self._validated and self._may_have_memorised():
-            done, config = self._trained.checkpoint.steps, self._plan.config
-            steps = min(max(done // 10, _STAND_IN_STEPS), done + 1)
-            settings = replace(config.settings, max_iter=steps)
-            brief = replace(config, settings=settings, max_rows=_STAND_IN_ROWS)
-            data, bags = stand_ins(run, self._task, data, {"": brief}) or (data, bags)
-        return replace(column_report(data, bags, {"": 1.0}, run.deadline), by_member={})
+        return replace(column_report(data, bags, {"": 1.0}, deadline), by_member={})
 
     def search(self) -> tuple:
         """For backtests, which train networks of its shape. No other network may join it."""
@@ -139,17 +130,3 @@ class Diagnosis:
             return None
         widened = data.targets + (self._outputs - data.targets) / (1 - self._used)
         return calibrated(data.sample, data.oof_rows, widened)
-
-    def _may_have_memorised(self) -> bool:
-        """Whether its own rows would give columns of noise a noticeable importance.
-
-        A network learns by heart about the share of the noise that its parameters use up.
-        """
-        inputs, unexplained = (
-            self._plan.inputs,
-            self._data.unexplained(self._data.error(self._outputs)),
-        )
-        uncounted = inputs.encoding.held_out or inputs.projection or self._task.groups is not None
-        if uncounted or not 0 < self._used < _MOST_USED_WITH_FIXED_DECAY:
-            return True
-        return self._used * unexplained > _HARMLESS_NOISE * (1 - unexplained)

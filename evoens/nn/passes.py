@@ -19,7 +19,7 @@ from evoens.nn.network import Hidden, count_weights
 from evoens.nn.products import padded
 from evoens.nn.solver import OutOfTime
 from evoens.nn.tiling import layer_starts, tiling
-from evoens.runtime.threads import share
+from evoens.runtime.sharing import share
 
 Array = np.ndarray
 Span = tuple[int, int]

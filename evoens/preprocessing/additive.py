@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evoens.data.sample import Sample
+from evoens.data.sample import RIDGE_ROWS, Sample
 from evoens.model.embedding import Embedding
 
-_MAX_ROWS, _MAX_COLUMNS = 5000, 64  # These keep a fit within milliseconds.
+_MAX_COLUMNS = 64  # This keeps a fit within milliseconds.
 _TOTAL_KNOTS = 160  # Shared by the columns, since the cost grows with their square.
 _MAX_KNOTS = 8  # For one number: enough to show whether it bends.
 _LEVELS_PER_KNOT = 4  # A category has no order to smooth along, so it needs more coefficients.
@@ -30,7 +30,6 @@ class Term(NamedTuple):
     knots: np.ndarray
     values: np.ndarray
     inputs: np.ndarray
-    n_bends: int = 0  # The functions that follow a number's line.
 
 
 class Additive:
@@ -43,7 +42,7 @@ class Additive:
     def __init__(
         self, sample: Sample, penalty: float = 1.0, line_penalty: float = _UNPENALISED
     ) -> None:
-        self.rows = sample.some(_MAX_ROWS)
+        self.rows = sample.some(RIDGE_ROWS)
         self.table = sample.table.take(self.rows, axis=1)
         self.targets = sample.targets.take(self.rows, axis=1)
         self.row_weights = sample.row_weights[self.rows]
@@ -92,26 +91,6 @@ class Additive:
         )
         predictions = [own.T @ self._inputs[:, fold] for own, fold in zip(coefficients, folds)]
         return coefficients.mean(axis=0), np.hstack(predictions)
-
-    def bend_statistic(self, targets: np.ndarray, row_weights: np.ndarray) -> float:
-        """The F statistic for the numbers' bends, on the output where it is highest.
-
-        It is about 1 if every number acts linearly, and infinite if there was no room for bends.
-        """
-        straight = np.ones(len(self._inputs), bool)
-        for column, term in self.terms.items():
-            line = self._slices[column].start
-            straight[line + 1 : line + 1 + term.n_bends] = False
-        if straight.all():
-            return np.inf
-        weights = row_weights / row_weights.mean()
-        gram, moments = _normal_equations(self._inputs, targets, weights)
-        gram += self._penalties
-        explained = (moments * np.linalg.solve(gram, moments)).sum(axis=0)
-        gram, moments = gram[straight][:, straight], moments[straight]
-        by_bends = explained - (moments * np.linalg.solve(gram, moments)).sum(axis=0)
-        noise = (targets**2 @ weights - explained).clip(1e-12) / len(weights)
-        return float((by_bends / noise).max() / np.count_nonzero(~straight))
 
     def predict(self, coefficients: np.ndarray) -> np.ndarray:
         """The fitted values (outputs, rows)."""
@@ -194,9 +173,9 @@ def _number_term(column: int, x: np.ndarray, n_knots: int) -> Term | None:
     values[1:, 0], values[:, -1] = unit_knots, 0.0
     values[0, 0], values[0, -1] = unit[~missing].mean(), 1.0
     if len(ranked) == len(x):
-        return Term(column, knots, values[:, :-1], inputs[:-1], len(knots) - 2)
+        return Term(column, knots, values[:, :-1], inputs[:-1])
     inputs[:, missing] = values[0][:, None]
-    return Term(column, knots, values, inputs, len(knots) - 2)
+    return Term(column, knots, values, inputs)
 
 
 def _category_term(column: int, x: np.ndarray, max_levels: int) -> Term | None:

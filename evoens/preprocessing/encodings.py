@@ -1,6 +1,6 @@
 """Fitting an `Encoder` to a sample."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,8 +14,6 @@ from evoens.runtime.blocks import blocks
 
 _BINS = 8  # Of the piecewise-linear encoding. Each is one more input for every column.
 _HEAVY_TAILS = 5.0  # Kurtosis; a normal distribution has 3.
-_CONTEXT = 64  # Inputs that a level of many may interact with.
-_CONTEXT_CELLS = 2**22  # Bounds their memory on a long table.
 _SUMMARY_ROWS = 20_000  # Enough for a column's quartiles and spread.
 _BINNED_ROWS = 4000  # Enough for its bins, which cost more.
 _FAR = 1e6  # In spreads. No input goes further, so that no prediction overflows.
@@ -97,26 +95,13 @@ def encode(sample: Sample, encoding: str, lookups: Lookups) -> Encoding:
     return Encoding(encoder, {position: values for position, values in own if values is not None})
 
 
-def fit_lookups(sample: Sample, folds: Iterable[Fold] = ()) -> Lookups:
+def fit_lookups(sample: Sample, folds: Sequence[Fold] = ()) -> Lookups:
     """The inputs of the categorical columns, which every encoding shares."""
     categorical = [column for column, names in enumerate(sample.schema.unordered_levels) if names]
     hot = {column: one_hot(sample, column) for column in categorical}
     lookups = [(column, lookup) for column in categorical for lookup in hot[column][0]]
-    if many := [column for column in categorical if not hot[column][1]]:
-        folds = list(folds)
-        plain = encode(sample, "robust", lookups)
-        room = int(np.clip(_CONTEXT_CELLS // len(sample), 8, _CONTEXT))
-        inputs = np.arange(len(plain.encoder.columns))[:room]
-        encoder = plain.encoder.keeping(inputs)
-        context = Encoding(encoder, {}).inputs(sample, np.arange(len(sample))).clip(-4, 4)
-        # With its square, a level can also change the bend of a number's effect.
-        bends = np.arange(min(encoder.ramps.shape[1], room // 4))
-        squares, owners = context[bends] ** 2 / 2, encoder.columns[np.append(inputs, bends)]
-        context = np.vstack([context, squares - squares[:, sample.used].mean(axis=1)[:, None]])
-        for column in many:
-            own = effects(sample, column, context[owners != column], folds)
-            lookups += [(column, lookup) for lookup in own]
-    return lookups
+    many = (column for column in categorical if not hot[column][1])
+    return lookups + [(c, lookup) for c in many for lookup in effects(sample, c, folds)]
 
 
 def widened(encoder: Encoder, new: Encoder) -> Encoder:

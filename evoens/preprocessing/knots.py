@@ -7,6 +7,8 @@ import numpy as np
 
 from evoens.compiling import kernel
 from evoens.compiling.arrays import part
+from evoens.data.spellings import MIN_ROWS
+from evoens.preprocessing.levels import PRIOR_ROWS
 
 Array = np.ndarray
 
@@ -17,13 +19,11 @@ MIN_LEAF = 3  # One or two outliers cannot earn a cut.
 _NODES = 2 ** (DEPTH + 1)
 _CHANCE = 20  # About what the best of many cuts gains on pure noise, in variances of the noise.
 _JUMP_POWER = 0.3  # A jump's height is this power of its cut's gain, so weak cuts still show.
-_PRIOR_ROWS = 5  # A level's mean of y is shrunk as if it had this many more rows at 0.
 _MAX_OUTPUTS = 4  # The trees' time grows with the outputs, so more are projected onto this many.
 _HUGE = 4e307  # Cells are clipped to this, so that twice their range is still finite.
 _TAIL = 500  # The bulk of a column leaves out one value in this many at each end, and one more.
 _STRAIGHT_MARGIN = 4  # The `_evidence` by which a straight line must beat a compressed one.
 _MAX_STANDARDISED = 5  # Or the rare values of a nearly constant column would be huge inputs.
-_MIN_SHARED = 3  # A knot that fewer rows share is rounded, so that a model reveals no row's cell.
 
 
 class Cuts(NamedTuple):
@@ -129,7 +129,7 @@ def _anonymised(knots: Array, ranked: Array) -> Array:
         return knots
     spacing = np.diff(knots / 2, prepend=-np.inf, append=np.inf)
     grid = np.exp2(np.floor(np.log2(np.minimum(spacing[1:], spacing[:-1]) / 8 + 5e-324)))
-    rare = ranked.searchsorted(knots, "right") - ranked.searchsorted(knots) < _MIN_SHARED
+    rare = ranked.searchsorted(knots, "right") - ranked.searchsorted(knots) < MIN_ROWS
     return np.unique(np.where(rare, knots - knots % grid + grid / 2, knots))
 
 
@@ -166,7 +166,7 @@ def _target_means(codes: Array, y: Array, rng: np.random.Generator) -> Array:
     """The shrunk mean of each row's level in the other half of the rows, so that y cannot leak."""
     keys = 2 * np.nan_to_num(codes + 1).astype(np.intp) + rng.integers(2, size=len(y))
     size = keys.max() + 2
-    means = np.bincount(keys, y, size) / (np.bincount(keys, minlength=size) + _PRIOR_ROWS)
+    means = np.bincount(keys, y, size) / (np.bincount(keys, minlength=size) + PRIOR_ROWS)
     return means[keys ^ 1]  # A key's lowest bit is its half.
 
 

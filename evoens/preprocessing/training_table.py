@@ -1,6 +1,6 @@
 """What a wide network reads on one fold, and the knots that those rows give each column."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +14,17 @@ Array = np.ndarray
 Levels = Sequence[Sequence[str] | None]
 
 _TREE_ROWS = 2**13  # Shallow trees need no more to find their cuts.
+# A date's curve is level over this last share of the rows. Later rows then get the recent level of
+# y, and not the luck of the very last day.
+_RECENT = 0.03
 _TREE_CELLS = 2**19  # Bounds the trees' time on a table of many columns.
 
 
 class TrainingTable(NamedTuple):
     """The `columns` of a table that a network reads, at least one, and the rows that train it.
 
-    It has `signs` if any of those columns is constrained.
+    It has `signs` if any of those columns is constrained. `dates` are the columns that count
+    a date's seconds.
     """
 
     table: Array
@@ -29,6 +33,7 @@ class TrainingTable(NamedTuple):
     targets: Array
     train: WeightedRows
     signs: Signs | None = None
+    dates: Collection[int] = ()
 
     def cells(self, rows: Array) -> Array:
         """As (columns, rows)."""
@@ -54,6 +59,10 @@ class TrainingTable(NamedTuple):
                 own = cuts.within(j)
                 at_cuts = np.append(own.below, own.above)
                 axis = place_knots(self.table[column, rows], signal, count, at_cuts)
+                if column in self.dates and len(axis.knots) > 1:
+                    recent = np.nanquantile(self.table[column, rows], 1 - _RECENT)
+                    last = max(axis.knots.searchsorted(recent, "right"), 2)
+                    axis = Axis(*(part[:last] for part in axis[:2]))
                 axis = axis._replace(jumps=own.jumps(axis.knots))
             else:  # A knot for each level's code.
                 axis = Axis(np.arange(len(names) if names else 1, dtype=float))

@@ -4,12 +4,13 @@ the number of cores."""
 import importlib
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 
 from threadpoolctl import LibController, ThreadpoolController
 
-from evoens.runtime.threads import Result, Threads
+from evoens.runtime.sharing import Result
 
 _lock = threading.Lock()
 _process_limits: list[int] = []
@@ -54,7 +55,7 @@ def _outside_this_thread(change: Callable[[], Result]) -> Result:
     """Run a `change` of limits so that it leaves any limit of the calling thread as it was."""
     if all(map(_has_only_a_process_limit, _libraries())):
         return change()  # The usual case, as in the wheels on PyPI. Starting a thread is slow.
-    with Threads(1) as temporary:
+    with ThreadPoolExecutor(1) as temporary:
         return temporary.submit(change).result()
 
 

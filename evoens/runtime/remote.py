@@ -11,7 +11,7 @@ from concurrent.futures import Executor, Future, as_completed, wait
 from contextlib import suppress
 
 from evoens.runtime.blas import single_blas_thread
-from evoens.runtime.threads import Result
+from evoens.runtime.sharing import Result
 
 _MAX_KEPT = 4  # Tables per worker: room for concurrent fits, and a bound if a clean-up is missed.
 _kept: dict[str, object] = {}

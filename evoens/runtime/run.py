@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, as_completed
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -11,7 +11,7 @@ from evoens.parameters import number, refuse, whole
 from evoens.runtime.blas import limit_this_thread, single_blas_thread
 from evoens.runtime.deadline import Deadline
 from evoens.runtime.remote import Remote
-from evoens.runtime.threads import Result, Threads
+from evoens.runtime.sharing import Result, current_pool
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -69,10 +69,10 @@ class Run:
             stack.callback(self._close_bar)
             if self._remote:
                 stack.callback(self._remote.close)
-            self._pool = Threads(self._threads, limit_this_thread)
+            self._pool = ThreadPoolExecutor(self._threads, "evoens", self._prepare_thread)
             stack.callback(self._pool.shutdown, cancel_futures=True)
             stack.callback(self.deadline.cancelled.set)
-            stack.enter_context(self._pool.as_current())
+            stack.callback(current_pool.reset, current_pool.set((self._pool, self._threads)))
             self._exits = stack.pop_all()
         return self
 
@@ -133,6 +133,10 @@ class Run:
         if self._callback is not None and not self.stopped and self._callback(self._progress):
             self.deadline.cancelled.set()
         return self.stopped
+
+    def _prepare_thread(self) -> None:
+        limit_this_thread()
+        current_pool.set((self._pool, self._threads))
 
     def _close_bar(self) -> None:
         if self._bar is not None:

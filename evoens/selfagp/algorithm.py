@@ -24,7 +24,7 @@ from evoens.selfagp.finalists import train_finalists
 from evoens.selfagp.operators import asr, edits, ladder, random_architecture
 from evoens.stacking.crossfit import Candidate, members
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.importance import column_report, fold_models, stand_ins
+from evoens.stacking.importance import column_report, fold_models
 from evoens.stacking.report import findings
 from evoens.stacking.selection import greedy_selection
 from evoens.stacking.task import Task
@@ -62,9 +62,8 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> SelfAG
     front, outputs = evaluator.front(), decision.outputs(ensemble)
     names = {c: f"net{i + 1}" for i, c in enumerate(dict.fromkeys([*ensemble, *front]))}
     bags = {name: fold_models(data, candidate) for candidate, name in names.items()}
-    anew = own and stand_ins(run, task, data, {name: c.learner for c, name in names.items()})
     shares = {names[candidate]: 1 / len(ensemble) for candidate in ensemble}
-    columns = column_report(*(anew or (data, bags)), shares, run.deadline)
+    columns = column_report(data, bags, shares, run.deadline)
     every = range(len(folds))
     named = [(names[c], c, every) for c in ensemble] + [(names[c], c, every[-1:]) for c in front]
     finished = tuple(members(run, data, named, options.refit))

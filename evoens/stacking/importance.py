@@ -10,21 +10,17 @@ from dataclasses import replace
 import numpy as np
 
 from evoens.data.background import make_background
-from evoens.data.folds import WeightedRows, make_folds, thinned
+from evoens.data.folds import WeightedRows, thinned
 from evoens.model.columns import ColumnReport
 from evoens.model.external import OpaqueMember
 from evoens.model.interface import BaseMember
 from evoens.runtime.deadline import Deadline
-from evoens.runtime.run import Run
-from evoens.stacking.crossfit import Candidate, cross_fit
+from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.learner import Learner
 from evoens.stacking.swapping import LayerSwaps, OpaqueSwaps
-from evoens.stacking.task import Task
 
 MAX_OPAQUE_COLUMNS = 500  # A member that is code predicts once for each column.
 _EXACT = 16  # Columns that are really swapped. Few tables have more that matter much.
-_FEWEST_UNITS = 6  # Rows or groups, from which a third can be held out.
 _FEWEST_DONORS = 4  # Rows among which cells are swapped.
 _FEWEST_ROWS = 12  # Of a fold, however little time there is.
 _MOST_ROWS = 4000  # Of all folds. More would hardly change a share.
@@ -41,25 +37,6 @@ def fold_models(data: CVData, candidate: Candidate) -> Bag:
         return model if isinstance(model, BaseMember) else OpaqueMember((model,))
 
     return of_fold
-
-
-def stand_ins(
-    run: Run, task: Task, data: CVData, learners: Mapping[str, Learner]
-) -> tuple[CVData, dict[str, Bag]] | None:
-    """For a fit that held no rows out: each learner trained anew, without a third of them.
-
-    On its own rows, a network would get credit for the noise that it has memorised. None if the
-    rows cannot be divided, or time runs out.
-    """
-    used, rng = task.sample.used, np.random.default_rng(data.seed)
-    units = used if task.groups is None else np.unique(task.groups[used])
-    if run.deadline() or len(units) < _FEWEST_UNITS:
-        return None
-    data = CVData.of(task, make_folds(1 / 3, task.sample, task.groups, rng, 0), rng, data.trend)
-    candidates = [Candidate(learner.anew(), 0) for learner in learners.values()]
-    if len(cross_fit(run, data, candidates, run.deadline)) < len(candidates) or run.deadline():
-        return None
-    return data, {name: fold_models(data, one) for name, one in zip(learners, candidates)}
 
 
 def column_report(

@@ -107,7 +107,8 @@ class Transforms:
         levels = [self._sample.schema.unordered_levels[column] for column in columns]
         table, targets = self._sample.table_of(fold), self.response(log).targets
         signs = self.response(log).signs(self._sample.schema.signs[columns])
-        return TrainingTable(table, columns, levels, targets, train, signs)
+        dates = [column for column in columns if self._sample.schema.part(column) == "date"]
+        return TrainingTable(table, columns, levels, targets, train, signs, dates)
 
     @_once
     def axes(
@@ -124,8 +125,8 @@ class Transforms:
 
     @_once
     def _lookups(self) -> Lookups:
-        folds = (
+        folds = [
             Fold(split.train.rows, np.setdiff1d(split.held_out.rows, split.train.rows))
             for split in self._splits
-        )
+        ]
         return fit_lookups(self.detrended(), folds)

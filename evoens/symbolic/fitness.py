@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from evoens import gp
-from evoens.runtime.threads import share
+from evoens.runtime.sharing import share
 from evoens.symbolic.formulas import FUNCTIONS, OPERATIONS
 from evoens.symbolic.kernels import CONSTANT, SCALED
 from evoens.symbolic.tuning import Rows, Tuned, tuned

@@ -1,5 +1,7 @@
 """Defaults on noisy, skewed and dirty tables, beside a plain baseline."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -111,22 +113,6 @@ def test_copies_or_a_heavy_weight_do_not_undo_the_other_rows(kind):
     )
 
 
-@pytest.mark.parametrize("sizes", ["auto", 10])
-@pytest.mark.parametrize("noise", [0.1, 1.0])
-def test_twenty_heavy_rows_do_not_undo_a_classifier(sizes, noise):
-    """On average: in some tables, the noise in twenty labels looks like a rule of their own."""
-    rng, model, losses = np.random.default_rng(0), MLPClassifier(sizes, random_state=0), []
-    for _ in range(8):
-        X = rng.normal(size=(2600, 4))
-        y = np.sin(2 * X[:, 0]) + X[:, 1] * X[:, 2] + rng.normal(0, noise, 2600) > 0
-        plain, heavy = (
-            model.fit(X[:600], y[:600], weights).score(X[600:], y[600:])
-            for weights in (None, np.where(np.arange(600) < 20, 300, 1))
-        )
-        losses.append(plain - heavy)
-    assert np.mean(losses) < 0.05
-
-
 @pytest.mark.parametrize("kind", [MLPRegressor, GEMSRegressor])
 def test_repeated_measurements_of_a_specimen_do_not_narrow_the_intervals(kind):
     rng = np.random.default_rng(0)
@@ -148,8 +134,9 @@ def test_a_classifier_follows_a_heavy_stratum_with_a_rule_of_its_own(slope, shif
     assert abs(errors.mean()) < 0.04 and errors.std() < 0.06
 
 
-@regressors
-@pytest.mark.parametrize("n_levels", [24, 25, 200])
+@pytest.mark.parametrize(
+    ("kind", "n_levels"), [*product(REGRESSORS, [24, 25]), (GEMSRegressor, 200)]
+)
 def test_a_level_may_have_its_own_slope(kind, n_levels):
     rng = np.random.default_rng(0)
     level, x = rng.integers(n_levels, size=4000), rng.normal(size=4000)

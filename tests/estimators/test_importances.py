@@ -36,12 +36,11 @@ def test_noise_gets_about_nothing(kind, tmp_path):
     assert_array_equal(load(tmp_path / "model").feature_importances_, shares)
 
 
-def test_a_fit_that_held_no_rows_out_gives_no_credit_for_what_it_memorised():
+def test_validation_rows_give_no_credit_for_what_a_network_memorised():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(300, 6))
-    model = MLPRegressor(12, regularization=0.0, max_iter=30, random_state=0)
-    for one in model, quick(SelfAGPRegressor, cv=None, regularization=0.0):
-        assert one.fit(X, X[:, 0] + rng.normal(size=300)).feature_importances_[1:].sum() < 0.05
+    X = rng.normal(size=(600, 6))
+    model = MLPRegressor(12, regularization=0.0, validation_fraction=0.3, random_state=0)
+    assert model.fit(X, X[:, 0] + rng.normal(size=600)).feature_importances_[1:].sum() < 0.05
 
 
 @pytest.mark.parametrize("n_columns", [3, 60])

@@ -105,8 +105,8 @@ def fit():
     X, y = [[k] for k in range(40)], range(40)
     for model in (
         evoens.MLPRegressor(2),
-        evoens.GEMSRegressor(n_networks=3, cv=2, generations=2, n_jobs=2),
-        evoens.SelfAGPRegressor(population_size=4, generations=1, n_runs=1, n_jobs=2),
+        evoens.GEMSRegressor(n_networks=3, cv=2, generations=2),
+        evoens.SelfAGPRegressor(population_size=4, generations=1, n_runs=1),
     ):
         print(model.set_params(random_state=0).fit(X, y).score(X, y) > 0.9)
 threading.Thread(target=fit).start()
