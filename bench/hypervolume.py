@@ -20,10 +20,9 @@ from evoens import SelfAGPRegressor, gp
 from evoens.data.background import make_background
 from evoens.data.folds import make_folds
 from evoens.estimators.predictor import Member
-from evoens.model.columns import ColumnReport
 from evoens.model.mix import Mix
 from evoens.model.model import Model
-from evoens.model.results import Result
+from evoens.model.results import ColumnReport, Result
 from evoens.nn.network import uniform_layers
 from evoens.nn.training import Settings
 from evoens.options import SelfAGPOptions

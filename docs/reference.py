@@ -69,6 +69,8 @@ def estimators() -> Iterator[str]:
             and member not in seen
         }
         fresh = {call(name, member): meaning(member) for name, member in members.items()}
+        if kind is evoens.Blend:
+            fresh |= {one.name: one.metadata["doc"] for one in fields(kind) if one.metadata}
         shared = [f"`{code}`" for code, text in fresh.items() if (code, text) in seen]
         if fresh:
             yield "Methods and attributes" + (f", besides {', '.join(shared)}:" if shared else ":")

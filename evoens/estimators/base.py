@@ -14,7 +14,7 @@ from evoens.estimators.conventions import Conventions
 from evoens.estimators.predictor import Member, Predictor, Probabilistic
 from evoens.estimators.summary import table
 from evoens.model.intervals import ResidualQuantiles
-from evoens.model.results import Backtest, EnsembleResult, Result
+from evoens.model.results import Backtest, Result
 from evoens.options import ClassificationOptions, NetworkOptions, RegressionOptions, RunOptions
 from evoens.parameters import generator
 from evoens.runtime.run import Run
@@ -39,12 +39,12 @@ class Estimator(Predictor, Conventions, RunOptions):
         `best_fitness` and `mean_size`. SelfAGP has `run`, `stage`, `mean_neurons`, `mean_layers`
         and `probabilities`, whose columns `recipes` names. `SymbolicRegressor` has `run`.
         """
-        return self._result(Result).history
+        return self._fitted.history
 
     @property
     def discounted_(self) -> dict[int, float]:
         """The position of each row whose y was taken for a gross error, and its weight's factor."""
-        return self._result(Result).discounted
+        return self._fitted.discounted
 
     @property
     def _classify(self) -> bool:
@@ -62,7 +62,7 @@ class NetworkEstimator(Estimator, NetworkOptions):
     @property
     def backtest_(self) -> Backtest | None:
         """How the fit did on rows later than those it trained on; None without backtests."""
-        return self._result(Result).backtest
+        return self._fitted.backtest
 
     @property
     def _declared(self) -> Declared:
@@ -70,7 +70,7 @@ class NetworkEstimator(Estimator, NetworkOptions):
 
     def _remarks(self) -> list[str]:
         lines = super()._remarks()
-        if reason := self._result(Result).why_no_backtest:
+        if reason := self._fitted.why_no_backtest:
             lines.append(f"There are no backtests on later rows, since {reason}.")
         return lines
 
@@ -143,7 +143,7 @@ class Ensemble(NetworkEstimator):
     @property
     def losses_(self) -> dict[str, float]:
         """The loss of the ensemble and of its rivals, on the rows that chose it."""
-        return self._result(EnsembleResult).losses
+        return self._fitted.losses
 
     @property
     def oof_prediction_(self) -> np.ndarray:
@@ -151,7 +151,7 @@ class Ensemble(NetworkEstimator):
 
         A row that no fold held out has NaN. Model files do not hold them.
         """
-        if (predictions := self._result(EnsembleResult).oof_prediction) is None:
+        if (predictions := self._fitted.oof_prediction) is None:
             raise AttributeError(
                 "Model files do not hold oof_prediction_: it tells of single rows."
             )
@@ -160,5 +160,5 @@ class Ensemble(NetworkEstimator):
     def _loss_table(self, title: str) -> list[str]:
         return [title, *table(("", self.model_.loss_name), self.losses_.items()), *self._remarks()]
 
-    def _search(self, task: "Task", run: Run, rng: np.random.Generator) -> EnsembleResult:
+    def _search(self, task: "Task", run: Run, rng: np.random.Generator) -> Result:
         raise NotImplementedError

@@ -3,7 +3,6 @@
 import inspect
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,67 +20,34 @@ from evoens.parameters import flag, generator, refuse
 from evoens.runtime.run import Progress, Run
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Blend:
+class Blend(BlendResult):
     """What `blend` returns: a small combination of models, and how it was found."""
-
-    result_: BlendResult
 
     @property
     def weights(self) -> dict[str, float]:
         """Every member's share by name; it is 0 for those that are not `used`."""
-        shares = zip(self.used, self.result_.mix.shares.tolist())
-        return dict.fromkeys(self.result_.layout.names, 0.0) | dict(shares)
-
-    @property
-    def used(self) -> tuple[str, ...]:
-        """The names of the members that count."""
-        return self.result_.used
+        shares = zip(self.used, self.mix.shares.tolist())
+        return dict.fromkeys(self.layout.names, 0.0) | dict(shares)
 
     @property
     def expression(self) -> str:
         """The evolved tree, as text. The weights that it gives are divided by their sum."""
-        return self.result_.mix.expression
-
-    @property
-    def metric(self) -> str:
-        """The name of the loss."""
-        return self.result_.metric
-
-    @property
-    def loss(self) -> float:
-        """The blend's loss, on the rows that chose it."""
-        return self.result_.loss
-
-    @property
-    def losses(self) -> dict[str, float]:
-        """Each member's loss on the same rows."""
-        return self.result_.losses
-
-    @property
-    def n_rows(self) -> int:
-        """How many rows those were."""
-        return self.result_.n_rows
-
-    @property
-    def comparison(self) -> dict[str, tuple[float, float]]:
-        """With `compare`, each method's cross-validated (loss, members)."""
-        return self.result_.comparison
+        return self.mix.expression
 
     @property
     def history_(self) -> dict[str, np.ndarray]:
         """Arrays with one entry for each generation."""
-        return self.result_.history
+        return self.history
 
     @property
     def discounted_(self) -> dict[int, float]:
         """The position of each row whose y was taken for a gross error, and its weight's factor."""
-        return self.result_.discounted
+        return self.discounted
 
     def predict(self, members: Any) -> np.ndarray:
         """Blend new predictions into one of the same shape. Only the `used` members are needed."""
-        layout, fences = self.result_.layout, [self.result_.fences.get(name) for name in self.used]
-        return layout.present(self.result_.mix(fenced(layout.read(members, self.used), fences)))
+        layout, fences = self.layout, [self.fences.get(name) for name in self.used]
+        return layout.present(self.mix(fenced(layout.read(members, self.used), fences)))
 
     def predict_interval(
         self, members: Any, coverage: float = 0.9
@@ -109,22 +75,22 @@ class Blend:
             lines.append("Cross-validated, on rows that did not choose the weights:")
             scores = [(method, *score) for method, score in self.comparison.items()]
             lines += table(("method", self.metric, "members"), scores)
-        if wild := ", ".join(map(repr, self.result_.fences)):
+        if wild := ", ".join(map(repr, self.fences)):
             lines.append(f"Predictions far outside the range of y are replaced, for: {wild}.")
-        return "\n".join([*lines, *remarks(self.discounted_, self.result_.cut_short)])
+        return "\n".join([*lines, *remarks(self.discounted_, self.cut_short)])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `evoens.load` opens. A failed save leaves an older file whole."""
-        files.write(path, "Blend", {}, {"result": self.result_})
+        files.write(path, "Blend", {}, BlendResult(**vars(self)))
 
     def __repr__(self) -> str:
         return f"<Blend {self.expression}>"
 
     @property
     def _intervals(self) -> ResidualQuantiles:
-        if self.result_.intervals is None:
+        if self.intervals is None:
             raise ValueError("Intervals are for regression, and this blend is of probabilities.")
-        return self.result_.intervals
+        return self.intervals
 
 
 def blend(
@@ -158,9 +124,10 @@ def blend(
     with Run(None, None, max_time, verbose, callback) as run:
         layout, outputs, sample = read_predictions(members, y, sample_weight)
         folds = cv if flag("compare", compare) else None
-        return Blend(
-            search(layout, outputs, sample, chosen, folds, groups, run, generator(random_state))
+        result = search(
+            layout, outputs, sample, chosen, folds, groups, run, generator(random_state)
         )
+    return Blend(**vars(result))
 
 
 blend.__doc__ = inspect.cleandoc(blend.__doc__ or "") + section(

@@ -1,9 +1,10 @@
 """scikit-learn's conventions, without scikit-learn."""
 
+from dataclasses import fields
+from inspect import signature
 from typing import TYPE_CHECKING, Any, Self
 
 from evoens.estimators.routing import Routing
-from evoens.estimators.signatures import named_parameters
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -14,7 +15,7 @@ class Conventions(Routing):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's parameters."""
-        return {name: getattr(self, name) for name in named_parameters(type(self))}
+        return {name: getattr(self, name) for name in self._defaults()}
 
     def set_params(self, **parameters: object) -> Self:
         """Change parameters for the next fit."""
@@ -28,10 +29,8 @@ class Conventions(Routing):
         return self
 
     def __repr__(self) -> str:
-        defaults = named_parameters(type(self))
-        changed = {
-            n: v for n, v in self.get_params().items() if repr(v) != repr(defaults[n].default)
-        }
+        defaults = self._defaults()
+        changed = {n: v for n, v in self.get_params().items() if repr(v) != repr(defaults[n])}
         return f"{type(self).__name__}({', '.join(f'{n}={v!r}' for n, v in changed.items())})"
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -46,6 +45,14 @@ class Conventions(Routing):
             classifier_tags=ClassifierTags() if self._classify else None,
             regressor_tags=None if self._classify else RegressorTags(),
             input_tags=InputTags(allow_nan=True, sparse=True),
+        )
+
+    def _defaults(self: Any) -> dict[str, object]:
+        """Each parameter's default. In a user's subclass, `**keywords` stands for all of ours."""
+        own = signature(type(self)).parameters.values()
+        named = {p.name: p.default for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+        return (
+            named if len(named) == len(own) else {f.name: f.default for f in fields(self)} | named
         )
 
     @property

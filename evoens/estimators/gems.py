@@ -11,7 +11,7 @@ from evoens.estimators.predictor import Member
 from evoens.estimators.summary import member_table, table
 from evoens.model.member import BaggedMember
 from evoens.model.mix import Mix
-from evoens.model.results import GEMSResult
+from evoens.model.results import Result
 from evoens.options import GEMSOptions
 from evoens.runtime.run import Run
 
@@ -58,12 +58,12 @@ class GEMS(Ensemble, GEMSOptions):
     @property
     def pool_size_(self) -> int:
         """The members that the tree could choose from."""
-        return self._result(GEMSResult).pool_size
+        return self._fitted.pool_size
 
     @property
     def pool_(self) -> list[Member]:
         """Every member of the pool, if `keep_pool` was set."""
-        if not (pool := self._result(GEMSResult).pool):
+        if not (pool := self._fitted.pool):
             raise AttributeError("pool_ needs keep_pool=True; otherwise only members_ are kept.")
         return [Member.of(self.result_, member) for member in pool]
 
@@ -96,7 +96,7 @@ class GEMS(Ensemble, GEMSOptions):
         assert isinstance(combiner, Mix)
         return combiner
 
-    def _search(self, task: "Task", run: Run, rng: np.random.Generator) -> GEMSResult:
+    def _search(self, task: "Task", run: Run, rng: np.random.Generator) -> Result:
         from evoens.gems import algorithm
 
         return algorithm.fit(task, self, run, rng)

@@ -52,7 +52,7 @@ def load(path: files.FilePath, nodes: Sequence[Node | str] | Mapping[str, Node] 
             mix = replace(mix, functions={name: functions[name] for name in own})
         if kind == "Blend":
             mix(list(np.ones((len(result.used), min(result.layout.n_outputs, 200), 1))))
-            return Blend(replace(result, mix=mix))
+            return Blend(**vars(result) | {"mix": mix})
         predictor = _PREDICTORS[kind](**parameters)
         predictor.result_ = replace(result, model=replace(result.model, combiner=mix))
         # Parts that do not fit each other fail here, not in production.

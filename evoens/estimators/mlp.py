@@ -11,7 +11,6 @@ from evoens.data.reading import read_like, read_sample
 from evoens.estimators.base import Classifier, NetworkEstimator, Regressor
 from evoens.estimators.documenting import documented
 from evoens.model.member import as_networks
-from evoens.model.results import MLPResult
 from evoens.options import MLPOptions, OutputOptions
 from evoens.parameters import generator
 
@@ -46,7 +45,7 @@ class MLP(NetworkEstimator, MLPOptions):
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")
         with self._run(executor) as run:
-            earlier = self._own if self.warm_start and self.__sklearn_is_fitted__() else None
+            earlier = self._fitted if self.warm_start and self.__sklearn_is_fitted__() else None
             owner, validation, rescale = type(self).__name__, None, True
             if earlier:
                 sample, rescale = read_further(
@@ -89,22 +88,22 @@ class MLP(NetworkEstimator, MLPOptions):
     def best_iter_(self) -> int:
         """The step, counted from 1, whose weights were kept: the last, or with validation rows
         the best. It is 0 if no step beat the weights that training began with."""
-        return self._own.best_step
+        return self._fitted.best_step
 
     @property
     def stop_reason_(self) -> str:
         """Why training ended."""
-        return self._own.stop_reason
+        return self._fitted.stop_reason
 
     @property
     def effective_parameters_(self) -> float:
         """How many of the weights the data determines."""
-        return self._own.effective_parameters
+        return self._fitted.effective_parameters
 
     @property
     def relevance_(self) -> np.ndarray:
         """Each column's part in the outputs' root-mean-square slope, per spread of the column."""
-        return self._own.relevance
+        return self._fitted.relevance
 
     def summary(self) -> str:
         """The network, why training stopped, and the columns that matter most."""
@@ -117,13 +116,9 @@ class MLP(NetworkEstimator, MLPOptions):
         ]
         if self.best_iter_ < self.n_iter_:
             lines.append(f"The weights are those after iteration {self.best_iter_}.")
-        if (noise := self._own.noise_level) is not None:
+        if (noise := self._fitted.noise_level) is not None:
             lines.append(f"Noise level, in the units of y: {', '.join(f'{n:.4g}' for n in noise)}.")
         return "\n".join([*lines, *self._remarks()])
-
-    @property
-    def _own(self) -> MLPResult:
-        return self._result(MLPResult)
 
 
 @documented
@@ -138,7 +133,7 @@ class MLPRegressor(MLP, Regressor, OutputOptions):
     @property
     def noise_level_(self) -> float | np.ndarray:
         """The estimated spread of the noise in y, or in each of its outputs."""
-        noise = self._own.noise_level
+        noise = self._fitted.noise_level
         assert noise is not None
         return float(noise[0]) if getattr(self.model_.target, "flat", False) else noise
 

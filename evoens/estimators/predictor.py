@@ -2,13 +2,13 @@
 
 import os
 import sys
-from typing import Any, Literal, Self, TypeVar, overload
+from inspect import signature
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from evoens.data.targets import Classes, read_labels, read_quantities, read_weights
-from evoens.estimators.signatures import named_parameters
 from evoens.estimators.summary import (
     backtest_lines,
     importance_table,
@@ -24,9 +24,7 @@ from evoens.model.explanation import Explanation, explain
 from evoens.model.interface import BaseMember
 from evoens.model.member import as_networks
 from evoens.model.model import Model
-from evoens.model.results import Result
-
-Kind = TypeVar("Kind", bound=Result)
+from evoens.model.results import ColumnReport, Result
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -41,7 +39,7 @@ class Predictor:
     @property
     def model_(self) -> Model:
         """The fitted model as plain data."""
-        return self._result(Result).model
+        return self._fitted.model
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row, or its predicted y."""
@@ -98,13 +96,13 @@ class Predictor:
         They are Shapley values against the rows of `background`. By default those are made up, from
         each column's quantiles in training.
         """
-        own = self._result(Result).columns.background
+        own = self._fitted.columns.background
         return explain(self.model_, X, background, own, type(self).__name__)
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share in the rise of the held-out error when columns are shuffled."""
-        if (importances := self._result(Result).columns.importances) is None:
+        if (importances := self._fitted.columns.importances) is None:
             raise AttributeError(
                 "This model has no feature_importances_. They are measured while fitting, but not "
                 "for your own estimators on more than 500 columns, and files of version 1 hold "
@@ -114,11 +112,10 @@ class Predictor:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `evoens.load` opens. A failed save leaves an older file whole."""
-        state = {"result": self._result(Result)}
         kind = next(c for c in type(self).__mro__ if c.__module__.startswith("evoens."))
         # A file holds no code, so a user's subclass is saved as the class that it extends.
-        parameters = {name: getattr(self, name) for name in named_parameters(kind)}
-        files.write(path, kind.__name__, parameters, state)
+        parameters = {name: getattr(self, name) for name in signature(kind).parameters}
+        files.write(path, kind.__name__, parameters, self._fitted)
 
     @overload
     def export(self, language: Literal["python", "c"], name: str = ...) -> str: ...
@@ -164,12 +161,12 @@ class Predictor:
             lines += backtest_lines(self.model_, self.result_.backtest)
         return lines + remarks(self.result_.discounted, self.result_.cut_short)
 
-    def _result(self, kind: type[Kind]) -> Kind:
+    @property
+    def _fitted(self) -> Result:
         if "result_" not in vars(self):
             known = sys.modules.get("sklearn.exceptions")
             error = known.NotFittedError if known else NotFittedError
             raise error(f"This {type(self).__name__} is not fitted yet: call fit first.")
-        assert isinstance(self.result_, kind)
         return self.result_
 
 
@@ -196,10 +193,10 @@ class Member(Probabilistic):
     @classmethod
     def of(cls, result: Result, member: BaseMember) -> Self:
         """The member alone, on the columns and target of the fit that gave `result`."""
-        alone, model = cls(), result.model
+        alone, model, columns = cls(), result.model, result.columns
         alone.result_ = Result(
             model=Model(model.schema, model.target, (member,), loss_name=model.loss_name),
-            columns=result.columns.of_member(member.name),
+            columns=ColumnReport(columns.background, columns.by_member.get(member.name)),
         )
         return alone
 

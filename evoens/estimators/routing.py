@@ -1,8 +1,7 @@
 """scikit-learn's metadata routing. scikit-learn is imported only when it is used."""
 
+from inspect import signature
 from typing import TYPE_CHECKING, Self
-
-from evoens.estimators.signatures import named_parameters
 
 if TYPE_CHECKING:
     from sklearn.utils.metadata_routing import MetadataRequest
@@ -58,4 +57,6 @@ class Routing:
 
     def _metadata(self, method: str) -> list[str]:
         """The names of a method's arguments, other than the table."""
-        return [name for name in named_parameters(type(self), method) if name not in ("X", "y")]
+        owners = (vars(kind)[method] for kind in type(self).__mro__ if method in vars(kind))
+        every = (p for owner in owners for p in list(signature(owner).parameters.values())[3:])
+        return list(dict.fromkeys(p.name for p in every if p.kind != p.VAR_KEYWORD))

@@ -10,7 +10,7 @@ from evoens.estimators.documenting import documented
 from evoens.estimators.predictor import Member
 from evoens.estimators.summary import member_table
 from evoens.model.mix import Mix
-from evoens.model.results import SelfAGPResult
+from evoens.model.results import Result
 from evoens.options import SelfAGPOptions
 from evoens.runtime.run import Run
 
@@ -49,12 +49,12 @@ class SelfAGP(Ensemble, SelfAGPOptions):
     @property
     def pareto_front_(self) -> list[Member]:
         """The networks that no other beats on both loss and size, smallest first."""
-        return [Member.of(self.result_, member) for member in self._result(SelfAGPResult).front]
+        return [Member.of(self.result_, member) for member in self._fitted.front]
 
     @property
     def n_trained_(self) -> int:
         """The networks that were tried."""
-        return self._result(SelfAGPResult).n_trained
+        return self._fitted.n_trained
 
     @property
     def n_iter_(self) -> int:
@@ -75,12 +75,12 @@ class SelfAGP(Ensemble, SelfAGPOptions):
                 f"architectures, combined by {how}.",
                 *member_table(model, model.members),
                 "Pareto front:",
-                *member_table(model, self._result(SelfAGPResult).front),
+                *member_table(model, self._fitted.front),
                 *self._loss_table("Losses on the rows that steered the search:"),
             ]
         )
 
-    def _search(self, task: "Task", run: Run, rng: np.random.Generator) -> SelfAGPResult:
+    def _search(self, task: "Task", run: Run, rng: np.random.Generator) -> Result:
         from evoens.selfagp import algorithm
 
         return algorithm.fit(task, self, run, rng)

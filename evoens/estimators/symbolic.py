@@ -13,7 +13,6 @@ from evoens.estimators.documenting import documented
 from evoens.estimators.predictor import Member, Predictor
 from evoens.estimators.summary import table
 from evoens.model.formula import FormulaMember
-from evoens.model.results import SymbolicResult
 from evoens.options import RegressionOptions, SymbolicOptions
 from evoens.parameters import generator
 
@@ -114,7 +113,7 @@ class SymbolicRegressor(HasFormula, Estimator, SymbolicOptions):
     @property
     def pareto_front_(self) -> list[Formula]:
         """The formulas that no other beats on both size and held-out loss, smallest first."""
-        return [Formula.of(self.result_, one) for one in self._result(SymbolicResult).front]
+        return [Formula.of(self.result_, one) for one in self._fitted.front]
 
     def summary(self) -> str:
         """The formula, the Pareto front, and the columns that matter most."""

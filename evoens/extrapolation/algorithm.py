@@ -14,7 +14,7 @@ from evoens.data.sample import ENOUGH_ROWS, Sample
 from evoens.data.spellings import MIN_ROWS
 from evoens.extrapolation.backtests import Origin, Trial, blank_stray_times, origins, run_trial
 from evoens.extrapolation.widening import widening, with_drift
-from evoens.model.forecast import Forecast
+from evoens.model.forecast import TimeDamping
 from evoens.model.model import Model
 from evoens.model.results import Backtest, Result
 from evoens.preprocessing.trend import may_trend
@@ -58,7 +58,7 @@ def extrapolate(
         return replace(result, why_no_backtest=reason)
 
     # 1. Run the backtests. `predicted` has the model's outputs in each trial that succeeds.
-    forecast = Forecast(time, float(sample.known_ranges[1][time, 0]), _rates(sample, time), 1.0)
+    forecast = TimeDamping(time, float(sample.known_ranges[1][time, 0]), _rates(sample, time), 1.0)
     trials = [_trial(task, data, origin, forecast, run) for origin in found if not run.deadline()]
     anew = [Candidate(one.learner.anew(), evolved=one.evolved) for one in members]
     jobs = [(index, anew, data.seed, run.deadline) for index in range(len(trials))]
@@ -91,7 +91,7 @@ def extrapolate(
     return replace(result, model=model, backtest=_report(data, outputs, trials, forecasts))
 
 
-def _trial(task: Task, data: CVData, origin: Origin, forecast: Forecast, run: Run) -> Trial:
+def _trial(task: Task, data: CVData, origin: Origin, forecast: TimeDamping, run: Run) -> Trial:
     task, (rows, row_weights) = rescored(task, origin.past, run.deadline), origin.later
     past, later = task.of_rows(origin.past), task.sample.take(rows)
     forecast = replace(forecast, end=float(past.sample.table[forecast.time].max()))
@@ -124,7 +124,7 @@ def _rates(sample: Sample, time: int) -> np.ndarray:
     return rates
 
 
-def _time_slope(model: Model, sample: Sample, forecast: Forecast) -> float:
+def _time_slope(model: Model, sample: Sample, forecast: TimeDamping) -> float:
     """The root-mean-square change of the outputs per unit of time, apart from seasons."""
     table = sample.table[:, sample.some(ENOUGH_ROWS // 5)]
     times = table[forecast.time]

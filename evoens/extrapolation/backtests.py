@@ -9,7 +9,7 @@ import numpy as np
 from evoens.data.folds import WeightedRows, random_folds, thinned
 from evoens.data.sample import ENOUGH_ROWS, Sample
 from evoens.learners.external import ExternalLearner
-from evoens.model.forecast import Forecast
+from evoens.model.forecast import TimeDamping
 from evoens.preprocessing.gross_errors import MAX_ROWS as MAX_STRAYS
 from evoens.preprocessing.trend import fit_trend
 from evoens.runtime.deadline import Deadline
@@ -38,7 +38,7 @@ class Trial(NamedTuple):
 
     past: Task
     later: Sample
-    forecast: Forecast
+    forecast: TimeDamping
     given: Any
 
     @property

@@ -16,8 +16,8 @@ import numpy as np
 from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
 from evoens.extrapolation.backtests import Trial
-from evoens.model.columns import ColumnReport
 from evoens.model.intervals import ENDS, ResidualQuantiles
+from evoens.model.results import ColumnReport
 from evoens.model.widening import Widening
 
 _HALF_WIDTH = 1.645  # Between the `ENDS` of a normal distribution, in standard deviations.

@@ -19,7 +19,7 @@ from evoens.gems.search import evolve
 from evoens.learners.external import ExternalLearner, read_estimators
 from evoens.learners.lm import LMConfig, linear
 from evoens.model.mix import BUILT_IN_NODES
-from evoens.model.results import GEMSResult
+from evoens.model.results import Result
 from evoens.nn.network import uniform_layers
 from evoens.nn.solver import Damping
 from evoens.nn.training import Settings
@@ -42,7 +42,7 @@ _TREE_TIME = 0.4  # Of what the pool has left.
 _PAPER_POOL = 20
 
 
-def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResult:
+def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
     """The whole algorithm."""
     sample, own = task.sample, read_estimators(options.estimators)
     check_metric(options.metric, sample.classify)
@@ -93,7 +93,7 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> GEMSResul
         "best member": min(candidate.error for candidate in pool),
         "mean of the pool": data.error(np.mean(outputs, axis=0)),
     }
-    result = GEMSResult(
+    result = Result(
         **findings(task, data, ensemble, mix, blended, rivals),
         columns=columns,
         history=history,

@@ -21,7 +21,7 @@ VERSION = 4
 FilePath = str | os.PathLike[str]
 
 
-def write(path: FilePath, kind: str, parameters: dict[str, Any], state: dict[str, Any]) -> None:
+def write(path: FilePath, kind: str, parameters: dict[str, Any], result: object) -> None:
     """Write beside `path` and then rename, so that `path` is always a whole file."""
     arrays: dict[str, np.ndarray] = {}
     header: dict[str, Any] = {
@@ -29,7 +29,7 @@ def write(path: FilePath, kind: str, parameters: dict[str, Any], state: dict[str
         "version": VERSION,
         "kind": kind,
         "parameters": {name: pack_parameter(value, arrays) for name, value in parameters.items()},
-        "state": {name: pack(value, arrays) for name, value in state.items()},
+        "state": {"result": pack(result, arrays)},
     }
     header["arrays"] = [(array.dtype.name, array.shape) for array in arrays.values()]
     arrays = _pooled(arrays.values())

@@ -1,7 +1,7 @@
 """Records that only older files hold, and what each is today."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from evoens.model import results
 from evoens.model.encoder import Encoder
 from evoens.model.featured import EvolvedFeatures
 from evoens.model.intervals import ResidualQuantiles
+from evoens.model.legacy import RampedForecast
 from evoens.model.member import BaggedMember
 from evoens.nn.network import Checkpoint, Network
 
@@ -45,6 +46,8 @@ OLD_RECORDS: dict[str, Callable[..., object]] = {
     "Committee": _committee,
     "Spread": _spread,
     "FeaturedMember": _featured,
+    "Forecast": RampedForecast,
+    **dict.fromkeys(("MLPResult", "GEMSResult", "SelfAGPResult", "SymbolicResult"), results.Result),
 }
 
 
@@ -53,7 +56,7 @@ def migrated(version: int, kind: str, state: dict[str, Any]) -> dict[str, Any]:
     return state if version > 1 else {"result": _result(kind, state)}
 
 
-def _result(kind: str, state: dict[str, Any]) -> results.Course:
+def _result(kind: str, state: dict[str, Any]) -> results.Result | results.BlendResult:
     if kind == "Blend":
         return results.BlendResult(
             history=state.pop("history_"), intervals=state.pop("spread"), **state
@@ -64,26 +67,13 @@ def _result(kind: str, state: dict[str, Any]) -> results.Course:
     else:
         loss_name = "standardised RMSE" if len(model.target.scale) > 1 else "RMSE"
     model = replace(model, loss_name=loss_name, intervals=state.get("_spread_"))
-    if kind == "Member":
-        return results.Result(model=model)
-    shared = {"model": model, "history": state["history_"]}
-    if kind.startswith("GEMS"):
-        return results.GEMSResult(
-            **shared, losses=state["losses_"], pool_size=state["pool_size_"], pool=state["_pool_"]
-        )
-    if kind.startswith("SelfAGP"):
-        return results.SelfAGPResult(
-            **shared, losses=state["losses_"], n_trained=state["n_trained_"], front=state["_front_"]
-        )
-    held_out = shared["history"].get("validation_loss", [np.nan])
-    return results.MLPResult(
-        **shared,
-        stop_reason=state["stop_reason_"],
-        effective_parameters=state["effective_parameters_"],
-        relevance=state["relevance_"],
-        noise_level=np.atleast_1d(state["noise_level_"]) if "noise_level_" in state else None,
-        checkpoint=Checkpoint(state["_decay_"], np.inf, np.ones(1), state["n_iter_"]),
-        best_step=1 + int(np.nanargmin(held_out))
-        if np.isfinite(held_out[-1])
-        else state["n_iter_"],
-    )
+    # Most attributes became the field of the same name, without the underscores.
+    names = {field.name for field in fields(results.Result)}
+    own = {name.strip("_"): value for name, value in state.items() if name.strip("_") in names}
+    if kind.startswith("MLP"):
+        held_out, steps = own["history"].get("validation_loss", [np.nan]), state["n_iter_"]
+        own["best_step"] = 1 + int(np.nanargmin(held_out)) if np.isfinite(held_out[-1]) else steps
+        own["checkpoint"] = Checkpoint(state["_decay_"], np.inf, np.ones(1), steps)
+    if "noise_level" in own:
+        own["noise_level"] = np.atleast_1d(own["noise_level"])
+    return results.Result(**own | {"model": model})

@@ -15,12 +15,11 @@ from evoens.data.zones import Zone
 from evoens.io.migration import OLD_RECORDS
 from evoens.losses import Link
 from evoens.model import results
-from evoens.model.columns import ColumnReport
 from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
 from evoens.model.external import OpaqueMember
 from evoens.model.featured import EvolvedFeatures
-from evoens.model.forecast import Forecast
+from evoens.model.forecast import TimeDamping
 from evoens.model.formula import FormulaMember, Node, Variable
 from evoens.model.interface import LoweredMember, Operation
 from evoens.model.intervals import ResidualQuantiles
@@ -40,45 +39,18 @@ class NotSaved:
     what: str
 
 
-_RECORDS: dict[str, Any] = {
-    "Backtest": results.Backtest,
-    "Classes": Classes,
-    "ColumnReport": ColumnReport,
-    "BaggedMember": BaggedMember,
-    "Embedding": Embedding,
-    "EvolvedFeatures": EvolvedFeatures,
-    "FormulaMember": FormulaMember,
-    "Node": Node,
-    "Variable": Variable,
-    "SymbolicResult": results.SymbolicResult,
-    "Forecast": RampedForecast,
-    "DampedForecast": Forecast,
-    "Link": Link,
-    "Encoder": Encoder,
-    "Layout": Layout,
-    "LoweredMember": LoweredMember,
-    "Operation": Operation,
-    "Mix": Mix,
-    "Model": Model,
-    "Nearest": Nearest,
-    "Network": Network,
-    "NotSaved": NotSaved,
-    "Quantities": Quantities,
-    "Schema": Schema,
-    "ResidualQuantiles": ResidualQuantiles,
-    "Checkpoint": Checkpoint,
-    "Result": results.Result,
-    "MLPResult": results.MLPResult,
-    "GEMSResult": results.GEMSResult,
-    "SelfAGPResult": results.SelfAGPResult,
-    "BlendResult": results.BlendResult,
-    "Step": Step,
-    "TextColumn": TextColumn,
-    "TimeColumn": TimeColumn,
-    "Widening": Widening,
-    "Zone": Zone,
+# A record's tag in a file is its class's name, so renaming a class needs an entry in the migration.
+_TAGS: dict[type, str] = {
+    record: record.__name__
+    for record in (
+        *(results.Result, results.BlendResult, results.Backtest, results.ColumnReport, NotSaved),
+        *(Model, Schema, TimeColumn, Zone, TextColumn, Classes, Quantities, Layout),
+        *(BaggedMember, Network, Checkpoint, Link, Encoder, Embedding, EvolvedFeatures),
+        *(LoweredMember, Operation, FormulaMember, Node, Variable, Mix, Step, Nearest),
+        *(ResidualQuantiles, Widening, TimeDamping, RampedForecast),
+    )
 }
-_TAGS = {record: tag for tag, record in _RECORDS.items()}
+_RECORDS = {tag: record for record, tag in _TAGS.items()} | OLD_RECORDS
 
 
 def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
@@ -128,7 +100,7 @@ def unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
     if not isinstance(packed, dict):
         return packed
     [(tag, content)] = packed.items()
-    if record := _RECORDS.get(tag) or OLD_RECORDS.get(tag):
+    if record := _RECORDS.get(tag):
         return record(**{name: unpack(part, arrays) for name, part in content.items()})
     builders: dict[str, Any] = {
         "array": arrays.pop,

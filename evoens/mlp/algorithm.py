@@ -15,7 +15,7 @@ from evoens.mlp.diagnosis import Diagnosis
 from evoens.mlp.layers import read_layers
 from evoens.mlp.resuming import earlier_member, outgrows_link, resumed
 from evoens.mlp.sizing import Plan, folds_for, sized
-from evoens.model.results import MLPResult
+from evoens.model.results import Result
 from evoens.nn.monotone import NOT_RISING
 from evoens.nn.network import Checkpoint, Network, uniform_layers
 from evoens.nn.solver import Stop
@@ -35,7 +35,7 @@ _REPLACED = 0.5  # Of the warm start's noise level: what a fresh fit must reach 
 class Draft(NamedTuple):
     """A fit that still lacks its importances and backtests, which only a fit that is kept needs."""
 
-    result: MLPResult
+    result: Result
     diagnosis: Diagnosis
     task: Task
 
@@ -44,10 +44,10 @@ def fit(
     task: Task,
     validation: Sample | None,
     options: MLPOptions,
-    earlier: MLPResult | None,
+    earlier: Result | None,
     run: Run,
     rng: Generator,
-) -> MLPResult:
+) -> Result:
     """`validation` rows stop the training, and `earlier` is a fit to go on from."""
     if earlier and outgrows_link(task, earlier):
         return _after(earlier, _finished(_fit(task, validation, options, None, run, rng), run))
@@ -59,27 +59,27 @@ def fit(
     return _finished(draft, run)
 
 
-def _finished(draft: Draft, run: Run) -> MLPResult:
+def _finished(draft: Draft, run: Run) -> Result:
     result = replace(draft.result, columns=draft.diagnosis.columns(run.deadline))
     if run.stopped:
         result = replace(result, stop_reason=str(Stop.CALLBACK))
     return extrapolate(result, draft.task, *draft.diagnosis.search(), run)
 
 
-def _after(earlier: MLPResult, fresh: MLPResult) -> MLPResult:
+def _after(earlier: Result, fresh: Result) -> Result:
     """A fresh fit that takes the place of a warm start, and goes on with its history."""
     best_step = len(earlier.history["loss"]) + fresh.best_step
     return replace(fresh, history=_joined(earlier.history, fresh.history), best_step=best_step)
 
 
-def _stalled(result: MLPResult, earlier: MLPResult) -> bool:
+def _stalled(result: Result, earlier: Result) -> bool:
     """Whether a warm start has come to rest, and fits worse than before. A network that was pruned
     or sized for one function may be a trap for another."""
     rested = result.stop_reason in (Stop.CONVERGED, Stop.NO_DESCENT)
     return rested and _noise(result) > _STALLED * _noise(earlier)
 
 
-def _noise(result: MLPResult) -> float:
+def _noise(result: Result) -> float:
     """The geometric mean of the outputs' standardised noise levels; 0 for classes."""
     if result.noise_level is None or not isinstance(target := result.model.target, Quantities):
         return 0.0
@@ -90,7 +90,7 @@ def _fit(
     task: Task,
     validation: Sample | None,
     options: MLPOptions,
-    earlier: MLPResult | None,
+    earlier: Result | None,
     run: Run,
     rng: Generator,
 ) -> Draft:
@@ -124,7 +124,7 @@ def _fit(
 
     cut_short = run.cut_short or trained.stop in (Stop.TIME, Stop.CALLBACK)
     diagnosis = Diagnosis(task, data, plan, trained, chosen)
-    result = MLPResult(
+    result = Result(
         model=diagnosis.model(),
         history=_joined(earlier.history, trained.history) if earlier else trained.history,
         discounted=task.discounted,
@@ -236,7 +236,7 @@ def _at_least_linear(
     )
 
 
-def _best_step(earlier: MLPResult | None, trained: Trained) -> int:
+def _best_step(earlier: Result | None, trained: Trained) -> int:
     if earlier is None:
         return trained.best_step
     if not trained.best_step:  # No step beat the earlier fit's weights.

@@ -8,9 +8,9 @@ from evoens.data.folds import thinned
 from evoens.data.targets import Quantities
 from evoens.losses import Link
 from evoens.mlp.sizing import JUDGED_STEPS, Plan
-from evoens.model.columns import ColumnReport
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.model import Model
+from evoens.model.results import ColumnReport
 from evoens.nn.training import Trained
 from evoens.runtime.deadline import Deadline
 from evoens.stacking.calibration import calibrated

@@ -12,7 +12,7 @@ from evoens.mlp.further_rows import features
 from evoens.mlp.sizing import Plan
 from evoens.model.encoder import Encoder
 from evoens.model.member import BaggedMember, as_networks
-from evoens.model.results import MLPResult
+from evoens.model.results import Result
 from evoens.preprocessing.encodings import Encoding, widened
 from evoens.preprocessing.levels import MAX_ONE_HOT, Lookup, slots_of
 from evoens.preprocessing.narrowing import Screening
@@ -21,7 +21,7 @@ from evoens.stacking.response import Origin, scaled
 from evoens.stacking.task import Task
 
 
-def earlier_member(earlier: MLPResult, sample: Sample) -> BaggedMember:
+def earlier_member(earlier: Result, sample: Sample) -> BaggedMember:
     """That fit's member, as a function of this sample's table."""
     member = as_networks(earlier.model.members[0])
     moved = features(earlier.model.schema, sample.schema)
@@ -32,7 +32,7 @@ def earlier_member(earlier: MLPResult, sample: Sample) -> BaggedMember:
 
 
 def resumed(
-    data: CVData, config: LMConfig, earlier: MLPResult, sized: bool, subset: WeightedRows
+    data: CVData, config: LMConfig, earlier: Result, sized: bool, subset: WeightedRows
 ) -> Plan:
     """The training that goes on from that fit. Without `sized`, the user has chosen the layers."""
     member = earlier_member(earlier, data.sample)
@@ -52,7 +52,7 @@ def resumed(
     return Plan(config, Inputs(encoding, projection), subset, (network, earlier.checkpoint))
 
 
-def outgrows_link(task: Task, earlier: MLPResult) -> bool:
+def outgrows_link(task: Task, earlier: Result) -> bool:
     """Whether the new targets lie so far past the origin of a log link that the earlier fit chose,
     as after a change of sign, that the choice says nothing about them."""
     link = as_networks(earlier.model.members[0]).link

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from evoens.model.transform import Transform
+from evoens.data.plain import PlainData
 from evoens.operations.functions import Curves
 from evoens.operations.values import Table, Value, interpolate, labelled, scatter
 
 
 @dataclass(frozen=True, eq=False)
-class Embedding(Transform):
+class Embedding(PlainData):
     """The i-th of `columns` owns the slots from `starts[i]` up to `starts[i + 1]`, at least two.
 
     Its first slot holds the vector of a missing cell. The others hold the vectors at ascending
@@ -45,11 +45,8 @@ class Embedding(Transform):
         knots, vectors = (np.split(part, self.starts[1:-1]) for part in (self._knots, self.vectors))
         return interpolate(labelled(cells, "filled"), knots, vectors)
 
-    @property
-    def n_weights(self) -> int:
-        return self.vectors.size
-
     def within(self, ends: Mapping[int, np.ndarray]) -> "Embedding":
+        """The embedding whose curves for these features stop at a lower and an upper end."""
         knots, vectors = (np.split(part, self.starts[1:-1]) for part in (self.knots, self.vectors))
         for i, column in enumerate(self.columns.tolist()):
             if column in ends:

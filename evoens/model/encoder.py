@@ -7,12 +7,12 @@ from itertools import groupby
 
 import numpy as np
 
-from evoens.model.transform import Transform
+from evoens.data.plain import PlainData
 from evoens.operations.values import Table, Value, concatenate, interpolate, labelled
 
 
 @dataclass(frozen=True, eq=False)
-class Encoder(Transform):
+class Encoder(PlainData):
     """Inputs of two kinds. `columns` gives the source of each: the ramps first, then the lookups.
 
     A *ramp* reads a number x as (g((clip(x, low, high) - pivot) * gain) - centre) * scale, or as
@@ -44,6 +44,7 @@ class Encoder(Transform):
         )
 
     def within(self, ends: Mapping[int, np.ndarray]) -> "Encoder":
+        """The encoder whose ramps for these features stop at a lower and an upper end."""
         ramps = self.ramps.copy()
         for column, (low, high) in ends.items():
             own = (self.columns[: ramps.shape[1]] == column) & (ramps[0] < ramps[1])
@@ -51,6 +52,7 @@ class Encoder(Transform):
         return replace(self, ramps=ramps)
 
     def __call__(self, table: np.ndarray) -> np.ndarray:
+        """The inputs (inputs, rows) for a table (features, rows)."""
         cells = table[self.columns]
         low, high, pivot, gain, centre, scale, fill = self.ramps[:, :, None]
         x, codes = cells[: len(low)], cells[len(low) :]

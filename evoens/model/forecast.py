@@ -9,7 +9,7 @@ from evoens.operations.values import Table, labelled, read
 
 
 @dataclass(frozen=True, eq=False)
-class Forecast:
+class TimeDamping:
     """Moves a later row back towards the `end` of training, along each feature's drift.
 
     `time` is the position of the time among the features. `rates` (features, 1) says how far each

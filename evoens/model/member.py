@@ -13,7 +13,6 @@ from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
 from evoens.model.featured import EvolvedFeatures
 from evoens.model.interface import BaseMember, counted_copies
-from evoens.model.transform import Transform
 from evoens.nn.network import Network, count_weights, describe, forward, weights_and_biases
 from evoens.operations.values import Table, Value, labelled
 from evoens.runtime.blocks import CACHE_CELLS
@@ -28,7 +27,7 @@ class BaggedMember(BaseMember):
     member was trained.
     """
 
-    encoders: tuple[Transform, ...]
+    encoders: tuple[Encoder | Embedding, ...]
     networks: tuple[Network, ...]
     link: Link
     trend: Embedding | None = None
@@ -41,14 +40,14 @@ class BaggedMember(BaseMember):
     """From so many, wide networks run as compiled code. Fewer are not worth loading Numba for."""
 
     @property
-    def encoder(self) -> Transform:
+    def encoder(self) -> Encoder | Embedding:
         """That of its first network."""
         return self.encoders[0]
 
     @property
     def n_weights(self) -> int:
         """Weights and biases of all its networks, with their embeddings."""
-        tables = sum(encoder.n_weights for encoder in self.encoders)
+        tables = sum(own.vectors.size for own in self.encoders if isinstance(own, Embedding))
         return tables + len(self.networks) * count_weights(self.networks[0].sizes)
 
     @property

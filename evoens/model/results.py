@@ -1,11 +1,11 @@
 """What a fit leaves: the model, and what was learned on the way. Estimators only present these."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from evoens.data.predictions import Layout
-from evoens.model.columns import ColumnReport
 from evoens.model.interface import BaseMember
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.mix import Mix
@@ -13,13 +13,19 @@ from evoens.model.model import Model
 from evoens.nn.network import Checkpoint
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Course:
-    """`discounted` has the factor on the weight of each row whose target was a gross error."""
+@dataclass(frozen=True, eq=False)
+class ColumnReport:
+    """What a fit learned about the user's columns. Predicting needs none of it.
 
-    history: dict[str, np.ndarray] = field(default_factory=dict)
-    discounted: dict[int, float] = field(default_factory=dict)
-    cut_short: bool = False
+    `background` (features, rows) is the baseline of explanations. `importances` are the whole
+    model's, and `by_member` has each member's by name. An older file may lack any of these.
+    `variances` has the variance of each column's effect on the outputs, which only the fit needs.
+    """
+
+    background: np.ndarray | None = None
+    importances: np.ndarray | None = None
+    by_member: dict[str, np.ndarray] = field(default_factory=dict)
+    variances: np.ndarray | None = field(default=None, metadata={"saved": False})
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,72 +45,58 @@ class Backtest:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Result(Course):
-    """Of anything that predicts from a table. `why_no_backtest` is for one that has a time."""
+class Result:
+    """The whole fitted state of an estimator. Most fields are shown as the attribute of that name.
+
+    Each kind of estimator fills its own fields, and leaves the others at their defaults.
+    """
 
     model: Model
     columns: ColumnReport = field(default_factory=ColumnReport)
+    history: dict[str, np.ndarray] = field(default_factory=dict)
+    discounted: dict[int, float] = field(default_factory=dict)
+    cut_short: bool = False  # Whether the time limit or the callback ended a stage.
     backtest: Backtest | None = None
     why_no_backtest: str = ""
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class MLPResult(Result):
-    """`checkpoint` lets a warm start go on exactly where this fit ended."""
-
-    stop_reason: str
-    effective_parameters: float
-    relevance: np.ndarray
-    noise_level: np.ndarray | None
-    checkpoint: Checkpoint
-    best_step: int
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class EnsembleResult(Result):
-    """`oof_prediction` tells of single training rows, so no file holds it."""
-
-    losses: dict[str, float]
+    # GEMS and SelfAGP. No file holds `oof_prediction`, since it tells of single training rows.
+    losses: dict[str, float] = field(default_factory=dict)
     oof_prediction: np.ndarray | None = field(default=None, metadata={"saved": False})
+    pool_size: int = 0
+    pool: tuple[BaseMember, ...] = ()
+    n_trained: int = 0
+
+    # SelfAGP and SymbolicRegressor: the Pareto front, smallest first.
+    front: tuple[BaseMember, ...] = ()
+
+    # The MLP. With the `checkpoint`, a warm start goes on exactly where this fit ended.
+    stop_reason: str = ""
+    best_step: int = 0
+    effective_parameters: float = 0.0
+    relevance: np.ndarray = field(default_factory=lambda: np.empty(0))
+    noise_level: np.ndarray | None = None
+    checkpoint: Checkpoint | None = None
+
+
+def _public(doc: str) -> Any:
+    """A field that users read as an attribute, with its line for the reference."""
+    return field(metadata={"doc": doc})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class GEMSResult(EnsembleResult):
-    """`pool` is empty unless it was to be kept."""
+class BlendResult:
+    """The whole fitted state of a `Blend`. `mix` combines only the members that are `used`."""
 
-    pool_size: int
-    pool: tuple[BaseMember, ...]
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SelfAGPResult(EnsembleResult):
-    """`front` is the Pareto front, smallest first."""
-
-    n_trained: int
-    front: tuple[BaseMember, ...]
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SymbolicResult(Result):
-    """`front` is the Pareto front, smallest first."""
-
-    front: tuple[BaseMember, ...]
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class BlendResult(Course):
-    """`mix` is over the members that are `used`. `losses` has each member's, by `metric`.
-
-    Only version 2 files have `fences`.
-    """
-
+    used: tuple[str, ...] = _public("The names of the members that count.")
+    metric: str = _public("The name of the loss.")
+    loss: float = _public("The blend's loss, on the rows that chose it.")
+    losses: dict[str, float] = _public("Each member's loss on the same rows.")
+    n_rows: int = _public("How many rows those were.")
+    comparison: dict = _public("With `compare`, each method's cross-validated (loss, members).")
     layout: Layout
-    used: tuple[str, ...]
     mix: Mix
-    metric: str
-    loss: float
-    losses: dict[str, float]
-    n_rows: int
-    comparison: dict[str, tuple[float, float]]
     intervals: ResidualQuantiles | None
-    fences: dict[str, np.ndarray] = field(default_factory=dict)
+    history: dict[str, np.ndarray]
+    discounted: dict[int, float] = field(default_factory=dict)
+    cut_short: bool = False
+    fences: dict[str, np.ndarray] = field(default_factory=dict)  # Only version 2 files have any.

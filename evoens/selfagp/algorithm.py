@@ -12,7 +12,7 @@ from evoens import gp
 from evoens.data.folds import Fold, make_folds
 from evoens.extrapolation.algorithm import extrapolate
 from evoens.learners.lm import LMConfig
-from evoens.model.results import SelfAGPResult
+from evoens.model.results import Result
 from evoens.options import SelfAGPOptions
 from evoens.parameters import choice, listed, refuse
 from evoens.preprocessing.trend import fit_trend
@@ -34,7 +34,7 @@ _SHORTLIST = 30
 _BACKTEST_STEPS = 30
 
 
-def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> SelfAGPResult:
+def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result:
     """The whole algorithm."""
     for name in listed(options.recombination) or [None]:
         choice("recombination", name, ("one_point", "asr"))
@@ -68,7 +68,7 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> SelfAG
     named = [(names[c], c, every) for c in ensemble] + [(names[c], c, every[-1:]) for c in front]
     finished = tuple(members(run, data, named, options.refit))
     networks, combiner = finished[: len(ensemble)], decision.combiner(ensemble)
-    result = SelfAGPResult(
+    result = Result(
         **findings(task, data, networks, combiner, outputs, {"best network": front[-1].error}),
         columns=columns,
         history=history,

@@ -11,9 +11,9 @@ import numpy as np
 
 from evoens.data.background import make_background
 from evoens.data.folds import WeightedRows, thinned
-from evoens.model.columns import ColumnReport
 from evoens.model.external import OpaqueMember
 from evoens.model.interface import BaseMember
+from evoens.model.results import ColumnReport
 from evoens.runtime.deadline import Deadline
 from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData

@@ -24,7 +24,7 @@ def findings(
     outputs: np.ndarray,
     rivals: Mapping[str, float],
 ) -> dict[str, Any]:
-    """The fields of an `EnsembleResult` that follow from the ensemble's `outputs` for `oof_rows`.
+    """The fields of an `Result` that follow from the ensemble's `outputs` for `oof_rows`.
 
     `rivals` are the errors that its own is shown beside.
     """

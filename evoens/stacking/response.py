@@ -8,8 +8,8 @@ import numpy as np
 from evoens.data.sample import Sample
 from evoens.losses import CrossEntropy, Link, Loss, Tweedie
 from evoens.model.embedding import Embedding
+from evoens.model.encoder import Encoder
 from evoens.model.member import BaggedMember
-from evoens.model.transform import Transform
 from evoens.nn.monotone import Signs
 from evoens.nn.network import Network
 from evoens.preprocessing.encodings import MARGIN
@@ -74,7 +74,7 @@ class Response(NamedTuple):
             else np.ones(len(self.targets)),
         )
 
-    def member(self, encoder: Transform, network: Network, note: str) -> BaggedMember:
+    def member(self, encoder: Encoder | Embedding, network: Network, note: str) -> BaggedMember:
         """A network that was trained on this response, as a model of the sample's targets."""
         if self.loss.link.name == "log":
             note += ", log link"

@@ -9,7 +9,7 @@ from evoens.data.folds import random_folds
 from evoens.data.targets import Quantities
 from evoens.model.formula import FormulaMember
 from evoens.model.model import Model
-from evoens.model.results import SymbolicResult
+from evoens.model.results import Result
 from evoens.options import SymbolicOptions
 from evoens.parameters import choice, refuse
 from evoens.runtime.run import Run
@@ -27,7 +27,7 @@ _MOST_ROWS = 5000  # That judge a formula, or fit its few numbers.
 
 
 @np.errstate(all="ignore")  # A formula that overflows just loses.
-def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> SymbolicResult:
+def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> Result:
     """The whole algorithm."""
     if np.ndim(options.functions) != 1 or not len(options.functions):
         refuse("functions", options.functions, "a list of one or more names")
@@ -64,7 +64,7 @@ def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> Symbo
     sample = replace(sample, target=target, targets=table.y[None])
     data = CVData.of(replace(task, sample=sample), [fold], rng)
     bags = {one.name: _in_every_fold(one) for one in members}
-    return SymbolicResult(
+    return Result(
         model=Model(sample.schema, target, (member,), loss_name="RMSE"),
         columns=column_report(data, bags, {member.name: 1.0}, run.deadline),
         history=history,

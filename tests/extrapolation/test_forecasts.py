@@ -12,7 +12,7 @@ from evoens import GEMSRegressor, MLPRegressor, load
 from evoens.data.inference import Declared
 from evoens.data.reading import read_sample
 from evoens.extrapolation.backtests import origins
-from evoens.model.forecast import Forecast
+from evoens.model.forecast import TimeDamping
 from evoens.model.results import Backtest
 from evoens.options import RegressionOptions
 from evoens.stacking.learner import Learner
@@ -242,7 +242,7 @@ def test_a_second_time_does_not_turn_a_prediction_that_must_rise_with_the_first(
 
 def test_damping_leaves_every_bit_of_a_row_within_the_training_period():
     table = np.tile(np.arange(100.0), (9, 1))
-    forecast = Forecast(0, 99.0, np.linspace(0.1, 0.9, 9)[:, None], 0.7)
+    forecast = TimeDamping(0, 99.0, np.linspace(0.1, 0.9, 9)[:, None], 0.7)
     assert_array_equal(forecast.damp(table), table)
 
 
