@@ -6,6 +6,7 @@ import numpy as np
 
 from evoens.data.schema import Schema
 from evoens.model.explanation import output_names
+from evoens.model.forecast import DampedForecast
 from evoens.model.interface import BaseMember
 from evoens.model.model import Model
 from evoens.model.results import Backtest
@@ -86,11 +87,14 @@ def backtest_lines(model: Model, backtest: Backtest) -> list[str]:
     losses = [("shuffled rows", backtest.shuffled_loss), ("later rows", backtest.loss)]
     # A version 3 file has a damping for each feature.
     trend = 1 - np.take(forecast.damping, forecast.time, mode="clip")
-    return [
+    lines = [
         f"Backtests in the order of {_cell(schema.column_name(schema.order))}:",
         *table(("", model.loss_name), losses),
         f"For later rows, {trend:.0%} of any trend in time goes on.",
     ]
+    if isinstance(forecast, DampedForecast) and forecast.share:
+        lines.append(f"A linear model without the time has a share of {forecast.share:.0%} there.")
+    return lines
 
 
 def remarks(discounted: dict[int, float], cut_short: bool) -> list[str]:

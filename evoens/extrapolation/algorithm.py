@@ -12,9 +12,16 @@ from scipy.special import expit
 
 from evoens.data.sample import ENOUGH_ROWS, Sample
 from evoens.data.spellings import MIN_ROWS
-from evoens.extrapolation.backtests import Origin, Trial, blank_stray_times, origins, run_trial
+from evoens.extrapolation.backtests import (
+    Origin,
+    Trial,
+    blank_stray_times,
+    fit_fallback,
+    origins,
+    run_trial,
+)
 from evoens.extrapolation.widening import widening, with_drift
-from evoens.model.forecast import TimeDamping
+from evoens.model.forecast import DampedForecast
 from evoens.model.model import Model
 from evoens.model.results import Backtest, Result
 from evoens.preprocessing.trend import may_trend
@@ -27,6 +34,8 @@ from evoens.text.algorithm import rescored
 _UNSTEADY = (0.1, 0.3)  # Scatter of a feature's rate, over the rate: from a clock to no clock.
 _HOLD_ODDS = 15.0  # Before any backtest. On real tables, a trend seldom outlasts its rows.
 _EVIDENCE = 6  # A damping with half the error gets 2 ** 6 times the odds.
+_RAMP = 0.05  # Of the training period. Just after that period, the members are still best.
+_SHARES = np.linspace(0, 1 / 3, 6)  # Of the fallback. Two backtests cannot justify more.
 _BINS, _BIN_ROWS = 12, 20  # The most points in a backtest's picture, and the rows of a point.
 
 
@@ -37,11 +46,12 @@ def extrapolate(
     members: Sequence[Candidate],
     outputs: np.ndarray,
     run: Run,
+    may_grow: bool = True,
 ) -> Result:
     """The result with widening intervals, and with a forecast if backtests can be run.
 
     `members` has the candidate behind each member of the model, and `outputs` has the model's
-    outputs for `data.oof_rows`.
+    outputs for `data.oof_rows`. Only a model that `may_grow` can get a fallback.
     """
     task = blank_stray_times(task)
     model, sample = result.model, task.sample
@@ -57,41 +67,56 @@ def extrapolate(
         reason = "too few rows or groups lie before and after any one time"
         return replace(result, why_no_backtest=reason)
 
-    # 1. Run the backtests. `predicted` has the model's outputs in each trial that succeeds.
-    forecast = TimeDamping(time, float(sample.known_ranges[1][time, 0]), _rates(sample, time), 1.0)
+    # 1. Run the backtests.
+    start, end = (float(ends[time, 0]) for ends in sample.known_ranges)
+    forecast = DampedForecast(time, end, _rates(sample, time), _RAMP * (end - start))
     trials = [_trial(task, data, origin, forecast, run) for origin in found if not run.deadline()]
     anew = [Candidate(one.learner.anew(), evolved=one.evolved) for one in members]
     jobs = [(index, anew, data.seed, run.deadline) for index in range(len(trials))]
-    predicted = {}
+    done = {}
     run.begin("backtests", len(jobs))
-    for index, by_member in run.map(run_trial, trials, jobs):
-        if by_member is not None:
-            predicted[index] = np.tensordot(model.shares, by_member, 1)
+    for index, outcome in run.map(run_trial, trials, jobs):
+        if outcome is not None:
+            done[index] = trials[index], np.tensordot(model.shares, outcome[0], 1), outcome[1]
         run.step()
     if run.deadline():
         reason = "the fit was stopped or ran out of max_time"
         return replace(result, cut_short=True, why_no_backtest=reason)
-    if not predicted:
+    if not done:
         return replace(result, why_no_backtest="a member failed when trained on earlier rows alone")
-    trials, pairs = zip(*((trials[index], predicted[index]) for index in sorted(predicted)))
+    kept, pairs, fallbacks = zip(*(done[index] for index in sorted(done)))
+
+    def log_ratio(new: Sequence[np.ndarray], usual: Sequence[np.ndarray]) -> float:
+        """By the mean of the ratios, a gain in one trial cannot hide a failure in the other."""
+        errors = [[_error(data, *pair) + 1e-12 for pair in zip(kept, own)] for own in (new, usual)]
+        return float(np.log(np.divide(*errors).mean()))
 
     # 2. The damping is the probability that holding the last level beats going on with the trend.
-    ratios = [
-        (_error(data, trial, undamped) + 1e-12) / (_error(data, trial, damped) + 1e-12)
-        for trial, (undamped, damped) in zip(trials, pairs)
-    ]
-    damping = float(expit(np.log(_HOLD_ODDS) + _EVIDENCE * np.log(np.mean(ratios))))
-    forecasts = [undamped + damping * (damped - undamped) for undamped, damped in pairs]
-    model = replace(model, forecast=replace(forecast, damping=damping))
+    damping = float(expit(np.log(_HOLD_ODDS) + _EVIDENCE * log_ratio(*zip(*pairs))))
+    own = [undamped + damping * (damped - undamped) for undamped, damped in pairs]
 
-    # 3. Intervals widen with the horizon.
+    # 3. The fallback gets the best share, at a cost that grows with the share. A share that changes
+    # over time could turn a prediction that must be monotone in time.
+    def mixed(share: float) -> list[np.ndarray]:
+        return [
+            replace(trial.forecast, fallback=fallback, share=share).mix(one, [], trial.later.table)
+            for trial, fallback, one in zip(kept, fallbacks, own)
+        ]
+
+    shares = _SHARES if may_grow and not sample.schema.signs[time] else [0.0]
+    share = float(min(shares, key=lambda share: log_ratio(mixed(share), own) + share**2 / 2))
+    fallback = fit_fallback(task, np.random.default_rng(data.seed)) if share else None
+    forecast = replace(forecast, damping=damping, fallback=fallback, share=share)
+    model, forecasts = replace(model, forecast=forecast), mixed(share)
+
+    # 4. Intervals widen with the horizon.
     if model.intervals:
         slope = damping * _time_slope(model, sample, forecast)
-        model = replace(model, intervals=with_drift(model.intervals, trials, forecasts, slope))
-    return replace(result, model=model, backtest=_report(data, outputs, trials, forecasts))
+        model = replace(model, intervals=with_drift(model.intervals, kept, forecasts, slope))
+    return replace(result, model=model, backtest=_report(data, outputs, kept, forecasts))
 
 
-def _trial(task: Task, data: CVData, origin: Origin, forecast: TimeDamping, run: Run) -> Trial:
+def _trial(task: Task, data: CVData, origin: Origin, forecast: DampedForecast, run: Run) -> Trial:
     task, (rows, row_weights) = rescored(task, origin.past, run.deadline), origin.later
     past, later = task.of_rows(origin.past), task.sample.take(rows)
     forecast = replace(forecast, end=float(past.sample.table[forecast.time].max()))
@@ -124,7 +149,7 @@ def _rates(sample: Sample, time: int) -> np.ndarray:
     return rates
 
 
-def _time_slope(model: Model, sample: Sample, forecast: TimeDamping) -> float:
+def _time_slope(model: Model, sample: Sample, forecast: DampedForecast) -> float:
     """The root-mean-square change of the outputs per unit of time, apart from seasons."""
     table = sample.table[:, sample.some(ENOUGH_ROWS // 5)]
     times = table[forecast.time]

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evoens.data.folds import WeightedRows, random_folds, thinned
+from evoens.data.folds import Fold, WeightedRows, random_folds, thinned
 from evoens.data.sample import ENOUGH_ROWS, Sample
 from evoens.learners.external import ExternalLearner
-from evoens.model.forecast import TimeDamping
+from evoens.learners.lm import linear
+from evoens.model.forecast import DampedForecast
+from evoens.model.interface import BaseMember
 from evoens.preprocessing.gross_errors import MAX_ROWS as MAX_STRAYS
 from evoens.preprocessing.trend import fit_trend
 from evoens.runtime.deadline import Deadline
@@ -38,7 +40,7 @@ class Trial(NamedTuple):
 
     past: Task
     later: Sample
-    forecast: TimeDamping
+    forecast: DampedForecast
     given: Any
 
     @property
@@ -103,11 +105,11 @@ def _held_out_groups(past: np.ndarray, later: np.ndarray, rng: np.random.Generat
 @np.errstate(all="ignore")
 def run_trial(
     trials: Sequence[Trial], index: int, members: Sequence[Candidate], seed: int, deadline: Deadline
-) -> np.ndarray | None:
+) -> tuple[np.ndarray, BaseMember] | None:
     """Train the members on one trial's past, and predict the trial's later rows.
 
-    The outputs are (members, 2, outputs, rows): first with a damping of 0, and then of 1. The
-    result is None if time runs out or a member fails.
+    The outputs are (members, 2, outputs, rows): first with a damping of 0, and then of 1. They
+    come with the past's fallback. The result is None if time runs out or a member fails.
     """
     past, later, forecast, given = trials[index]
     rng = np.random.default_rng([seed, len(past.sample)])
@@ -128,4 +130,14 @@ def run_trial(
             if not external:
                 raise
             return None
-    return np.array(outputs) if np.isfinite(outputs).all() else None
+    return (np.array(outputs), fit_fallback(past, rng)) if np.isfinite(outputs).all() else None
+
+
+def fit_fallback(task: Task, rng: np.random.Generator) -> BaseMember:
+    """A linear model of all the task's rows, for which the time is a constant."""
+    table = task.sample.table.copy()
+    table[task.sample.schema.time_feature] = 0.0
+    task, rows = replace(task, sample=replace(task.sample, table=table)), task.sample.used
+    data = CVData.of(task, [Fold(rows, rows)], rng, fit_trend(task.sample))
+    learner = linear(data)
+    return learner.finished(data, 0, learner.fit(data, 0, rng, Deadline())).pruned()

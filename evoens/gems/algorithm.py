@@ -103,7 +103,8 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
     )
 
     # 4. Prepare for rows beyond the training rows.
-    return extrapolate(result, task, data, [pool[i] for i in used], blended, run)
+    unbounded = options.max_weights is None
+    return extrapolate(result, task, data, [pool[i] for i in used], blended, run, unbounded)
 
 
 def split(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> tuple[Task, CVData]:

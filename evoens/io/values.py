@@ -19,7 +19,7 @@ from evoens.model.embedding import Embedding
 from evoens.model.encoder import Encoder
 from evoens.model.external import OpaqueMember
 from evoens.model.featured import EvolvedFeatures
-from evoens.model.forecast import TimeDamping
+from evoens.model.forecast import DampedForecast
 from evoens.model.formula import FormulaMember, Node, Variable
 from evoens.model.interface import LoweredMember, Operation
 from evoens.model.intervals import ResidualQuantiles
@@ -47,7 +47,7 @@ _TAGS: dict[type, str] = {
         *(Model, Schema, TimeColumn, Zone, TextColumn, Classes, Quantities, Layout),
         *(BaggedMember, Network, Checkpoint, Link, Encoder, Embedding, EvolvedFeatures),
         *(LoweredMember, Operation, FormulaMember, Node, Variable, Mix, Step, Nearest),
-        *(ResidualQuantiles, Widening, TimeDamping, RampedForecast),
+        *(ResidualQuantiles, Widening, DampedForecast, RampedForecast),
     )
 }
 _RECORDS = {tag: record for record, tag in _TAGS.items()} | OLD_RECORDS

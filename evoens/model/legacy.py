@@ -59,7 +59,7 @@ class RampedForecast:
 
     def damp(self, table: Any) -> Any:
         """The table that the model's own members read."""
-        cells = table.cells if isinstance(table, Table) else table
+        cells: Any = table.cells if isinstance(table, Table) else table
         times = read(table, [self.time], self.end)
         held = np.minimum(np.maximum(cells, self.low), self.high)
         excess = times - np.minimum(np.maximum(times, self.low[self.time, 0]), self.end)

@@ -14,7 +14,7 @@ from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
 from evoens.model.external import ExternalModel, OpaqueMember, blamed
 from evoens.model.first_layer import FirstLayer
-from evoens.model.forecast import TimeDamping
+from evoens.model.forecast import DampedForecast
 from evoens.model.interface import BaseMember
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.legacy import RampedForecast
@@ -40,7 +40,7 @@ class Model(PlainData):
     combiner: Mix | Nearest = field(default_factory=lambda: Mix(np.ones(1)))
     loss_name: str = "loss"
     intervals: ResidualQuantiles | None = None
-    forecast: TimeDamping | RampedForecast | None = None
+    forecast: DampedForecast | RampedForecast | None = None
 
     def __call__(self, X: Any, owner: str = "the model") -> np.ndarray:
         """Probabilities (rows, classes), or predictions in the units and shape of y."""
@@ -68,9 +68,7 @@ class Model(PlainData):
         read, known = self.forecast.damp(table) if self.forecast else table, externals or {}
         outputs = [known[member] if member in known else member(read) for member in self.members]
         combined = self.combiner(outputs, read)
-        if isinstance(self.forecast, RampedForecast):
-            return self.forecast.mix(combined, outputs, table)
-        return combined
+        return self.forecast.mix(combined, outputs, table) if self.forecast else combined
 
     @property
     def shares(self) -> np.ndarray:

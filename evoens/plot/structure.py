@@ -128,12 +128,11 @@ def _tree_of(model: object) -> tuple[Tree, dict[str, str]]:
 
 
 def _outline(member: BaseMember) -> str:
-    if isinstance(member, BaggedMember) and member.evolved:
-        return f"{_outline(member.networks)}, features"
     if not isinstance(member, BaggedMember):
         return short(member.description, 48)
     widths = "–".join(map(str, member.networks[0].sizes))
-    return short(f"{len(member.networks)} × {widths}  {member.note}".strip(), 48)
+    text = short(f"{len(member.networks)} × {widths}  {member.note}".strip(), 48)
+    return f"{text}, features" if member.evolved else text
 
 
 def _strongest(layer: np.ndarray, limit: int) -> np.ndarray:

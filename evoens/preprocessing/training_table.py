@@ -61,8 +61,8 @@ class TrainingTable(NamedTuple):
                 axis = place_knots(self.table[column, rows], signal, count, at_cuts)
                 if column in self.dates and len(axis.knots) > 1:
                     recent = np.nanquantile(self.table[column, rows], 1 - _RECENT)
-                    last = max(axis.knots.searchsorted(recent, "right"), 2)
-                    axis = Axis(*(part[:last] for part in axis[:2]))
+                    kept = slice(max(axis.knots.searchsorted(recent, "right"), 2))
+                    axis = Axis(axis.knots[kept], np.asarray(axis.line)[kept])
                 axis = axis._replace(jumps=own.jumps(axis.knots))
             else:  # A knot for each level's code.
                 axis = Axis(np.arange(len(names) if names else 1, dtype=float))

@@ -110,7 +110,7 @@ def test_stray_spellings_of_labels():
         model = MLPClassifier(()).fit(X, y)
         mix = blend({"a": model.predict_proba(X)}, y)
     assert model.classes_.tolist() == ["No", "Yes"] and model.score(X, y) == 1
-    assert mix.result_.layout.classes == ("No", "Yes")
+    assert mix.layout.classes == ("No", "Yes")
     with pytest.warns(UserWarning, match="y holds.*'Aa' and 'aa'"):
         assert len(MLPClassifier(()).fit(X, np.where(y == "Yes", "Aa", "aa")).classes_) == 2
 

@@ -8,11 +8,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
 
-from evoens import GEMSRegressor, MLPRegressor, load
+from evoens import GEMSClassifier, GEMSRegressor, MLPClassifier, MLPRegressor, load
 from evoens.data.inference import Declared
 from evoens.data.reading import read_sample
 from evoens.extrapolation.backtests import origins
-from evoens.model.forecast import TimeDamping
+from evoens.model.forecast import DampedForecast
 from evoens.model.results import Backtest
 from evoens.options import RegressionOptions
 from evoens.stacking.learner import Learner
@@ -67,8 +67,34 @@ def test_a_trend_that_has_turned_before_does_not_go_on():
     X, time, rng = days(340)
     y = rng.normal(np.interp(time, [0, 0.5, 0.75, 1], [0, 40, 10, 40]))
     later = X[-1:].assign(day=pd.Timestamp("2022-06-01"))
-    model = GEMSRegressor(random_state=0).fit(X, y)
-    assert 37 < model.predict(later) < 44 and model.model_.forecast.damping > 0.8
+    damped, free = (
+        GEMSRegressor(time=time, random_state=0).fit(X, y).predict(later) for time in (None, False)
+    )
+    assert abs(damped - 40) < 8 < abs(free - 40)
+
+
+def test_a_season_that_a_column_explains_is_not_credited_to_time():
+    X, time, rng = days(340)
+    X = X.loc[X.index.repeat(6)].assign(x=lambda X: rng.normal(size=len(X)))
+    warmth = np.sin(9 * time).repeat(6)
+    X["warmth"], y = rng.normal(warmth, 0.2), rng.normal(10 * warmth + X["x"])
+    errors = [
+        GEMSRegressor(time=time, random_state=0).fit(X[:1600], y[:1600]).predict(X[1700:])
+        - y[1700:]
+        for time in (None, False)
+    ]
+    assert np.mean(errors[0] ** 2) < 0.7 * np.mean(errors[1] ** 2)
+
+
+@pytest.mark.parametrize("kind", [MLPClassifier, GEMSClassifier])
+def test_probabilities_are_less_sure_where_the_rule_drifts(kind):
+    X, time, rng = days(1500)
+    y = rng.random(1500) < 1 / (1 + np.exp(-4 * X["x"] * np.cos(9 * time)))
+    sureness = [
+        abs(kind(time=time, random_state=0).fit(X[:1100], y[:1100]).predict_proba(X[1200:]) - 0.5)
+        for time in (None, False)
+    ]
+    assert sureness[0].mean() < 0.95 * sureness[1].mean()
 
 
 def test_rows_inside_the_training_period_are_as_without_backtests(kind):
@@ -242,7 +268,7 @@ def test_a_second_time_does_not_turn_a_prediction_that_must_rise_with_the_first(
 
 def test_damping_leaves_every_bit_of_a_row_within_the_training_period():
     table = np.tile(np.arange(100.0), (9, 1))
-    forecast = TimeDamping(0, 99.0, np.linspace(0.1, 0.9, 9)[:, None], 0.7)
+    forecast = DampedForecast(0, 99.0, np.linspace(0.1, 0.9, 9)[:, None], 1.0, 0.7)
     assert_array_equal(forecast.damp(table), table)
 
 

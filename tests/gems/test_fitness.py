@@ -144,7 +144,7 @@ def test_the_search_ends_when_its_gains_are_negligible():
     rng = np.random.default_rng(0)
     y = rng.normal(size=20_000)
     members = list(y + rng.normal(0, np.linspace(1, 2, 8)[:, None], (8, 20_000)))
-    patient, endless = (blend(members, y, patience=n, random_state=0).result_ for n in (40, None))
+    patient, endless = (blend(members, y, patience=n, random_state=0) for n in (40, None))
     assert 40 < len(patient.history["loss"]) < 120 and len(endless.history["loss"]) == 200
     assert patient.loss == pytest.approx(endless.loss, rel=1e-3)
 
