@@ -89,7 +89,7 @@ def extrapolate(
     def log_ratio(new: Sequence[np.ndarray], usual: Sequence[np.ndarray]) -> float:
         """By the mean of the ratios, a gain in one trial cannot hide a failure in the other."""
         errors = [[_error(data, *pair) + 1e-12 for pair in zip(kept, own)] for own in (new, usual)]
-        return float(np.log(np.divide(*errors).mean()))
+        return float(np.log(np.divide(errors[0], errors[1]).mean()))
 
     # 2. The damping is the probability that holding the last level beats going on with the trend.
     damping = float(expit(np.log(_HOLD_ODDS) + _EVIDENCE * log_ratio(*zip(*pairs))))

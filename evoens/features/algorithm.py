@@ -86,7 +86,7 @@ def _leading(data: CVData, guide: BaseMember) -> list[int]:
     rng, table = np.random.default_rng(0), sample.table[:, sample.some(_SLOPE_ROWS)]
     seed = rng.normal(size=(len(sample.targets), table.shape[1]))
     with np.errstate(all="ignore"):
-        slopes = guide.slopes(table, rng.permuted(table, axis=1), seed)
+        slopes = guide.first_layer(len(table)).slopes(table, rng.permuted(table, axis=1), seed)
         moves = np.nan_to_num(abs(slopes)).sum(axis=1)
     return sorted(varying[np.argsort(-moves[varying], kind="stable")[:_MAX_FEATURES]].tolist())
 

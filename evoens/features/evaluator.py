@@ -10,6 +10,7 @@ from evoens import gp
 from evoens.data.times import DAY
 from evoens.features.kernels import SLOTS
 from evoens.features.language import Language, feature_of
+from evoens.runtime.blocks import MEMORY_CELLS
 from evoens.symbolic import kernels
 
 _OPERATIONS = {
@@ -27,7 +28,6 @@ _OPERATIONS = {
     "crossed again": kernels.ADD,
     "quantile": kernels.CONSTANT,
 }
-_CELLS_KEPT = 2**22  # Of computed columns, so that memory does not grow with the search.
 
 
 class Evaluator:
@@ -80,7 +80,7 @@ class Evaluator:
 
     def _column(self, key: tuple[int, int, int]) -> np.ndarray:
         if (column := self._columns.get(key)) is None:
-            if len(self._columns) * len(self._rows) > _CELLS_KEPT:
+            if len(self._columns) * len(self._rows) > 4 * MEMORY_CELLS:
                 self._columns.clear()
             column = self._columns[key] = self._computed(*key).astype(float)
         return column

@@ -10,12 +10,12 @@ from evoens import gp
 from evoens.features import kernels
 from evoens.features.evaluator import Evaluator
 from evoens.features.language import TRUTHS, Language, is_level
+from evoens.runtime.blocks import CACHE_CELLS, blocks
 
 _EDGE_ROWS = 256  # Enough to place the edges of bins.
 _BINS_BY_ROOT, _MAX_BINS = 0.75, 48  # Of a number, by the root of the rows. Steps need fine bins.
 _ABSORPTIONS = 6  # Of a number, with other edges each, or its variants would earn what is left.
 _PRIOR_ROWS = 12  # A bin of so many rows takes half of its step.
-_CELLS = 2**18  # Of values at a time, which then stay in the processor's cache.
 
 
 class Verdict(NamedTuple):
@@ -53,8 +53,7 @@ class Fitness:
         residuals, gains = np.stack([g, g * g, h], axis=2), np.empty(len(trees))
         bins, sums = np.empty(self.n_search, np.int32), np.empty((self.n_search + _MAX_BINS, 3))
         room = self._slots, bins, sums
-        for start in range(0, len(trees), step := 1 + _CELLS // self.n_search):
-            own = slice(start, start + step)
+        for own in blocks(len(trees), self.n_search, 4 * CACHE_CELLS):
             values, edges, unordered = self._binning(self._search, trees.take(own))
             kernels.gains(values, edges, unordered, residuals, self._prior, *room, gains[own])
         return gains

@@ -30,7 +30,7 @@ from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
 from evoens.stacking.crossfit import Candidate, cross_fit, members
 from evoens.stacking.cvdata import CVData, floored
-from evoens.stacking.importance import column_report, fold_models
+from evoens.stacking.importance import column_report
 from evoens.stacking.learner import Learner
 from evoens.stacking.racing import race
 from evoens.stacking.report import findings
@@ -85,7 +85,7 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
     shares = {pool[i]: share for i, share in zip(used, mix.shares)}
     bagged = _bagged_folds(data, counts, shares, options.effort)
     chosen = [(names[i], pool[i], bagged[pool[i]]) for i in kept]
-    bags = {name: fold_models(data, candidate) for name, candidate, _ in chosen}
+    bags = {name: candidate.fold_members(data) for name, candidate, _ in chosen}
     columns = column_report(data, bags, {names[i]: shares[pool[i]] for i in used}, run.deadline)
     finished = [member.pruned() for member in members(run, data, chosen, options.refit)]
     ensemble = [finished[kept.index(i)] for i in used]

@@ -10,10 +10,9 @@ from evoens import losses
 from evoens.gems import kernels
 from evoens.model.mix import weighted_sum
 from evoens.parameters import refuse
+from evoens.runtime.blocks import CACHE_CELLS, MEMORY_CELLS, blocks
 
 _CELLS_PER_CALL = 2**25  # Keeps a call short enough for Ctrl-C.
-_CELLS_MIXED = 2**15  # So that mixed outputs stay in the processor's cache.
-_MAX_CACHED = 2**20  # Weights of the mixes whose loss is remembered: 8 MB.
 
 
 class Metric:
@@ -36,7 +35,7 @@ class Metric:
     def of_weights(self, weights: np.ndarray) -> np.ndarray:
         """The loss of each row of `weights` (mixes, members)."""
         # Late in a search most trees repeat another, so losses are cached by the weights' bytes.
-        if len(self._cached) * weights.shape[1] > _MAX_CACHED:
+        if len(self._cached) * weights.shape[1] > MEMORY_CELLS:
             self._cached.clear()
         keys = np.ascontiguousarray(weights).view(f"V{8 * weights.shape[1]}").ravel().tolist()
         new = {key: row for row, key in enumerate(keys) if key not in self._cached}
@@ -116,10 +115,8 @@ class RowMetric(Metric):
         used = np.flatnonzero(weights.any(axis=0))
         weights = weights[:, used]
         _, depth, n_rows = self._parts.shape
-        step = 16 + _CELLS_MIXED // (len(weights) * depth)
         totals = np.zeros(len(weights))
-        for start in range(0, n_rows, step):
-            rows = slice(start, start + step)
+        for rows in blocks(n_rows, len(weights) * depth, CACHE_CELLS):
             mixed = weights @ self._parts[used, :, rows].reshape(len(used), -1)
             by_row = self._by_row(mixed.reshape(len(weights), depth, -1), rows)
             totals += by_row @ self.fractions[rows]
@@ -221,14 +218,13 @@ class RankError(Metric):
     def _errors(self, weights: np.ndarray, members: np.ndarray) -> np.ndarray:
         areas, n_rows = np.zeros(len(weights)), self.targets.shape[1]
         mask = (1 << n_rows.bit_length()) - 1
-        step = 4 + _CELLS_MIXED // n_rows
         for k, shares in self._shares.items():
-            for start in range(0, len(weights), step):
-                scores = weights[start : start + step] @ members[:, k]
+            for mixes in blocks(len(weights), n_rows // 4, CACHE_CELLS):
+                scores = weights[mixes] @ members[:, k]
                 keys = scores.view(np.int64)
                 kernels.rank_keys(keys, mask)
                 scores.sort()
-                kernels.areas(keys, mask, shares, areas[start:])
+                kernels.areas(keys, mask, shares, areas[mixes])
         return 1.0 - (areas / len(self._shares) if self._shares else areas + 0.5)
 
     @cached_property

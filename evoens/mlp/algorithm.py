@@ -1,7 +1,7 @@
 """One network on all rows: held-out rows choose its size, and how long it trains."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -11,33 +11,28 @@ from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
 from evoens.extrapolation.algorithm import extrapolate
 from evoens.learners.lm import MAX_INPUTS, LMConfig, affordable_inputs, linear
-from evoens.mlp.diagnosis import Diagnosis
-from evoens.mlp.layers import read_layers
+from evoens.mlp.diagnosis import diagnose
 from evoens.mlp.resuming import earlier_member, outgrows_link, resumed
 from evoens.mlp.sizing import Plan, folds_for, sized
 from evoens.model.results import Result
+from evoens.nn.activations import NAMES
 from evoens.nn.monotone import NOT_RISING
-from evoens.nn.network import Checkpoint, Network, uniform_layers
+from evoens.nn.network import Checkpoint, Hidden, Network, uniform_layers
 from evoens.nn.solver import Stop
 from evoens.nn.training import Settings, Trained
 from evoens.options import MLPOptions
-from evoens.parameters import gather, listed, number, refuse
+from evoens.parameters import choice, gather, listed, number, refuse, whole
 from evoens.preprocessing.trend import fit_trend
 from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
+from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.task import Task
 
 _STALLED = 1.25  # Times the earlier noise level. A warm start that rests above it may be trapped.
+_MAX_WIDTH = 2000
+_BACKTEST_STEPS = 40  # Later rows gain nothing from a finer fit.
 _REPLACED = 0.5  # Of the warm start's noise level: what a fresh fit must reach to take its place.
-
-
-class Draft(NamedTuple):
-    """A fit that still lacks its importances and backtests, which only a fit that is kept needs."""
-
-    result: Result
-    diagnosis: Diagnosis
-    task: Task
 
 
 def fit(
@@ -49,27 +44,25 @@ def fit(
     rng: Generator,
 ) -> Result:
     """`validation` rows stop the training, and `earlier` is a fit to go on from."""
-    if earlier and outgrows_link(task, earlier):
-        return _after(earlier, _finished(_fit(task, validation, options, None, run, rng), run))
-    draft = _fit(task, validation, options, earlier, run, rng)
-    if earlier and _stalled(draft.result, earlier):
-        fresh = _fit(task, validation, options, None, run, rng)
-        if _noise(fresh.result) < _REPLACED * _noise(draft.result):
-            return _after(draft.result, _finished(fresh, run))
-    return _finished(draft, run)
+    start = None if earlier and outgrows_link(task, earlier) else earlier
+    result, *behind = _fit(task, validation, options, start, run, rng)
+    result = _after(earlier, result, continues=start is not None)
+    if start and _stalled(result, start):
+        fresh, *behind_fresh = _fit(task, validation, options, None, run, rng)
+        if _noise(fresh) < _REPLACED * _noise(result):
+            result, behind = _after(result, fresh, continues=False), behind_fresh
+    data, learner, outputs = behind
+    return extrapolate(result, task, data, [Candidate(learner)], outputs, run)
 
 
-def _finished(draft: Draft, run: Run) -> Result:
-    result = replace(draft.result, columns=draft.diagnosis.columns(run.deadline))
-    if run.stopped:
-        result = replace(result, stop_reason=str(Stop.CALLBACK))
-    return extrapolate(result, draft.task, *draft.diagnosis.search(), run)
-
-
-def _after(earlier: Result, fresh: Result) -> Result:
-    """A fresh fit that takes the place of a warm start, and goes on with its history."""
-    best_step = len(earlier.history["loss"]) + fresh.best_step
-    return replace(fresh, history=_joined(earlier.history, fresh.history), best_step=best_step)
+def _after(earlier: Result | None, result: Result, continues: bool) -> Result:
+    """The result, with its history and its best step counted on from an earlier fit's."""
+    if earlier is None:
+        return result
+    best_step = len(earlier.history["loss"]) + result.best_step
+    if continues and not result.best_step:  # No step beat the earlier fit's weights.
+        best_step = earlier.best_step
+    return replace(result, history=_joined(earlier.history, result.history), best_step=best_step)
 
 
 def _stalled(result: Result, earlier: Result) -> bool:
@@ -93,8 +86,11 @@ def _fit(
     earlier: Result | None,
     run: Run,
     rng: Generator,
-) -> Draft:
-    """One fit, in three steps: plan the training, train, and describe what came of it."""
+) -> tuple[Any, ...]:
+    """Plan the training, train, and diagnose the network.
+
+    Besides the result, this gives what backtests need: the data, a learner and its outputs.
+    """
     config, given_layers = _config(task, options)
     sizing = not given_layers and not earlier
     data = _split(task, validation, options, sizing, rng)
@@ -106,12 +102,11 @@ def _fit(
         size = min(config.max_inputs, MAX_INPUTS // 2)
         config = replace(config, max_inputs=size, n_components=size // 2)
 
-    first, chosen = data.splits[0], None
-    subset = first.train if len(first.validation.rows) else data.everything
+    subset = data.splits[0].train if data.has_validation else data.everything
     if earlier:
         plan = resumed(data, config, earlier, not given_layers, subset)
     elif sizing:
-        chosen, plan = sized(run, data, config, options, subset, rng)
+        plan = sized(run, data, config, options, subset, rng)
     else:
         plan = Plan(config, config.inputs(data, 0), subset)
 
@@ -122,28 +117,27 @@ def _fit(
     if trained.stop is Stop.MAX_ITER and shortened:
         trained = replace(trained, stop=Stop.HELD_OUT)
 
-    cut_short = run.cut_short or trained.stop in (Stop.TIME, Stop.CALLBACK)
-    diagnosis = Diagnosis(task, data, plan, trained, chosen)
-    result = Result(
-        model=diagnosis.model(),
-        history=_joined(earlier.history, trained.history) if earlier else trained.history,
-        discounted=task.discounted,
-        cut_short=cut_short,
+    result, outputs = diagnose(task, data, plan, trained, run.deadline)
+    result = replace(
+        result,
+        history=trained.history,
+        best_step=trained.best_step,
         stop_reason=str(Stop.CALLBACK if run.stopped else trained.stop),
-        effective_parameters=trained.effective_parameters,
-        relevance=diagnosis.relevance(),
-        noise_level=diagnosis.noise_levels(),
-        checkpoint=trained.checkpoint,
-        best_step=_best_step(earlier, trained),
+        cut_short=run.cut_short or trained.stop in (Stop.TIME, Stop.CALLBACK),
     )
-    return Draft(result, diagnosis, task)
+    steps = int(np.clip(trained.checkpoint.steps, 1, _BACKTEST_STEPS))
+    return result, data, plan.config.with_settings(max_iter=steps, keep_decay=False), outputs
 
 
 def _config(task: Task, options: MLPOptions) -> tuple[LMConfig, bool]:
-    """The learner that the options describe, and whether they give its layers."""
-    hidden, settings = read_layers(options), gather(Settings, vars(options))
+    """The learner that the options describe, and whether the options give its layers."""
+    hidden, settings = _read_layers(options), gather(Settings, vars(options))
     n_outputs, encoding = len(task.sample.targets), options.encoding
-    _check_output_weights(settings.output_weights, n_outputs)
+    if (weights := settings.output_weights) is not None:
+        if len(listed(weights)) != n_outputs:
+            refuse("output_weights", weights, f"None, or a number for each of {n_outputs} outputs")
+        for weight in listed(weights):
+            number("output_weights", weight, 0, ends=False)
     layers = uniform_layers([1], str(options.activation)) if hidden is None else hidden
     if task.sample.schema.monotone and any(set(layer) <= set(NOT_RISING) for layer in layers):
         refuse("activation", options.activation, "one that never falls, with monotonic_cst")
@@ -154,13 +148,22 @@ def _config(task: Task, options: MLPOptions) -> tuple[LMConfig, bool]:
     return LMConfig(hidden, settings, encoding, max_inputs=None), True
 
 
-def _check_output_weights(weights: object, n_outputs: int) -> None:
-    if weights is None:
-        return
-    if len(listed(weights)) != n_outputs:
-        refuse("output_weights", weights, f"None, or a number for each of {n_outputs} outputs")
-    for weight in listed(weights):
-        number("output_weights", weight, 0, ends=False)
+def _read_layers(options: MLPOptions) -> Hidden | None:
+    """The hidden layers that the parameters ask for; None leaves their sizes to the table."""
+    sizes, names = options.hidden_layer_sizes, options.activation
+    if isinstance(sizes, str):
+        if sizes != "auto":
+            refuse("hidden_layer_sizes", sizes, "'auto' or the width of each hidden layer")
+        choice("activation", names, ("auto", *NAMES))
+        return None
+    widths = [whole("hidden_layer_sizes", width, 1, _MAX_WIDTH) for width in listed(sizes)]
+    if isinstance(names, str):
+        return uniform_layers(widths, choice("activation", names, ("auto", *NAMES)))
+    layers = listed(names)
+    hidden = [[n] * width if isinstance(n, str) else listed(n) for n, width in zip(layers, widths)]
+    if len(layers) != len(widths) or list(map(len, hidden)) != widths:
+        refuse("activation", names, "one name, or for each layer a name or one for each neuron")
+    return tuple(tuple(choice("activation", name, NAMES) for name in layer) for layer in hidden)
 
 
 def _split(
@@ -196,14 +199,11 @@ def _best_start(run: Run, data: CVData, plan: Plan, n_init: int, rng: Generator)
         return _train(data, plan, starts[0], run.deadline, run)
     run.begin("restarts", n_init)
     results = {}
-    for position, trained in run.map(
-        _train, data, [(plan, start, run.deadline) for start in starts]
-    ):
+    jobs = [(plan, start, run.deadline) for start in starts]
+    for position, trained in run.map(_train, data, jobs):
         results[position] = trained
         run.step(trained.history["loss"].min(initial=np.inf))
-    return min(
-        (results[position] for position in sorted(results)), key=lambda trained: trained.score
-    )
+    return results[min(sorted(results), key=lambda position: results[position].score)]
 
 
 def _train(
@@ -234,14 +234,6 @@ def _at_least_linear(
     return min(
         (plan, trained), (Plan(config, config.inputs(data, 0), plan.subset), line), key=error
     )
-
-
-def _best_step(earlier: Result | None, trained: Trained) -> int:
-    if earlier is None:
-        return trained.best_step
-    if not trained.best_step:  # No step beat the earlier fit's weights.
-        return earlier.best_step
-    return len(earlier.history["loss"]) + trained.best_step
 
 
 def _joined(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

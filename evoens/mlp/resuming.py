@@ -49,6 +49,7 @@ def resumed(
     if (size := config.n_inputs(data)) < len(new.encoder.columns):
         screening = Screening.of(data.transforms.detrended(), encoding, subset, config.n_components)
         network, projection = screening.projection(size, config.n_components).holding(network)
+    assert earlier.checkpoint is not None
     return Plan(config, Inputs(encoding, projection), subset, (network, earlier.checkpoint))
 
 

@@ -30,10 +30,9 @@ _SEARCH_TIME = 0.8  # Of the time limit; the rest is for training on all rows.
 _FIRST_STEPS = 25  # Enough to tell the sizes apart. Longer training doubles them.
 JUDGED_STEPS = 100  # The most that are cross-validated.
 _STILL_FALLING = 0.8  # An error that doubled steps lower to this share is not yet noise.
-_COMPARED_ROWS = 2000  # Enough to pick the best of the folds' networks.
 
 # Fewer folds for more rows, since each holds out enough of them.
-_ROWS_FOR_FIVE_FOLDS, _ROWS_FOR_THREE_FOLDS = 2000, 8000
+_FOLDS_BY_ROWS = ((5, 2000), (3, 8000))  # So many folds, up to so many rows.
 _HELD_OUT = 0.25  # Of a longer table, in a single split.
 _CHEAP_OUTPUTS = 5  # More make a fold as expensive as more rows do.
 
@@ -41,7 +40,6 @@ _CHEAP_OUTPUTS = 5  # More make a fold as expensive as more rows do.
 _MIN_GAIN = 0.01  # Of the error: less is not worth the time.
 _SIGNIFICANT = 1.5  # In standard errors. Low, since a wrong choice here costs little.
 _DECISIVE = 0.5  # An error that falls to this share needs no test.
-_ORDINARY, _FAR_ERROR = 0.9, 100  # An outlier's error is 100 times that quantile of the errors.
 
 # The log link.
 _MIN_LINK_GAIN = 0.025  # Of y's variance: it doubles the search, and so must be worth that.
@@ -52,12 +50,16 @@ _MIN_MEAN = 0.05  # Of y's mean: rows that are predicted near 0 must not get all
 
 
 class Plan(NamedTuple):
-    """The training whose network is kept. Without a `start`, it has `n_init` random ones."""
+    """The training whose network is kept. Without a `start`, it has `n_init` random ones.
+
+    `chosen` is the cross-validated candidate that the network starts from, if there is one.
+    """
 
     config: LMConfig
     inputs: Inputs
     subset: WeightedRows
     start: tuple[Network, Checkpoint] | None = None
+    chosen: Candidate | None = None
 
 
 def sized(
@@ -67,26 +69,19 @@ def sized(
     options: MLPOptions,
     subset: WeightedRows,
     rng: Generator,
-) -> tuple[Candidate, Plan]:
-    """The best candidate, and the training of its best fold's network on all of the subset."""
-    validated, max_iter = len(data.splits[0].validation.rows) > 0, options.max_iter
-    steps = max_iter if validated else min(_FIRST_STEPS, max_iter)
-    config = replace(config, settings=replace(config.settings, max_iter=steps))
-    best, final_steps = _best_candidate(run, data, config, options, rng)
-    learner = best.learner
+) -> Plan:
+    """Choose the best candidate, and plan to train its best fold's network on the whole subset."""
+    max_iter = options.max_iter
+    steps = max_iter if data.has_validation else min(_FIRST_STEPS, max_iter)
+    best, steps = _best_candidate(run, data, config.with_settings(max_iter=steps), options, rng)
+    learner, fold = best.learner, _best_fold(data, best)
     assert isinstance(learner, LMConfig)
-    if validated or not learner.hidden:
-        final_steps = max_iter
+    steps = max_iter if data.has_validation or not learner.hidden else min(max(steps, 1), max_iter)
     # No held-out rows watch this training, so a short one keeps the folds' weight decay.
-    settings = replace(
-        learner.settings,
-        max_iter=int(np.clip(final_steps, 1, max_iter)),
-        keep_decay=final_steps < max_iter and not data.sample.classify,
-    )
-    fold = _best_fold(data, best)
+    keep_decay = steps < max_iter and not data.sample.classify
+    final = learner.with_settings(max_iter=steps, keep_decay=keep_decay)
     start = best.models[fold].network, best.models[fold].checkpoint
-    plan = Plan(replace(learner, settings=settings), learner.inputs(data, fold), subset, start)
-    return best, plan
+    return Plan(final, learner.inputs(data, fold), subset, start, best)
 
 
 def folds_for(task: Task, rng: Generator) -> list[Fold]:
@@ -95,12 +90,8 @@ def folds_for(task: Task, rng: Generator) -> list[Fold]:
     if len(used if task.groups is None else np.unique(task.groups[used])) < 2:
         return []
     size = len(used) * max(len(task.sample.targets) / _CHEAP_OUTPUTS, 1)
-    cv: float = _HELD_OUT
-    if size <= _ROWS_FOR_FIVE_FOLDS:
-        cv = 5
-    elif size <= _ROWS_FOR_THREE_FOLDS:
-        cv = 3
-    return list(make_folds(cv, task.sample, task.groups, rng, 0))
+    cv = next((count for count, most in _FOLDS_BY_ROWS if size <= most), _HELD_OUT)
+    return make_folds(cv, task.sample, task.groups, rng, 0)
 
 
 def _best_candidate(
@@ -136,7 +127,7 @@ def _best_candidate(
 
 def _best_fold(data: CVData, candidate: Candidate) -> int:
     """The fold whose network fits all rows best."""
-    learner, rows = candidate.learner, data.sample.some(_COMPARED_ROWS)
+    learner, rows = candidate.learner, data.sample.some()
     assert isinstance(learner, LMConfig)
     errors = []
     for fold, model in enumerate(candidate.models):
@@ -231,9 +222,7 @@ def _beats(data: CVData, rival: Candidate, best: Candidate) -> bool:
     significant = gains.mean() * len(gains) ** 0.5 > _SIGNIFICANT * gains.std()
     if not significant and not data.sample.classify:
         return bool(new.sum() < _DECISIVE * old.sum())
-    # The errors of outliers, which no network can lower, must not hide a gain on the other rows.
-    ordinary = np.minimum(old, _FAR_ERROR * np.quantile(old, _ORDINARY)).sum()
-    return bool(gains.sum() > _MIN_GAIN * ordinary)
+    return bool(gains.sum() > _MIN_GAIN * old.sum())
 
 
 def _ladder(data: CVData, config: LMConfig, activation: str) -> list[LMConfig]:

@@ -28,7 +28,6 @@ from evoens.model.permutations import Path, Permutations, by_cells, by_terms
 from evoens.runtime.blocks import CACHE_CELLS, blocks
 
 _CLASS_PAIRS = 4  # Probabilities saturate, and so make any columns interact.
-_CELLS_READ = 2**21  # Rows are explained in blocks: memory does not grow with them.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,10 +120,8 @@ def _contributions(
         _CLASS_PAIRS if isinstance(model.target, Classes) else 1
     )
     permutations = Permutations.drawn(columns, len(starts), math.ceil(n_pairs / len(starts)))
-    step = 1 + _CELLS_READ // cells_of_a_row
-    for start in range(0, n_rows, step):
-        rows = np.arange(start, min(start + step, n_rows))
-        table = schema.read(frame, slice(start, start + step))
+    for block in blocks(n_rows, cells_of_a_row):
+        rows, table = np.arange(n_rows)[block], schema.read(frame, block)
         if plain:
             paths = by_terms(model, table, baseline, permutations)
         elif model.externals:
@@ -133,7 +130,7 @@ def _contributions(
         else:
             predict = partial(_of_features, model, np.hstack([table, baseline]))
             paths = by_cells(predict, len(rows), n_columns, permutations)
-        _credit(values[start:], paths, starts, ends[start:])
+        _credit(values[block], paths, starts, ends[block])
     return values / len(permutations.origins)
 
 

@@ -56,11 +56,6 @@ class FirstLayer:
         """The number of sums."""
         return sum(map(len, self.matrices))
 
-    @property
-    def steps_above(self) -> list[Value]:
-        """The operations from the sums to the outputs."""
-        return in_order([self._output], self._sums)
-
     def inputs(self, table: np.ndarray) -> list[np.ndarray]:
         """Each block's, as (inputs, rows)."""
         return [inputs.astype(self._precision) for inputs in self._below(*split_missing(table))]
@@ -74,7 +69,8 @@ class FirstLayer:
         return self._above(*sums)[0]
 
     def slopes(self, table: np.ndarray, towards: np.ndarray, seed: np.ndarray) -> np.ndarray:
-        """As `BaseMember.slopes`."""
+        """For each feature and row, how far the sum of `seed` * outputs moves when that feature
+        alone takes its value in the table `towards`, to first order in the member's inputs."""
         before, after = self.inputs(table), self.inputs(towards)
         by_sums = self._backwards(seed.astype(self._precision), *self.sums(before))
         slopes = np.zeros(table.shape, self._precision)

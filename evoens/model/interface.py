@@ -60,11 +60,6 @@ class BaseMember(PlainData):
             self._as_lowered[len(table)] = LoweredMember.of([self], len(table))
         return self._as_lowered[len(table)].outputs(table)
 
-    def slopes(self, table: np.ndarray, towards: np.ndarray, seed: np.ndarray) -> np.ndarray:
-        """For each feature and row, how far the sum of `seed` * outputs moves, to first order in
-        the member's inputs, when that feature alone takes its value in the table `towards`."""
-        return self.first_layer(len(table)).slopes(table, towards, seed)
-
     def first_layer(self, n_features: int) -> FirstLayer:
         """Its operations on a table of that many features, cut where they first mix them."""
         if n_features not in self._first_layers:

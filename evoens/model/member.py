@@ -15,7 +15,7 @@ from evoens.model.featured import EvolvedFeatures
 from evoens.model.interface import BaseMember, counted_copies
 from evoens.nn.network import Network, count_weights, describe, forward, weights_and_biases
 from evoens.operations.values import Table, Value, labelled
-from evoens.runtime.blocks import CACHE_CELLS
+from evoens.runtime.blocks import CACHE_CELLS, blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,13 +106,12 @@ class BaggedMember(BaseMember):
 
     def scores(self, table: np.ndarray) -> np.ndarray:
         """As (networks, outputs, rows)."""
-        n_rows, step = table.shape[1], self.step
+        n_rows, (first, *_) = table.shape[1], self.networks
         if n_rows >= self.many_rows and isinstance(self.encoder, Embedding) and self._packed:
             return np.stack([network(table) for network in self._packed])
-        if n_rows > step:
-            blocks = (table[:, start : start + step] for start in range(0, n_rows, step))
-            return np.concatenate(list(map(self.scores, blocks)), axis=2)
-        return forward(self.networks[0].hidden, self._stacked, self.inputs(table))
+        parts = blocks(n_rows, 2 * len(self.networks) * max(first.sizes), CACHE_CELLS)
+        each = [forward(first.hidden, self._stacked, self.inputs(table[:, rows])) for rows in parts]
+        return np.concatenate(each, axis=2)
 
     def inputs(self, table: np.ndarray) -> np.ndarray:
         """As (encoders, inputs, rows)."""
@@ -123,11 +122,6 @@ class BaggedMember(BaseMember):
     @cached_property
     def _embedding(self) -> Embedding:
         return Embedding.joined([own for own in self.encoders if isinstance(own, Embedding)])
-
-    @cached_property
-    def step(self) -> int:
-        """So many rows' values in a layer stay in the processor's cache."""
-        return 16 + CACHE_CELLS // 2 // (len(self.networks) * max(self.networks[0].sizes))
 
     @cached_property
     def _packed(self) -> list[Callable[[np.ndarray], np.ndarray]]:

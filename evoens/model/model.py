@@ -21,9 +21,7 @@ from evoens.model.legacy import RampedForecast
 from evoens.model.lowering import Program
 from evoens.model.mix import Mix
 from evoens.model.nearest import Nearest
-
-_CELLS_READ = 2**21  # Rows are read, and then run, in blocks: memory does not grow with them.
-_ROWS_RUN = 2**12
+from evoens.runtime.blocks import blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,11 +114,9 @@ class Model(PlainData):
         assert result is not None
         return result
 
-    def blocks(self, frame: Frame, run: int = _ROWS_RUN) -> Iterator[tuple[slice, np.ndarray]]:
-        """Rows and their table, at most `run` at a time."""
-        read = 1 + _CELLS_READ // max(len(self.schema.levels), 1)
-        for start in range(0, frame.shape[0], read):
-            table = self.schema.read(frame, slice(start, start + read))
-            for first in range(0, table.shape[1], run):
-                block = table[:, first : first + run]
-                yield slice(start + first, start + first + block.shape[1]), block
+    def blocks(self, frame: Frame, most_rows: int = 4096) -> Iterator[tuple[slice, np.ndarray]]:
+        """Slices of the frame's rows, each with its table, so that memory does not grow with X."""
+        for rows in blocks(frame.shape[0], len(self.schema.levels)):
+            table = self.schema.read(frame, rows)
+            for part in blocks(table.shape[1], 1, most_rows):
+                yield slice(rows.start + part.start, rows.start + part.stop), table[:, part]

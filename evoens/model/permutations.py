@@ -9,9 +9,7 @@ import numpy as np
 
 from evoens.model.first_layer import FirstLayer
 from evoens.model.model import Model
-
-_CELLS_RUN = 2**16  # So many of a layer's values stay in the processor's cache.
-_CELLS_HELD = 2**20  # In one array, so that memory does not grow with the columns.
+from evoens.runtime.blocks import CACHE_CELLS, blocks
 
 
 class Permutations(NamedTuple):
@@ -35,11 +33,10 @@ class Permutations(NamedTuple):
         both = np.stack([onward, onward[:, ::-1]], axis=1).reshape(-1, length)
         return cls(both, np.arange(len(both)) // (2 * n_pairs))
 
-    def batches(self, size: int) -> Iterator["Permutations"]:
-        """The same, `size` at a time."""
-        for start in range(0, len(self.origins), size):
-            batch = slice(start, start + size)
-            yield Permutations(self.columns[batch], self.origins[batch])
+    def batches(self, cells_each: int) -> list["Permutations"]:
+        """The permutations in batches that fit into memory, if each takes that many cells."""
+        parts = blocks(len(self.origins), cells_each)
+        return [Permutations(self.columns[part], self.origins[part]) for part in parts]
 
 
 class Path(NamedTuple):
@@ -60,8 +57,8 @@ def by_cells(
     """For any model. `predict` is told which row each cell comes from, as (columns, points): one
     of the explained rows or, numbered after them, of the background."""
     steps = np.arange(n_columns - 1)[:, None]
-    pieces = np.array_split(steps, 1 + n_columns**2 // _CELLS_HELD)
-    for batch in permutations.batches(1 + _CELLS_HELD // n_columns**2):
+    pieces = [steps[part] for part in blocks(len(steps), n_columns)]
+    for batch in permutations.batches(n_columns**2):
         places = batch.columns.argsort(axis=1).T[:, None]
         for row in range(n_rows):
             origins = (np.where(places <= piece, row, n_rows + batch.origins) for piece in pieces)
@@ -75,7 +72,7 @@ def by_terms(
     """For a mix of members that have operations: a step changes one term of their first layers."""
     layers, widest = model.first_layers, max(layer.width for layer in model.first_layers)
     explained = [_terms(layer, model, table) for layer in layers]
-    for batch in permutations.batches(1 + _CELLS_HELD // (permutations.columns.shape[1] * widest)):
+    for batch in permutations.batches(permutations.columns.shape[1] * widest):
         origins, which = np.unique(batch.origins, return_inverse=True)
         order = batch.columns.T
         # After each step, the columns that are still to come have their background's terms.
@@ -107,8 +104,8 @@ def _terms(layer: FirstLayer, model: Model, table: np.ndarray) -> np.ndarray:
 def _outputs(layer: FirstLayer, sums: np.ndarray) -> np.ndarray:
     """A member's outputs (outputs, points) for sums (..., sums)."""
     sums, widths = sums.reshape(-1, layer.width), list(map(len, layer.matrices))
-    step, ends = 1 + _CELLS_RUN // max(widths), np.cumsum(widths[:-1], dtype=int)
-    pieces = (sums[start : start + step].T for start in range(0, len(sums), step))
+    ends = np.cumsum(widths[:-1], dtype=int)
+    pieces = (sums[part].T for part in blocks(len(sums), max(widths), CACHE_CELLS))
     return np.hstack([layer.outputs(np.split(piece, ends)) for piece in pieces])
 
 

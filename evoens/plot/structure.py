@@ -15,7 +15,6 @@ from evoens.model.explanation import output_names
 from evoens.model.interface import BaseMember
 from evoens.model.member import BaggedMember, as_networks
 from evoens.model.model import Model
-from evoens.model.transform import Transform
 from evoens.nn.activations import ACTIVATIONS
 from evoens.plot.style import BLUE, GREY, ORANGE, SMALL, TEXT, axes_or_new, needed, short
 
@@ -146,7 +145,7 @@ def _through_vectors(layer: np.ndarray, embedding: Embedding) -> np.ndarray:
     return np.array([(table[1:] @ own.T).std(axis=0) for table, own in zip(tables, slopes)]).T
 
 
-def _input_names(model: Model, encoder: Transform, inputs: np.ndarray) -> Iterator[str]:
+def _input_names(model: Model, encoder: Encoder | Embedding, inputs: np.ndarray) -> Iterator[str]:
     """Each input's column or evolved feature, and for a one-hot input also its level."""
     schema, [member] = model.schema, model.members
     for position in inputs:

@@ -52,7 +52,7 @@ class Additive:
         self.terms: dict[int, Term] = {}
         self._slices: dict[int, slice] = {}
         penalties = [0.0]
-        for column in columns.tolist():
+        for column in columns[sample.varies[columns]].tolist():
             if sample.schema.levels[column] is None:
                 term = _number_term(column, self.table[column], n_knots)
                 first_penalty = line_penalty
@@ -153,12 +153,9 @@ def _number_term(column: int, x: np.ndarray, n_knots: int) -> Term | None:
     """A line, a hat function at each inner quantile, and an indicator of missing values."""
     missing = np.isnan(x)
     ranked = np.sort(x[~missing])
-    if not len(ranked):
+    if not len(ranked) or ranked[0] == ranked[-1]:
         return None
     low, high = float(ranked[0]), float(ranked[-1])
-    # A column that varies only in its last bits is constant, and a huge range would overflow.
-    if not 1e-290 + 1e-13 * max(abs(low), abs(high)) < high / 2 - low / 2 < 1e305:
-        return None
     knots = ranked[np.arange(n_knots) * (len(ranked) - 1) // (n_knots - 1)]
     unit_knots, unit = (knots - low) / (high - low), (x - low) / (high - low)
     distinct = np.append(unit_knots[1:] - unit_knots[:-1] > 1e-9, True)

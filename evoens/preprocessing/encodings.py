@@ -126,8 +126,7 @@ def _ramps(sample: Sample, columns: np.ndarray, encoding: str) -> np.ndarray:
     flags = np.array([columns, zero, zero, zero, zero, one, missing, one, 1 - missing])
     flags = flags[:, (missing > 0) & (missing < 1)]
 
-    # A column that varies only in its last bits is constant, whatever its scale.
-    varies = high / 2 - low / 2 > 1e-15 * np.maximum(abs(low), abs(high)) + _NARROWEST
+    varies = sample.varies[columns]
     some = sample.some(_BINNED_ROWS if encoding == "bins" else _SUMMARY_ROWS)
     columns, low, high = columns[varies], low[varies], high[varies]
     x = sample.table[np.ix_(columns, some)]

@@ -103,7 +103,7 @@ def fit_trend(
         known = ~np.isnan(additive.table[column])
         # A season that has not recurred cannot be told from a trend, so its effect stays in.
         once = high - low < _RECURRING and sample.schema.part(column) == "date"
-        parts = np.flatnonzero(sample.schema.sources == sample.schema.sources[column])
+        parts = np.flatnonzero(sample.schema.sources == sample.schema.sources[column]).tolist()
         effects = (
             additive.effect(coefficients, f)
             for f in (parts if once else [column])

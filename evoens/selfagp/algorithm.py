@@ -24,7 +24,7 @@ from evoens.selfagp.finalists import train_finalists
 from evoens.selfagp.operators import asr, edits, ladder, random_architecture
 from evoens.stacking.crossfit import Candidate, members
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.importance import column_report, fold_models
+from evoens.stacking.importance import column_report
 from evoens.stacking.report import findings
 from evoens.stacking.selection import greedy_selection
 from evoens.stacking.task import Task
@@ -61,7 +61,7 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result
     # 3. Refit. A member is the mean of all its folds' networks; the Pareto front has one of each.
     front, outputs = evaluator.front(), decision.outputs(ensemble)
     names = {c: f"net{i + 1}" for i, c in enumerate(dict.fromkeys([*ensemble, *front]))}
-    bags = {name: fold_models(data, candidate) for candidate, name in names.items()}
+    bags = {name: candidate.fold_members(data) for candidate, name in names.items()}
     shares = {names[candidate]: 1 / len(ensemble) for candidate in ensemble}
     columns = column_report(data, bags, shares, run.deadline)
     every = range(len(folds))

@@ -30,10 +30,7 @@ _KNOT_RANKS = np.array([0, 0.04, 0.14, 0.3, 0.5, 0.7, 0.86, 0.96, 1])  # Among t
 _WINDOW = 0.05
 _ROWS_FOR_SIZE, _ROWS_FOR_QUANTILES = 40, 250  # A mean needs fewer rows than a tail does.
 _MIN_SIZE = 1e-3  # Of the mean size: a knot whose rows are exact must still divide.
-
-# With this many rows beyond a level, an estimate is trusted as much as its simpler fallback.
-_ROWS_FOR_SKEW = 3  # One tail, against the mean of both.
-_ROWS_FOR_SHAPE = 5  # One knot, against all rows.
+_ROWS_FOR_SHAPE = 5  # With this many rows beyond a level, a knot counts as much as all rows.
 
 # The model of the size by the columns.
 _MIN_ROWS = 50  # Fewer cannot show that a column matters.
@@ -99,7 +96,7 @@ class _Windows:
         scaled = residuals / at_rows
         order = np.argsort(scaled)
         scaled, weights = scaled[order], self._weights[order]
-        overall = _overall_quantiles(scaled, weights, n_rows)
+        overall = _quantiles(scaled, weights, _LEVELS, n_rows)
 
         kernel = _triangular_kernel(self._ranks[order], _ROWS_FOR_QUANTILES)
         counts = kernel.sum(axis=1) * n_rows / len(scaled)
@@ -109,7 +106,8 @@ class _Windows:
             local[knot] = _quantiles(
                 scaled[near], (nearness * weights)[near], _LEVELS, counts[knot]
             )
-        table = _shrunk(local, overall, counts[:, None] * _TAILS / _ROWS_FOR_SHAPE)
+        evidence = counts[:, None] * _TAILS / _ROWS_FOR_SHAPE
+        table = local + (overall - local) / (1 + evidence**2)
         return np.sort(table, axis=1) * at_knots[:, None]
 
     def _mean_sizes(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -139,22 +137,6 @@ def _quantiles(
     return np.interp(shares * totals[-1], totals - weights / 2, ascending)
 
 
-def _overall_quantiles(ascending: np.ndarray, weights: np.ndarray, n_rows: float) -> np.ndarray:
-    """Those of all rows, shrunk towards a symmetric distribution where a tail has few rows."""
-    quantiles = _quantiles(ascending, weights, _LEVELS, n_rows)
-    median = quantiles[len(_LOWER)]
-    distances = abs(ascending - median)
-    order = np.argsort(distances)
-    radii = _quantiles(distances[order], weights[order], 1 - 2 * _TAILS, n_rows)
-    symmetric = median + np.sign(_LEVELS - 0.5) * radii
-    return _shrunk(quantiles, symmetric, n_rows * _TAILS / _ROWS_FOR_SKEW)
-
-
-def _shrunk(estimate: np.ndarray, fallback: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-    """The fallback without evidence, and halfway to the estimate at an evidence of 1."""
-    return estimate + (fallback - estimate) / (1 + evidence**2)
-
-
 def _log_scale(
     sample: Sample, sizes: np.ndarray, weights: np.ndarray
 ) -> tuple[Embedding | None, np.ndarray]:
@@ -169,11 +151,8 @@ def _log_scale(
     if not additive.terms:
         return None, np.zeros(sizes.shape)
     model = additive.embedding(coefficients)
-    if len(additive.rows) < len(sample):  # The other rows trained no fold.
-        predicted = model.summed(sample.table)
-        predicted[:, additive.rows] = fitted
-    else:
-        predicted = fitted
+    predicted = model.summed(sample.table)  # The rows that trained no fold keep these values.
+    predicted[:, additive.rows] = fitted
     factors = np.array([_best_factor(*output, weights) for output in zip(sizes, predicted)])
     if not factors.any():
         return None, np.zeros(sizes.shape)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from evoens.model.external import OpaqueMember
 from evoens.model.featured import EvolvedFeatures
 from evoens.model.interface import BaseMember
 from evoens.runtime.deadline import Deadline
@@ -47,6 +48,11 @@ class Candidate:
         finish = self.learner.out_of_fold if out_of_fold else self.learner.finished
         member: Any = finish(data.featuring(self.evolved), fold, model)
         return replace(member, evolved=self.evolved) if self.evolved else member
+
+    def fold_members(self, data: CVData) -> list[BaseMember]:
+        """Each fold's model as it was judged, before any refit."""
+        models = (self.member(data, *entry, out_of_fold=True) for entry in enumerate(self.models))
+        return [one if isinstance(one, BaseMember) else OpaqueMember((one,)) for one in models]
 
     def size(self, data: CVData, count: int) -> int:
         """The weights of its last `count` models, as one member."""

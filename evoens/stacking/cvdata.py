@@ -116,6 +116,11 @@ class CVData:
         return Transforms(self.sample, self.loss, self.splits, self.seed, self.trend)
 
     @property
+    def has_validation(self) -> bool:
+        """Whether some rows are set aside to stop the training early."""
+        return len(self.splits[0].validation.rows) > 0
+
+    @property
     def everything(self) -> WeightedRows:
         """All rows that have weight."""
         return WeightedRows(self.sample.used, self.sample.row_weights[self.sample.used])

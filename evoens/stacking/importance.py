@@ -4,18 +4,17 @@ Plain members estimate that for all columns at once, from their slopes; the colu
 then really swapped. So the work hardly grows with the columns.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from evoens.data.background import make_background
 from evoens.data.folds import WeightedRows, thinned
-from evoens.model.external import OpaqueMember
+from evoens.data.sample import ENOUGH_ROWS
 from evoens.model.interface import BaseMember
 from evoens.model.results import ColumnReport
 from evoens.runtime.deadline import Deadline
-from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.swapping import LayerSwaps, OpaqueSwaps
 
@@ -23,28 +22,20 @@ MAX_OPAQUE_COLUMNS = 500  # A member that is code predicts once for each column.
 _EXACT = 16  # Columns that are really swapped. Few tables have more that matter much.
 _FEWEST_DONORS = 4  # Rows among which cells are swapped.
 _FEWEST_ROWS = 12  # Of a fold, however little time there is.
-_MOST_ROWS = 4000  # Of all folds. More would hardly change a share.
-
-Bag = Callable[[int], BaseMember]
-"""A member's model of each fold."""
-
-
-def fold_models(data: CVData, candidate: Candidate) -> Bag:
-    """The candidate's models as they were judged, before any refit."""
-
-    def of_fold(fold: int) -> BaseMember:
-        model = candidate.member(data, fold, candidate.models[fold], out_of_fold=True)
-        return model if isinstance(model, BaseMember) else OpaqueMember((model,))
-
-    return of_fold
 
 
 def column_report(
-    data: CVData, bags: Mapping[str, Bag], shares: Mapping[str, float], deadline: Deadline
+    data: CVData,
+    bags: Mapping[str, Sequence[BaseMember]],
+    shares: Mapping[str, float],
+    deadline: Deadline,
 ) -> ColumnReport:
-    """For each of the named members, and for their mean by `shares`."""
+    """For each of the named members, and for their mean by `shares`.
+
+    `bags` has each member's model of every fold.
+    """
     report, n_columns = ColumnReport(make_background(data.sample)), data.sample.schema.n_columns
-    models = {name: bag(0) for name, bag in bags.items()}
+    models = {name: bag[0] for name, bag in bags.items()}
     if n_columns > MAX_OPAQUE_COLUMNS:
         models = {name: model for name, model in models.items() if model.is_plain}
         if not shares.keys() <= models.keys():
@@ -55,7 +46,7 @@ def column_report(
     for fold in range(len(data.splits)):
         if fold and deadline():
             break
-        own = [bags[name](fold) if fold else model for name, model in models.items()]
+        own = [bags[name][fold] for name in models]
         count = max(quota // 8 if deadline() else quota, _FEWEST_ROWS)  # Few, once time is up.
         moments += _rises(data, own, factors, _out_of_fold_rows(data, fold, count, rng))
     rises, doubts, moves, weights = moments
@@ -66,22 +57,20 @@ def column_report(
 
 
 def _affordable_rows(data: CVData, models: Sequence[BaseMember]) -> int:
-    """A few per cent of a fit, in seconds reckoned from sizes: no result may hang on the clock."""
+    """The rows that take a few per cent of a fit's time.
+
+    Seconds are reckoned from sizes, by factors that were timed on one core, so that no result
+    depends on the clock.
+    """
+    n_columns, per_row = data.sample.schema.n_columns, 0.0
+    for model in models:
+        if model.is_plain:
+            per_swap = 1e-7 + 5e-11 * model.n_weights
+            per_row += 2e-7 * n_columns + (min(n_columns, _EXACT) + 4) * per_swap
+        else:
+            per_row += n_columns * (3e-6 + 2e-8 * n_columns)
     seconds = min(0.01 + 6e-6 * len(data.sample) + 3e-8 * data.sample.table.size, 1.0)
-    return min(int(seconds / sum(_seconds_for_a_row(data, model) for model in models)), _MOST_ROWS)
-
-
-def _seconds_for_a_row(data: CVData, model: BaseMember) -> float:
-    """To swap all its columns. The factors were timed on one core."""
-    n_columns = data.sample.schema.n_columns
-    if not model.is_plain:
-        return n_columns * (3e-6 + 2e-8 * n_columns)
-    layer = model.first_layer(len(data.sample.table))
-    below = 3e-8 * (sum(map(len, layer.owners)) + n_columns)
-    steps = layer.steps_above
-    n_weights = sum(array.size for step in steps for array in step.constants)
-    above = 7.5e-10 * sum(step.width for step in steps) + 3e-11 * n_weights
-    return below + (min(n_columns, _EXACT) + 4) * above
+    return min(int(seconds / per_row), 2 * ENOUGH_ROWS)
 
 
 def _out_of_fold_rows(

@@ -18,7 +18,7 @@ class LayerSwaps:
     def __init__(
         self, data: CVData, member: BaseMember, rows: np.ndarray, asked: np.ndarray
     ) -> None:
-        self._data, self._member, self._asked = data, member, asked
+        self._data, self._asked = data, asked
         self._table = data.sample.table[:, rows]
         self._layer = layer = member.first_layer(len(self._table))
         inputs = layer.inputs(self._table)
@@ -49,7 +49,7 @@ class LayerSwaps:
         """The same for all columns, to first order."""
         schema = self._data.sample.schema
         seed = np.arange(len(self._outputs))[:, None] == self._asked
-        slopes = self._member.slopes(self._table, _previous(self._table), seed)
+        slopes = self._layer.slopes(self._table, _previous(self._table), seed)
         answers = self.unswapped + scatter(slopes, schema.sources, schema.n_columns)
         if self._data.loss.link.name == "identity":
             return answers

@@ -14,7 +14,7 @@ from evoens.options import SymbolicOptions
 from evoens.parameters import choice, refuse
 from evoens.runtime.run import Run
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.importance import Bag, column_report
+from evoens.stacking.importance import column_report
 from evoens.stacking.task import Task
 from evoens.symbolic.formulas import FUNCTIONS
 from evoens.symbolic.front import candidates, chosen, in_users_units, non_dominated
@@ -63,7 +63,7 @@ def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> Resul
     target = Quantities(np.zeros(1), np.array([table.unit]), True, np.array([-np.inf]))
     sample = replace(sample, target=target, targets=table.y[None])
     data = CVData.of(replace(task, sample=sample), [fold], rng)
-    bags = {one.name: _in_every_fold(one) for one in members}
+    bags = {one.name: [one] for one in members}
     return Result(
         model=Model(sample.schema, target, (member,), loss_name="RMSE"),
         columns=column_report(data, bags, {member.name: 1.0}, run.deadline),
@@ -72,7 +72,3 @@ def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> Resul
         cut_short=run.cut_short or run.deadline(),
         front=tuple(members),
     )
-
-
-def _in_every_fold(member: FormulaMember) -> Bag:
-    return lambda _: member
