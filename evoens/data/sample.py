@@ -79,7 +79,8 @@ class Sample:
         """Whether each feature varies in more than its last bits, and over a finite range."""
         low, high = (ends[:, 0] for ends in self.ranges)
         half = high / 2 - low / 2
-        return (half > 1e-15 * np.maximum(abs(low), abs(high)) + 1e-290) & (half < 1e305)
+        rounding = 1e-15 * np.maximum(abs(low), abs(high)) + np.finfo(float).tiny
+        return (half > rounding) & (half < np.finfo(float).max / 16)
 
     @cached_property
     def is_flag(self) -> np.ndarray:

@@ -134,19 +134,34 @@ def _normal_equations(
 
 
 def screened(table: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """All columns or, of too many, those most correlated with the winsorised targets."""
+    """All columns or, of too many, those that best explain the targets alone."""
     if len(table) <= _MAX_COLUMNS:
         return np.arange(len(table))
-    low, high = np.quantile(targets, [0.01, 0.99], axis=1, keepdims=True)
-    y = targets.clip(low, high) / (abs(low) + abs(high) + 1e-300)
-    y -= y.mean(axis=1, keepdims=True)
-    known = ~np.isnan(table)
-    x = np.where(known, table, 0.0)
-    x /= abs(x).max(axis=1, keepdims=True) + 1e-300
-    means = x.sum(axis=1) / np.maximum(known.sum(axis=1), 1)
-    x = known * (x - means[:, None])
-    explained = ((x @ y.T) ** 2).sum(axis=1) / (np.vecdot(x, x) + 1e-20)
-    return np.sort(np.argsort(-explained, kind="stable")[:_MAX_COLUMNS])
+    # Dividing by the largest cell keeps the squares finite.
+    x, y = (
+        own / (np.nan_to_num(abs(own)).max(axis=1)[:, None] + 1e-300) for own in (table, targets)
+    )
+    means = np.nansum(x, axis=1) / (~np.isnan(x)).sum(axis=1).clip(1)
+    x = np.where(np.isnan(x), means[:, None], x)
+    return np.sort(rank_inputs(x, y, np.ones(x.shape[1]))[0][:_MAX_COLUMNS])
+
+
+def rank_inputs(
+    inputs: np.ndarray, targets: np.ndarray, row_weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The inputs' positions, by the targets' variance that each input explains alone, most first.
+
+    Also gives the inputs, centred and multiplied by the roots of their rows' shares of the weight.
+    """
+    root = np.sqrt(row_weights / row_weights.sum())
+    inputs, targets = ((own - (own @ root**2)[:, None]) * root for own in (inputs, targets))
+    # The covariance with an input's square catches an effect that is U-shaped.
+    squares = inputs**2 / root - np.vecdot(inputs, inputs)[:, None] * root
+    explained = sum(
+        ((own @ targets.T) ** 2).sum(axis=1) / (np.vecdot(own, own) + 1e-12)
+        for own in (inputs, squares)
+    )
+    return np.argsort(-explained, kind="stable"), inputs
 
 
 def _number_term(column: int, x: np.ndarray, n_knots: int) -> Term | None:

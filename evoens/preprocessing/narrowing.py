@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from evoens.data.folds import WeightedRows
-from evoens.data.sample import Sample
+from evoens.data.sample import ENOUGH_ROWS, Sample
 from evoens.nn.network import Network
+from evoens.preprocessing.additive import rank_inputs
 from evoens.preprocessing.encodings import Encoding
-
-_MAX_CELLS = 2**22  # Of the inputs that are screened, which bounds the memory.
-_COMPONENT_ROWS = 4000  # Enough for leading components, and soon over after Ctrl-C.
+from evoens.runtime.blocks import MEMORY_CELLS
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,15 +56,15 @@ class Screening(NamedTuple):
     ) -> "Screening":
         """From enough of the subset's rows."""
         rng = np.random.default_rng(0)
-        enough = max(200, _MAX_CELLS // len(encoding.encoder.columns))
-        enough = min(enough, _COMPONENT_ROWS) if n_components else enough
+        enough = max(200, 4 * MEMORY_CELLS // len(encoding.encoder.columns))
+        enough = min(enough, 2 * ENOUGH_ROWS) if n_components else enough
         some = rng.permutation(len(subset.rows))[:enough]
-        inputs, explained = _screened(
-            sample, encoding, WeightedRows(*(part[some] for part in subset))
-        )
+        rows, row_weights = (part[some] for part in subset)
+        inputs = encoding.inputs(sample, rows)
+        ranking, inputs = rank_inputs(inputs, sample.targets[:, rows], row_weights)
         components = _components(inputs, min(n_components, inputs.shape[1] - 1), rng)
         components[:, encoding.signs(sample) != 0] = 0.0  # A mix of those would have no sign.
-        return cls(np.argsort(-explained, kind="stable"), components)
+        return cls(ranking, components)
 
     def projection(self, size: int, n_components: int) -> Projection:
         """To `size` values: the leading components, and then the best inputs."""
@@ -81,23 +80,6 @@ def best_columns(
     if len(np.unique(columns)) > count:
         columns = columns[Screening.of(sample, encoding, subset, 0).ranking]
     return tuple(sorted(list(dict.fromkeys(columns.tolist()))[:count]))
-
-
-def _screened(
-    sample: Sample, encoding: Encoding, subset: WeightedRows
-) -> tuple[np.ndarray, np.ndarray]:
-    """Centred, weighted inputs, and the targets' variance that each explains."""
-    rows, root = subset.rows, np.sqrt(subset.row_weights / subset.row_weights.sum())
-    inputs, targets = (
-        (part - (part @ root**2)[:, None]) * root
-        for part in (encoding.inputs(sample, rows), sample.targets[:, rows])
-    )
-    variance = np.vecdot(inputs, inputs) + 1e-12
-    explained = ((inputs @ targets.T) ** 2).sum(axis=1) / variance
-    # A covariance with the square catches an input whose effect is U-shaped.
-    squares = inputs**2 / root - variance[:, None] * root
-    explained += ((squares @ targets.T) ** 2).sum(axis=1) / (np.vecdot(squares, squares) + 1e-12)
-    return inputs, explained
 
 
 def _components(inputs: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

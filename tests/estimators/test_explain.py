@@ -12,7 +12,7 @@ from evoens import GEMSRegressor, MLPRegressor, SelfAGPRegressor, load
 from evoens.data.frames import Frame
 from evoens.data.mixing import joined, take_cells
 from evoens.data.reading import read_sample
-from evoens.model import explanation
+from evoens.runtime.blocks import blocks
 from tests.io.exporting import random_model
 from tests.io.test_files import FIXTURES, RECORDED
 from tests.support import mixed, numbers, outputs, printed, python, quick
@@ -89,9 +89,11 @@ def test_three_columns_that_interact_and_any_batch(scheme, monkeypatch):
     wanted = np.array([exact(model, row, why.background) for row in X[:5]])
     assert np.linalg.norm(why.values - wanted) < 0.05 * np.linalg.norm(wanted)
     assert_allclose(model.explain(X[3:4]).values[0], why.values[3], atol=1e-12)
-    monkeypatch.setattr(explanation, "_CELLS_READ", 1)
-    monkeypatch.setattr("evoens.model.permutations._CELLS_RUN", 64)
-    monkeypatch.setattr("evoens.model.permutations._CELLS_HELD", 15)
+
+    for module in "explanation", "permutations":
+        monkeypatch.setattr(
+            f"evoens.model.{module}.blocks", lambda n, each, *_: blocks(n, each, 15)
+        )
     assert_allclose(model.explain(X[:2]).values, why.values[:2], atol=1e-5)
 
 
