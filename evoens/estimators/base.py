@@ -2,7 +2,8 @@
 
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from importlib import import_module
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,13 +15,10 @@ from evoens.estimators.conventions import Conventions
 from evoens.estimators.predictor import Member, Predictor, Probabilistic
 from evoens.estimators.summary import table
 from evoens.model.intervals import ResidualQuantiles
-from evoens.model.results import Backtest, Result
+from evoens.model.results import Backtest
 from evoens.options import ClassificationOptions, NetworkOptions, RegressionOptions, RunOptions
 from evoens.parameters import generator
 from evoens.runtime.run import Run
-
-if TYPE_CHECKING:
-    from evoens.stacking.task import Task
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -46,10 +44,6 @@ class Estimator(Predictor, Conventions, RunOptions):
         """The position of each row whose y was taken for a gross error, and its weight's factor."""
         return self._fitted.discounted
 
-    @property
-    def _classify(self) -> bool:
-        return isinstance(self, Probabilistic)
-
     def _run(self, executor: Executor | None) -> Run:
         self._check()
         return Run(self.n_jobs, executor, self.max_time, self.verbose, self.callback)
@@ -67,12 +61,6 @@ class NetworkEstimator(Estimator, NetworkOptions):
     @property
     def _declared(self) -> Declared:
         return Declared(self.categorical, self.time, self.text, self.monotonic_cst)
-
-    def _remarks(self) -> list[str]:
-        lines = super()._remarks()
-        if reason := self._fitted.why_no_backtest:
-            lines.append(f"There are no backtests on later rows, since {reason}.")
-        return lines
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -110,6 +98,8 @@ class Ensemble(NetworkEstimator):
     """An estimator whose model has several members."""
 
     cv: object
+    _algorithm: ClassVar[str]
+    """The module whose `fit` runs the search. It is imported late, since it needs Numba."""
 
     def fit(
         self,
@@ -128,10 +118,11 @@ class Ensemble(NetworkEstimator):
         from evoens.stacking.task import Given, Task
 
         with self._run(executor) as run:
-            sample = read_sample(X, y, sample_weight, self._classify, self._declared)
+            sample = read_sample(X, y, sample_weight, isinstance(self, Classifier), self._declared)
             task = Task.of(Given(X, y, sample_weight, groups), sample, self, is_random(self.cv))
             del sample
-            result = self._search(task, run, generator(self.random_state))
+            rng = generator(self.random_state)
+            result = import_module(self._algorithm).fit(task, self, run, rng)
         self.result_ = result
         return self
 
@@ -159,6 +150,3 @@ class Ensemble(NetworkEstimator):
 
     def _loss_table(self, title: str) -> list[str]:
         return [title, *table(("", self.model_.loss_name), self.losses_.items()), *self._remarks()]
-
-    def _search(self, task: "Task", run: Run, rng: np.random.Generator) -> Result:
-        raise NotImplementedError

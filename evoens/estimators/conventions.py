@@ -2,12 +2,9 @@
 
 from dataclasses import fields
 from inspect import signature
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from evoens.estimators.routing import Routing
-
-if TYPE_CHECKING:
-    from sklearn.utils import Tags
 
 
 class Conventions(Routing):
@@ -36,14 +33,15 @@ class Conventions(Routing):
     def __sklearn_is_fitted__(self) -> bool:
         return "result_" in vars(self)
 
-    def __sklearn_tags__(self) -> "Tags":
+    def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
 
+        classify = hasattr(self, "predict_proba")
         return Tags(
-            estimator_type="classifier" if self._classify else "regressor",
-            target_tags=TargetTags(required=True, multi_output=not self._classify),
-            classifier_tags=ClassifierTags() if self._classify else None,
-            regressor_tags=None if self._classify else RegressorTags(),
+            estimator_type="classifier" if classify else "regressor",
+            target_tags=TargetTags(required=True, multi_output=not classify),
+            classifier_tags=ClassifierTags() if classify else None,
+            regressor_tags=None if classify else RegressorTags(),
             input_tags=InputTags(allow_nan=True, sparse=True),
         )
 
@@ -54,7 +52,3 @@ class Conventions(Routing):
         return (
             named if len(named) == len(own) else {f.name: f.default for f in fields(self)} | named
         )
-
-    @property
-    def _classify(self) -> bool:
-        raise NotImplementedError

@@ -1,9 +1,7 @@
 """GEMS: train a pool of networks, and evolve the tree that combines them."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
-
-import numpy as np
+from typing import Any, Self
 
 from evoens.estimators.base import Classifier, Ensemble, Regressor
 from evoens.estimators.documenting import documented
@@ -11,12 +9,7 @@ from evoens.estimators.predictor import Member
 from evoens.estimators.summary import member_table, table
 from evoens.model.member import BaggedMember
 from evoens.model.mix import Mix
-from evoens.model.results import Result
 from evoens.options import GEMSOptions
-from evoens.runtime.run import Run
-
-if TYPE_CHECKING:
-    from evoens.stacking.task import Task
 
 
 class EvolvedFeature(str):
@@ -33,6 +26,8 @@ class EvolvedFeature(str):
 @dataclass(eq=False, repr=False, kw_only=True)
 class GEMS(Ensemble, GEMSOptions):
     """What `GEMSRegressor` and `GEMSClassifier` share."""
+
+    _algorithm = "evoens.gems.algorithm"
 
     @property
     def weights_(self) -> dict[str, float]:
@@ -95,11 +90,6 @@ class GEMS(Ensemble, GEMSOptions):
         combiner = self.model_.combiner
         assert isinstance(combiner, Mix)
         return combiner
-
-    def _search(self, task: "Task", run: Run, rng: np.random.Generator) -> Result:
-        from evoens.gems import algorithm
-
-        return algorithm.fit(task, self, run, rng)
 
 
 @documented

@@ -52,7 +52,9 @@ class MLP(NetworkEstimator, MLPOptions):
                     earlier.model, X, y, sample_weight, self._declared, owner
                 )
             else:
-                sample = read_sample(X, y, sample_weight, self._classify, self._declared)
+                sample = read_sample(
+                    X, y, sample_weight, isinstance(self, Classifier), self._declared
+                )
             task = Task.of(Given(X, y, sample_weight, groups), sample, self, True, rescale)
             del sample
             task = with_text(task, [], run)

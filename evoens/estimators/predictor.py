@@ -43,7 +43,7 @@ class Predictor:
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row, or its predicted y."""
-        outputs, target = self._outputs(X), self.model_.target
+        outputs, target = self.model_(X, type(self).__name__), self.model_.target
         return target.labels[outputs.argmax(axis=1)] if isinstance(target, Classes) else outputs
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
@@ -151,15 +151,16 @@ class Predictor:
             raise AttributeError("The columns of X had no names.")
         return np.array(names, dtype=object)
 
-    def _outputs(self, X: Any) -> np.ndarray:
-        return self.model_(X, type(self).__name__)
-
     def _remarks(self) -> list[str]:
-        lines = importance_table(self.model_, self.result_.columns.importances)
-        lines += word_lines(self.model_) + sign_lines(self.model_.schema)
-        if self.result_.backtest:
-            lines += backtest_lines(self.model_, self.result_.backtest)
-        return lines + remarks(self.result_.discounted, self.result_.cut_short)
+        result = self._fitted
+        lines = importance_table(result.model, result.columns.importances)
+        lines += word_lines(result.model) + sign_lines(result.model.schema)
+        if result.backtest:
+            lines += backtest_lines(result.model, result.backtest)
+        lines += remarks(result.discounted, result.cut_short)
+        if result.why_no_backtest:
+            lines.append(f"There are no backtests on later rows, since {result.why_no_backtest}.")
+        return lines
 
     @property
     def _fitted(self) -> Result:
@@ -176,7 +177,7 @@ class Probabilistic(Predictor):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities (rows, classes), in the order of `classes_`."""
         _ = self.classes_
-        return self._outputs(X)
+        return self.model_(X, type(self).__name__)
 
     @property
     def classes_(self) -> np.ndarray:

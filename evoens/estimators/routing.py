@@ -1,10 +1,7 @@
 """scikit-learn's metadata routing. scikit-learn is imported only when it is used."""
 
 from inspect import signature
-from typing import TYPE_CHECKING, Self
-
-if TYPE_CHECKING:
-    from sklearn.utils.metadata_routing import MetadataRequest
+from typing import Any, Self
 
 Request = bool | str | None
 
@@ -12,9 +9,9 @@ Request = bool | str | None
 class Routing:
     """Tells pipelines and searches which arguments to pass on to `fit` and `score`."""
 
-    _metadata_request: "MetadataRequest"  # scikit-learn's `clone` and scorers look for this name.
+    _metadata_request: Any  # scikit-learn's `clone` and scorers look for this name.
 
-    def get_metadata_routing(self) -> "MetadataRequest":
+    def get_metadata_routing(self) -> Any:
         """What `fit` and `score` ask for. To route an argument that has no request is an error."""
         from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 

@@ -1,26 +1,21 @@
 """SelfAGP: genetic programming designs the networks, for low error and few connections."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
-
-import numpy as np
+from typing import Any, Self
 
 from evoens.estimators.base import Classifier, Ensemble, Regressor
 from evoens.estimators.documenting import documented
 from evoens.estimators.predictor import Member
 from evoens.estimators.summary import member_table
 from evoens.model.mix import Mix
-from evoens.model.results import Result
 from evoens.options import SelfAGPOptions
-from evoens.runtime.run import Run
-
-if TYPE_CHECKING:
-    from evoens.stacking.task import Task
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SelfAGP(Ensemble, SelfAGPOptions):
     """What `SelfAGPRegressor` and `SelfAGPClassifier` share."""
+
+    _algorithm = "evoens.selfagp.algorithm"
 
     @classmethod
     def paper(cls, n_members: int = 5, **parameters: Any) -> Self:
@@ -79,11 +74,6 @@ class SelfAGP(Ensemble, SelfAGPOptions):
                 *self._loss_table("Losses on the rows that steered the search:"),
             ]
         )
-
-    def _search(self, task: "Task", run: Run, rng: np.random.Generator) -> Result:
-        from evoens.selfagp import algorithm
-
-        return algorithm.fit(task, self, run, rng)
 
 
 @documented

@@ -13,11 +13,12 @@ from evoens.data.frames import Frame
 from evoens.extrapolation.algorithm import extrapolate
 from evoens.gems.growing import with_features
 from evoens.gems.language import Language, read_nodes
-from evoens.gems.metrics import Metric, check_metric, loss_metric, make_metric
+from evoens.gems.metrics import LossMetric, Metric, SquaredErrorMetric, check_metric, make_metric
 from evoens.gems.portfolio import PORTFOLIO, budget
 from evoens.gems.search import evolve
 from evoens.learners.external import ExternalLearner, read_estimators
 from evoens.learners.lm import LMConfig, linear
+from evoens.losses import CrossEntropy, SquaredError
 from evoens.model.mix import BUILT_IN_NODES
 from evoens.model.results import Result
 from evoens.nn.network import uniform_layers
@@ -111,10 +112,8 @@ def split(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> tuple[T
     """The paper divides its rows once, to train, stop and select; the default cross-fits."""
     if np.shape(weights := options.fitness_weights) != (2,):
         refuse("fitness_weights", weights, "(training rows, held-out rows)")
-    weights = (
-        number("fitness_weights", weights[0], 0),
-        number("fitness_weights", weights[1], 0, ends=False),
-    )
+    for weight, may_be_zero in zip(weights, (True, False)):
+        number("fitness_weights", weight, 0, ends=may_be_zero)
     folds = make_folds(options.cv, task.sample, task.groups, rng, auto=5)
     task = nested(with_text(task, folds, run), folds, run)
     trend = None if options.pool == "paper" else fit_trend(task.sample)
@@ -170,10 +169,8 @@ def paper_networks(data: CVData, size: int, rng: Generator) -> list[LMConfig]:
     """Random widths, half with one hidden layer and half with two, trained as `trainlm` would."""
     damping = Damping(1e-3, 0.1, 10.0, graded=False)
     trainlm = Settings(0.0, tol=0.0, damping=damping, accelerate=False, float32=False)
-    inputs, classes = (
-        LMConfig((), trainlm, "standard", None, None).n_inputs(data),
-        len(data.targets),
-    )
+    inputs = LMConfig((), trainlm, "standard", max_inputs=None).n_inputs(data)
+    classes = len(data.targets)
     configs = []
     for turn in range(size):
         widths = [max(int(math.sqrt(inputs * classes) * (1 + rng.random())), 1)]
@@ -237,16 +234,13 @@ def _bagged_folds(
 
 def _metric(data: CVData, outputs: Sequence[np.ndarray], options: GEMSOptions) -> Metric:
     sample, (rows, row_weights) = data.sample, data.oof_rows
-    if options.metric is None:
-        # As in training, an output counts by the inverse of its noise.
-        lowest = floored(np.min([data.errors(one) for one in outputs], axis=0))
-        factors = (
-            np.ones(len(lowest))
-            if sample.classify
-            else np.exp(np.log(lowest).mean()) / lowest / len(lowest)
-        )
-        return loss_metric(data.loss, np.array(outputs), data.targets, row_weights, factors)
-    y = sample.labels[rows] if sample.classify else None
-    return make_metric(
-        options.metric, np.array(outputs), data.targets, row_weights, y, sample.target.for_metrics
-    )
+    arguments = np.array(outputs), data.targets, row_weights
+    if options.metric is not None:
+        y = sample.labels[rows] if sample.classify else None
+        return make_metric(options.metric, *arguments, y, sample.target.for_metrics)
+    # As in training, an output of a regression counts by the inverse of its noise.
+    lowest = floored(np.min([data.errors(one) for one in outputs], axis=0))
+    factors = 1.0 if sample.classify else np.exp(np.log(lowest).mean()) / lowest / len(lowest)
+    if isinstance(data.loss, SquaredError | CrossEntropy):
+        return SquaredErrorMetric(*arguments, factors)
+    return LossMetric(data.loss, *arguments, factors)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -22,10 +23,13 @@ class Metric:
     perfect = 0.0
     """The loss of a flawless prediction."""
 
-    def __init__(self, members: np.ndarray, targets: np.ndarray, row_weights: np.ndarray) -> None:
+    def __init__(
+        self, members: np.ndarray, targets: np.ndarray, row_weights: np.ndarray, factors: Any = 1.0
+    ) -> None:
         self.members, self.targets = members, targets
         self.total_weight = float(row_weights.sum())
         self.fractions = row_weights / self.total_weight
+        self._factors = factors * np.ones(len(targets))  # On each output's loss.
         self._cached: dict[bytes, float] = {}
 
     def of_outputs(self, outputs: np.ndarray) -> float:
@@ -68,16 +72,6 @@ class SquaredErrorMetric(Metric):
 
     name = "squared error"
     batch = 2**16
-
-    def __init__(
-        self,
-        members: np.ndarray,
-        targets: np.ndarray,
-        row_weights: np.ndarray,
-        factors: np.ndarray | None = None,
-    ) -> None:
-        super().__init__(members, targets, row_weights)
-        self._factors = np.ones(len(targets)) if factors is None else factors
 
     def of_outputs(self, outputs: np.ndarray) -> float:
         return float(self._factors @ (outputs - self.targets) ** 2 @ self.fractions)
@@ -130,21 +124,13 @@ class RowMetric(Metric):
 class LossMetric(RowMetric):
     """The error of the loss that trained the members, with a factor for each output."""
 
-    def __init__(
-        self,
-        members: np.ndarray,
-        targets: np.ndarray,
-        row_weights: np.ndarray,
-        loss: losses.Loss,
-        factors: np.ndarray,
-    ) -> None:
-        super().__init__(members, targets, row_weights)
-        self.name, self._loss, self._factors = loss.name, loss, factors
+    def __init__(self, loss: losses.Loss, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.name, self._loss = loss.name, loss
 
     def _by_row(self, mixed: np.ndarray, rows: slice) -> np.ndarray:
-        return np.einsum(
-            "k,...kr->...r", self._factors, self._loss.error(mixed, self.targets[:, rows])
-        )
+        errors = self._loss.error(mixed, self.targets[:, rows])
+        return np.einsum("k,...kr->...r", self._factors, errors)
 
 
 class ErrorRate(Metric):
@@ -247,15 +233,10 @@ class UserMetric(Metric):
     """
 
     def __init__(
-        self,
-        members: np.ndarray,
-        targets: np.ndarray,
-        row_weights: np.ndarray,
-        function: Callable[..., float],
-        y: np.ndarray,
-        present: Callable[[np.ndarray], np.ndarray],
+        self, function: Callable[..., float], y: np.ndarray, present: Callable, *rows: np.ndarray
     ) -> None:
-        super().__init__(members, targets, row_weights)
+        super().__init__(*rows)
+        members, targets, row_weights = rows
         flawless = present(targets)
         if y.dtype.kind == "f":
             # Undoing the standardisation leaves y's zeros a rounding error to either side.
@@ -303,15 +284,10 @@ class UserMetric(Metric):
         return self._function(np.where(predicted > 0, predicted, floor))
 
 
-def _absolute_error(members: np.ndarray, targets: np.ndarray, row_weights: np.ndarray) -> Metric:
-    """Summed over outputs. The loss's `error` is the pinball loss, which is half of it."""
-    factors = np.full(len(targets), 2.0)
-    return LossMetric(members, targets, row_weights, losses.AbsoluteError(), factors)
-
-
 METRICS: dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], Metric]] = {
     "squared_error": SquaredErrorMetric,
-    "absolute_error": _absolute_error,
+    # That loss's `error` is the pinball loss, which is half of the absolute error.
+    "absolute_error": partial(LossMetric, losses.AbsoluteError(), factors=2.0),
     "accuracy": ErrorRate,
     "log_loss": LogLoss,
     "roc_auc": RankError,
@@ -327,19 +303,6 @@ def check_metric(metric: object, classify: bool) -> None:
         refuse("metric", metric, f"a function or, for {task}, one of {', '.join(map(repr, names))}")
 
 
-def loss_metric(
-    loss: losses.Loss,
-    members: np.ndarray,
-    targets: np.ndarray,
-    row_weights: np.ndarray,
-    factors: np.ndarray,
-) -> Metric:
-    """The metric that follows a loss."""
-    if isinstance(loss, losses.SquaredError | losses.CrossEntropy):
-        return SquaredErrorMetric(members, targets, row_weights, factors)
-    return LossMetric(members, targets, row_weights, loss, factors)
-
-
 def make_metric(
     metric: str | Callable[..., float],
     members: np.ndarray,
@@ -351,5 +314,5 @@ def make_metric(
     """The metric of that name. A function is given `y`, and outputs as `present` shapes them."""
     if callable(metric):
         truth = present(targets) if y is None else y
-        return UserMetric(members, targets, row_weights, metric, truth, present)
+        return UserMetric(metric, truth, present, members, targets, row_weights)
     return METRICS[metric](members, targets, row_weights)

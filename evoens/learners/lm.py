@@ -37,9 +37,7 @@ _LINEAR_INPUTS = 200
 _LINEAR_ROWS = 5000
 
 _FEWEST_REFIT_STEPS = 12  # Enough to take in a fifth more rows.
-_REFIT_STEPS_BY_NOISE = (
-    4  # Over the unexplained share of the error: less noise pays for more steps.
-)
+_REFIT_STEPS_BY_NOISE = 4  # Over the unexplained share of the error: less noise, more steps.
 _REFIT_DAMPING = 3.0  # The fold's own was earned at a minimum, which the new rows have moved.
 _REFIT_WORK = 2e10  # Rows times weights squared, for one iteration of all of a member's networks.
 _REFIT_CELLS = 5e6  # Of encoded inputs, which bounds the memory.
@@ -170,19 +168,9 @@ class LMConfig(Learner[Trained]):
         else:
             network, resume = start
         groups = None if projection else encoding.encoder.groups
-        return train(
-            network,
-            rows,
-            response.loss,
-            self.settings,
-            stopping,
-            groups,
-            resume,
-            deadline,
-            watch,
-            measure,
-            data.transforms.response(self.log).signs(inputs.signs(data.sample)),
-        )
+        signs = data.transforms.response(self.log).signs(inputs.signs(data.sample))
+        arguments = stopping, groups, resume, deadline, watch, measure, signs
+        return train(network, rows, response.loss, self.settings, *arguments)
 
     def longer(
         self, models: tuple[Trained, ...], max_iter: int, tol: float | None = None

@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from evoens.data.plain import PlainData
-from evoens.model.interface import Operation
-from evoens.operations.interpreter import Interpreter, split_missing
+from evoens.model.interface import LoweredMember, Operation
 from evoens.operations.values import Table, concatenate, labelled
 
 
@@ -28,7 +27,7 @@ class EvolvedFeatures(PlainData):
 
     def __call__(self, table: np.ndarray) -> np.ndarray:
         """The table (features, rows), with these features after its own."""
-        [both], count = self._interpreter(*split_missing(table)), len(self.texts)
+        both, count = self._lowered.outputs(table), len(self.texts)
         return np.concatenate([table, np.where(both[count:] > 0, np.nan, both[:count])])
 
     def operations(self, table: Table) -> Table:
@@ -37,6 +36,5 @@ class EvolvedFeatures(PlainData):
         return Table(*map(concatenate, zip(table, (both[:count], both[count:]))))
 
     @cached_property
-    def _interpreter(self) -> Interpreter:
-        table = Table.inputs(self.n_features)
-        return Interpreter(table, [Operation.replayed(self.steps, table)])
+    def _lowered(self) -> LoweredMember:
+        return LoweredMember(self.steps, self.n_features, "evolved features")

@@ -5,16 +5,13 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from evoens.parameters import number, refuse, whole
 from evoens.runtime.blas import limit_this_thread, single_blas_thread
 from evoens.runtime.deadline import Deadline
 from evoens.runtime.remote import Remote
 from evoens.runtime.sharing import Result, current_pool
-
-if TYPE_CHECKING:
-    from tqdm import tqdm
 
 
 class Progress(NamedTuple):
@@ -56,7 +53,7 @@ class Run:
         budget = math.inf if max_time is None else number("max_time", max_time, 0, ends=False)
         self._remote = None if executor is None else Remote(executor)
         self._callback = callback
-        self._bar: tqdm | None = None
+        self._bar: Any = None
         self._make_bar = _progress_bar() if verbose else None
         self._progress = Progress("", 0, 0, math.inf)
         self.deadline = Deadline.after(budget)
@@ -145,7 +142,7 @@ class Run:
             self._bar = None
 
 
-def _progress_bar() -> "type[tqdm]":
+def _progress_bar() -> Any:
     try:
         from tqdm.auto import tqdm
     except ImportError as error:

@@ -44,9 +44,10 @@ class Response(NamedTuple):
             loss = Tweedie(1.5, link=log_link(sample, None if log is True else np.array(log)))
         rest, scale = sample.targets, np.ones((len(sample.targets), 1))
         if loss.link.name != "identity":
-            # A line is no part of a product, but where the network stops, it can still go on.
+            # With a log link, the trend applies only beyond the training range.
             line = trend and beyond_rows(trend)
-            if line and not log:  # A falling one would reach 0, which the user's loss cannot judge.
+            # A falling trend would take y to 0, where a deviance is not defined.
+            if line and not log:
                 line = replace(line, vectors=line.vectors.clip(0))
             return cls(loss, rest, scale, line, loss.link)
         if trend is not None:
@@ -67,12 +68,9 @@ class Response(NamedTuple):
             return None
         if self.link.name == "log":  # Its outputs move away from `zero`, which may lie above them.
             return Signs(inputs, -np.sign(self.link.zero))
-        return Signs(
-            inputs,
-            np.array([-1, 1])
-            if isinstance(self.loss, CrossEntropy)
-            else np.ones(len(self.targets)),
-        )
+        if isinstance(self.loss, CrossEntropy):  # The second class rises as the first falls.
+            return Signs(inputs, np.array([-1, 1]))
+        return Signs(inputs, np.ones(len(self.targets)))
 
     def member(self, encoder: Encoder | Embedding, network: Network, note: str) -> BaggedMember:
         """A network that was trained on this response, as a model of the sample's targets."""

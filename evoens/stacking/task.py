@@ -57,37 +57,23 @@ class Task:
     ) -> "Task":
         """From the sample that was read. `merge` is as for `counted`. Without `rescale`, the
         targets keep a scaling that gross errors may have set, as a warm start needs."""
-        groups = read_groups(given.groups, len(sample))
-        merge = merge and groups is None
+        groups, discounted = read_groups(given.groups, len(sample)), {}
         if isinstance(options, RegressionOptions):
-            task = cls._regression(given, sample, options, merge, rescale)
-        else:
-            task = cls._classification(given, sample, options, merge)
-        return replace(task, groups=replicates(task.sample) if merge else groups)
-
-    @classmethod
-    def _classification(cls, given: Given, sample: Sample, options: Options, merge: bool) -> "Task":
-        if isinstance(options, ClassificationOptions) and options.class_weight is not None:
+            y = read_quantities(given.y, len(sample)).reshape(len(sample), -1).T
+            _check_domain(options, y.T, sample.row_weights)
+            discounted = {} if options.loss == "quantile" else discounts(sample, y)
+            sample = sample.discounting(discounted)
+            warn_of_codes(sample, y)
+            if discounted or not rescale or options.loss in _ROBUST_LOSSES:
+                sample = _standardised(sample, y, options, rescale)
+        elif isinstance(options, ClassificationOptions) and options.class_weight is not None:
             row_weights = sample.row_weights * _class_factors(options.class_weight, sample)
             sample = replace(sample, row_weights=row_weights)
             given = given._replace(sample_weight=row_weights / row_weights.mean())
+        merge = merge and groups is None
         sample, positions = counted(sample, merge)
-        return cls(given, sample, losses.CrossEntropy(), None, positions, {})
-
-    @classmethod
-    def _regression(
-        cls, given: Given, sample: Sample, options: RegressionOptions, merge: bool, rescale: bool
-    ) -> "Task":
-        y = read_quantities(given.y, len(sample)).reshape(len(sample), -1).T
-        _check_domain(options, y.T, sample.row_weights)
-        discounted = {} if options.loss == "quantile" else discounts(sample, y)
-        sample = sample.discounting(discounted)
-        warn_of_codes(sample, y)
-        if discounted or not rescale or options.loss in _ROBUST_LOSSES:
-            sample = _standardised(sample, y, options, rescale)
-        sample, positions = counted(sample, merge)
-        loss = _regression_loss(options, sample)
-        return cls(given, sample, loss, None, positions, discounted)
+        groups = replicates(sample) if merge else groups
+        return cls(given, sample, _loss(options, sample), groups, positions, discounted)
 
     def of_rows(self, rows: np.ndarray) -> "Task":
         """Only these rows of the sample."""
@@ -145,9 +131,10 @@ def _standardised(
     return replace(sample, target=target, targets=targets)
 
 
-def _regression_loss(options: RegressionOptions, sample: Sample) -> losses.Loss:
+def _loss(options: Options, sample: Sample) -> losses.Loss:
     target = sample.target
-    assert isinstance(target, Quantities)
+    if isinstance(target, Classes) or not isinstance(options, RegressionOptions):
+        return losses.CrossEntropy()
     unit = float(target.scale[0]) if len(target.scale) == 1 else 1.0
     if options.loss == "huber":
         # 1.345 spreads keep 95 % of the mean's efficiency under normal noise.
@@ -157,9 +144,8 @@ def _regression_loss(options: RegressionOptions, sample: Sample) -> losses.Loss:
         return losses.Pinball(float(options.quantile), unit=unit)
     if power := _power(options):
         return losses.Tweedie(power, link=log_link(sample), unit=unit)
-    return (losses.AbsoluteError if options.loss == "absolute_error" else losses.SquaredError)(
-        unit=unit
-    )
+    kind = losses.AbsoluteError if options.loss == "absolute_error" else losses.SquaredError
+    return kind(unit=unit)
 
 
 def _power(options: RegressionOptions) -> float | None:

@@ -5,9 +5,9 @@ targets is fitted within a fold, or has out-of-fold values for training and eval
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -24,39 +24,32 @@ from evoens.stacking.response import Origin, Response
 
 MAX_WIDE_COLUMNS = 256  # A wide network's first layer would cost too much with more.
 
-Arguments = ParamSpec("Arguments")
-Fitted = TypeVar("Fitted")
+Method = TypeVar("Method", bound=Callable)
 
 
-def _once(
-    method: Callable[Concatenate["Transforms", Arguments], Fitted],
-) -> Callable[Concatenate["Transforms", Arguments], Fitted]:
+def _once(method: Method) -> Method:
     """Keep the method's result for each set of positional arguments. Keywords do not tell results
     apart. Unlike `functools.cache`, this pickles with the object and ends with it."""
 
     @wraps(method)
-    def kept(self: "Transforms", /, *key: Arguments.args, **others: Arguments.kwargs) -> Fitted:
+    def kept(self: "Transforms", *key: Hashable, **others: Any) -> Any:
         if (method.__name__, key) not in self._fitted:
             self._fitted[method.__name__, key] = method(self, *key, **others)
         return self._fitted[method.__name__, key]
 
-    return kept
+    return cast(Method, kept)
 
 
+@dataclass(eq=False)
 class Transforms:
     """Those of one sample and its `splits`. The `trend` is what networks need not learn."""
 
-    def __init__(
-        self,
-        sample: Sample,
-        loss: Loss,
-        splits: Sequence[Split],
-        seed: int,
-        trend: Embedding | None,
-    ) -> None:
-        self._sample, self._loss, self._splits = sample, loss, splits
-        self._seed, self._trend = seed, trend
-        self._fitted: dict[Hashable, Any] = {}
+    _sample: Sample
+    _loss: Loss
+    _splits: Sequence[Split]
+    _seed: int
+    _trend: Embedding | None
+    _fitted: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
     def allows_log(self) -> bool:
@@ -90,7 +83,6 @@ class Transforms:
         encoding, train = self.encoding(name, columns), self._splits[fold].train
         return Screening.of(self.detrended(), encoding, train, n_components)
 
-    @_once
     def n_varying(self) -> int:
         """The number of features that are not constant."""
         return len(np.unique(self.encoding("robust", None).encoder.columns))
