@@ -1,10 +1,13 @@
-"""The cache of compiled kernels, in Numba's folder but in files of our own.
+"""The disk cache of compiled kernels. It uses Numba's folder, but another file format.
 
-Numba's files notice a change only in the kernel's own source file, and are trusted when damaged.
+Numba's format has two faults. It notices a change only in the file that defines a kernel, and not
+in a subroutine or a constant that the kernel imports. And it loads a damaged file unchecked. Here,
+each file has a checksum of its content and of all sources that the kernel imports.
 """
 
 import ast
 import hashlib
+import logging
 import pickle
 import uuid
 from collections.abc import Callable
@@ -20,23 +23,38 @@ from numba.core.serialize import dumps
 
 
 class KernelCache(FunctionCache):
-    """What cannot be read is compiled again, and what cannot be written is not kept."""
+    """Numba's cache of one kernel, with checksums. A file that cannot be read counts as absent, and
+    a file that cannot be written is skipped."""
 
     def __init__(self, function: Callable[..., object]) -> None:
         super().__init__(function)
-        own = Path(function.__code__.co_filename)
-        root = own.parents[function.__module__.count(".") + (own.stem == "__init__")]
-        stamp = numba.__version__, self._impl.locator.get_source_stamp(), _digests(root, own)
+        source = Path(function.__code__.co_filename)
+        root = source.parents[function.__module__.count(".") + (source.stem == "__init__")]
+        stamp = numba.__version__, self._impl.locator.get_source_stamp(), _digests(root, source)
         self._cache_file = _ChecksummedFiles(Path(self.cache_path, self._impl.filename_base), stamp)
+
+    def load_overload(self, sig: tuple, target_context: object) -> CompileResult | None:
+        if (compiled := super().load_overload(sig, target_context)) is None:
+            _announce_compiling()
+        return compiled
 
     def save_overload(self, sig: tuple, data: CompileResult) -> None:
         with suppress(OSError):
             super().save_overload(sig, data)
 
 
+@cache  # So that each process says it only once.
+def _announce_compiling() -> None:
+    message = "evoens is compiling its kernels, which takes some seconds."
+    logging.getLogger("evoens").warning("%s They are kept for next time.", message)
+
+
 class _ChecksummedFiles:
-    """One file for each signature and processor. It starts with a hash of its content and of the
-    sources, so a stale file and a damaged one fail the same test."""
+    """The cache files of one kernel: one for each signature and processor.
+
+    A file's first line is a hash of the rest of the file and of `stamp`, which identifies the
+    sources. So a stale file and a damaged file fail the same test.
+    """
 
     def __init__(self, stem: Path, stamp: tuple) -> None:
         self._stem, self._stamp = stem, stamp
@@ -74,7 +92,7 @@ def _digests(root: Path, source: Path) -> list[str]:
 
 @cache
 def _read(root: Path, source: Path) -> tuple[str, frozenset[Path]]:
-    """A file's digest, and the files of its own package that it imports."""
+    """The digest of a source file, and the files of the package under `root` that it imports."""
     text = source.read_bytes()
     package = source.parent.relative_to(root).parts
     names = []
@@ -84,8 +102,8 @@ def _read(root: Path, source: Path) -> tuple[str, frozenset[Path]]:
         elif isinstance(node, ast.ImportFrom):
             module = resolve_name("." * node.level + (node.module or ""), ".".join(package))
             names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
-    own = [name.split(".") for name in names if name.partition(".")[0] in package[:1]]
-    stems = [root.joinpath(*parts) for parts in own]
+    modules = [name.split(".") for name in names if name.partition(".")[0] in package[:1]]
+    stems = [root.joinpath(*parts) for parts in modules]
     files = [file for stem in stems for file in (stem.with_suffix(".py"), stem / "__init__.py")]
     return _digest(text), frozenset(filter(Path.is_file, files))
 

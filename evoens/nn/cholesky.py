@@ -1,4 +1,4 @@
-"""Cholesky factors in either precision, without the GIL. Only upper triangles are read."""
+"""Solving linear systems by a Cholesky factor, in float32 or float64, without holding the GIL."""
 
 import numpy as np
 
@@ -10,11 +10,15 @@ Array = np.ndarray
 
 # A row-major upper triangle is LAPACK's lower one.
 LOWER, PLAIN, TRANSPOSED = (np.uint8(ord(flag)) for flag in "LNT")
-_NOTHING = np.empty(0)
+NOTHING = np.empty(0)  # Kernels take this in place of None, which would compile them anew.
 
 
 class Cholesky:
-    """Factors U'U of `matrix` plus a diagonal. With `single` they are computed in float32."""
+    """Solves (`matrix` + a diagonal) x = b, by factoring that sum as U'U.
+
+    Only the upper triangle of `matrix` is read, anew for each factor, so the caller may overwrite
+    it. With `single`, the factor is computed in float32.
+    """
 
     def __init__(self, matrix: Array, single: bool) -> None:
         self._matrix, self._factor = matrix, np.zeros(matrix.shape, "f4" if single else "f8")
@@ -28,12 +32,13 @@ class Cholesky:
 
     def solve_again(self, vector: Array) -> Array:
         """Solve with the same factor, straight after a `solve` that succeeded."""
-        solution = self.solve(_NOTHING, 0.0, vector)
+        solution = self.solve(NOTHING, 0.0, vector)
         assert solution is not None
         return solution
 
     def inverse(self, diagonal: Array) -> Array | None:
-        """The inverse of U, until the next call. None if there is no factor."""
+        """Factor with `diagonal` added, and return the inverse of U, which the next call
+        overwrites. None if the sum is not positive definite."""
         _solve(self._matrix, diagonal, 0.0, self._factor, self._fault, self._factor[0, :0])
         return None if self._fault[0] else self._factor
 
@@ -42,7 +47,11 @@ class Cholesky:
 def _solve(
     matrix: Array, diagonal: Array, shift: float, factor: Array, fault: Array, vector: Array
 ) -> None:
-    """Factor anew, unless `diagonal` is empty. Then solve in place or, for no `vector`, invert."""
+    """Three steps in one kernel, so that the GIL is released only once.
+
+    Unless `diagonal` is empty, factor the matrix; `fault` becomes nonzero if that fails. Then
+    overwrite `vector` with the solution. If `vector` is empty, invert the factor instead.
+    """
     size = len(matrix)
     if len(diagonal):
         for i in range(size):

@@ -2,20 +2,20 @@
 
 import math
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 import numpy as np
 
-from evoens.nn.network import count_weights
+from evoens.nn.network import Network, count_weights
 from evoens.nn.objective import Objective
 from evoens.nn.reweighted import Reweighted
-from evoens.nn.solver import Solver
+from evoens.nn.solver import MIN_DIAGONAL, Solver
 
-_MIN_DECAY = 1e-14  # Keeps J'J + decay invertible on noise-free data.
 _MAX_DECAY = 1e4  # The decay of a useless input's weights would otherwise grow without end.
 _MIN_SOFTMAX_DECAY = 0.3  # On separable rows the estimate falls to 0, and probabilities overshoot.
-_MAX_CHANGE = 10.0  # Early estimates come from a poor fit, and could prune the whole network.
-_MAX_RATIO = 1e6  # Between outputs' weights. Beyond it, the easiest output would stall the rest.
+# The largest factor by which one update changes a decay. Early estimates come from a poor fit, and
+# could prune the whole network.
+_MAX_CHANGE = 10.0
+_MAX_RATIO = 1e6  # The largest ratio of two outputs' weights, or the easiest would stall the rest.
 
 
 @dataclass
@@ -27,6 +27,9 @@ class Evidence:
 
     gamma counts the weights that the data determines. Softmax has no noise level: it is 1.
     Several outputs each have their own.
+
+    `groups` has each weight's group. With `keep_decay`, gamma and the noise are measured, but the
+    decay stays as it is.
     """
 
     groups: np.ndarray
@@ -38,9 +41,10 @@ class Evidence:
 
     @np.errstate(all="ignore")
     def measure(self, solver: Solver) -> np.ndarray | None:
-        """Update gamma and the noise level; returns each weight's share of gamma."""
+        """Update gamma, which is `effective_parameters`, and the noise level. Returns each weight's
+        share of gamma, or None if the system is singular."""
         diagonal = solver.decay + solver.stiffness
-        determined = solver.system.determined(np.maximum(diagonal, _MIN_DECAY))
+        determined = solver.system.determined(np.maximum(diagonal, MIN_DIAGONAL))
         if determined is None:
             determined = solver.system.determined(diagonal + solver.damping)
         if determined is None or not np.isfinite(determined).all():
@@ -66,8 +70,8 @@ class Evidence:
         estimate = (self._noise * gamma / (squares + 1e-300))[self.groups]
         old = solver.decay
         new = estimate.clip(old / _MAX_CHANGE, old * _MAX_CHANGE)
-        new = new.clip(_MIN_SOFTMAX_DECAY if self.objective.softmax else _MIN_DECAY, _MAX_DECAY)
-        solver.decay = new
+        floor = _MIN_SOFTMAX_DECAY if self.objective.softmax else MIN_DIAGONAL
+        solver.decay = new = new.clip(floor, _MAX_DECAY)
         drift = float(determined @ np.abs(np.log(new / old))) / max(self.effective_parameters, 1.0)
         if isinstance(self.objective, Reweighted) and len(self.noise_variances) > 1:
             drift += self._balance_outputs(self.objective, solver)
@@ -102,14 +106,15 @@ class Evidence:
 
 
 def weight_groups(sizes: tuple[int, ...], input_groups: np.ndarray) -> np.ndarray:
-    """A group for each weight: the first layer's by input, then all later weights, then biases."""
+    """The group of each weight, for a network of these layer `sizes`. A group shares one decay.
+
+    A weight of the first layer is in the group that `input_groups` gives for its input. The weights
+    of all later layers form one more group, and all biases another.
+    """
     later = int(input_groups.max(initial=0)) + 1
     groups = np.full(count_weights(sizes), later)
-    start = 0
-    for depth, (fan_in, width) in enumerate(pairwise(sizes)):
-        layer = groups[start : start + width * (fan_in + 1)].reshape(width, -1)
-        if depth == 0:
-            layer[:, :-1] = input_groups
+    layers = Network.from_weights((), sizes, groups).layers  # They are views of `groups`.
+    layers[0][:, :-1] = input_groups
+    for layer in layers:
         layer[:, -1] = later + 1
-        start += layer.size
     return groups

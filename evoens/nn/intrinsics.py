@@ -1,25 +1,30 @@
-"""What the kernels need and Numba lacks: BLAS and LAPACK by name, and pieces of exp.
+"""Two things that kernels need and Numba lacks: calls of BLAS and LAPACK, and an unrolled
+polynomial.
 
-SciPy's Python wrappers hold the GIL, and Numba cannot cache a ctypes pointer. A named symbol has
-neither fault: it is looked up again whenever cached code is loaded.
+Each is an *intrinsic*: a function that emits LLVM code while its caller is compiled.
+
+SciPy's Python wrappers of LAPACK hold the GIL, and Numba cannot cache code that holds a ctypes
+pointer. So importing this module registers each routine's address under a symbol name, and
+`fortran` calls that name, which is looked up again whenever cached code is loaded.
 """
 
 import ctypes
+from itertools import product
 from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import get_cython_function_address, intrinsic
+from numba.extending import get_cython_function_address
 
-_ROUTINES = {
-    "blas": ("dtrsv", "strsv"),
-    "lapack": ("dpotrf", "spotrf", "dtrtri", "strtri"),
-}
+from evoens.compiling.arrays import intrinsic
+
+_LIBRARIES = {"trsv": "blas", "potrf": "lapack", "trtri": "lapack"}  # Of each routine we call.
 
 
 def _require_32_bit_integers() -> None:
-    """`fortran` passes 32-bit integers. LAPACK shows its own width when it writes one."""
+    """Refuse a LAPACK with 64-bit integers, since `fortran` passes 32-bit ones. Such a LAPACK
+    overwrites both halves of a pair of 32-bit integers when it reports its version."""
     address = get_cython_function_address("scipy.linalg.cython_lapack", "ilaver")
     major, minor, patch = ((ctypes.c_int32 * 2)(-1, -1) for _ in range(3))
     ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(address)(major, minor, patch)
@@ -31,17 +36,17 @@ def _require_32_bit_integers() -> None:
 
 
 _require_32_bit_integers()
-for _library, _names in _ROUTINES.items():
-    for _name in _names:
-        _address = get_cython_function_address(f"scipy.linalg.cython_{_library}", _name)
-        binding.add_symbol(f"evoens_{_name}", _address)
+for _precision, (_routine, _library) in product("sd", _LIBRARIES.items()):
+    _address = get_cython_function_address(f"scipy.linalg.cython_{_library}", _precision + _routine)
+    binding.add_symbol(f"evoens_{_precision}{_routine}", _address)
 
 
 @intrinsic(prefer_literal=True)
-def _fortran(typing_context: Any, name: Any, arguments: Any) -> Any:
-    """Call a routine with a tuple of flags, integers, floats and arrays, all by reference.
+def fortran(typing_context: Any, name: Any, arguments: Any) -> Any:
+    """`fortran(name, arguments)` calls a routine with a tuple of flags, integers, floats and
+    arrays, all by reference.
 
-    Its first array says whether it is the routine for single or for double precision.
+    `name` has no letter for the precision: "potrf" is spotrf or dpotrf, by the first array's dtype.
     """
     first = next(kind for kind in arguments if isinstance(kind, types.Array))
 
@@ -63,15 +68,7 @@ def _fortran(typing_context: Any, name: Any, arguments: Any) -> Any:
 
 
 @intrinsic
-def _float_from_bits(typing_context: Any, bits: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.bitcast(values[0], ir.DoubleType())
-
-    return types.float64(types.int64), generate
-
-
-@intrinsic
-def _polynomial(typing_context: Any, coefficients: Any, x: Any) -> Any:
+def polynomial(typing_context: Any, coefficients: Any, x: Any) -> Any:
     """Horner's rule, from the highest power down, without a loop that would not vectorise."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -82,9 +79,3 @@ def _polynomial(typing_context: Any, coefficients: Any, x: Any) -> Any:
         return total
 
     return types.float64(coefficients, types.float64), generate
-
-
-# Callers do not pass the typing context, which a type checker cannot know.
-fortran: Any = _fortran
-float_from_bits: Any = _float_from_bits
-polynomial: Any = _polynomial

@@ -1,11 +1,19 @@
-"""Compiled passes of a network over blocks of rows: loss, gradient, curvature, Jacobian.
+"""Compiled passes of a dense network over the rows: the loss, its gradient, J'J and J.
 
-`buffers` holds the slopes, the values and then deltas. Each is (units, rows of a block), so that
-inner loops run along rows and vectorise. A *unit* is an input, a neuron, or the constant 1 that
-closes each layer and carries the next layer's biases; the caller has set its value.
-`starts[l]` is the first unit of layer l; layer 0 is the inputs. `codes` gives each unit's
-activation. `row_weights` is (outputs, rows), or (1, rows) for all outputs alike. Products
-run on to a multiple of `LANES` rows; the errors of those spare rows are 0.
+J is the Jacobian of the residuals with respect to the weights. Rows go through in blocks of up to
+`BLOCK`. A *unit* is an input, a neuron, or the constant 1 that closes each layer and carries the
+next layer's biases. The kernels share these arguments:
+
+- `starts[l]` is the first unit of layer l; layer 0 is the inputs.
+- `codes` has each unit's activation, as its position in `activations.NAMES`.
+- `weights` is flat, as `Network.weights`.
+- `row_weights` is (outputs, rows), or (1, rows) for all outputs alike.
+- `buffers` is working memory: first the *slopes* of the activations, then the units' *values*, and
+  then one or more arrays of *deltas*, which are derivatives with respect to the units' sums.
+  Each is (units, rows of a block), so that inner loops run along the rows and vectorise. The
+  caller has set the values of the constant units.
+
+Matrix products run on to a multiple of `LANES` rows. The errors of those spare rows are 0.
 """
 
 import math
@@ -14,7 +22,7 @@ import numpy as np
 
 from evoens.compiling import kernel, subroutine
 from evoens.compiling.arrays import part
-from evoens.nn.intrinsics import float_from_bits, polynomial
+from evoens.nn.intrinsics import polynomial
 from evoens.nn.products import add_dots, multiplier, padded
 
 Array = np.ndarray
@@ -24,7 +32,6 @@ TANH, LOGISTIC, SMOOTH_RELU, RELU, GAUSSIAN, SINE, SOFTSIGN, IDENTITY = range(8)
 _TAYLOR = tuple(1.0 / math.factorial(power) for power in range(12, -1, -1))
 _LN2_HIGH = 0.693145751953125  # The leading bits of ln(2): its whole multiples are exact.
 _LN2_LOW = 1.4286068203094173e-06  # The rest of ln(2).
-_PER_LN2 = 1 / math.log(2)
 _NEGLIGIBLE = 1e-15  # Products of smaller factors would be subnormal in float32, and slow.
 _multiply = multiplier(4)
 
@@ -34,9 +41,10 @@ def clipped_exp(x: float) -> float:
     """exp(x) = 2^k exp(r) with |r| <= ln(2) / 2. Unlike the C library's, it vectorises."""
     x = -100.0 if x < -100.0 else x
     x = 100.0 if x > 100.0 else x
-    k = np.floor(x * _PER_LN2 + 0.5)
+    k = np.floor(x * (1 / (_LN2_HIGH + _LN2_LOW)) + 0.5)
     r = (x - k * _LN2_HIGH) - k * _LN2_LOW
-    return polynomial(_TAYLOR, r) * float_from_bits((np.int64(np.int32(k)) + 1023) << 52)
+    bits_of_power = np.int64((np.int64(np.int32(k)) + 1023) << 52)  # 2^k: 1023 is the bias.
+    return polynomial(_TAYLOR, r) * bits_of_power.view(np.float64)
 
 
 @subroutine()
@@ -164,7 +172,9 @@ def _block_loss(
 def _add_gradient(
     starts: Array, values: Array, deltas: Array, count: int, dots: Array, gradient: Array
 ) -> None:
-    """Add each neuron's deltas times its sources' values, four by four. `dots` is scratch."""
+    """Add a block's part to `gradient`. A weight's derivative is the dot product of its neuron's
+    deltas and its source unit's values. They are computed 4 x 4 at a time, in the scratch `dots`.
+    """
     offset, stride, length = 0, values.shape[1], padded(count)
     for layer in range(1, len(starts) - 1):
         below, here = starts[layer - 1], starts[layer]
@@ -239,15 +249,15 @@ def _sensitivities(
     for k in range(len(buffers) - 3, -1, -1):
         deltas = buffers[2 + k]
         weight = part(row_weights, k % len(row_weights) * row_weights.shape[1] + first, count)
-        own, output = deltas[top + k], outputs[k]
+        diagonal, output = deltas[top + k], outputs[k]
         if softmax:
             for r in range(count):
                 rest = tail[r]
                 factor = scale[r] = math.sqrt(weight[r] * output[r] / ((rest + output[r]) * rest))
-                own[r], tail[r] = factor * rest, rest + output[r]
+                diagonal[r], tail[r] = factor * rest, rest + output[r]
         else:
             for r in range(count):
-                own[r] = math.sqrt(weight[r])
+                diagonal[r] = math.sqrt(weight[r])
         for j in range(len(outputs)):
             if j != k:
                 delta, other = deltas[top + j], outputs[j]

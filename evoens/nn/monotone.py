@@ -19,7 +19,8 @@ NOT_RISING = ("gaussian", "sine", "gated")
 
 
 class Signs(NamedTuple):
-    """Those of a network's inputs, and of its scores."""
+    """The signs of a network's `inputs`, and of its `scores`, which are the outputs before the
+    link."""
 
     inputs: np.ndarray
     scores: np.ndarray
@@ -27,9 +28,9 @@ class Signs(NamedTuple):
     def bounds(self, hidden: Hidden, turns: Sequence[int] = (1, -1)) -> list[np.ndarray]:
         """For each layer, the lowest and highest weights, as (2, neurons, inputs + 1).
 
-        A hidden layer's neurons take their signs from `turns`, again and again.
+        The neurons of a hidden layer take their signs by cycling through `turns`.
         """
-        inner = [np.resize(turns, len(own)) * ~np.isin(own, NOT_RISING) for own in hidden]
+        inner = [np.resize(turns, len(names)) * ~np.isin(names, NOT_RISING) for names in hidden]
         layers = []
         for below, above in pairwise([self.inputs, *inner, self.scores]):
             below = np.append(below, 0)  # The bias.
@@ -40,5 +41,6 @@ class Signs(NamedTuple):
 
 
 def reflected(weights: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """With the weights that have the wrong sign turned round. Clipping would leave units idle."""
+    """The weights, with the sign changed wherever it breaks the `bounds`. Clipping would set those
+    weights to 0, and leave units idle."""
     return np.where(weights == weights.clip(*bounds), weights, (-weights).clip(*bounds))

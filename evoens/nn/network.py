@@ -37,9 +37,10 @@ class Network:
     def random(
         cls, hidden: Hidden, n_inputs: int, prior: np.ndarray, rng: np.random.Generator
     ) -> "Network":
-        """A start for training, whose outputs are close to `prior`.
+        """Random weights to start training from. The network's outputs are close to `prior`.
 
-        On inputs of unit variance, each neuron's sum has unit variance and a bias of its own.
+        On inputs of unit variance, each neuron's weighted sum has unit variance, plus a random
+        bias.
         """
         sizes, layers = (n_inputs, *map(len, hidden)), []
         for fan_in, width in pairwise(sizes):
@@ -75,7 +76,7 @@ class Checkpoint:
 
 
 def weights_and_biases(layer: np.ndarray) -> list[np.ndarray]:
-    """The biases are a layer's last column."""
+    """Split a layer into its weights and its biases, which are the last column."""
     return [layer[..., :-1], layer[..., -1:]]
 
 

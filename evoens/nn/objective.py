@@ -1,18 +1,20 @@
-"""A network's loss on a set of rows, in the form that the solver asks for."""
+"""A network's loss on a set of rows, as the `Problem` that the Levenberg-Marquardt solver
+minimises."""
 
 from collections.abc import Callable
 
 import numpy as np
 
+from evoens.nn.cholesky import NOTHING
 from evoens.nn.network import Hidden, count_weights
 from evoens.nn.passes import Passes, Rows
 from evoens.nn.systems import Dual, Primal
 
 MAX_SYSTEM_ENTRIES = 25_000_000  # 200 MB for each copy of the matrix.
-_FLOAT32_RESOLUTION = 1e-7
-_FLOAT32_MARGIN = 100  # What is added to the diagonal must be this many times the rounding error.
+# float32 will do while this fraction of J'J's mean diagonal entry, a hundred times its rounding
+# error, is less than what damping and decay add to the diagonal.
+_FLOAT32_TOLERANCE = 1e-5
 _RESIDUALS_PER_WEIGHT = 24  # A sample of this size estimates J'J with an error of about 20 %.
-_NOTHING = np.empty(0)
 
 
 def check_size(sizes: tuple[int, ...], residuals: int) -> None:
@@ -28,10 +30,12 @@ def check_size(sizes: tuple[int, ...], residuals: int) -> None:
         )
 
 
-class Objective:
-    """Half the weighted squared error, or the weighted softmax cross-entropy, summed over rows.
+class Objective(Passes):
+    """Half the weighted squared error, or the weighted softmax cross-entropy, summed over `rows`.
 
-    The kernels know these two. `Reweighted` brings any other loss to them.
+    The kernels know only these two losses. The subclass `Reweighted` reduces any other loss to
+    squared error. With `float32`, J'J is computed in single precision for as long as that is
+    precise enough. Once `expired()` is true, a long pass raises `OutOfTime`.
     """
 
     def __init__(
@@ -46,10 +50,8 @@ class Objective:
         n_rows = len(rows.row_weights)
         if not n_rows or rows.inputs.shape[1] != n_rows or rows.targets.shape[1] != n_rows:
             raise ValueError("Inputs, targets and weights must cover the same, one or more, rows.")
-        self._passes = Passes(hidden, self.rows, softmax, expired)
-        self.sizes, self.n_weights = self._passes.sizes, self._passes.n_weights
+        super().__init__(hidden, self.rows, softmax, float32, expired)
         self.n_residuals = n_rows * (len(rows.targets) - int(softmax))
-        self.softmax, self.float32 = softmax, float32
         self._to_mean = (1 if softmax else 2 / len(rows.targets)) / float(rows.row_weights.sum())
         self._recorded: np.ndarray = np.empty((int(softmax), n_rows))
         self._last_weights: np.ndarray | None = None
@@ -57,30 +59,24 @@ class Objective:
 
     def loss(self, weights: np.ndarray) -> float:
         """The loss at `weights`."""
-        return self._run_pass(weights, _NOTHING, _NOTHING, self.rows)
+        return self._run_pass(weights, NOTHING, NOTHING, self.rows)
 
     def mean(self, weights: np.ndarray, loss: float) -> float:
-        """The `loss` at `weights` for a history: the mean squared error or cross-entropy."""
+        """The summed `loss` at `weights` as a mean squared error or mean cross-entropy, for a
+        history."""
         return loss * self._to_mean
 
     def squares(self, weights: np.ndarray, loss: float) -> np.ndarray:
-        """The sum of squared residuals, given the `loss` at `weights`. Subclasses: by output."""
+        """The sum of squared residuals, given the `loss` at `weights`. `Reweighted` gives one sum
+        for each output."""
         return np.array([2.0 * loss])
 
     def evaluate(
-        self, weights: np.ndarray, anchor: np.ndarray = _NOTHING
+        self, weights: np.ndarray, anchor: np.ndarray = NOTHING
     ) -> tuple[float, np.ndarray]:
         """The loss, and J'e with the errors e at `weights` and J at `anchor` if one is given."""
         gradient = np.zeros(self.n_weights)
         return self._run_pass(weights, anchor, gradient, self.rows), gradient
-
-    def jacobian(self, weights: np.ndarray, rows: Rows) -> np.ndarray:
-        """As `Passes.jacobian`."""
-        return self._passes.jacobian(weights, rows)
-
-    def curvature(self, weights: np.ndarray, rows: Rows) -> tuple[np.ndarray, float]:
-        """As `Passes.curvature`, in the present precision."""
-        return self._passes.curvature(weights, rows, self.float32)
 
     def system(self, weights: np.ndarray, typical_diagonal: float) -> Primal | Dual:
         """The Gauss-Newton system at `weights`, in whichever form is smaller.
@@ -101,16 +97,18 @@ class Objective:
         return self._primal[self.float32]
 
     def _float32_will_do(self, trace: float, added: float) -> bool:
-        """Once it will not, the objective stays in float64."""
-        rounding = _FLOAT32_RESOLUTION * trace / self.n_weights
-        self.float32 = self.float32 and bool(_FLOAT32_MARGIN * rounding < added)
+        """Whether float32 is precise enough for a J'J of this `trace`, if `added` is added to its
+        diagonal. After the first "no", the objective stays in float64."""
+        rounding = _FLOAT32_TOLERANCE * trace / self.n_weights
+        self.float32 = self.float32 and bool(rounding < added)
         return self.float32
 
     def _run_pass(
         self, weights: np.ndarray, anchor: np.ndarray, gradient: np.ndarray, rows: Rows
     ) -> float:
+        """One pass over the rows. `_recorded` then describes the rows at `_last_weights`."""
         self._last_weights = None
-        total = self._passes.loss(weights, anchor, gradient, rows, self._recorded)
+        total = self.loss_and_gradient(weights, anchor, gradient, rows, self._recorded)
         self._last_weights = weights
         return total
 
@@ -125,9 +123,8 @@ class Objective:
         if weights is not self._last_weights:
             self.loss(weights)
         thinning = max(self.n_residuals / (_RESIDUALS_PER_WEIGHT * self.n_weights), 0.25)
-        probabilities = np.minimum(
-            self._recorded[0] / (thinning * self._recorded.mean() + 1e-300), 1.0
-        )
+        curvatures = self._recorded[0]
+        probabilities = np.minimum(curvatures / (thinning * curvatures.mean() + 1e-300), 1.0)
         expected = probabilities.sum()
         if not 1 <= expected < 0.8 * len(probabilities):  # Too few rows, or too little saved.
             return self.rows

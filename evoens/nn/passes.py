@@ -1,7 +1,8 @@
-"""The kernels' passes over rows: their memory, and how a long pass is cut up.
+"""Running the kernels of `nn.kernels` over many rows: working memory, threads and interruptions.
 
-A pass has *shards*, which threads may share. They depend on sizes alone and are summed in order,
-so the result does not depend on the threads. Each shard runs in calls short enough for Ctrl-C.
+A pass over the rows is cut into *shards*, which threads may share. The shards depend on sizes alone
+and are summed in order, so the result does not depend on the number of threads. A shard is cut
+further into *spans*: one span is one call of a kernel, short enough for Ctrl-C.
 """
 
 import math
@@ -19,16 +20,16 @@ from evoens.nn.network import Hidden, count_weights
 from evoens.nn.products import padded
 from evoens.nn.solver import OutOfTime
 from evoens.nn.tiling import layer_starts, tiling
+from evoens.runtime.blocks import MEMORY_CELLS
 from evoens.runtime.threads import share
 
 Array = np.ndarray
 Span = tuple[int, int]
 
 _WORK_PER_CALL = 4 * 10**9  # Multiplications: a kernel returns, and Ctrl-C is heard, within 0.2 s.
-_WORK_PER_SHARD = 8 * 10**6  # Less would end before another thread had woken.
+_WORK_PER_SHARD = 8 * 10**6  # A smaller shard would end before another thread had woken.
 _MAX_SHARDS = 16  # Each shard has its own sums to clear and add, even on one thread.
 _MIN_ROWS = 1500  # Per shard, so that clearing and adding its sums is a small part of its work.
-_MAX_SUMS = 2**23  # Numbers in all shards' sums together: 64 MB.
 _UNFINISHED = np.empty((0, 0))  # As `out`, it tells `add_curvature` that more rows follow.
 
 
@@ -50,25 +51,29 @@ class Rows(NamedTuple):
 
 
 class Passes:
-    """For networks of one shape, on at most as many rows as `rows` has."""
+    """Computes the loss, gradient, Jacobian J and curvature J'J of networks of one shape.
+
+    Working memory is allocated once for each thread, and suits as many rows as `rows` has, or
+    fewer. While `float32` is true, the products for J'J are in single precision.
+    """
 
     def __init__(
-        self, hidden: Hidden, rows: Rows, softmax: bool, expired: Callable[[], bool]
+        self, hidden: Hidden, rows: Rows, softmax: bool, float32: bool, expired: Callable[[], bool]
     ) -> None:
         self.sizes = (len(rows.inputs), *map(len, hidden), len(rows.targets))
         self.n_weights = count_weights(self.sizes)
-        self._expired = expired
+        self.softmax, self.float32, self._expired = softmax, float32, expired
         starts = layer_starts(self.sizes)
         codes = np.full(starts[-1], kernels.IDENTITY, np.int64)
         for start, layer in zip(starts[1:], hidden):
             codes[start : start + len(layer)] = [NAMES.index(name) for name in layer]
         self._network = starts, codes, softmax
         stride = min(kernels.BLOCK, padded(rows.targets.shape[1]))
-        residuals_per_row = len(rows.targets) - 1 if softmax else len(rows.targets)
+        residuals_per_row = len(rows.targets) - int(softmax)
         self._shape = 2 + residuals_per_row, int(starts[-1]), stride  # Slopes, values, deltas.
         self._memory: dict[object, Array] = {}
 
-    def loss(
+    def loss_and_gradient(
         self, weights: Array, anchor: Array, gradient: Array, rows: Rows, recorded: Array
     ) -> float:
         """As `kernels.loss_and_gradient`, over all `rows`."""
@@ -80,7 +85,7 @@ class Passes:
             return kernels.loss_and_gradient(*network, *given, *span, sums, recorded)
 
         work = 4 * self.n_weights + 100 * self._shape[1]  # An activation counts as 100 products.
-        return self._summed(run, rows, work, gradient)
+        return self._sum_over_rows(run, rows, work, gradient)
 
     def jacobian(self, weights: Array, rows: Rows) -> Array:
         """J' as (weights, residuals), with the residuals ordered by output, then by row."""
@@ -90,7 +95,7 @@ class Passes:
         kernels.jacobian(*network, weights, rows.inputs, rows.weights_by_output, out)
         return out.reshape(self.n_weights, -1)
 
-    def curvature(self, weights: Array, rows: Rows, float32: bool) -> tuple[Array, float]:
+    def curvature(self, weights: Array, rows: Rows) -> tuple[Array, float]:
         """The upper triangle of J'J, which the next call overwrites, and its trace."""
         self._check(weights)
         plan, packed, out = self._curvature_arrays
@@ -98,14 +103,14 @@ class Passes:
 
         def run(span: Span, worker: int, sums: Array, last: bool) -> float:
             network = *self._network, self._buffers(worker)
-            scratch = self._scratch(worker, float32)
+            scratch = self._scratch(worker)
             result = out if last else _UNFINISHED
             return kernels.add_curvature(*network, *given, *span, scratch, *plan, sums, result)
 
         packed.fill(0.0)
-        return out, self._summed(run, rows, len(packed), packed)
+        return out, self._sum_over_rows(run, rows, len(packed), packed)
 
-    def _summed(
+    def _sum_over_rows(
         self, run: Callable[[Span, int, Array, bool], float], rows: Rows, work: int, sums: Array
     ) -> float:
         """The total of `run(span, worker, sums, last)` over the rows, each of which costs `work`
@@ -115,13 +120,13 @@ class Passes:
             return run(shards[0][0], 0, sums, True)
 
         def of_shard(shard: int, worker: int) -> tuple[float, Array]:
-            own = self._cleared(shard, len(sums)) if shard else sums
+            shard_sums = self._zeros(shard, len(sums)) if shard else sums
             total = 0.0
             for span in shards[shard]:
                 if span[0] * work > _WORK_PER_CALL and self._expired():
                     raise OutOfTime
-                total += run(span, worker, own, False)
-            return total, own
+                total += run(span, worker, shard_sums, False)
+            return total, shard_sums
 
         totals, parts = zip(*share(of_shard, len(shards)))
         for part in parts[1:]:
@@ -134,23 +139,26 @@ class Passes:
         return (plan.pairs, plan.tiles, plan.first_weight), np.empty(plan.packed_size), out
 
     def _buffers(self, worker: int) -> Array:
+        """A thread's memory for the slopes, values and deltas of one block of rows."""
         if worker not in self._memory:
             buffers = aligned(math.prod(self._shape), float).reshape(self._shape)
-            buffers[1, self._network[0][1:] - 1] = 1.0
+            starts, _, _ = self._network
+            buffers[1, starts[1:] - 1] = 1.0  # The value of the constant unit of each layer.
             self._memory[worker] = buffers
         return self._memory[worker]
 
-    def _scratch(self, worker: int, float32: bool) -> Array:
-        key = worker, float32
+    def _scratch(self, worker: int) -> Array:
+        """A thread's memory for the pair products of J'J, in the present precision."""
+        key = worker, self.float32
         if key not in self._memory:
             kinds, units, stride = self._shape
             tiles = tiling(self.sizes).tiles
             count = (kinds - 1) * units + 4 + (tiles[:, 1] - tiles[:, 0]).max()
-            memory = aligned(count * stride, np.float32 if float32 else np.float64)
+            memory = aligned(count * stride, np.float32 if self.float32 else np.float64)
             self._memory[key] = memory.reshape(count, stride)
         return self._memory[key]
 
-    def _cleared(self, shard: int, size: int) -> Array:
+    def _zeros(self, shard: int, size: int) -> Array:
         """Zeros for a shard's sums. They are reused, since threads queue to map fresh memory."""
         key = "sums", shard, size
         if key not in self._memory:
@@ -159,6 +167,7 @@ class Passes:
         return self._memory[key]
 
     def _check(self, *given: Array) -> None:
+        """Refuse weights of the wrong length, since the kernels check no bounds."""
         for weights in given:
             if weights.shape != (self.n_weights,):
                 raise ValueError(f"Expected {self.n_weights} weights, got shape {weights.shape}.")
@@ -166,10 +175,11 @@ class Passes:
 
 @lru_cache(maxsize=256)
 def _shards(n_rows: int, work: int, n_sums: int) -> list[list[Span]]:
-    """For each shard, the rows of each call. A power of two of shards divides evenly among most
-    numbers of threads."""
+    """The spans of rows of each shard, if a row costs `work` multiplications and each shard keeps
+    `n_sums` sums. The number of shards is a power of two, which most numbers of threads divide."""
     most = min(n_rows * work // _WORK_PER_SHARD, n_rows // _MIN_ROWS, _MAX_SHARDS)
-    most = max(min(most, _MAX_SUMS // (n_sums + 1)), 1)
+    # Where one shard's sums exceed `MEMORY_CELLS`, there are fewer shards, to bound the memory.
+    most = max(min(most, _MAX_SHARDS * MEMORY_CELLS // (n_sums + 1)), 1)
     count = 2 ** (most.bit_length() - 1)
     step = max(_WORK_PER_CALL // work // kernels.BLOCK, 1) * kernels.BLOCK
     edges = pairwise(n_rows * shard // count for shard in range(count + 1))

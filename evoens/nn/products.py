@@ -1,7 +1,11 @@
-"""Matrix products whose sums stay in vector registers, in either precision.
+"""Two matrix products for compiled code, `multiplier` and `add_dots`, in float32 or float64.
 
-Nothing is repacked, so on a network's thin matrices they are 1.0 to 1.4 times as fast as a BLAS
-that uses the same instructions. Arrays are C-contiguous, and nothing here checks bounds.
+Both are Numba *intrinsics*: Python functions that emit LLVM code, through a `builder`, while their
+caller is compiled. The code fills a small *tile* of the result at a time, whose sums stay in vector
+registers. A *lane* is one number of such a register.
+
+Unlike BLAS, they do not repack their operands, so on a network's thin matrices they are 1.0 to 1.4
+times as fast. Arrays are C-contiguous, and nothing here checks bounds.
 """
 
 from collections.abc import Sequence
@@ -11,7 +15,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
+
+from evoens.compiling.arrays import intrinsic
 
 LANES = 16  # The rows of a matrix are read in multiples of this many numbers.
 FUSE = ["contract"]  # Lets LLVM fuse a multiplication and an addition.
@@ -24,7 +30,7 @@ def padded(count: int) -> int:
 
 
 class Numbers:
-    """Emits loads and stores of an array."""
+    """Emits vector loads and stores for one array of the function that is being compiled."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
         self.builder, self.array = builder, context.make_array(kind)(context, builder, value)
@@ -63,15 +69,16 @@ def _register_bits(context: Any) -> int:
 
 
 def _add_product(builder: Any, total: Any, a: Any, b: Any) -> None:
+    """Emits `total += a * b`, where `total` is a pointer."""
     term = builder.fmul(a, b, flags=FUSE)
     builder.store(builder.fadd(builder.load(total), term, flags=FUSE), total)
 
 
 def multiplier(tallest: int) -> Any:
-    """`multiply(a, steps, b, out, count)`, which fills `tallest` rows at a time, or fewer.
+    """Make the intrinsic `multiply(a, steps, b, out, count)`, with tiles of up to `tallest` rows.
 
-    out[:, :count] = A b[:, :count], where A[i, k] is number i * steps[0] + k * steps[1] of `a`.
-    So a transpose is free.
+    It sets out[:, :count] = A b[:, :count], where A[i, k] is entry i * steps[0] + k * steps[1] of
+    the flat `a`. So swapping the two steps transposes A at no cost.
     """
 
     @intrinsic
@@ -128,7 +135,7 @@ def multiplier(tallest: int) -> Any:
 
 
 @intrinsic
-def _add_dots(typing_context: Any, left: Any, right: Any, count: Any, out: Any) -> Any:
+def add_dots(typing_context: Any, left: Any, right: Any, count: Any, out: Any) -> Any:
     """out[4 i + j] += left[i, :count] . right[j, :count] for i, j < 4, in double precision."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -140,20 +147,16 @@ def _add_dots(typing_context: Any, left: Any, right: Any, count: Any, out: Any) 
         sums = [cgutils.alloca_once_value(builder, zero) for _ in range(16)]
         # With 16 registers there is room for only 8 sums, so the rows take two passes.
         passes = [range(4)] if bits == 512 else [range(2), range(2, 4)]
+        rights = [b.row(integer(j)) for j in range(4)]
+        all_columns = integer(0), values[2], integer(lanes)
         for rows in passes:
-            lefts, rights = (
-                {i: a.row(integer(i)) for i in rows},
-                [b.row(integer(j)) for j in range(4)],
-            )
-            with cgutils.for_range_slice(builder, integer(0), values[2], integer(lanes)) as (
-                column,
-                _,
-            ):
+            lefts = {i: a.row(integer(i)) for i in rows}
+            with cgutils.for_range_slice(builder, *all_columns) as (column, _):
                 lines = [b.load(b.at(row, column), lanes) for row in rights]
                 for i, row in lefts.items():
-                    own = a.load(a.at(row, column), lanes)
+                    left_line = a.load(a.at(row, column), lanes)
                     for j, line in enumerate(lines):
-                        _add_product(builder, sums[4 * i + j], own, line)
+                        _add_product(builder, sums[4 * i + j], left_line, line)
 
         dots = _lane_sums(builder, [builder.load(total) for total in sums])
         before = target.load(integer(0), 16)
@@ -176,7 +179,3 @@ def _lane_sums(builder: Any, vectors: list[Any]) -> Any:
         else:
             vectors = [pick(builder, a, b, range(both)) for a, b in halves]
     return vectors[0]
-
-
-# Callers do not pass the typing context, which a type checker cannot know.
-add_dots: Any = _add_dots

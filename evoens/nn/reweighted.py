@@ -5,18 +5,20 @@ from collections.abc import Callable
 import numpy as np
 
 from evoens.losses import Loss, SquaredError
+from evoens.nn.cholesky import NOTHING
 from evoens.nn.network import Hidden
 from evoens.nn.objective import Objective, Rows
 
-_NOTHING = np.empty(0)
-
 
 class Reweighted(Objective):
-    """With the loss's gradient g and curvature h at the scores s, its Gauss-Newton step is that
-    of squared error on the targets s - g / h, weighted by h.
+    """The objective for any `loss`, and for outputs of unequal weight.
 
-    Each output's loss is multiplied by its entry in `precisions`, which may be learned, and by its
-    entry in `output_weights`, which are the user's and have a mean of 1.
+    Let g and h be the loss's gradient and curvature at the network's scores s. The Gauss-Newton
+    step for that loss equals the step for squared error on the targets s - g / h, with row weights
+    h. So the kernels for squared error serve every loss.
+
+    Each output's loss is multiplied by its entry in `precisions`, which `Evidence` may learn, and
+    by its entry in `output_weights`, which are the user's and have a mean of 1.
     """
 
     def __init__(
@@ -40,7 +42,7 @@ class Reweighted(Objective):
         return np.vecdot((self._scores(weights) - targets) ** 2, row_weights) / self.output_weights
 
     def evaluate(
-        self, weights: np.ndarray, anchor: np.ndarray = _NOTHING
+        self, weights: np.ndarray, anchor: np.ndarray = NOTHING
     ) -> tuple[float, np.ndarray]:
         loss, gradient = self.loss(weights), np.zeros(self.n_weights)
         if np.isfinite(loss):
@@ -48,6 +50,8 @@ class Reweighted(Objective):
         return loss, gradient
 
     def _scores(self, weights: np.ndarray) -> np.ndarray:
+        """The network's outputs before the link. The last pass is reused if it had these
+        weights."""
         if weights is not self._last_weights:
             super().loss(weights)
         return self._recorded
@@ -58,6 +62,7 @@ class Reweighted(Objective):
         return self.output_weights * (values @ self.rows.row_weights)
 
     def _curved_rows(self, weights: np.ndarray) -> Rows:
+        """The weighted least-squares problem that stands for the loss near `weights`."""
         inputs, targets, row_weights = self.rows
         scores = self._scores(weights)
         curvature = self._loss.curvature(scores, targets)

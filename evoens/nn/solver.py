@@ -8,10 +8,10 @@ import numpy as np
 
 from evoens.compiling import brief_kernel
 
-MAX_DAMPING = 1e10
-_MIN_DAMPING = 1e-14
+MAX_DAMPING = 1e10  # If a step this short does not lower the loss, the solver gives up.
+MIN_DIAGONAL = 1e-14  # The least damping or decay: it keeps J'J invertible on noise-free data.
 _RIGID = 1e16  # On the diagonal, it holds a weight still against any damping.
-_ROUNDS = 3  # Of holding the weights that would cross a bound. Any that still do are clipped.
+_ROUNDS = 3  # Solves in one step with bounds. Weights that still cross a bound are then clipped.
 
 
 class Stop(StrEnum):
@@ -50,7 +50,7 @@ class System(Protocol):
         """(J'J + diag(diagonal + shift))^-1 vector, or None if that is singular."""
 
     def solve_again(self, vector: np.ndarray) -> np.ndarray:
-        """The same for another vector, straight after a `solve` that succeeded."""
+        """Solve the system of the last `solve`, which must have succeeded, for another vector."""
 
     def determined(self, diagonal: np.ndarray) -> np.ndarray | None:
         """The diagonal of J'J (J'J + diag(diagonal))^-1, or None if that is singular."""
@@ -63,9 +63,9 @@ class Problem(Protocol):
         """The loss without decay, and J'e: the errors e at `weights`, J at `anchor` if given."""
 
     def system(self, weights: np.ndarray, typical_diagonal: float) -> System:
-        """J'J, precise enough for a solve in which about `typical_diagonal` is added.
+        """J'J at `weights`, precise enough for a solve that adds about `typical_diagonal`.
 
-        It holds until the next one is asked for.
+        The result is valid until the next call.
         """
 
 
@@ -73,6 +73,8 @@ class Solver:
     """One minimisation, advanced by `step`. `decay` may be changed between steps.
 
     The weights must start within any `bounds` (2, weights), and stay there.
+
+    `_height` is the loss plus the penalty for the weights, and `_downhill` is minus its gradient.
     """
 
     def __init__(
@@ -96,14 +98,14 @@ class Solver:
 
     @property
     def decay(self) -> np.ndarray:
-        """One for each weight. Change it by assignment, not in place."""
+        """The decay of each weight. Change the array by assignment, not in place."""
         return self._decay
 
     @decay.setter
     def decay(self, decay: np.ndarray) -> None:
         self._decay, self._typical_decay = decay, float(np.sort(decay)[len(decay) // 2])
         self._downhill = np.empty(len(decay))
-        self._height = _penalised(self.loss, self._gradient, self.weights, decay, self._downhill)
+        self._height = _penalise(self.loss, self._gradient, self.weights, decay, self._downhill)
 
     @property
     def gradient_norm(self) -> float:
@@ -112,7 +114,8 @@ class Solver:
 
     @property
     def stiffness(self) -> np.ndarray | float:
-        """What holds the weights that the gradient presses against a bound, on the diagonal."""
+        """What to add to the diagonal of J'J to hold still each weight that the gradient presses
+        against a bound."""
         if self._bounds is None:
             return 0.0
         low, high = self._bounds
@@ -139,19 +142,19 @@ class Solver:
             velocity = self._velocity()
             if velocity is not None:
                 trial, downhill = self.weights + velocity, np.empty(len(velocity))
-                predicted = _predicted(velocity, self._downhill, self.damping)
+                predicted = _predicted_gain(velocity, self._downhill, self.damping)
                 if self._accelerate:
-                    trial = self._bent(trial, velocity)
+                    trial = self._bend(trial, velocity)
                 if self._bounds is not None:
                     trial = trial.clip(*self._bounds)
                 loss, gradient = self.problem.evaluate(trial)
-                height = _penalised(loss, gradient, trial, self._decay, downhill)
+                height = _penalise(loss, gradient, trial, self._decay, downhill)
                 gained = self._height - height
                 if gained > 0:
                     self.gain, self._system = gained / self._height, None
                     self.weights, self.loss, self._gradient = trial, loss, gradient
                     self._height, self._downhill = height, downhill
-                    self._relax(gained / predicted if predicted else math.inf)
+                    self._lower_damping(gained / predicted if predicted else math.inf)
                     return True
             self.damping *= self._schedule.increase
         return False
@@ -175,7 +178,7 @@ class Solver:
         return allowed
 
     @np.errstate(all="ignore")
-    def _bent(self, trial: np.ndarray, velocity: np.ndarray) -> np.ndarray:
+    def _bend(self, trial: np.ndarray, velocity: np.ndarray) -> np.ndarray:
         """Geodesic acceleration bends the step v along the valley.
 
         With the errors' second derivative along v taken as a finite difference over the whole
@@ -186,16 +189,16 @@ class Solver:
         bend = self.system.solve_again(slope + self.damping * velocity)
         return trial - bend if bend @ bend < 2 * (velocity @ velocity) else trial
 
-    def _relax(self, share_of_predicted: float) -> None:
+    def _lower_damping(self, share_of_predicted: float) -> None:
         factor = self._schedule.decrease
         if self._schedule.graded and 0 < share_of_predicted < 1:
             factor = max(factor, 1 - (2 * share_of_predicted - 1) ** 3)
-        self.damping = max(self.damping * factor, _MIN_DAMPING)
+        self.damping = max(self.damping * factor, MIN_DIAGONAL)
 
 
 # On a small network, NumPy's calls for these few sums would hold the GIL for much of an iteration.
 @brief_kernel
-def _penalised(
+def _penalise(
     loss: float, gradient: np.ndarray, weights: np.ndarray, decay: np.ndarray, downhill: np.ndarray
 ) -> float:
     """The loss with decay. `downhill` gets minus its gradient."""
@@ -206,7 +209,7 @@ def _penalised(
 
 
 @brief_kernel
-def _predicted(velocity: np.ndarray, downhill: np.ndarray, damping: float) -> float:
+def _predicted_gain(velocity: np.ndarray, downhill: np.ndarray, damping: float) -> float:
     """The gain that the quadratic model predicts for a step."""
     gain = 0.0
     for i in range(len(velocity)):

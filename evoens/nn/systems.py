@@ -56,6 +56,5 @@ class Dual:
 
     def _to_weights(self, vector: np.ndarray, inner: np.ndarray) -> np.ndarray:
         dtype = self._scaled.dtype
-        return self._scale * (
-            (self._scale * vector).astype(dtype) - self._scaled @ inner.astype(dtype)
-        )
+        solution = (self._scale * vector).astype(dtype) - self._scaled @ inner.astype(dtype)
+        return self._scale * solution

@@ -1,4 +1,5 @@
-"""Training one network: the solver, a regulariser and the rules for stopping."""
+"""Training one network: Levenberg-Marquardt steps, updates of the weight decay, and when to
+stop."""
 
 import math
 from collections import defaultdict
@@ -19,7 +20,7 @@ from evoens.parameters import number, refuse, whole
 
 _WINDOW = 5  # Iterations between estimates of the decay, and over which `tol` is averaged.
 _SETTLED = 0.05  # A change of the decay's logarithm that no longer matters.
-_FIRST_DECAY = 0.3  # Until the evidence has been measured. For standardised targets.
+_FIRST_DECAY = 0.3  # The decay until the evidence has been measured, for standardised targets.
 _FIRST_SOFTMAX_DECAY = 2.0  # Higher, because on separable rows the weights grow without limit.
 
 
@@ -52,10 +53,12 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Trained:
-    """A network, where training would go on, and how it went. Losses are means over rows.
+    """The result of training: the network, a checkpoint to resume from, and a history of mean
+    losses.
 
-    `score` ranks networks trained on the same rows, lowest first: the validation loss if there is
-    one, otherwise `Evidence.criterion`. The network is that after `best_step` steps.
+    `score` ranks networks that were trained on the same rows, lowest first. It is the validation
+    loss if there is one, otherwise `Evidence.criterion`. The network has the weights of step
+    `best_step`.
     """
 
     network: Network
@@ -97,9 +100,8 @@ def train(
         input_groups = np.zeros(len(rows.inputs), int)
     elif input_groups is None:
         input_groups = np.arange(len(rows.inputs))
-    evidence = Evidence(
-        weight_groups(objective.sizes, input_groups), objective, settings.keep_decay
-    )
+    groups = weight_groups(objective.sizes, input_groups)
+    evidence = Evidence(groups, objective, settings.keep_decay)
 
     first = _FIRST_SOFTMAX_DECAY if objective.softmax else _FIRST_DECAY
     decay = np.full(objective.n_weights, first if adaptive else float(settings.regularization))
@@ -157,14 +159,14 @@ def train(
                 stop = Stop.CALLBACK
             elif failures >= settings.n_iter_no_change:
                 stop = Stop.VALIDATION
+            # The decay must have settled too. A loose `tol` also tolerates more drift.
             elif flat and drift < max(_SETTLED, 500 * settings.tol):
                 stop = Stop.CONVERGED
             if stop is not Stop.MAX_ITER:
                 break
         if measure:
-            evidence.measure(
-                Solver(objective, weights, decay, Damping(solver.damping), bounds=bounds)
-            )
+            at_best = Solver(objective, weights, decay, Damping(solver.damping), bounds=bounds)
+            evidence.measure(at_best)
     except OutOfTime:
         stop = Stop.TIME
     if not validator and gains:
@@ -190,6 +192,10 @@ def _objective(
     float32: bool = False,
     expired: Callable[[], bool] = lambda: False,
 ) -> Objective:
+    """The plain `Objective` where it suffices, since it is faster; otherwise a `Reweighted` one.
+
+    With `by_output`, several outputs are kept apart, so that each can get its own noise level.
+    """
     softmax = isinstance(loss, CrossEntropy)
     pooled = len(rows.targets) == 1 or not (by_output or output_weights is not None)
     if softmax or (isinstance(loss, SquaredError) and pooled):

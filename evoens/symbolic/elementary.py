@@ -1,11 +1,15 @@
-"""Elementary functions that vectorise, unlike the C library's. Outside its range each gives NaN."""
+"""Sine, exponential and logarithm as polynomials, so that compiled loops over them vectorise.
+
+The C library's functions do not vectorise. Outside the range where it is accurate, each function
+here gives NaN, and the caller then falls back on the C library.
+"""
 
 import math
 
 import numpy as np
 
 from evoens.compiling import subroutine
-from evoens.nn.intrinsics import float_from_bits, polynomial
+from evoens.nn.intrinsics import polynomial
 from evoens.nn.kernels import clipped_exp
 
 # Pi in three parts. The first two have 33 bits, so their multiples up to 2^19 are exact.
@@ -28,7 +32,7 @@ def sine(x: float, phase: float) -> float:
 
 @subroutine()
 def exp(x: float) -> float:
-    """The networks' exp, where that is not clipped."""
+    """exp(x) for |x| < 100, by the networks' `clipped_exp`."""
     return clipped_exp(x) if abs(x) < 100.0 else np.nan
 
 
@@ -37,7 +41,7 @@ def log(x: float) -> float:
     """log(2^k m) = k log(2) + 2 atanh((m - 1) / (m + 1)), where sqrt(1/2) <= m < sqrt(2)."""
     bits = np.float64(x).view(np.int64)
     k = (bits - _ROOT_HALF) >> 52
-    m = float_from_bits(bits - (k << 52))
+    m = np.int64(bits - (k << 52)).view(np.float64)
     r = (m - 1.0) / (m + 1.0)
     value = np.int32(k) * math.log(2.0) + r * polynomial(_ATANH, r * r)
     return value if 1e-300 < x < 1e300 else np.nan

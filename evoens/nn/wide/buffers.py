@@ -1,4 +1,4 @@
-"""Memory in the form that the kernels want."""
+"""Arrays laid out for the wide networks' kernels: aligned, padded with zeros, and end to end."""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -11,7 +11,8 @@ from evoens.nn.wide.intrinsics import SLOT
 
 
 def slotted(vectors: np.ndarray, dtype: DTypeLike) -> np.ndarray:
-    """(slots, width) vectors as (slots + 1, `SLOT`), filled up with zeros."""
+    """Vectors (slots, width) as a table (slots + 1, `SLOT`), padded with zeros. `SLOT` is the
+    length of one vector register, and the kernels read one row past the last slot."""
     table = Matrices([(len(vectors) + 1, SLOT)], dtype)[0]
     table[:-1, : vectors.shape[1]] = vectors
     return table

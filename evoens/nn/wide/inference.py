@@ -1,4 +1,5 @@
-"""A finished wide network on many rows: the kernels that trained it, in double precision."""
+"""Fast prediction with a trained wide network on many rows, by the kernels that trained it, but in
+double precision."""
 
 import numpy as np
 
@@ -11,23 +12,27 @@ from evoens.nn.wide.layers import ACTIVATIONS
 
 Array = np.ndarray
 
-_BATCH = 32
+_BATCH = 32  # Rows that go through the layers together. Their values stay in the cache.
 
 
 def in_batches(rows: Array, size: int) -> Array:
-    """As (batches, size), filled up with the last."""
+    """Row numbers as (batches, size). The last batch is filled up by repeating the last row."""
     return rows.take(np.arange(-(-len(rows) // size) * size), mode="clip").reshape(-1, size)
 
 
 def can_pack(columns: Array, starts: Array, knots: Array, vectors: Array, network: Network) -> bool:
-    """Whether the kernels, which check no bounds, can run this embedding and its network."""
+    """Whether `PackedNetwork` can safely run an `Embedding` of these four arrays and its `network`.
+
+    They may come from a model file, and the kernels check no bounds.
+    """
+    # Below 8.9e307, the difference of two knots cannot overflow.
     return (
         starts[0] == 0 < vectors.shape[1] <= SLOT
         and len(starts) == len(columns) + 1
         and starts[-1] == len(knots) == len(vectors)
         and all(
-            len(own) > 1 and (abs(own) < 8.9e307).all() and (own[1:-1] < own[2:]).all()
-            for own in np.split(knots, starts[1:-1])
+            len(axis) > 1 and (abs(axis) < 8.9e307).all() and (axis[1:-1] < axis[2:]).all()
+            for axis in np.split(knots, starts[1:-1])
         )
         and network.sizes[0] == len(columns) * vectors.shape[1]
         and any(network.hidden == uniform_layers(network.sizes[1:-1], a) for a in ACTIVATIONS)
@@ -35,12 +40,13 @@ def can_pack(columns: Array, starts: Array, knots: Array, vectors: Array, networ
 
 
 class PackedNetwork:
-    """The same, in the form that the kernels want."""
+    """An `Embedding`, given by its four arrays, and the `network` that reads it, laid out for the
+    kernels. The arguments must have passed `can_pack`."""
 
     def __init__(
         self, columns: Array, starts: Array, knots: Array, vectors: Array, network: Network
     ) -> None:
-        self._columns, self._monotone = columns, any("gated" not in own for own in network.hidden)
+        self._columns, self._monotone = columns, any("gated" not in h for h in network.hidden)
         self._axes = np.array(starts, np.intp), np.array(knots, np.float64)
         self._table = vectors.shape[1], slotted(vectors, float).ravel(), np.ones(len(starts) - 1)
         n_inputs, *hidden, self._n_outputs = network.sizes

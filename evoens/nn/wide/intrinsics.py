@@ -1,14 +1,20 @@
-"""Explicit vectors in either precision, which LLVM lowers to whatever the processor has.
+"""Vectors of eight numbers as values in compiled code, with `load`, `plus` and `store`.
 
-Arrays are C-contiguous, positions count numbers from their start, and nothing here checks bounds.
+Numba vectorises only long loops, but a column's vector has at most eight numbers. These Numba
+intrinsics emit LLVM's vector instructions directly, in float32 or float64, and LLVM lowers them to
+whatever the processor has.
+
+Arrays are C-contiguous, a position counts numbers from the array's start, and nothing here checks
+bounds.
 """
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
+from evoens.compiling.arrays import intrinsic
 from evoens.nn.products import FUSE, Numbers, pick
 
 SLOT = 8  # The numbers in a `_Vector`.
@@ -30,7 +36,9 @@ class _VectorModel(models.PrimitiveModel):
 
 
 @intrinsic
-def _load(typing_context: Any, array: Any, position: Any) -> Any:
+def load(typing_context: Any, array: Any, position: Any) -> Any:
+    """The vector at a flat `position` of `array`."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return Numbers(context, builder, array, values[0]).load(values[1], SLOT)
 
@@ -38,7 +46,9 @@ def _load(typing_context: Any, array: Any, position: Any) -> Any:
 
 
 @intrinsic
-def _store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
+def store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
+    """Write `vector` at a flat `position` of `array`."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         Numbers(context, builder, array, values[0]).store(*values[1:])
 
@@ -46,7 +56,9 @@ def _store(typing_context: Any, array: Any, position: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def _zeros_for(typing_context: Any, array: Any) -> Any:
+def zeros_for(typing_context: Any, array: Any) -> Any:
+    """A vector of zeros, with the dtype of `array`."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return context.get_constant_null(signature.return_type)
 
@@ -54,7 +66,7 @@ def _zeros_for(typing_context: Any, array: Any) -> Any:
 
 
 @intrinsic
-def _plus(typing_context: Any, vector: Any, factor: Any, other: Any) -> Any:
+def plus(typing_context: Any, vector: Any, factor: Any, other: Any) -> Any:
     """vector + factor * other, where `factor` is a number or a vector."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -68,7 +80,7 @@ def _plus(typing_context: Any, vector: Any, factor: Any, other: Any) -> Any:
 
 
 @intrinsic
-def _transpose_tile(typing_context: Any, source: Any, out: Any, row: Any, column: Any) -> Any:
+def transpose_tile(typing_context: Any, source: Any, out: Any, row: Any, column: Any) -> Any:
     """Transpose the 8 x 8 tile at (row, column), by three perfect shuffles of its rows."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -82,11 +94,3 @@ def _transpose_tile(typing_context: Any, source: Any, out: Any, row: Any, column
             target.store(target.at(builder.add(start, top.type(i)), top), line)
 
     return types.void(source, out, types.intp, types.intp), generate
-
-
-# Callers do not pass the typing context, which a type checker cannot know.
-load: Any = _load
-store: Any = _store
-zeros_for: Any = _zeros_for
-plus: Any = _plus
-transpose_tile: Any = _transpose_tile

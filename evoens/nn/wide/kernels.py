@@ -1,4 +1,8 @@
-"""A wide network as a whole: its scores, and a run of training steps."""
+"""The two entry points for a whole wide network: `score` predicts, and `train` takes Adam's steps.
+
+Both look up the columns' vectors by `table_kernels`, and run the dense layers by `layer_kernels`.
+Those two modules describe the arrays. Kernels allocate nothing, hence the many arguments.
+"""
 
 import math
 
@@ -73,11 +77,15 @@ def train(
     squares: Array, values: Array, slopes: Array, deltas: Array, bases: Array, covariances: Array,
     whitenings: Array, scratch: Array, rates: Array, limits: Array,
 ) -> None:  # fmt: skip
-    """After `done` steps, take one for each of `batches`.
+    """After `done` steps, take one step for each of `batches`, which holds row numbers.
 
-    `schedule` has each step's learning rate as a fraction of the peak. A step's dropout is the
-    `mask` from its offset on. `table` holds the vectors and then the scales. Only a monotone
-    network has any `limits` (2, weights), and any columns whose curves are `rising`.
+    The arguments come in four groups. `Trainer.run` gives the first line: `schedule` has each
+    step's learning rate as a fraction of the peak `rate`, and a step's dropout is the `mask` from
+    the step's entry in `offsets` on. `targets` to `bounds` describe the loss. `positions` to
+    `rising` are `Tables.state`, and the rest are `Layers.state`.
+
+    `table` holds the vectors and then the columns' scales. Only a monotone network has any `limits`
+    (2, weights), and any columns whose curves are `rising`.
     """
     n_steps, batch = batches.shape
     n_outputs = targets.shape[1]

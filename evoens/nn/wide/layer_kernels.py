@@ -1,8 +1,13 @@
-"""The passes through the dense layers, and their optimiser.
+"""Compiled passes through a wide network's dense layers, and Adam's step on whitened gradients.
 
-Each argument holds one matrix for each layer, end to end. With n = sizes[l] and m = sizes[l + 1],
-values and deltas are (batch, n), weights and their moments (n, m), and bases and whitenings
-(n, n). The last value of every row is 1, so the last row of weights holds the biases.
+Most arguments hold one matrix for each layer, end to end in a flat array. With n = sizes[l] and m =
+sizes[l + 1]:
+
+- `values`, the activations' `slopes`, and `deltas`, which are the loss's derivatives with respect
+  to the units' sums, are (batch, n).
+- `weights`, their `gradient` and Adam's moments are (n, m). The last value of every row is 1, so
+  the last row of weights holds the biases.
+- A `basis` of eigenvectors of the inputs' covariance, and its `whitening` matrix, are (n, n).
 """
 
 import math
@@ -22,10 +27,11 @@ MOMENTUM = 0.75  # Adam's beta1.
 WEIGHT_DECAY = 0.02  # As in AdamW: a step shrinks the weights by this times the learning rate.
 TINY = f32(1e-12)  # No gradient is smaller, so that no moment decays into the slow subnormals.
 _EPSILON = f32(1e-10)  # Adam's, under the square root.
-_RIDGE = 1e-2  # Times the mean eigenvalue, it is added so that a singular covariance can whiten.
+_RIDGE = 1e-2  # This fraction of the mean eigenvalue is added, in case a covariance is singular.
 _COVARIANCE_KEPT = f32(0.9)  # One batch gives a noisy covariance, so earlier ones still count.
 
-# Numba would compile a function anew for each literal argument.
+# Numba would compile a function anew for each literal argument, and a Python float would turn
+# float32 arithmetic into float64.
 _PLAIN, _TRANSPOSED = cast(tuple[bool, bool], (np.False_, np.True_))
 _ZERO, _HALF, _ONE, _TWO = f32(0), f32(0.5), f32(1), f32(2)
 _multiply = multiplier(8)
@@ -33,7 +39,7 @@ _multiply = multiplier(8)
 
 @subroutine()
 def multiply(a: Array, b: Array, out: Array, transposed: bool) -> None:
-    """out = a b, or a' b if `transposed`. Of a, it reads only as much as b has rows for."""
+    """out = a b, or a' b if `transposed`. The inner dimension is len(b), even if a has more."""
     _multiply(a, (1, a.shape[1]) if transposed else (a.shape[1], 1), b, out, out.shape[1])
 
 
@@ -67,7 +73,8 @@ def _dot(a: Array, b: Array) -> np.float32:
 
 @subroutine(reorder_sums=True)
 def _activate(values: Array, slopes: Array) -> None:
-    """z (1 + s) / 2 with s = z / sqrt(z^2 + 2), and its derivative."""
+    """Apply the gated unit z (1 + z / sqrt(z^2 + 2)) / 2 in place, and write its derivative to
+    `slopes`."""
     for i in range(len(values)):
         z = values[i]
         r = _ONE / math.sqrt(z * z + _TWO)
@@ -105,14 +112,14 @@ def forward(
             slopes[v - 1 - i * n] = 0
         multiply(below, part(weights, w, n, m), sums, _PLAIN)
         if layer < len(sizes) - 1:
-            own, own_slopes = part(sums, 0, sums.size), part(slopes, v, sums.size)
+            units, unit_slopes = part(sums, 0, sums.size), part(slopes, v, sums.size)
             if monotone:
-                _rectify(own, own_slopes)
+                _rectify(units, unit_slopes)
             else:
-                _activate(own, own_slopes)
+                _activate(units, unit_slopes)
             if layer == len(sizes) - 2 and len(mask):
-                _scale(own, mask)
-                _scale(own_slopes, mask)
+                _scale(units, mask)
+                _scale(unit_slopes, mask)
         below = sums
         w += n * m
 
@@ -168,7 +175,8 @@ def hold(weights: Array, gradient: Array, bounds: Array) -> None:
 
 @subroutine()
 def clip(weights: Array, bounds: Array) -> None:
-    """Bring the weights back within those bounds."""
+    """Clip the weights to their `bounds` (2, weights), which are empty unless the network is
+    monotone."""
     lows, highs = bounds[0], bounds[1]
     for i in range(len(lows)):
         weights[i] = min(max(weights[i], lows[i]), highs[i])

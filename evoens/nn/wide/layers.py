@@ -12,21 +12,24 @@ from evoens.nn.wide.buffers import Matrices, packed
 Array = np.ndarray
 
 ACTIVATIONS = ("gated", "smooth_relu")
-"""Of a free network, and of a monotone one."""
-_TURNS = (1, -1, 0, 0)  # Half of the units are free, and learn the other columns more easily.
+"""The activation of an unconstrained network, and that of a monotone network."""
+# The signs that a monotone network's units take in turn. Half of the units have no sign, and so
+# learn the unconstrained columns more easily.
+_TURNS = (1, -1, 0, 0)
 _BIAS_SPREAD = 0.3  # Random first biases put the units' bends in different places.
 _OUTPUT_SHRINK = 0.1  # Small output weights make the first scores close to the prior.
 # The learning rate is stated for a layer with this many inputs, and a batch of this many rows.
 _REFERENCE_FAN_IN, _REFERENCE_BATCH = 96, 64
-_LONGEST_STEP_BATCH = 128
+_LONGEST_STEP_BATCH = 128  # The learning rate grows with the batch, up to this many rows.
 
 
 class Layers:
-    """Gated layers of the given `widths`, each of which spends its last unit on the constant 1.
+    """The weights of the dense layers, and all memory that training them needs.
 
-    They are trained by Adam on gradients that are whitened by each layer's input covariance, which
-    is one Kronecker factor of the Gauss-Newton matrix. The scores start close to `prior`.
-    `averaged` is a running mean of the flat weights. With `signs`, the network is monotone.
+    The hidden layers have the given `widths`, and the last unit of each is the constant 1. They are
+    trained by Adam on gradients that are whitened by each layer's input covariance, which is one
+    Kronecker factor of the Gauss-Newton matrix. The scores start close to `prior`. `averaged` is a
+    running mean of the weights. With `signs`, the network is monotone.
     """
 
     def __init__(
@@ -72,18 +75,14 @@ class Layers:
 
     @property
     def state(self) -> tuple:
-        """As `kernels.train` takes it."""
+        """The last arguments of `kernels.train`, from `sizes` on."""
         parts = self.weights, self.averaged, self.gradient, self.means, self.squares, self.values
         others = self.slopes, self.deltas, self.bases, self._covariances, self.whitenings
-        return (
-            self.sizes,
-            *(matrices.flat for matrices in (*parts, *others, self._scratch)),
-            self._rates,
-            self._limits,
-        )
+        flat = [matrices.flat for matrices in (*parts, *others, self._scratch)]
+        return self.sizes, *flat, self._rates, self._limits
 
     def network(self, weights: Array) -> Network:
-        """Flat `weights` as plain data, in half precision."""
+        """A `Network` with these flat `weights`, without their padding, in half precision."""
         matrices = Matrices(pairwise(self.sizes))
         matrices.flat[:] = weights
         layers = (

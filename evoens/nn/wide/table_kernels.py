@@ -1,9 +1,12 @@
-"""The look-up of each column's vector, and the steps of those vectors.
+"""Compiled look-up of each cell's vector in its column's table, and Adam's step for those vectors.
 
-`positions` is (rows, columns): a cell's slot within its column, plus the fraction of the way to
-the next. Column j owns the slots from starts[j] up to starts[j + 1], of which the first is for
-missing values. `vectors` and their `gradient` hold `SLOT` numbers for each slot, zeros after the
-first `width`. A spare slot at the end is read with a weight of 0.
+A table has *slots*: one for missing values, and then one for each level of a category, or for each
+knot of a number. Column j owns the slots from starts[j] up to starts[j + 1].
+
+`positions` is (rows, columns): a cell's slot within its column, plus the fraction of the way to the
+next slot, by which the two slots' vectors are interpolated. `vectors` and their `gradient` hold
+`SLOT` numbers for each slot, zeros after the first `width`. A spare slot at the end is read with a
+weight of 0.
 """
 
 import math
@@ -27,9 +30,8 @@ _FIRST_LANES = np.tri(SLOT + 1, SLOT, -1, f32)  # Row w has ones in its first w 
 
 def locate(cells: Array, starts: Array, knots: Array, positions: Array) -> None:
     """Fill `positions` for `cells` (columns, rows). A number stops at its outermost knots."""
-    _locate(
-        np.ascontiguousarray(cells), starts, knots, np.zeros(len(positions), np.uint32), positions
-    )
+    lows = np.zeros(len(positions), np.uint32)
+    _locate(np.ascontiguousarray(cells), starts, knots, lows, positions)
 
 
 @kernel
@@ -38,17 +40,17 @@ def _locate(cells: Array, starts: Array, knots: Array, lows: Array, positions: A
     for j in range(len(cells)):
         column = cells[j]
         size = starts[j + 1] - starts[j] - 1
-        own = part(knots, starts[j] + 1, size)
-        lowest, highest, last = own[0], own[-1], np.uint32(size - 1)
+        axis = part(knots, starts[j] + 1, size)
+        lowest, highest, last = axis[0], axis[-1], np.uint32(size - 1)
         while size > 1:
             half = np.uint32(size // 2)
             size -= size // 2
             for i in range(len(lows)):
-                lows[i] += half * np.uint32(own[lows[i] + half] <= column[i])
+                lows[i] += half * np.uint32(axis[lows[i] + half] <= column[i])
         for i in range(len(lows)):
             x, low = column[i], lows[i]
             lows[i] = 0
-            fraction = (x - own[low]) / (own[low + np.uint32(low < last)] - own[low])
+            fraction = (x - axis[low]) / (axis[low + np.uint32(low < last)] - axis[low])
             position = low + 1.0 + (fraction if (lowest < x) & (x < highest) else 0.0)
             positions[i, j] = 0.0 if math.isnan(x) else position
 
@@ -58,7 +60,11 @@ def look_up(
     positions: Array, rows: Array, starts: Array, vectors: Array, scales: Array, width: int,
     inputs: Array, stride: int,
 ) -> None:  # fmt: skip
-    """Write the scaled vectors of `rows` to `inputs`. Each overwrites the last one's padding."""
+    """For each of `rows`, write its cells' interpolated and scaled vectors side by side to
+    `inputs`.
+
+    A store writes `SLOT` numbers, so each column overwrites the padding of the column before it.
+    """
     for i in range(len(rows)):
         cells = positions[rows[i]]
         for j in range(len(cells)):
@@ -73,39 +79,44 @@ def look_up(
 def _move_curve(
     vectors: Array, gradient: Array, gains: Array, first: int, end: int, length: float
 ) -> None:
-    """Move the slots from `first` up to `end`, as a sum of functions of the slot s.
+    """Take a gradient step of size `length` for a number column's slots, from `first` up to `end`.
 
-    They are the line, for each knot k the centred step [s >= k] - ABOVE[k], and each slot alone.
-    Each moves by its gain times its own derivative. Running sums make that linear in the knots.
+    The step does not move each slot alone. The curve over the slots s is a sum of basis functions:
+    one straight line; for each knot k the centred step [s >= k] - ABOVE[k]; and a spike at each
+    slot. Each function moves by its gain times the loss's derivative with respect to that function.
+    Running sums make the cost linear in the number of knots. `gradient` ends as zeros.
     """
     total = slope = rise = zeros = zeros_for(gradient)
     for s in range(np.uint64(first), np.uint64(end)):
-        own = load(gradient, np.int64(s) * SLOT)
-        total, slope = plus(total, 1.0, own), plus(slope, gains[s, LINE], own)
-        rise = plus(rise, -gains[s, CENTRE], own)
+        pull = load(gradient, np.int64(s) * SLOT)
+        total, slope = plus(total, 1.0, pull), plus(slope, gains[s, LINE], pull)
+        rise = plus(rise, -gains[s, CENTRE], pull)
     rest = total
     for s in range(np.uint64(first), np.uint64(end)):
         at = np.int64(s) * SLOT
-        own = load(gradient, at)
+        pull = load(gradient, at)
         rise = plus(rise, gains[s, STEP], plus(rest, -gains[s, ABOVE], total))
-        rest = plus(rest, -1.0, own)
-        step = plus(plus(rise, gains[s, LINE], slope), gains[s, OWN], own)
+        rest = plus(rest, -1.0, pull)
+        step = plus(plus(rise, gains[s, LINE], slope), gains[s, OWN], pull)
         store(vectors, at, plus(load(vectors, at), -length, step))
         store(gradient, at, zeros)
 
 
 @subroutine()
 def make_rising(vectors: Array, scratch: Array, first: int, end: int) -> None:
-    """Replace each curve through these slots by the mean of its running maximum and of its running
-    minimum from the other end. Both rise, and equal it if it does. `scratch` ends as zeros."""
+    """Make each curve through the slots from `first` up to `end` rise.
+
+    A curve becomes the mean of its running maximum and of its running minimum from the other end. A
+    curve that already rises stays as it is. `scratch` ends as zeros.
+    """
     start, stop = first * SLOT, end * SLOT
-    own, lows = part(vectors, start, stop - start), part(scratch, start, stop - start)
-    for i in range(len(own) - 1, -1, -1):
-        lows[i] = min(own[i], lows[i + SLOT]) if i + SLOT < len(own) else own[i]
-    for i in range(SLOT, len(own)):
-        own[i] = max(own[i], own[i - SLOT])
-    for i in range(len(own)):
-        own[i], lows[i] = f32(0.5) * (own[i] + lows[i]), 0
+    curves, lows = part(vectors, start, stop - start), part(scratch, start, stop - start)
+    for i in range(len(curves) - 1, -1, -1):
+        lows[i] = min(curves[i], lows[i + SLOT]) if i + SLOT < len(curves) else curves[i]
+    for i in range(SLOT, len(curves)):
+        curves[i] = max(curves[i], curves[i - SLOT])
+    for i in range(len(curves)):
+        curves[i], lows[i] = f32(0.5) * (curves[i] + lows[i]), 0
 
 
 @subroutine()
@@ -142,14 +153,14 @@ def descend(
             by_scale += sums[0, k]
             square += sums[1, k]
 
-        own = moments[j]  # The tiny terms keep these from 0, and from the slow subnormals.
-        own[VECTOR_SQUARE] += square_rate * (square / width + 1e-20 - own[VECTOR_SQUARE])
-        own[SCALE_MEAN] += _SCALE_MEAN_RATE * (by_scale + 1e-30 - own[SCALE_MEAN])
-        own[SCALE_SQUARE] += square_rate * (by_scale * by_scale + 1e-20 - own[SCALE_SQUARE])
-        scale = scales[j] * math.exp(-scale_rate * own[SCALE_MEAN] / math.sqrt(own[SCALE_SQUARE]))
+        adam = moments[j]  # The tiny terms keep the moments from 0, and from slow subnormals.
+        adam[VECTOR_SQUARE] += square_rate * (square / width + 1e-20 - adam[VECTOR_SQUARE])
+        adam[SCALE_MEAN] += _SCALE_MEAN_RATE * (by_scale + 1e-30 - adam[SCALE_MEAN])
+        adam[SCALE_SQUARE] += square_rate * (by_scale * by_scale + 1e-20 - adam[SCALE_SQUARE])
+        scale = scales[j] * math.exp(-scale_rate * adam[SCALE_MEAN] / math.sqrt(adam[SCALE_SQUARE]))
         scales[j] = min(max(scale, _MIN_SCALE), _MAX_SCALE)
 
-        length = rate / math.sqrt(own[VECTOR_SQUARE])
+        length = rate / math.sqrt(adam[VECTOR_SQUARE])
         if ordered[j]:
             _move_curve(vectors, gradient, gains, first + 1, end, length)
             end = first + 1  # Only the slot for missing values is left.

@@ -1,4 +1,9 @@
-"""The columns' tables of vectors while they train."""
+"""The first values and the training state of a wide network's embedding.
+
+Each column has a table of vectors. The table's *slots* are one for missing values, and one for each
+level of a category or each knot of a number. The functions here make one column's `ColumnTable`,
+and `Tables` joins those for the kernels.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -59,11 +64,12 @@ def number_column(
     spikes: float,
     rng: np.random.Generator,
 ) -> ColumnTable:
-    """A `category_column` with its knots joined into a curve. Missing values stay independent.
+    """Turn a `category_column` into a curve through its knots. The slot for missing values stays
+    independent.
 
-    The curve starts as the `line`, or else the ranks, plus waves of height `ripple`, plus `jumps`
-    up to some knots. It learns as a slope, a step at each knot and, at the rate `spikes`, knot by
-    knot.
+    The curve starts as the sum of three parts: the `line`, or if that is None the ranks; random
+    waves of height `ripple`; and random `jumps` at some knots. The curve learns through its slope,
+    through a step at each knot and, at the rate `spikes`, through each knot alone.
     """
     shares, vectors, gains = column.shares, column.vectors.copy(), column.gains.copy()
     width = vectors.shape[1]
@@ -122,7 +128,7 @@ class Tables:
 
     @property
     def state(self) -> tuple:
-        """As `kernels.train` takes it."""
+        """The arguments of `kernels.train` from `positions` to `rising`."""
         return (
             self.positions, self.starts, self.width, self._weights.flat, self._averaged.flat,
             self.gradient, self._ordered, self.gains, self._moments, self._rising,
@@ -131,10 +137,11 @@ class Tables:
     def scaled_average(self) -> Array:
         """The running mean of the scaled vectors. A slot that training never saw is the average."""
         vectors, [scales] = self._averaged[0].copy(), self._averaged[1]
-        own = vectors[:-1]
-        own *= scales[self._column_of, None]
-        own[self._unseen] = self._means(own)[self._column_of[self._unseen]]
+        slots = vectors[:-1]
+        slots *= scales[self._column_of, None]
+        slots[self._unseen] = self._means(slots)[self._column_of[self._unseen]]
         return vectors
 
     def _means(self, vectors: Array) -> Array:
+        """Each column's mean vector over the training rows."""
         return np.add.reduceat(vectors * self._shares[:, None], self.starts[:-1])

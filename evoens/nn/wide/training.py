@@ -1,4 +1,5 @@
-"""The mini-batch loop."""
+"""The training loop of a wide network: batches, the learning rate's schedule, dropout, and the
+choice of a checkpoint by held-out rows."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -19,8 +20,7 @@ _WARM_UP = 0.03  # The learning rate rises over this fraction of the steps, then
 _CHECKS = 12  # Checkpoints in a run. Each costs a pass over the held-out rows.
 _PATIENCE = 4  # Training stops after this many checkpoints in a row that are not the best.
 _MASKS = 4096  # A step's dropout is a window on one long mask, at one of this many offsets.
-_BIAS_ROWS = 2**15  # Enough to know the mean residual.
-_STEPS_PER_CALL = 64  # The steps in one call of the kernel: few enough for Ctrl-C.
+_BIAS_ROWS = 2**15  # Enough rows to estimate the mean residual, for `_correct_biases`.
 
 
 class Snapshot(NamedTuple):
@@ -45,7 +45,7 @@ class Batches:
         self._left = np.empty((0, size), np.intp)
 
     def take(self, count: int) -> Array:
-        """The next `count`, as (batches, rows)."""
+        """The row numbers of the next `count` batches, as (batches, rows)."""
         lacking = count - len(self._left)
         if lacking > 0:
             size = self._left.shape[1]
@@ -71,13 +71,8 @@ class Trainer:
         slope = loss.slope(targets)
         bounds = np.empty((2, len(targets)))
         bounds[0], bounds[1] = np.maximum(slope.low, -limit), np.minimum(slope.high, limit)
-        link = kernels.LINKS.index(loss.link.name)
-        self._objective = (
-            np.ascontiguousarray(slope.targets.T, np.float32),
-            link,
-            slope.shape,
-            bounds,
-        )
+        targets_by_row = np.ascontiguousarray(slope.targets.T, np.float32)
+        self._objective = targets_by_row, kernels.LINKS.index(loss.link.name), slope.shape, bounds
         self._state = *tables.state, *layers.state
 
     def run(
@@ -126,8 +121,8 @@ class Trainer:
         return best
 
     def _correct_biases(self, snapshot: Snapshot, rows: Array, row_weights: Array) -> None:
-        """A Newton step on the output biases. Without it, a network that stops early on a
-        heavy-tailed y misses the mean by about a tenth, usually from below."""
+        """Take a Newton step on the output biases of `snapshot`. Without that step, a network that
+        stops early on a heavy-tailed y misses the mean by about a tenth, usually from below."""
         at = self.scores(snapshot, rows), self._targets[:, rows]
         step = (self._loss.gradient(*at) @ row_weights) / (self._loss.curvature(*at) @ row_weights)
         biases = snapshot.weights[-self.layers.sizes[-1] :]
@@ -146,8 +141,8 @@ class Trainer:
         rng: np.random.Generator,
         expired: Callable[[], bool],
     ) -> Iterator[Snapshot]:
-        """Trains, and yields the running mean of the weights at each checkpoint. Those are closer
-        together at first, because on noisy data the best network comes early."""
+        """Train, and yield the running mean of the weights at each checkpoint. The checkpoints are
+        closer together at first, because on noisy data the best network comes early."""
         checks = np.unique(np.ceil(np.linspace(0, 1, _CHECKS + 1) ** 1.5 * n_steps).astype(int))
         kept = rng.random(self.layers.values[-2].size + _MASKS, np.float32) >= dropout
         mask = kept / np.float32(1 - dropout)
@@ -157,11 +152,12 @@ class Trainer:
         schedule = np.minimum(rising, falling).clip(0, n_steps) / n_steps
         batches = Batches(row_weights, self.layers.batch, rng)
         for start, stop in pairwise(checks.tolist()):
-            for done in range(start, stop, _STEPS_PER_CALL):
+            # A call of the kernel whitens about once, and is short enough for Ctrl-C.
+            for done in range(start, stop, kernels.WHITENING_INTERVAL):
                 late = expired()
                 if late:
                     break
-                rows = batches.take(min(_STEPS_PER_CALL, stop - done))
+                rows = batches.take(min(kernels.WHITENING_INTERVAL, stop - done))
                 self.run(done, rows, schedule[done:], offsets[done:], mask, rate)
             yield Snapshot(self.tables.scaled_average(), self.layers.averaged.flat.copy())
             if late:
