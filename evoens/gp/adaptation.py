@@ -1,4 +1,8 @@
-"""Rules for sharing children between recipes."""
+"""Two rules that learn which recipes make good children, and give those recipes more children.
+
+A *recipe* is one selection, one crossover and one mutation. Each rule has `probabilities`, from
+which `Evolution` draws each child's recipe, and `update`, which takes a generation's results.
+"""
 
 from functools import reduce
 
@@ -13,9 +17,10 @@ _FLOOR = 0.1  # The share of children whose operator is drawn uniformly, so that
 
 
 class SelfAdjusting:
-    """The SelfAGP paper's rule.
+    """The rule of the SelfAGP paper (Loseva, 2016).
 
-    One slot for each of `n_recipes` at first; a recipe's probability is its share of `slots`.
+    Each of `n_recipes` starts with one token, which the paper calls a slot. A recipe's probability
+    is its share of all `slots`.
     """
 
     def __init__(self, n_recipes: int) -> None:
@@ -78,7 +83,8 @@ class SuccessRates:
             tally += np.bincount(events, minlength=tally.size).reshape(tally.shape)
 
     def _chances(self, role: int) -> np.ndarray:
-        """In proportion to the square of each operator's rate of success."""
+        """The chance of each operator in one role: 0 is selection, 1 crossover and 2 mutation. It
+        is in proportion to the square of the operator's smoothed rate of success."""
         others = tuple(axis for axis in range(self._children.ndim) if axis != role)
         children, successes = self._children.sum(others), self._successes.sum(others)
         average = (successes.sum() + 1) / (children.sum() + 2)

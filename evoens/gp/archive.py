@@ -1,4 +1,4 @@
-"""The trees that no other has beaten on every criterion."""
+"""The Pareto front of a whole run: the trees that no other tree has beaten on every criterion."""
 
 import numpy as np
 
@@ -48,8 +48,9 @@ class Archive:
 
 
 def _unmatched(fitness: np.ndarray, rivals: np.ndarray) -> np.ndarray:
-    """Positions of the rows that beat each of the rivals on some criterion."""
+    """Positions of the rows of `fitness` that no row of `rivals` equals or beats on all
+    criteria."""
     ahead = np.zeros((len(fitness), len(rivals)), bool)
-    for ours, theirs in zip(fitness.T, rivals.T.copy()):
-        ahead |= ours[:, None] > theirs
+    for column, rival_column in zip(fitness.T, rivals.T.copy()):
+        ahead |= column[:, None] > rival_column
     return np.flatnonzero(ahead.all(axis=1))

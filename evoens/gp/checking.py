@@ -1,4 +1,4 @@
-"""Holding operators to their contract."""
+"""Calling a crossover or a mutation, which may be a user's, and checking the children."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,8 @@ def operator_name(operator: Callable[..., object] | None) -> str:
 
 
 def apply(operator: Callable[..., Forest], *arguments: Any) -> Forest:
-    """Call `operator(*parents, rng)`; whatever goes wrong names the operator."""
+    """Call `operator(*parents, rng)`, and check that it returns one child for each parent, in the
+    parents' grammar. Any error message names the operator."""
     mothers, *others = arguments
     try:
         # An operator that hands its parents back must not hand back their count as its own.

@@ -1,4 +1,5 @@
-"""The one generation loop."""
+"""`Evolution`, the generation loop that GEMS, SelfAGP and the searches for features and formulas
+all use."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -161,16 +162,14 @@ class Evolution:
         return self
 
     def _breed(self) -> Forest:
-        """Children, in the order of their recipes, and then the elite."""
+        """The next generation: the children, in the order of their recipes, and then the elite."""
         rng, parents, fitness, size = self._rng, self.population, self.fitness, len(self.population)
+        elite = np.arange(0)
         if self._breed_from_archive:
-            parents, fitness, elite = self.archive.trees, self.archive.fitness, np.arange(0)
-        elif self._survivors:
-            elite = np.arange(0)
-        else:
-            elite = np.unique(np.argsort(-fitness, axis=0, kind="stable")[: self._elitism])[
-                : size - 1
-            ]
+            parents, fitness = self.archive.trees, self.archive.fitness
+        elif not self._survivors:
+            best_by_criterion = np.argsort(-fitness, axis=0, kind="stable")[: self._elitism]
+            elite = np.unique(best_by_criterion)[: size - 1]
         self._counts = rng.multinomial(size - len(elite), self._shares.probabilities)
         broods = []
         for (select, crossover, mutate), count in zip(self.recipes, self._counts.tolist()):
@@ -186,6 +185,7 @@ class Evolution:
         return Forest.join([*broods, parents.take(elite)])
 
     def _vary(self, operator: Callable[..., Forest], *parents: Forest) -> Forest:
+        """Apply a crossover or a mutation, and count the children that fell back to a parent."""
         children = apply(operator, *parents, self._rng)
         if children.fallbacks:
             self.fallbacks[operator_name(operator)] += children.fallbacks
@@ -193,6 +193,7 @@ class Evolution:
 
 
 def _named(role: str, given: Callable | Several[Callable]) -> tuple[list[str], list[Callable]]:
+    """The names and the operators of one role, given as an operator, a list or a dict."""
     operators = callables(role, given)
     names = map(str, given) if isinstance(given, Mapping) else map(operator_name, operators)
     return list(names), operators

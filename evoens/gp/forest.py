@@ -1,4 +1,5 @@
-"""A population as flat arrays, and one tree as nested tuples."""
+"""The two forms of trees. `Tree` is one tree as nested tuples, for Python code. `Forest` is a whole
+population as three flat arrays, for compiled code."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
@@ -88,37 +89,23 @@ class Forest:
                 values.append(node.value or 0.0)
             offsets.append(len(symbols))
         self.grammar = grammar
-        self._arrays = (
-            np.array(symbols, np.int32),
-            np.array(values, np.float64),
-            np.array(offsets, np.int64),
-        )
+        self._arrays = np.array(symbols, np.int32), np.array(values, float), np.array(offsets)
         self._check()
 
     @classmethod
     def _trusted(cls, grammar: Grammar, arrays: kernels.Trees) -> "Forest":
-        """Wrap the output of a kernel."""
+        """A forest of `arrays` that are known to be valid, such as a kernel's output, without any
+        check. Unused room at their ends is cut off."""
         forest = cls.__new__(cls)
-        forest.grammar, forest._arrays = grammar, arrays
+        symbols, values, offsets = arrays
+        forest.grammar = grammar
+        forest._arrays = symbols[: offsets[-1]], values[: offsets[-1]], offsets
         return forest
 
     @classmethod
-    def _made(
-        cls,
-        grammar: Grammar,
-        n_trees: int,
-        room: int,
-        kernel: Callable[..., None],
-        *arguments: object,
-    ) -> "Forest":
-        """What a kernel writes to its last argument, which has `room` for that many nodes."""
-        symbols, values, offsets = (
-            np.empty(room, np.int32),
-            np.empty(room),
-            np.zeros(n_trees + 1, np.int64),
-        )
-        kernel(*arguments, (symbols, values, offsets))
-        return cls._trusted(grammar, (symbols[: offsets[-1]], values[: offsets[-1]], offsets))
+    def _allocate(cls, n_trees: int, room: int) -> kernels.Trees:
+        """Arrays into which a kernel can write `n_trees` trees of `room` nodes in all."""
+        return np.empty(room, np.int32), np.empty(room), np.zeros(n_trees + 1, np.int64)
 
     @classmethod
     def join(cls, forests: Sequence["Forest"]) -> "Forest":
@@ -126,14 +113,9 @@ class Forest:
         grammar = forests[0].grammar
         if any(forest.grammar != grammar for forest in forests):
             raise ValueError("Forests of different grammars cannot be joined.")
-        symbols, values, offsets = zip(*(forest._arrays for forest in forests))
-        shifted = [offsets[0]]
-        end = len(symbols[0])
-        for more in offsets[1:]:
-            shifted.append(more[1:] + end)
-            end += more[-1]
-        arrays = np.concatenate(symbols), np.concatenate(values), np.concatenate(shifted)
-        return cls._trusted(grammar, arrays)
+        symbols, values, _ = zip(*(forest._arrays for forest in forests))
+        offsets = np.concatenate([[0], *(forest.sizes for forest in forests)]).cumsum()
+        return cls._trusted(grammar, (np.concatenate(symbols), np.concatenate(values), offsets))
 
     @property
     def arrays(self) -> kernels.Trees:
@@ -156,14 +138,15 @@ class Forest:
     def take(self, positions: int | slice | Sequence[int] | np.ndarray) -> "Forest":
         """A forest of the trees at `positions`, which may also be a slice or a mask."""
         chosen = np.array(np.arange(len(self), dtype=np.int64)[positions], ndmin=1).ravel()
-        room = self.sizes[chosen].sum()
-        return self._made(self.grammar, len(chosen), room, kernels.take, self._arrays, chosen)
+        taken = self._allocate(len(chosen), self.sizes[chosen].sum())
+        kernels.take(self._arrays, chosen, taken)
+        return self._trusted(self.grammar, taken)
 
     def with_values(self, values: np.ndarray) -> "Forest":
         """The same trees with other constants: `values` has a number for each node of `arrays`."""
-        symbols, own, offsets = self._arrays
-        if np.shape(values) != own.shape:
-            raise ValueError(f"Expected values of shape {own.shape}, got {np.shape(values)}.")
+        symbols, current, offsets = self._arrays
+        if np.shape(values) != current.shape:
+            raise ValueError(f"Expected values of shape {current.shape}, got {np.shape(values)}.")
         forest = self._trusted(self.grammar, (symbols, np.array(values, np.float64), offsets))
         forest._check()
         return forest
@@ -180,8 +163,8 @@ class Forest:
         stack: list[Tree] = []
         for symbol, value in zip(symbols[nodes].tolist(), values[nodes].tolist()):
             name, first = grammar.names[symbol], len(stack) - grammar.arity[symbol]
-            own = value if name in grammar.constants else None
-            stack[first:] = [Tree(name, tuple(stack[first:]), own)]
+            number = value if name in grammar.constants else None
+            stack[first:] = [Tree(name, tuple(stack[first:]), number)]
         return stack[0]
 
     def __iter__(self) -> Iterator[Tree]:
@@ -199,6 +182,7 @@ class Forest:
         return forest
 
     def _check(self) -> None:
+        """Raise a ValueError if a tree breaks the grammar's types, limits or ranges."""
         grammar, (symbols, values, _) = self.grammar, self._arrays
         stack = np.empty(grammar.max_size, np.int64)
         fault, node, slot = kernels.find_fault(grammar.tables, self._arrays, stack)
@@ -216,13 +200,12 @@ class Forest:
 
 
 def _symbol(grammar: Grammar, node: Tree) -> int:
+    """The node's code in the grammar. A wrong name, arity or value raises a ValueError."""
     if node.name not in grammar.codes:
         raise ValueError(f"{node.name!r} is not a symbol of the grammar.")
     code = grammar.codes[node.name]
-    if len(node.children) != grammar.arity[code]:
-        raise ValueError(
-            f"{node.name!r} takes {grammar.arity[code]} children; got {len(node.children)}."
-        )
+    if len(node.children) != (arity := grammar.arity[code]):
+        raise ValueError(f"{node.name!r} takes {arity} children; got {len(node.children)}.")
     if (node.value is None) == (node.name in grammar.constants):
         raise ValueError(f"{node.name!r} {'needs a' if node.value is None else 'takes no'} value.")
     return code

@@ -1,4 +1,8 @@
-"""Which trees exist: symbols, what each slot accepts, and limits, lowered to tables."""
+"""A grammar says which trees exist: the symbols, what may fill each slot, and limits on size.
+
+A *slot* is a place for a node: the root, or one child of a symbol. `Grammar` turns its arguments
+into NumPy tables, so that one set of compiled operators serves every grammar.
+"""
 
 import math
 import sys
@@ -11,7 +15,6 @@ from evoens.parameters import number, refuse, whole
 
 MAX_DEPTH = 200
 MAX_SIZE = 100_000
-IMPOSSIBLE = 1 << 30
 
 Slot = Collection[str]
 
@@ -63,11 +66,11 @@ class Grammar:
         slots = {"the root": self.names if root is None else root}
         arity = []
         for name, spec in symbols.items():
-            own = () if isinstance(spec, Constant) else spec
-            if not isinstance(own, list | tuple):
+            children = () if isinstance(spec, Constant) else spec
+            if not isinstance(children, list | tuple):
                 refuse(f"The symbol {name!r}", spec, "a list of slots, or a Constant(...)")
-            slots |= {f"child {i + 1} of {name!r}": slot for i, slot in enumerate(own)}
-            arity.append(len(own))
+            slots |= {f"child {i + 1} of {name!r}": slot for i, slot in enumerate(children)}
+            arity.append(len(children))
         self.slot_names = tuple(slots)
         self.arity = np.array(arity, np.int64)
         self.first_slot = 1 + np.cumsum(self.arity) - self.arity
@@ -88,6 +91,9 @@ class Grammar:
         self.limits = self.ranges[3:]
 
         self.smallest, self.smallest_in_slot = self._smallest_sizes()
+        symbol_tables = self.arity, self.first_slot, self.accepts, self.ranges
+        size_tables = self.smallest, self.smallest_in_slot, self.max_size, self.max_depth
+        self.tables: tuple = *symbol_tables, *size_tables  # The grammar as the kernels take it.
 
     def __eq__(self, other: object) -> bool:
         """By content, so that trees from another process can breed with these."""
@@ -104,21 +110,8 @@ class Grammar:
         limits = f"max_size={self.max_size}, max_depth={self.max_depth}"
         return f"Grammar({self.symbols}, root={self.root}, {limits})"
 
-    @property
-    def tables(self) -> tuple:
-        """The grammar as the kernels take it."""
-        return (
-            self.arity,
-            self.first_slot,
-            self.accepts,
-            self.ranges,
-            self.smallest,
-            self.smallest_in_slot,
-            self.max_size,
-            self.max_depth,
-        )
-
     def _accepted(self, where: str, slot: Slot) -> np.ndarray:
+        """For each symbol, whether it may fill the slot that `where` describes."""
         if isinstance(slot, str) or not isinstance(slot, Collection):
             refuse(f"The slot for {where}", slot, "a set of names")
         row = np.zeros(len(self.names), bool)
@@ -129,16 +122,19 @@ class Grammar:
         return row
 
     def _smallest_sizes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The fewest nodes of a tree within each depth: by its top symbol, and by its slot."""
+        """The fewest nodes that a subtree needs if it may be at most d levels deep: as (d, top
+        symbol), and as (d, slot that it fills). Operators reserve that many nodes for each open
+        slot."""
         by_symbol = np.empty((self.max_depth + 1, len(self.names)), np.int64)
         by_slot = np.empty((self.max_depth + 1, len(self.accepts)), np.int64)
-        below = np.full(len(self.accepts), IMPOSSIBLE)
+        too_many = self.max_size + 1  # Stands for any size that the grammar does not allow.
+        below = np.full(len(self.accepts), too_many)
         for depth in range(self.max_depth + 1):
             sums = np.cumsum(below)
             children = sums[self.first_slot + self.arity - 1] - sums[self.first_slot - 1]
-            by_symbol[depth] = np.minimum(1 + children, IMPOSSIBLE)
-            offers = np.where(self.accepts, by_symbol[depth], IMPOSSIBLE)
-            below = by_slot[depth] = offers.min(axis=1, initial=IMPOSSIBLE)
+            by_symbol[depth] = np.minimum(1 + children, too_many)
+            offers = np.where(self.accepts, by_symbol[depth], too_many)
+            below = by_slot[depth] = offers.min(axis=1, initial=too_many)
         for where, size in reversed(list(zip(self.slot_names, below))):
             if size > self.max_size:
                 raise ValueError(

@@ -1,9 +1,15 @@
-"""Compiled tree surgery on whole populations.
+"""Compiled creation, mutation and crossover of whole populations of trees.
 
-A forest is (symbols, values, offsets): tree t is the postfix run offsets[t]:offsets[t + 1], so a
-node's subtree is a run that ends at it. `tables` is `Grammar.tables`. Only
-`find_fault` may be given trees that have not passed `find_fault`. New trees go to `out`, whose
-first offset is 0. `scratch` is (3, max_size).
+The kernels share these arguments:
+
+- `trees` is (symbols, values, offsets). Tree t is the nodes offsets[t]:offsets[t + 1], in postfix
+  order, so a node's subtree is a run of nodes that ends at that node.
+- `out` has the same form, and receives the new trees. Its first offset is 0.
+- `tables` is `Grammar.tables`. A *slot* is a place for a node; slot 0 is the root.
+- `state` holds the one integer of the random generator.
+- `scratch` is working memory of shape (3, max_size).
+
+No kernel checks bounds, so every tree must have passed `find_fault` or come from a kernel.
 """
 
 import math
@@ -16,8 +22,9 @@ Array = np.ndarray
 Trees = tuple[Array, Array, Array]
 
 SOUND, TOO_LARGE, TOO_DEEP, MISPLACED, OUT_OF_RANGE = range(5)
-_ROOT = np.int64(0)  # Its slot.
-_NO_LEVELS = np.int64(0)
+# Numba would compile a subroutine anew for a literal argument, so these have NumPy types.
+_ROOT = np.int64(0)  # The slot that the root fills.
+_NO_LEVELS = np.int64(0)  # As an aimed depth, it grows the smallest subtree.
 
 
 @subroutine()
@@ -31,7 +38,9 @@ def _uniform(state: Array) -> float:
 
 
 @subroutine()
-def _value(ranges: Array, symbol: int, state: Array) -> float:
+def _draw_value(ranges: Array, symbol: int, state: Array) -> float:
+    """A random number for a node of `symbol`, rounded to its decimals; 0 unless it is a
+    constant."""
     low, high, precision = ranges[0, symbol], ranges[1, symbol], ranges[2, symbol]
     if precision == 0.0:
         return 0.0
@@ -40,7 +49,7 @@ def _value(ranges: Array, symbol: int, state: Array) -> float:
 
 
 @subroutine()
-def _first(arity: Array, symbols: Array, node: int) -> int:
+def _subtree_start(arity: Array, symbols: Array, node: int) -> int:
     """Where the subtree that ends at `node` begins."""
     missing = arity[symbols[node]]
     while missing:
@@ -64,11 +73,11 @@ def _height(arity: Array, symbols: Array, first: int, node: int, stack: Array) -
 
 
 @subroutine()
-def _place(
+def _slot_and_level(
     arity: Array, first_slot: Array, symbols: Array, node: int, stop: int
 ) -> tuple[int, int]:
     """The slot that a node fills and its level, in the tree that ends before `stop`."""
-    slot, level, later = 0, 0, 0  # `later` counts the finished subtrees after the node's own.
+    slot, level, later = 0, 0, 0  # `later` counts the finished subtrees to the right of the node.
     for position in range(np.uint64(node + 1), np.uint64(stop)):
         children = arity[np.uint32(symbols[position])]
         is_ancestor = children > later
@@ -117,7 +126,7 @@ def find_fault(tables: tuple, trees: Trees, stack: Array) -> tuple[int, int, int
 
 @kernel
 def take(trees: Trees, chosen: Array, out: Trees) -> None:
-    """The chosen trees, in that order."""
+    """Copy the trees at the positions `chosen` to `out`, in that order."""
     for i in range(len(chosen)):
         out[2][i + 1] = _copy(trees, trees[2][chosen[i]], trees[2][chosen[i] + 1], out, out[2][i])
 
@@ -156,7 +165,7 @@ def _grow(
                 if score > best:
                     chosen, best = symbol, score
         spare -= smallest[depth - level, chosen] - reserved
-        out[0][end], out[1][end] = chosen, _value(ranges, chosen, state)
+        out[0][end], out[1][end] = chosen, _draw_value(ranges, chosen, state)
         end += 1
         for position in range(arity[chosen]):
             pending[0, waiting], pending[1, waiting] = first_slot[chosen] + position, level + 1
@@ -172,7 +181,7 @@ def _grow(
 def create(
     tables: tuple, aims: Array, full: Array, state: Array, scratch: Array, out: Trees
 ) -> None:
-    """Random trees, one for each aimed depth."""
+    """Write one random tree to `out` for each aimed depth in `aims`."""
     for tree in range(len(aims)):
         aimed_depth, end = aims[tree], out[2][tree]
         out[2][tree + 1] = _grow(
@@ -197,8 +206,8 @@ def subtree_mutation(
         start, stop, end = offsets[tree], offsets[tree + 1], out[2][tree]
         if _uniform(state) < rate:
             cut = start + int(_uniform(state) * (stop - start))
-            first = _first(arity, symbols, cut)
-            slot, level = _place(arity, first_slot, symbols, cut, stop)
+            first = _subtree_start(arity, symbols, cut)
+            slot, level = _slot_and_level(arity, first_slot, symbols, cut, stop)
             end = _copy(trees, start, first, out, end)
             room, depth = max_size - (stop - start) + (cut + 1 - first), max_depth - level
             end = _grow(tables, slot, room, depth, aimed_depth, np.False_, state, scratch, out, end)
@@ -214,34 +223,42 @@ def insertion(tables: tuple, trees: Trees, state: Array, scratch: Array, out: Tr
     for tree in range(len(offsets) - 1):
         start, stop, end = offsets[tree], offsets[tree + 1], out[2][tree]
         cut = stop - 1 if _uniform(state) < 0.5 else start + int(_uniform(state) * (stop - start))
-        first = _first(arity, symbols, cut)
-        slot, level = _place(arity, first_slot, symbols, cut, stop)
+        first = _subtree_start(arity, symbols, cut)
+        slot, level = _slot_and_level(arity, first_slot, symbols, cut, stop)
         depth = max_depth - level - 1  # What is left for the new node's children.
 
-        # Each symbol and place that fit are equally likely.
+        # Reservoir sampling picks the new symbol, and its slot (`place`) for the old subtree.
         chosen, place, options = -1, 0, 0
-        for symbol in range(
-            len(arity) * (_height(arity, symbols, first, cut, scratch[2]) <= depth)
-        ):
+        may_sink = _height(arity, symbols, first, cut, scratch[2]) <= depth
+        for symbol in range(len(arity) if may_sink else 0):
             slots = range(first_slot[symbol], first_slot[symbol] + arity[symbol])
             size = stop - start + 1
-            for own in slots:
-                size += smallest_in_slot[depth, own]
-            for own in slots:
-                fits = accepts[slot, symbol] and accepts[own, symbols[cut]]
-                if fits and size - smallest_in_slot[depth, own] <= max_size:
+            for hole in slots:
+                size += smallest_in_slot[depth, hole]
+            for hole in slots:
+                fits = accepts[slot, symbol] and accepts[hole, symbols[cut]]
+                if fits and size - smallest_in_slot[depth, hole] <= max_size:
                     options += 1
                     if _uniform(state) * options < 1.0:
-                        chosen, place = symbol, own
+                        chosen, place = symbol, hole
         if chosen >= 0:
             end = _copy(trees, start, first, out, end)
-            for own in range(first_slot[chosen], first_slot[chosen] + arity[chosen]):
-                if own == place:
+            for hole in range(first_slot[chosen], first_slot[chosen] + arity[chosen]):
+                if hole == place:
                     end = _copy(trees, first, cut + 1, out, end)
                 else:
-                    size = smallest_in_slot[depth, own]
+                    size = smallest_in_slot[depth, hole]
                     end = _grow(
-                        tables, own, size, depth, _NO_LEVELS, np.False_, state, scratch, out, end
+                        tables,
+                        hole,
+                        size,
+                        depth,
+                        _NO_LEVELS,
+                        np.False_,
+                        state,
+                        scratch,
+                        out,
+                        end,
                     )
             out[0][end], out[1][end] = chosen, 0.0
             start, end = cut + 1, end + 1
@@ -263,18 +280,18 @@ def point_mutation(tables: tuple, trees: Trees, rate: float, per_tree: float, st
                 break
             node = int(position)
             old, options = symbols[node], 0
-            slot = _place(arity, first_slot, symbols, node, stop)[0]
+            slot = _slot_and_level(arity, first_slot, symbols, node, stop)[0]
             for symbol in range(len(arity)):
                 fits = accepts[slot, symbol] and arity[symbol] == arity[old]
                 fits = fits and (symbol != old or ranges[2, symbol] > 0.0)
                 child = node - 1
-                for place in range(arity[old] * fits - 1, -1, -1):
+                for place in range(arity[old] - 1 if fits else -1, -1, -1):
                     fits = fits and accepts[first_slot[symbol] + place, symbols[child]]
-                    child = _first(arity, symbols, child) - 1
+                    child = _subtree_start(arity, symbols, child) - 1
                 options += fits
                 if fits and _uniform(state) * options < 1.0:
                     symbols[node] = symbol
-            values[node] = _value(ranges, np.int64(symbols[node]), state)
+            values[node] = _draw_value(ranges, np.int64(symbols[node]), state)
 
 
 @kernel
@@ -287,13 +304,15 @@ def crossover(
     scratch: Array,
     out: Trees,
 ) -> None:
-    """Each mother with one subtree replaced by one of the father's that fits there.
+    """Write each mother to `out`, with one subtree replaced by a subtree of the father.
 
-    Unaligned, the cut is any node and the donor any that fits. Aligned, both are at the same
-    place in the region where the parents have the same shape. With no donor, the mother stays.
+    The *cut* is the root of the mother's subtree, and the *donor* is the root of the father's. The
+    donor must fit the cut's slot and the grammar's limits. Without `aligned`, the cut is any node,
+    and the donor any node that fits. With `aligned`, both are at the same place in the region where
+    the parents have the same shape. If no donor fits, the child is a copy of the mother.
     """
     arity, first_slot, accepts, _, _, _, max_size, max_depth = tables
-    hers, his = mothers[0], fathers[0]
+    hers, his = mothers[0], fathers[0]  # The symbols of the mothers, and of the fathers.
     cuts, donors, stack = scratch[0], scratch[1], scratch[2]
     for tree in range(len(mothers[2]) - 1):
         start, stop, donor = mothers[2][tree], mothers[2][tree + 1], fathers[2][tree + 1] - 1
@@ -301,25 +320,26 @@ def crossover(
         while aligned and donor >= fathers[2][tree]:
             cuts[count], donors[count] = cut, donor
             if arity[hers[cut]] != arity[his[donor]]:
-                cut, donor = _first(arity, hers, cut), _first(arity, his, donor)
+                cut, donor = _subtree_start(arity, hers, cut), _subtree_start(arity, his, donor)
             cut, donor, count = cut - 1, donor - 1, count + 1
         if not aligned:
             cut, count = start + int(_uniform(state) * (stop - start)), donor + 1 - fathers[2][tree]
             for offer in range(count):
                 cuts[offer], donors[offer] = cut, donor - offer
 
-        # Offers are drawn without replacement, so the first that fits is uniform among those.
+        # An offer is a cut in the mother and a donor node in the father. Offers are drawn without
+        # replacement, so each offer that fits is equally likely to be the first that fits.
         cut, slot, level, first = -1, 0, 0, 0
         while count:
             offer, count = int(_uniform(state) * count), count - 1
             if cuts[offer] != cut:
                 cut = cuts[offer]
-                slot, level = _place(arity, first_slot, hers, cut, stop)
-                first = _first(arity, hers, cut)
+                slot, level = _slot_and_level(arity, first_slot, hers, cut, stop)
+                first = _subtree_start(arity, hers, cut)
             donor, cuts[offer], donors[offer] = donors[offer], cuts[count], donors[count]
             if not accepts[slot, his[donor]]:
                 continue
-            source, spare = _first(arity, his, donor), max_depth - level
+            source, spare = _subtree_start(arity, his, donor), max_depth - level
             if (stop - start) - (cut - first) + (donor - source) <= max_size and (
                 donor - source <= spare or _height(arity, his, source, donor, stack) <= spare
             ):

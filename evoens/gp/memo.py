@@ -10,15 +10,14 @@ from evoens.gp.forest import Forest
 from evoens.gp.grammar import Grammar
 
 Result = TypeVar("Result")
-_NODE = np.dtype([("symbol", np.int32), ("value", np.float64)])
 
 
 class Memo(Generic[Result]):
-    """Wraps `evaluate`, which gives one result for each tree of a forest, so that it never sees a
-    tree twice.
+    """A cache around `evaluate`, which gives one result for each tree of a forest.
 
-    `evaluated` counts the trees that it saw, and `asked` all. Every result is kept, so a tree's
-    must not depend on chance or on the other trees.
+    `evaluate` never sees a tree twice. `asked` counts all trees, and `evaluated` counts the trees
+    that reached `evaluate`. Results are kept for ever, so a tree's result must not depend on chance
+    or on the other trees.
     """
 
     def __init__(self, evaluate: Callable[[Forest], Iterable[Result]]) -> None:
@@ -41,8 +40,7 @@ class Memo(Generic[Result]):
 
 
 def _keys(trees: Forest) -> list[bytes]:
+    """Bytes for each tree, which are equal only for equal trees."""
     symbols, values, offsets = trees.arrays
-    nodes = np.empty(len(symbols), _NODE)
-    nodes["symbol"], nodes["value"] = symbols, values
-    packed = nodes.tobytes()
-    return [packed[start:stop] for start, stop in pairwise((offsets * _NODE.itemsize).tolist())]
+    nodes = np.column_stack([symbols, values])
+    return [nodes[start:stop].tobytes() for start, stop in pairwise(offsets.tolist())]

@@ -8,7 +8,8 @@ from evoens.compiling import kernel
 def fronts(fitness: np.ndarray) -> np.ndarray:
     """The Pareto front of each row of `fitness` (trees, criteria), counted from 0.
 
-    No row dominates those of front 0, only they dominate those of front 1, and so on.
+    Front 0 has the rows that no row dominates, front 1 the rows that only rows of front 0 dominate,
+    and so on.
     """
     rows, front = np.ascontiguousarray(fitness, np.float64), np.zeros(len(fitness), np.int64)
     _fronts(rows, np.lexsort(-rows.T[::-1]), front)
@@ -34,7 +35,8 @@ def crowding(fitness: np.ndarray) -> np.ndarray:
 
 @kernel
 def _fronts(rows: np.ndarray, order: np.ndarray, front: np.ndarray) -> None:
-    """In `order`, which is lexicographic, a row comes after all that dominate it."""
+    """Fill `front`. `order` sorts the rows lexicographically, best first, so only an earlier row
+    can dominate a row."""
     for turn in range(len(order)):
         row = order[turn]
         for earlier in range(turn - 1, -1, -1):

@@ -75,8 +75,11 @@ class NSGA2:
 
 
 class RankedNSGA2(NSGA2):
-    """NSGA-II for a population of its own survivors. They come best first, so that a tournament
-    need not rank them again, which would take longer than to score them."""
+    """NSGA-II for a population that `survivors` has already sorted, best first.
+
+    The entrant with the lowest position then wins a tournament. Ranking the trees again would take
+    longer than scoring them.
+    """
 
     def __call__(self, fitness: np.ndarray, n: int, rng: Generator) -> np.ndarray:
         return rng.integers(len(fitness), size=(n, self.size)).min(axis=1)
@@ -106,15 +109,14 @@ def lexicase(fitness: np.ndarray, n: int, rng: Generator) -> np.ndarray:
 def vega(select: Select, fitness: np.ndarray, n: int, rng: Generator) -> np.ndarray:
     """`n` positions: `select` picks a share by each column of `fitness`, and `rng` mixes them."""
     criteria = fitness.shape[1]
-    if criteria == 1:
-        return rng.permutation(select(fitness[:, 0], n, rng))
     counts = rng.permutation(n // criteria + (np.arange(criteria) < n % criteria))
     parts = [select(column, count, rng) for column, count in zip(fitness.T, counts) if count]
     return rng.permutation(np.concatenate(parts))
 
 
 def choose(select: Select, fitness: np.ndarray, n: int, rng: Generator) -> np.ndarray:
-    """`n` positions in random order, by any selection; whatever goes wrong names it."""
+    """Call any selection, and return its `n` positions in random order. The result is checked, and
+    any error message names the selection."""
     try:
         if getattr(select, "sees_all_criteria", False):
             chosen = rng.permutation(select(fitness.copy(), n, rng))
@@ -130,11 +132,12 @@ def choose(select: Select, fitness: np.ndarray, n: int, rng: Generator) -> np.nd
 
 
 def _standing(fitness: np.ndarray) -> np.ndarray:
-    """One number for each row, higher for a better front, and within it for more room."""
+    """NSGA-II's order as one number for each row. The number is higher on a better front, and
+    within a front for a larger crowding distance. A row that repeats an earlier row gets -inf."""
     rows, first = np.unique(fitness.reshape(len(fitness), -1), axis=0, return_index=True)
     front, room = fronts(rows), np.full(len(rows), np.inf)
     for level in np.flatnonzero(np.bincount(front) > 2):
         room[front == level] = crowding(rows[front == level])
     standing = np.full(len(fitness), -np.inf)
-    standing[first] = -front - 0.5 / (1 + room)  # The second term is in [0, 1/2].
+    standing[first] = -front - 0.5 / (1 + room)  # Crowding only breaks ties within a front.
     return standing

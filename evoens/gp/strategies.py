@@ -35,7 +35,7 @@ def grammars(draw: st.DrawFn, names: st.SearchStrategy[str] | None = None) -> Gr
     if names is not None:
         called = draw(st.lists(names, min_size=len(called), max_size=len(called), unique=True))
     barred = st.sets(st.sampled_from(called), max_size=len(called) // 2)
-    slots = barred.map(lambda these: [name for name in called if name not in these])
+    slots = barred.map(lambda excluded: [name for name in called if name not in excluded])
     leaves = {name: draw(_LEAVES) for name in called[:n_leaves]}
     functions = {name: draw(st.lists(slots, min_size=1, max_size=3)) for name in called[n_leaves:]}
     root, max_size, max_depth = draw(slots), draw(st.integers(3, 30)), draw(st.integers(1, 6))

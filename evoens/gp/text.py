@@ -58,6 +58,7 @@ def read(text: str, constant: str = "number") -> Tree:
 
 
 def _node(constant: str, head: str, value: str | None) -> Tree:
+    """The childless node for the text after an opening bracket: a name, a number, or both."""
     if value is None and re.fullmatch(_NUMBER, head):
         return Tree(constant, value=float(head))
     name = json.loads(head) if head.startswith('"') else head

@@ -55,10 +55,10 @@ def time_operator(
     whole("repeats", repeats, 1)
     if not callable(operator):
         refuse("operator", operator, "a mutation, a crossover or a selection")
-    rivals, call = _contest(parents)
+    rivals, call = _rivals_and_caller(parents)
     named = {operator_name(rival): rival for rival in rivals if rival != operator}
-    own = operator_name(operator)
-    named = {f"{own} (yours)" if own in named else own: operator} | named
+    name = operator_name(operator)
+    named = {f"{name} (yours)" if name in named else name: operator} | named
     timers = [Timer(partial(call, entrant), timer=clock) for entrant in named.values()]
     batches = [(timer, _batch_size(timer)) for timer in timers]
     seconds = [[timer.timeit(calls) / calls for timer, calls in batches] for _ in range(repeats)]
@@ -66,7 +66,7 @@ def time_operator(
     return Timings(zip(named, map(Timing._make, quartiles.tolist())))
 
 
-def _contest(parents: tuple) -> tuple[tuple[Callable, ...], Callable[[Callable], object]]:
+def _rivals_and_caller(parents: tuple) -> tuple[tuple[Callable, ...], Callable[[Callable], object]]:
     """The built-in operators that take these parents, and how the engine would call one."""
     rng = np.random.default_rng(0)
     match parents:

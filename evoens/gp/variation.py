@@ -22,7 +22,7 @@ def ramped_half_and_half(grammar: Grammar, n: int, rng: Generator, depth: int = 
     """
     turns = np.arange(whole("n", n, 0), dtype=np.int64)
     aims = np.minimum(1 + turns // 2 % max(depth, 1), whole("depth", depth, 0))
-    return _bred(grammar, n, n * grammar.max_size, rng, kernels.create, aims, turns % 2 == 0)
+    return _breed(kernels.create, grammar, n, rng, aims, turns % 2 == 0)
 
 
 def subtree_crossover(mothers: Forest, fathers: Forest, rng: Generator) -> Forest:
@@ -60,9 +60,8 @@ class PointMutation:
         changes = float(self.rate is None if self.changes is None else self.changes)
         symbols, values, offsets = trees._arrays
         arrays = symbols.copy(), values.copy(), offsets
-        kernels.point_mutation(
-            trees.grammar.tables, arrays, float(self.rate or 0), changes, _seed(rng)
-        )
+        rate = float(self.rate or 0)
+        kernels.point_mutation(trees.grammar.tables, arrays, rate, changes, _seed(rng))
         return Forest._trusted(trees.grammar, arrays)
 
 
@@ -79,9 +78,8 @@ class SubtreeMutation:
 
     def __call__(self, trees: Forest, rng: Generator) -> Forest:
         """A child of each of `trees`. `rng` draws the places and the new subtrees."""
-        grammar, given = trees.grammar, (trees._arrays, float(self.rate), int(self.depth))
-        room = len(trees) * grammar.max_size
-        return _bred(grammar, len(trees), room, rng, kernels.subtree_mutation, *given)
+        given = trees._arrays, float(self.rate), int(self.depth)
+        return _breed(kernels.subtree_mutation, trees.grammar, len(trees), rng, *given)
 
 
 def insertion_mutation(trees: Forest, rng: Generator) -> Forest:
@@ -89,8 +87,7 @@ def insertion_mutation(trees: Forest, rng: Generator) -> Forest:
 
     `rng` draws the place, which is the root half of the time. If nothing fits, the tree stays.
     """
-    room = len(trees) * trees.grammar.max_size
-    return _bred(trees.grammar, len(trees), room, rng, kernels.insertion, trees._arrays)
+    return _breed(kernels.insertion, trees.grammar, len(trees), rng, trees._arrays)
 
 
 class Chain:
@@ -140,24 +137,20 @@ def _oversized(grammar: Grammar, tree: Tree) -> bool:
 def _cross(mothers: Forest, fathers: Forest, aligned: bool, rng: Generator) -> Forest:
     if len(mothers) != len(fathers) or mothers.grammar != fathers.grammar:
         raise ValueError("Crossover needs as many fathers as mothers, all of one grammar.")
-    room, given = (
-        len(mothers._arrays[0]) + len(fathers._arrays[0]),
-        (mothers._arrays, fathers._arrays, aligned),
-    )
-    return _bred(mothers.grammar, len(mothers), room, rng, kernels.crossover, *given)
+    given = mothers._arrays, fathers._arrays, aligned
+    return _breed(kernels.crossover, mothers.grammar, len(mothers), rng, *given)
 
 
-def _bred(
-    grammar: Grammar,
-    n_trees: int,
-    room: int,
-    rng: Generator,
-    kernel: Callable[..., None],
-    *given: object,
+def _breed(
+    kernel: Callable[..., None], grammar: Grammar, n_trees: int, rng: Generator, *given: object
 ) -> Forest:
+    """Run a kernel that writes `n_trees` new trees, with the arguments `given`."""
+    children = Forest._allocate(n_trees, n_trees * grammar.max_size)
     scratch = np.empty((3, grammar.max_size), np.int64)
-    return Forest._made(grammar, n_trees, room, kernel, grammar.tables, *given, _seed(rng), scratch)
+    kernel(grammar.tables, *given, _seed(rng), scratch, children)
+    return Forest._trusted(grammar, children)
 
 
 def _seed(rng: Generator) -> np.ndarray:
+    """The state for the kernels' random generator, drawn from `rng`."""
     return generator(rng).bit_generator.random_raw(1)
