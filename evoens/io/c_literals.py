@@ -1,4 +1,4 @@
-"""Arrays and text as C writes them."""
+"""Writing NumPy arrays and strings as literals of C."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,8 @@ from evoens.io.printing import wrapped
 
 
 def c_array(name: str, array: np.ndarray, indent: str = "") -> str:
-    """Its definition, in finite numbers: under -Ofast, a compiler assumes there are no others."""
+    """The C definition of a flat constant array. Floats are made finite, because under -Ofast a
+    compiler assumes that no NaN or infinity exists."""
     values = array.ravel()
     if values.dtype == np.uint64:
         kind, items = "uint64_t", [f"{one:#x}u" for one in values.tolist()]
@@ -24,7 +25,7 @@ def c_array(name: str, array: np.ndarray, indent: str = "") -> str:
 
 
 def braced(items: Iterable[str], indent: str = "") -> str:
-    """An initialiser."""
+    """A C initialiser: the items in braces, on one line if they are short."""
     text = wrapped(list(items), f"{indent}    ")
     return f"{{\n{indent}    {text}}}" if len(text) > 70 else f"{{{text}}}"
 

@@ -1,4 +1,10 @@
-"""A model as one file of C."""
+"""Exporting a model as one file of C.
+
+The file has three kinds of parts. `_Printer` prints the model's operations as the functions
+`model_evaluate` and `model_quantile`. The templates give the public functions and the readers of
+categories, times and text. And constant definitions tell the templates about the columns. Last, the
+prefix `model_` is replaced by the user's name.
+"""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +21,7 @@ from evoens.io.printing import ARITHMETIC, INLINE, Printer, template, wrapped
 from evoens.model.model import Model
 from evoens.operations.values import Value, variable
 
-# Unlike the library's fmin, fmax and tanh, the file's own are quick.
+# The exported file defines its own min, max and tanh, which are faster than the C library's.
 _FORMS = ARITHMETIC | {
     "absolute": "fabs({0})",
     "arcsinh": "asinh({0})",
@@ -37,7 +43,7 @@ static void model_quantile(const double *cells, const double *missing, const dou
 
 
 def c_source(model: Model, name: str) -> str:
-    """One file, whose symbols start with `name`."""
+    """The text of the C file. Its symbols start with `name`."""
     program, schema, intervals = model.program, model.schema, model.intervals
     table = dict(zip(program.table, ("cells", "missing")))
     printer = _Printer(table | {program.seed: "seed"}, [program.prediction, program.gradient])
@@ -59,28 +65,30 @@ def c_source(model: Model, name: str) -> str:
         parts.append(template("ascii.c"))
     for kind, data in readers.items():
         parts.append(template(f"{kind}.c" if data else f"no_{kind}.c").replace("DATA", data))
-    parts = [template("head.c"), _facts(model), *_helpers(parts), *parts, template("tail.c")]
+    parts = [template("head.c"), _definitions(model), *_helpers(parts), *parts, template("tail.c")]
     prefixes = {"model_": f"{name}_", "MODEL_": f"{name.upper()}_"}
     source = "\n\n".join(part.strip() for part in parts) + "\n"
     return re.sub(r"\b(model|MODEL)_", lambda match: prefixes[match[0]], source)
 
 
 class _Printer(Printer):
-    """Each value is an array of doubles, for one row."""
+    """Prints operations as C for one row. Each value is a local array of doubles, and an
+    elementwise operation is a loop over the index `i`."""
 
     def __init__(self, inputs: dict[Value, str], outputs: list[Value]) -> None:
         super().__init__(inputs, outputs)
         self._declared: list[str] = []
 
     def function(self, head: str, lines: list[str]) -> str:
-        """With the constants and variables that the lines name."""
+        """A C function with the signature `head`: the constants and variables that `lines` use, and
+        then `lines`."""
         arrays = [c_array(name, array, "    ") for name, array in self.arrays.items()]
         unused = [f"(void){name};" for name in ("cells", "missing") if name not in "".join(lines)]
         variables = f"double {wrapped(self._declared, ' ' * 8)};"
         return "\n    ".join([f"{head}\n{{", *arrays, f"{variables}\n", *unused, *lines]) + "\n}"
 
     def copy(self, value: Value) -> str:
-        """The statement that writes it to `out`."""
+        """The statement that copies `value` to the argument `out`."""
         return f"memcpy(out, {self.names[value]}, {value.width} * sizeof *out);"
 
     def form(self, operation: str) -> str:
@@ -103,9 +111,8 @@ class _Printer(Printer):
         out, width, constants = self.names[value], value.width, value.constants
         self._declared.append(f"{out}[{width}]")
         if value.operation in INLINE:
-            return [
-                f"{_loop('i', width)}{self.entry(out, value)} = {self.whole_expression(value)};"
-            ]
+            loop = f"for (int i = 0; i < {width}; i++) " if width > 1 else ""
+            return [f"{loop}{self.entry(out, value)} = {self.whole_expression(value)};"]
         x, size = self.names[value.operands[0]], value.operands[0].width
         cleared = f"memset({out}, 0, sizeof {out});"
         match value.operation:
@@ -120,16 +127,13 @@ class _Printer(Printer):
                 ]
             case "product" | "transposed_product":
                 weights = self.array("weights", constants[0].T)
-                precision = "" if constants[0].itemsize == 8 else "_float"
-                return [
-                    f"model_{value.operation}{precision}({weights}, {size}, {width}, {x}, {out});"
-                ]
+                function = f"model_{value.operation}{_suffix(constants[0])}"
+                return [f"{function}({weights}, {size}, {width}, {x}, {out});"]
             case "interpolate" | "interpolate_slopes":
                 arrays = ", ".join(map(self.array, ("starts", "knots", "heights"), constants))
-                precision = "" if constants[2].itemsize == 8 else "_float"
                 slopes = int(value.operation == "interpolate_slopes")
                 sizes = f"{size}, {width // size}, {slopes}"
-                return [f"model_interpolate{precision}({arrays}, {sizes}, {x}, {out});"]
+                return [f"model_interpolate{_suffix(constants[2])}({arrays}, {sizes}, {x}, {out});"]
             case "largest":
                 return [cleared, f"{out}[model_largest({x}, {size})] = 1.0;"]
         points = self.array("points", constants[0].astype(float))
@@ -138,12 +142,17 @@ class _Printer(Printer):
         return [f"memcpy({out}, {answers} + {width} * {row}, sizeof {out});"]
 
 
-def _loop(index: str, count: int) -> str:
-    return f"for (int {index} = 0; {index} < {count}; {index}++) " if count > 1 else ""
+def _suffix(weights: np.ndarray) -> str:
+    """The ending of the name of the C helper that takes weights of this precision."""
+    return "" if weights.itemsize == 8 else "_float"
 
 
 def _helpers(parts: Sequence[str]) -> list[str]:
-    """Those of the template's functions that the parts call, for weights of either precision."""
+    """The functions of the template "helpers.c" that the other `parts` of the file call.
+
+    A function with the placeholder WEIGHT exists twice: for doubles, and with `_float` after its
+    name for floats.
+    """
     helpers = []
     for text in template("helpers.c").split("\n\n"):
         helpers.append(text.replace("WEIGHT", "double"))
@@ -153,8 +162,8 @@ def _helpers(parts: Sequence[str]) -> list[str]:
     return [helper for helper, name in zip(helpers, names) if any(name in part for part in parts)]
 
 
-def _facts(model: Model) -> str:
-    """The definitions that the templates read."""
+def _definitions(model: Model) -> str:
+    """The macros and arrays that tell the templates about the model's columns and outputs."""
     program, schema, target = model.program, model.schema, model.target
     numbers: dict[str, object] = {
         "N_COLUMNS": schema.n_columns,
@@ -173,9 +182,7 @@ def _facts(model: Model) -> str:
         declaration = f"const char *const model_{key}[{len(values)}]"
         lines += [f"extern {declaration};", f"{declaration} = {braced(map(c_string, values))};"]
     n_levels = np.array([len(schema.levels[feature] or ()) for feature in program.inputs])
-    lines.append(
-        "/* Of each input: its place in a row, its levels if it has any, and its highest value. */"
-    )
+    lines.append("/* Of each input: its place in a row, its levels, and its highest value. */")
     arrays = {"inputs": places(schema)[program.inputs], "n_levels": n_levels, "tops": program.tops}
     return "\n".join([*lines, *(c_array(f"model_{key}", array) for key, array in arrays.items())])
 

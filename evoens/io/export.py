@@ -11,7 +11,8 @@ from evoens.parameters import choice, refuse
 
 
 def export(model: Model, language: str, name: str, coverage: float | None) -> str | bytes:
-    """What predicts as `model` does."""
+    """Check the user's arguments, and export `model`: as source text for "python" and "c", and as
+    bytes for "onnx"."""
     if choice("language", language, ("python", "c", "onnx")) != "onnx" and coverage is not None:
         refuse("coverage", coverage, "None for source text, whose predict_interval takes it")
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):

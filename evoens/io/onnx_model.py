@@ -1,4 +1,8 @@
-"""A model as an ONNX graph. Inside it, each value is a tensor (width, rows) of doubles."""
+"""Exporting a model as an ONNX graph.
+
+The graph has one input for each column. Each of the model's operations becomes one or a few ONNX
+nodes, and each value is a tensor (width, rows) of doubles.
+"""
 
 import json
 from collections.abc import Sequence
@@ -13,11 +17,10 @@ from evoens.model.model import Model
 from evoens.operations.values import Value, constant, elementwise, in_order
 from evoens.parameters import refuse
 
-_COVERAGE = 0.9
+_COVERAGE = 0.9  # The default, as in `predict_interval`.
 _OPSETS = {"": 17, "ai.onnx.ml": 2}
-_IR_VERSION = 8
+# Other operations, such as "add" and "exp", only get a capital letter in ONNX.
 _OPERATORS = {
-    "add": "Add",
     "subtract": "Sub",
     "multiply": "Mul",
     "divide": "Div",
@@ -25,12 +28,6 @@ _OPERATORS = {
     "absolute": "Abs",
     "minimum": "Min",
     "maximum": "Max",
-    "floor": "Floor",
-    "sqrt": "Sqrt",
-    "exp": "Exp",
-    "log": "Log",
-    "tanh": "Tanh",
-    "sin": "Sin",
 }
 
 Tensor = str
@@ -38,7 +35,8 @@ Tensor = str
 
 
 def onnx_model(model: Model, name: str, coverage: float | None) -> bytes:
-    """The graph `name`, with the ends of the interval of that `coverage`."""
+    """The serialised graph, called `name`. A regressor's graph also gives both ends of the interval
+    of that `coverage`."""
     program, schema, target, intervals = model.program, model.schema, model.target, model.intervals
     if intervals is None and coverage is not None:
         refuse("coverage", coverage, "None for a model that has no intervals")
@@ -53,11 +51,11 @@ def onnx_model(model: Model, name: str, coverage: float | None) -> bytes:
     graph.read(model, names)
     if isinstance(target, Classes):
         labels = _labels(target)
-        best = graph.node("ArgMax", graph.of(program.prediction), axis=0, keepdims=0)
+        best = graph.node("ArgMax", graph.tensor_of(program.prediction), axis=0, keepdims=0)
         graph.output("label", graph.node("Gather", labels, best), labels.dtype, [])
         graph.output_rows("probabilities", program.prediction, flat=False)
         notes["classes"] = json.dumps(labels.tolist())
-        return graph.finished(name, notes)
+        return graph.serialise(name, notes)
 
     graph.output_rows("prediction", program.prediction, target.flat)
     if intervals and (coverage is not None or intervals.widest >= _COVERAGE):
@@ -69,7 +67,7 @@ def onnx_model(model: Model, name: str, coverage: float | None) -> bytes:
         graph.output_rows("lower", lower, target.flat)
         graph.output_rows("upper", elementwise("maximum", upper, lower), target.flat)
         notes["coverage"] = str(coverage)
-    return graph.finished(name, notes)
+    return graph.serialise(name, notes)
 
 
 def _labels(target: Classes) -> np.ndarray:
@@ -81,7 +79,7 @@ def _labels(target: Classes) -> np.ndarray:
 
 
 class _Graph:
-    """Collects nodes. No tensor of its own gets one of the columns' names."""
+    """An ONNX graph while it is built. Inner tensors get a prefix that no column's name has."""
 
     def __init__(self, columns: Sequence[str]) -> None:
         self._columns = columns
@@ -93,30 +91,32 @@ class _Graph:
         self._tensors: dict[Value, Tensor] = {}
 
     def read(self, model: Model, names: Sequence[str]) -> None:
-        """An input for each column that varied in training; or for one, to count the rows."""
+        """Declare an input for each column that varied in training, and join the inputs into the
+        model's table. If no column varied, one is still declared, to give the number of rows."""
         schema, columns, cells = model.schema, model.program.columns.tolist(), {}
         for column in np.setdiff1d(columns, schema.idle).tolist() or columns[:1]:
             coded = schema.levels[schema.sources.searchsorted(column)] is not None
-            self._inputs.append(_declared(names[column], object if coded else float, []))
-            own = names[column]
+            self._inputs.append(_declare(names[column], object if coded else float, []))
+            tensor = names[column]
             if coded:
-                own = self._codes(own, schema.codes_by_spelling(column))
-            cells[column] = self.node("Unsqueeze", own, [0])
+                tensor = self._codes(tensor, schema.codes_by_spelling(column))
+            cells[column] = self.node("Unsqueeze", tensor, [0])
         absent = self.node("Mul", next(iter(cells.values())), np.nan)
         table = self.node("Concat", *(cells.get(column, absent) for column in columns), axis=0)
         missing, inputs = self.node("IsNaN", table), model.program.table
         self._tensors[inputs.cells] = self.node("Where", missing, 0.0, table)
         self._tensors[inputs.missing] = self._doubles(missing)
 
-    def of(self, output: Value) -> Tensor:
-        """The tensor that holds a value."""
+    def tensor_of(self, output: Value) -> Tensor:
+        """The tensor that holds `output`. Nodes are added for the operations that have none yet."""
         for value in in_order([output], self._tensors):
             operands = [self._tensors[operand] for operand in value.operands]
             self._tensors[value] = self._operation(value, *operands)
         return self._tensors[output]
 
     def node(self, kind: str, *inputs: Any, **options: Any) -> Tensor:
-        """The result of an operator on tensors and on constants."""
+        """Add a node of the ONNX operator `kind`, and return its result. An input is a tensor's
+        name or a constant."""
         names = [one if isinstance(one, str) else self._constant(one) for one in inputs]
         name = f"{self._prefix}{len(self._nodes)}"
         self._nodes.append(helper.make_node(kind, names, [name], name, **options))
@@ -125,35 +125,36 @@ class _Graph:
     def output_rows(self, name: str, value: Value, flat: bool) -> None:
         """An output (rows, width), or (rows,) if it is `flat`."""
         if flat:
-            self.output(name, self.node("Squeeze", self.of(value), [0]), float, [])
+            self.output(name, self.node("Squeeze", self.tensor_of(value), [0]), float, [])
         else:
-            self.output(name, self.node("Transpose", self.of(value)), float, [value.width])
+            self.output(name, self.node("Transpose", self.tensor_of(value)), float, [value.width])
 
     def output(self, name: str, tensor: Tensor, dtype: Any, shape: list[int]) -> None:
-        """Inputs and outputs share one set of names, so this one may get trailing underscores."""
+        """Declare an output. Its name gets trailing underscores if an input column has the same
+        name."""
         while name in self._columns:
             name += "_"
         self._nodes.append(helper.make_node("Identity", [tensor], [name], name))
-        self._outputs.append(_declared(name, dtype, shape))
+        self._outputs.append(_declare(name, dtype, shape))
 
-    def finished(self, name: str, notes: dict[str, str]) -> bytes:
-        """The model file."""
+    def serialise(self, name: str, notes: dict[str, str]) -> bytes:
+        """The bytes of the ONNX file, with `notes` as its metadata."""
         graph = helper.make_graph(self._nodes, name, self._inputs, self._outputs, self._constants)
         opsets = [helper.make_opsetid(*pair) for pair in _OPSETS.items()]
-        model = helper.make_model(
-            graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="evoens"
-        )
+        model = helper.make_model_gen_version(graph, opset_imports=opsets, producer_name="evoens")
         helper.set_model_props(model, notes)
         return model.SerializeToString()
 
     def _operation(self, value: Value, *operands: Tensor) -> Tensor:
+        """Add the nodes for one operation, given the tensors of its operands."""
         node, constants = self.node, value.constants
-        if value.operation in _OPERATORS:
-            return node(_OPERATORS[value.operation], *operands)
         if value.operation == "constant":
             return self._constant(constants[0][:, None])
         x, places = operands[0], np.arange(value.width)[:, None]
         match value.operation:
+            case "divide" if _is_one(value.operands[0]):
+                # ONNX Runtime fuses Div(1, x) with a later Mul, and can break the graph doing so.
+                return node("Reciprocal", operands[1])
             case "expm1":
                 return node("Sub", node("Exp", x), 1.0)
             case "cos":  # Runtimes have this and asinh only in single precision.
@@ -183,12 +184,15 @@ class _Graph:
                 return node("Reshape", self._interpolate(x, *constants), [value.width, -1])
             case "largest":
                 return self._doubles(node("Equal", places, node("ArgMax", x, axis=0)))
-        return self._nearest(x, *constants)
+            case "nearest":
+                return self._nearest(x, *constants)
+        return node(_OPERATORS.get(value.operation, value.operation.capitalize()), *operands)
 
     def _interpolate(
         self, x: Tensor, starts: np.ndarray, knots: np.ndarray, values: np.ndarray
     ) -> Tensor:
-        """As (curves, outputs, rows), by a binary search in each curve's knots."""
+        """Piecewise-linear curves at x, as (curves, outputs, rows). ONNX has no `searchsorted`, so
+        a binary search in each curve's knots is unrolled."""
         node, first, last = self.node, starts[:-1, None], starts[1:, None] - 1
         x = node("Min", node("Max", x, knots[first]), knots[last])
         knot = partial(node, "Gather", self._constant(knots))
@@ -204,14 +208,16 @@ class _Graph:
         return node("Transpose", node("Add", here, rise), perm=[0, 2, 1])
 
     def _nearest(self, x: Tensor, points: np.ndarray, values: np.ndarray) -> Tensor:
-        """Entry by entry, so that memory holds (points, rows) and no more."""
+        """The `values` of the point that is nearest to each row. Distances are summed one
+        coordinate at a time, so that no tensor is larger than (points, rows)."""
         node, entries = self.node, range(points.shape[1])
         steps = (node("Sub", points[:, [entry]], node("Gather", x, [entry])) for entry in entries)
         distances = reduce(partial(node, "Add"), (node("Mul", step, step) for step in steps))
         return node("Gather", values.T, node("ArgMin", distances, axis=0, keepdims=0), axis=1)
 
     def _codes(self, cells: Tensor, codes: dict[str, int]) -> Tensor:
-        """NaN for text that is unknown or empty."""
+        """The category code of each string in `cells`; NaN for a string that is unknown or
+        empty."""
         found = self.node(
             "LabelEncoder",
             cells,
@@ -226,12 +232,16 @@ class _Graph:
         return self.node("Cast", tensor, to=TensorProto.DOUBLE)
 
     def _constant(self, numbers: Any) -> Tensor:
-        """Floats are stored in their own precision, and read as doubles."""
+        """Floats are stored in their tensor precision, and read as doubles."""
         array, name = np.asarray(numbers), f"{self._prefix}c{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(array, name))
         return self._doubles(name) if array.dtype.kind == "f" and array.itemsize < 8 else name
 
 
-def _declared(name: str, dtype: Any, shape: list[int]) -> ValueInfoProto:
+def _is_one(value: Value) -> bool:
+    return value.operation == "constant" and value.constants[0].tolist() == [1]
+
+
+def _declare(name: str, dtype: Any, shape: list[int]) -> ValueInfoProto:
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     return helper.make_tensor_value_info(name, kind, ["rows", *shape])

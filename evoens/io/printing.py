@@ -1,4 +1,9 @@
-"""What the printers of Python and C share: which values get a statement, and their names."""
+"""Printing a model's operations as source code: the part that Python and C have in common.
+
+A model is a graph of `Value`s, each the result of one operation. `Printer` decides which values get
+a variable, names the variables and constants, and builds elementwise expressions. Each language's
+subclass supplies the syntax.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,36 +13,19 @@ import numpy as np
 
 from evoens.operations.values import ELEMENTWISE, Value, in_order
 
-LINE = 120
+LINE = 120  # The most characters in a line of constants.
 _LONGEST = 6  # Operations in one expression. More would not be readable.
 
 INLINE = (*ELEMENTWISE, "take")
 """The operations that can be part of an expression."""
 
-# Variables and constants are named by the operation that gives or uses them.
-_RESULTS = {
-    "product": "sums",
-    "transposed_product": "slopes",
-    "interpolate": "heights",
-    "interpolate_slopes": "rises",
-    "take": "taken",
-    "concatenate": "joined",
-    "largest": "chosen",
-}
-_OPERANDS = {
-    "add": "offset",
-    "subtract": "centre",
-    "multiply": "scale",
-    "minimum": "upper",
-    "maximum": "lower",
-    "if_less": "fill",
-}
-
 
 class Printer:
-    """Prints operations as statements. An elementwise value that is used once is printed in place.
+    """Prints the operations that lead from `inputs`, which have names, to `outputs`.
 
-    `arrays` has the constants that the statements name.
+    An elementwise value that is used only once gets no statement, and is printed inside the
+    expression that uses it. `names` has each variable's name, and `arrays` has the constants that
+    the statements name.
     """
 
     def __init__(self, inputs: Mapping[Value, str], outputs: Sequence[Value]) -> None:
@@ -46,6 +34,8 @@ class Printer:
         steps = in_order(outputs, inputs)
         uses = Counter(operand for value in steps for operand in value.operands)
         uses.update(outputs)
+        # `_in_place` has the values that get no statement, since they are printed inside the one
+        # expression that uses them. `lengths` counts the operations of each expression.
         self._in_place, lengths = set[Value](), Counter[Value]()
         for value in (value for value in steps if value.operation in ELEMENTWISE):
             lengths[value] = 1
@@ -56,15 +46,18 @@ class Printer:
                     lengths[value] += lengths[operand]
 
     def statements(self, output: Value, name: str = "values") -> list[str]:
-        """Those that compute `output`, after all that were printed before. `name` is for the
-        variables that have no better one."""
+        """The lines that compute `output`, without those that earlier calls gave.
+
+        A variable is named after its label or its operation; the result of an elementwise operation
+        is named after `name`.
+        """
         lines = []
         for value in in_order([output], self.names):
             if value.operation != "constant" and value not in self._in_place:
-                kind = value.label or _RESULTS.get(value.operation, name)
+                kind = value.label or (name if value.operation in ELEMENTWISE else value.operation)
                 if value.operation == "take" and value.operands[0].operation == "input":
                     kind = self.names[value.operands[0]]
-                self.names[value] = self._fresh(kind)
+                self.names[value] = self._new_name(kind)
                 lines += self.statement(value)
         return lines
 
@@ -73,7 +66,8 @@ class Printer:
         raise NotImplementedError
 
     def expression(self, value: Value) -> str:
-        """For one of `INLINE`. It is safe inside any other expression."""
+        """The expression for a value whose operation is in `INLINE`, with parentheses where another
+        expression around it would need them."""
         if value.operation == "take":
             return self.taken(self.names[value.operands[0]], value.constants[0])
         terms = []
@@ -83,18 +77,18 @@ class Printer:
             elif operand.operation == "constant" and operand.width == 1:
                 terms.append(self.number(float(operand.constants[0][0])))
             elif operand.operation == "constant":
-                kind = _OPERANDS.get(value.operation, "constant")
-                terms.append(self.entry(self.array(kind, operand.constants[0][:, None]), operand))
+                name = self.array("constant", operand.constants[0][:, None])
+                terms.append(self.entry(name, operand))
             else:
                 terms.append(self.entry(self.names[operand], operand))
         form = self.form(value.operation)
         if not form.startswith("(") and "<" not in form:  # A call has parentheses of its own.
-            terms = list(map(_bare, terms))
+            terms = list(map(_without_parentheses, terms))
         return form.format(*terms)
 
     def whole_expression(self, value: Value) -> str:
-        """The same, without parentheses around it all."""
-        return _bare(self.expression(value))
+        """The expression for `value`, without its outermost parentheses."""
+        return _without_parentheses(self.expression(value))
 
     def form(self, operation: str) -> str:
         """How an elementwise operation is written, with {0}, {1}, ... for its operands."""
@@ -113,14 +107,14 @@ class Printer:
         return name
 
     def array(self, kind: str, array: np.ndarray) -> str:
-        """The name of a constant array. Equal ones share it."""
+        """The name of a constant array, which starts with `kind`. Equal arrays share one name."""
         key = array.dtype, array.shape, array.tobytes()
         if key not in self._array_names:
-            self._array_names[key] = name = self._fresh(kind).upper()
+            self._array_names[key] = name = self._new_name(kind).upper()
             self.arrays[name] = array
         return self._array_names[key]
 
-    def _fresh(self, kind: str) -> str:
+    def _new_name(self, kind: str) -> str:
         self._counts[kind] += 1
         return f"{kind}_{self._counts[kind]}"
 
@@ -136,12 +130,12 @@ ARITHMETIC = {
 """The forms that Python and C have in common."""
 
 
-def _bare(expression: str) -> str:
+def _without_parentheses(expression: str) -> str:
     return expression[1:-1] if expression.startswith("(") else expression
 
 
 def template(name: str) -> str:
-    """A part of an export that is the same for every model."""
+    """The text of a file in `templates/`: a part of an export that is the same for every model."""
     return (files("evoens.io") / "templates" / f"{name}.txt").read_text("utf-8")
 
 

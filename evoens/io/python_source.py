@@ -1,4 +1,9 @@
-"""A model as a Python module that needs only NumPy."""
+"""Exporting a model as a Python module that needs only NumPy.
+
+The module has three kinds of parts. `_Printer` prints the model's operations as the functions
+`evaluate` and `quantile`. The templates give `predict` and the other public functions. And the
+library's code for reading cells is copied by `inspect.getsource`, as far as the model needs it.
+"""
 
 import inspect
 import math
@@ -17,7 +22,8 @@ from evoens.model.model import Model
 from evoens.operations import functions
 from evoens.operations.values import Value, variable
 
-# More doubles than this, and all shorter floats, are written as bytes: that is exact and short.
+# An array of up to this many doubles is written as numbers. Larger arrays, and arrays of lower
+# precision, are written in base 64, which is exact and short.
 _READABLE = 600
 _FORMS = ARITHMETIC | {
     "minimum": "np.minimum({0}, {1})",
@@ -27,7 +33,7 @@ _FORMS = ARITHMETIC | {
 
 
 def python_source(model: Model) -> str:
-    """A module with the model's own methods as functions."""
+    """The text of the module. Its functions are named like the estimator's methods."""
     program, schema, intervals = model.program, model.schema, model.intervals
     prediction, level = variable(program.prediction.width), variable(1)
     inputs = dict(zip(program.table, ("cells", "missing")))
@@ -47,17 +53,14 @@ def python_source(model: Model) -> str:
     parts += [template("reading.py"), inspect.getsource(keys)]
     readers = {column: _reader(schema, column) for column in program.columns.tolist()}
     if any(schema.levels[feature] for feature in program.inputs):
-        parts += [
-            template("levels.py"),
-            *map(inspect.getsource, (spellings.tidy, spellings.folded)),
-        ]
+        parts += template("levels.py"), *map(inspect.getsource, (spellings.tidy, spellings.folded))
     if schema.times:
         parts += [template("times.py"), inspect.getsource(timetext)]
     if schema.texts:
         parts += [template("words.py"), inspect.getsource(words)]
-    definitions = "\n".join([*_facts(model, readers), *printer.definitions()])
+    definitions = "\n".join([*_model_definition(model, readers), *printer.definitions()])
     parts += [template("decoding.py"), definitions] if "decoded(" in definitions else [definitions]
-    # The library's other characters are in patterns, which take these escapes.
+    # The copied source has non-ASCII characters only in regular expressions, which accept escapes.
     return _with_imports_first(parts).encode("ascii", "backslashreplace").decode()
 
 
@@ -68,7 +71,8 @@ _QUANTILE = '''def quantile(cells, missing, prediction, level):
 
 
 class _Printer(Printer):
-    """Each value is an array (width, rows). `helpers` are the functions that it calls."""
+    """Prints operations as NumPy code. Each value is an array (width, rows). `helpers` collects the
+    functions of evoens that the code calls, whose source must be copied."""
 
     def __init__(self, inputs: dict[Value, str], outputs: list[Value]) -> None:
         super().__init__(inputs, outputs)
@@ -76,12 +80,12 @@ class _Printer(Printer):
         self._curves: dict[str, str] = {}
 
     def returning(self, output: Value, name: str, condition: str | None = None) -> list[str]:
-        """Statements that end by returning the output."""
+        """Statements that compute `output` and return it, under a `condition` if one is given."""
         lines, ending = self.statements(output, name), f"return {self.names[output]}"
         return [*lines, condition, f"    {ending}"] if condition else [*lines, ending]
 
     def definitions(self) -> list[str]:
-        """Of the constants."""
+        """The lines that define the constants that the statements have named."""
         arrays = [f"{name} = {_array(array)}" for name, array in self.arrays.items()]
         return [*arrays, *(f"{name} = Curves({parts})" for parts, name in self._curves.items())]
 
@@ -135,8 +139,8 @@ def _function(head: str, lines: list[str]) -> str:
     return '@np.errstate(all="ignore")\n' + "\n    ".join([head, *lines])
 
 
-def _facts(model: Model, readers: dict[int, str]) -> list[str]:
-    """The definitions that the templates read."""
+def _model_definition(model: Model, readers: dict[int, str]) -> list[str]:
+    """The lines that define `MODEL`, which tells the templates about the columns and the target."""
     schema, target, intervals = model.schema, model.target, model.intervals
     if isinstance(target, Classes):
         labels = f"np.array({_literal(target.labels.tolist())}, {target.labels.dtype.str!r})"
@@ -159,7 +163,7 @@ def _facts(model: Model, readers: dict[int, str]) -> list[str]:
 
 
 def _reader(schema: Schema, column: int) -> str:
-    """The function that reads the column's cells."""
+    """Source text of the function that turns one column's cells into numbers."""
     for time in schema.times:
         if time.column == column:
             return _times(time)
@@ -181,6 +185,7 @@ def _times(time: TimeColumn) -> str:
 
 
 def _array(array: np.ndarray) -> str:
+    """An expression that gives exactly this array."""
     if array.dtype.kind != "f" or (array.size <= _READABLE and array.itemsize == 8):
         kind = "float" if array.dtype.kind == "f" else "int"
         shape = f".reshape{array.shape}" if array.ndim > 1 else ""
@@ -192,10 +197,9 @@ def _array(array: np.ndarray) -> str:
 
 
 def _literal(value: object) -> str:
-    """An expression in which the user's text stays text."""
+    """A Python literal for `value`. A user's text is always quoted, so it cannot become code."""
     if isinstance(value, list | tuple):
-        items = list(map(_literal, value))
-        return f"[{wrapped(items, '    ')}]"
+        return f"[{wrapped(list(map(_literal, value)), '    ')}]"
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
