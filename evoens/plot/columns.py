@@ -1,10 +1,9 @@
-"""Pictures of what the columns do."""
+"""Pictures of how the input columns affect predictions."""
 
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from evoens.data.background import as_cells
 from evoens.data.mixing import take_cells
@@ -17,24 +16,24 @@ from evoens.plot.style import (
     GREY,
     LITERAL,
     ORANGE,
-    SMALL,
+    TEXT,
     axes_or_new,
+    date_ticks,
     legend,
     name_ticks,
     needed,
     short,
 )
 
-_POINTS = 50  # On a curve.
-_LEVELS = 60  # More would not be legible, and the picture then says how many it leaves out.
-_ROWS, _SINGLE_ROWS = 200, 30  # Rows that are averaged, and rows that get a faint line.
+_MAX_VALUES = 60  # Of one column: points on its curve, or levels. More would not be legible.
+_ROWS = 200  # The rows of X that a partial dependence averages.
 
 
 def importances(model: Predictor, ax: Axes | None = None, *, max_columns: int = 15) -> Axes:
     """The `model`'s `feature_importances_` on `ax`: `max_columns` bars, and one for the rest."""
     schema = needed(model, "model_", "an estimator or a member").schema
     names = list(map(schema.column_name, range(schema.n_columns)))
-    names, shares = _leading(names, model.feature_importances_, max_columns)
+    names, shares = _top_and_rest(names, model.feature_importances_, max_columns)
     axes = axes_or_new(ax, 1.2 + 0.28 * len(names))
     bars = axes.barh(range(len(names)), shares, color=BLUE)
     axes.bar_label(bars, [f"{share:.1%}" for share in shares], padding=3, fontsize=8)
@@ -72,8 +71,9 @@ def explanation(
             refuse("output", output, f"one of {names if classes else list(range(len(names)))}")
         label = f"{'probability' if classes else 'prediction'} of {short(names[which])}"
         parts, base = parts[:, which], base[which]
-    cells = (f"{short(n, 24)} = {_cell(cell)}" for n, cell in zip(why.feature_names, why.data[row]))
-    labels, parts = _leading(list(cells), parts, max_columns)
+    cells = zip(why.feature_names, why.data[row])
+    labels = [f"{short(name, 24)} = {_cell_text(cell)}" for name, cell in cells]
+    labels, parts = _top_and_rest(labels, parts, max_columns)
     axes, starts = axes_or_new(ax, 1.6 + 0.3 * len(parts)), base + parts.cumsum() - parts
     bars = axes.barh(range(len(parts)), parts, left=starts, color=np.where(parts > 0, BLUE, ORANGE))
     form = _common_format(abs(parts).max() or abs(base) or 1.0)
@@ -99,11 +99,13 @@ def partial_dependence(model: Predictor, X: Any, column: str | int, ax: Axes | N
     position = _position(schema, column)
     table, first = schema.read(frame), int(schema.sources.searchsorted(position))
     feature, levels = table[first], schema.levels[first]
-    donors, missing = _grid(feature, levels is not None), np.flatnonzero(np.isnan(feature))[:1]
+    donors = _donor_rows(feature, levels is not None)
+    missing = np.flatnonzero(np.isnan(feature))[:1]
     rows = np.random.default_rng(0).permutation(frame.shape[0])[:_ROWS]
     X = dict(zip(frame.names or (), frame.data)) if frame.keyed else X
 
     def predicted(donor: int) -> np.ndarray:
+        """The sampled rows' predictions, if all get the column's cell of the row `donor`."""
         origins = np.tile(rows, (frame.shape[1], 1))
         origins[position] = donor
         return fitted(take_cells(X, origins)).reshape(len(rows), -1)
@@ -126,50 +128,42 @@ def partial_dependence(model: Predictor, X: Any, column: str | int, ax: Axes | N
         if (count := len(np.unique(feature[feature >= 0]))) > len(donors):
             axes.set_title(f"the {len(donors)} commonest of {count:,} levels", fontsize=10)
     else:
-        _curves(axes, cells, curves, names)
+        _draw_curves(axes, cells, curves, names)
     name_axis.set_label_text(short(schema.column_name(position), 60), **LITERAL)
     value_axis.set_label_text(label, **LITERAL)
     legend(axes, fontsize=8)
     return axes
 
 
-def _curves(axes: Axes, cells: list[Any], curves: np.ndarray, names: list[str]) -> None:
-    """`curves` is (cells, rows, outputs), with one entry more if the column has missing cells."""
+def _draw_curves(axes: Axes, cells: list[Any], curves: np.ndarray, names: list[str]) -> None:
+    """Draw the mean prediction against a column's values, and faint lines for single rows.
+
+    `curves` is (cells, rows, outputs), with one entry more than `cells` if the column has missing
+    cells.
+    """
     if hasattr(cells[0], "total_seconds"):
         cells = [cell.total_seconds() / 3600 for cell in cells]
         axes.xaxis.set_major_formatter("{x:g} h")
+    marker, across = "o" if len(cells) < 12 else "", axes.get_yaxis_transform()
     for name, mean in zip(names, curves.mean(axis=1).T):
-        [line] = axes.plot(
-            cells, mean[: len(cells)], lw=2, label=name, marker="o" if len(cells) < 12 else ""
-        )
-        for level in mean[len(cells) :]:
-            axes.axhline(level, color=line.get_color(), ls="--", lw=1)
-            axes.text(
-                0.99,
-                level,
-                "if missing\n",
-                ha="right",
-                transform=axes.get_yaxis_transform(),
-                **SMALL,
-            )
+        [line] = axes.plot(cells, mean[: len(cells)], lw=2, label=name, marker=marker)
+        for if_missing in mean[len(cells) :]:
+            axes.axhline(if_missing, color=line.get_color(), ls="--", lw=1)
+            axes.text(0.99, if_missing, "if missing\n", ha="right", transform=across, **TEXT)
     if len(names) == 1:
-        axes.plot(
-            cells, curves[: len(cells), :_SINGLE_ROWS, 0], c=GREY, lw=0.5, alpha=0.3, zorder=1
-        )
+        axes.plot(cells, curves[: len(cells), :, 0], c=GREY, lw=0.5, alpha=0.1, zorder=1)
     if hasattr(cells[0], "year"):
-        axes.xaxis.set_major_locator(locator := AutoDateLocator())
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        date_ticks(axes.xaxis)
 
 
 def _position(schema: Schema, column: str | int) -> int:
+    """The position of a column that is given by name or position. The model must read it as a
+    number, a time or a category."""
     names = list(map(schema.column_name, range(schema.n_columns)))
     if isinstance(column, str) and column not in names:
         refuse("column", column, f"a position, or a name such as {names[0]!r}")
-    position = (
-        names.index(column)
-        if isinstance(column, str)
-        else whole("column", column, 0, len(names) - 1)
-    )
+    position = names.index(column) if isinstance(column, str) else column
+    position = whole("column", position, 0, len(names) - 1)
     if position not in schema.sources:
         raise ValueError(f"The model does not read the column {names[position]!r}.")
     if any(text.column == position and not text.is_category for text in schema.texts):
@@ -177,34 +171,36 @@ def _position(schema: Schema, column: str | int) -> int:
     return position
 
 
-def _grid(feature: np.ndarray, coded: bool) -> np.ndarray:
-    """Rows that hold the commonest levels, or evenly spaced quantiles from 1 % to 99 %."""
+def _donor_rows(feature: np.ndarray, coded: bool) -> np.ndarray:
+    """The rows whose values of `feature` are tried: the commonest levels if it is `coded` as a
+    category, and otherwise evenly spaced quantiles from 1 % to 99 %."""
     values, rows, counts = np.unique(feature, return_index=True, return_counts=True)
     rows, counts = rows[~np.isnan(values)], counts[~np.isnan(values)]
     if not len(rows):
         raise ValueError("Every cell of that column is missing or unknown in X.")
-    if coded or len(rows) <= _POINTS:
-        return rows[np.sort(np.argsort(-counts, kind="stable")[:_LEVELS])]
-    shares = np.linspace(0.01, 0.99, _POINTS)
+    if coded or len(rows) <= _MAX_VALUES:
+        return rows[np.sort(np.argsort(-counts, kind="stable")[:_MAX_VALUES])]
+    shares = np.linspace(0.01, 0.99, _MAX_VALUES)
     return rows[np.unique(counts.cumsum().searchsorted(shares * counts.sum()))]
 
 
-def _leading(names: list[str], values: np.ndarray, count: int) -> tuple[list[str], np.ndarray]:
+def _top_and_rest(names: list[str], values: np.ndarray, count: int) -> tuple[list[str], np.ndarray]:
+    """The names and values of the `count` largest absolute values, and one entry for the sum of the
+    rest."""
     top, rest = np.split(np.argsort(-abs(values), kind="stable"), [whole("max_columns", count, 1)])
+    names, shown = [names[i] for i in top], values[top]
     if not len(rest):
-        return [names[i] for i in top], values[top]
-    return [*(names[i] for i in top), f"({len(rest):,} more)"], np.append(
-        values[top], values[rest].sum()
-    )
+        return names, shown
+    return [*names, f"({len(rest):,} more)"], np.append(shown, values[rest].sum())
 
 
 def _common_format(largest: float) -> str:
-    """The decimals that give this number four digits, unless it is too far from 1 for decimals."""
+    """A format with the decimals that give `largest` four digits; or scientific, far from 1."""
     if not 1e-4 <= largest < 1e12:
         return ".3e"
     return f",.{max(3 - int(np.floor(np.log10(largest))), 0)}f"
 
 
-def _cell(value: object) -> str:
+def _cell_text(value: object) -> str:
     text = short(value, 26).removesuffix(" 00:00:00")
     return "(missing)" if text in ("nan", "None", "NaT", "<NA>") else text

@@ -14,6 +14,7 @@ from evoens.plot.style import (
     ORANGE,
     axes_or_new,
     legend,
+    literal_legend,
     needed,
     plain_log_ticks,
     short,
@@ -24,7 +25,7 @@ def history(model: object, ax: Axes | None = None) -> Axes:
     """On `ax`, the loss over the iterations of an MLP, or the generations of GEMS, SelfAGP or a
     blend; or the fitness, if the `model` is a `gp.Evolution`. A ring marks the best step."""
     if hasattr(model, "recipe_names"):
-        return _fitness(model, axes_or_new(ax))
+        return _draw_fitness(model, axes_or_new(ax))
     record, axes = needed(model, "history_", "a model, a blend or a gp.Evolution"), axes_or_new(ax)
     losses, kept = record["loss"], getattr(model, "best_iter_", None)
     curves = {"training": losses}
@@ -36,14 +37,14 @@ def history(model: object, ax: Axes | None = None) -> Axes:
             stage = f"stage {record['stage'][first]}, " if "stage" in record else ""
             curves[f"{stage}run {run + 1}"] = np.where(record["run"] == run, losses, np.nan)
     for label, curve in curves.items():
-        _curve(axes, curve, label=label if len(curves) > 1 else "loss")
+        _draw_curve(axes, curve, label=label if len(curves) > 1 else "loss")
     if len(losses) and kept is None:
         # GEMS keeps its fittest tree, for which size counts as well as loss.
         best = int(np.argmax(record.get("best_fitness", -losses)))
-        _ring(axes, best + 1, losses[best], "generation")
+        _draw_ring(axes, best + 1, losses[best], "generation")
     elif kept:
         judged = record.get("validation_loss", losses)[kept - 1]
-        _ring(axes, kept, losses[kept - 1] if np.isnan(judged) else judged, "iteration")
+        _draw_ring(axes, kept, losses[kept - 1] if np.isnan(judged) else judged, "iteration")
     axes.set(xlabel="generation" if kept is None else "iteration", ylabel="loss")
     if len(losses) and losses.max() > 10 * losses.min() > 0:
         axes.set_yscale("log")
@@ -59,16 +60,14 @@ def pareto_front(model: object, ax: Axes | None = None) -> Axes:
     For a `model` that is a `gp.Evolution` or its archive: the first two criteria, or one and size.
     """
     if hasattr(archive := getattr(model, "archive", model), "trees"):
-        return _archive(archive, axes_or_new(ax))
-    front, axes = (
-        needed(model, "pareto_front_", "SelfAGP, a SymbolicRegressor or a gp.Evolution"),
-        axes_or_new(ax),
-    )
+        return _draw_archive(archive, axes_or_new(ax))
+    front = needed(model, "pareto_front_", "SelfAGP, a SymbolicRegressor or a gp.Evolution")
+    axes = axes_or_new(ax)
     if hasattr(model, "formula_"):
-        return _formulas(model, front, axes)
+        return _draw_formulas(model, front, axes)
     members = np.array([(m.n_weights, m.loss) for m in needed(model, "members_", "SelfAGP")]).T
     ensemble = needed(model, "losses_", "SelfAGP")["ensemble"]
-    _front(axes, [m.n_weights for m in front], [m.loss for m in front], ensemble)
+    _draw_steps(axes, [m.n_weights for m in front], [m.loss for m in front], ensemble)
     axes.plot(*members, "o", markersize=10, mfc="none", color=ORANGE, label="members")
     axes.axhline(ensemble, color=ORANGE, ls="--", lw=1, label="their ensemble")
     axes.set(xscale="log", xlabel="weights", ylabel=front[0].model_.loss_name)
@@ -91,27 +90,19 @@ def operator_probabilities(model: object, ax: Axes | None = None) -> Axes:
         axes.axvline(int(start) + 1, color="white", lw=2)
     axes.set(xlabel="generation", ylabel="probability", xlim=(0, len(steps) - 1), ylim=(0, 1))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    # An operator that all recipes share tells none apart, and the default ones have long names.
+    # The legend leaves out the operators that all recipes share, since their names can be long.
     parts = [str(name).split(", ") for name in record["recipes"]]
     shared = set(parts[0]).intersection(*parts) if len(parts) > 1 else set()
-    names = [short(", ".join(p for p in own if p not in shared), 56) for own in parts]
-    box = axes.legend(
-        bands,
-        [" "] * len(bands),
-        loc="upper center",
-        bbox_to_anchor=(0.5, -0.16),
-        frameon=False,
-        ncols=2,
-        fontsize=8,
-    )
-    for text, name in zip(box.get_texts(), names):
-        text.set(text=name, **LITERAL)
+    names = [short(", ".join(p for p in recipe if p not in shared), 56) for recipe in parts]
+    below_axes = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.16)}
+    literal_legend(axes, bands, names, ncols=2, fontsize=8, **below_axes)
     return axes
 
 
-def _formulas(model: Any, front: list[Any], axes: Axes) -> Axes:
+def _draw_formulas(model: Any, front: list[Any], axes: Axes) -> Axes:
+    """Draw a `SymbolicRegressor`'s Pareto front, with a ring on the chosen formula."""
     sizes, losses = [one.size_ for one in front], [one.loss for one in front]
-    _front(axes, sizes, losses)
+    _draw_steps(axes, sizes, losses)
     chosen = model.size_, losses[sizes.index(model.size_)]
     axes.plot(*chosen, "o", markersize=11, mfc="none", color=ORANGE, label="chosen")
     axes.set(xlabel="size", ylabel="held-out RMSE")
@@ -123,42 +114,42 @@ def _formulas(model: Any, front: list[Any], axes: Axes) -> Axes:
     return axes
 
 
-def _front(axes: Axes, sizes: list[int], losses: list[float], ensemble: float = np.inf) -> None:
-    """Its steps, on a scale that also suits the loss of an `ensemble` below them."""
+def _draw_steps(axes: Axes, sizes: list, losses: list, ensemble: float = np.inf) -> None:
+    """Draw a Pareto front as steps. The loss axis is logarithmic if the losses, with that of the
+    `ensemble`, span more than a factor of 3."""
     axes.step(sizes, losses, "o-", where="post", color=BLUE, markersize=4, label="Pareto front")
     if max(losses) > 3 * min(*losses, ensemble) > 0:
         axes.set_yscale("log")
         plain_log_ticks(axes.yaxis)
 
 
-def _fitness(evolution: object, axes: Axes) -> Axes:
+def _draw_fitness(evolution: object, axes: Axes) -> Axes:
+    """Draw a `gp.Evolution`'s best fitness by generation; with one criterion, also the mean."""
     generations = _generations(evolution)
-    best, mean = (
-        np.array([g.best for g in generations]).T,
-        np.array([g.mean for g in generations]).T,
-    )
+    best = np.array([generation.best for generation in generations]).T
+    mean = np.array([generation.mean for generation in generations]).T
     for criterion, colour in zip(range(len(best)), cycle((BLUE, ORANGE, "C2", "C3", "C4"))):
         name = f" of criterion {criterion}" if len(best) > 1 else ""
-        _curve(axes, best[criterion], label=f"best{name}", color=colour)
-    _ring(axes, int(best[0].argmax()) + 1, best[0].max(), "generation")
-    # One wild tree takes the mean anywhere, so the best alone set the limits.
+        _draw_curve(axes, best[criterion], label=f"best{name}", color=colour)
+    _draw_ring(axes, int(best[0].argmax()) + 1, best[0].max(), "generation")
+    # One wild tree can take the mean anywhere, so only the best fitness sets the limits.
     axes.set(xlabel="generation", ylabel="fitness", ylim=axes.get_ylim())
     if len(best) == 1 and (mean[0] > axes.get_ylim()[0]).any():
-        _curve(axes, mean[0], label="mean", color=BLUE, ls=":")
+        _draw_curve(axes, mean[0], label="mean", color=BLUE, ls=":")
     legend(axes)
     return axes
 
 
-def _archive(archive: object, axes: Axes) -> Axes:
-    fitness, trees = (needed(archive, name, "a gp.Evolution") for name in ("fitness", "trees"))
-    alone = fitness.shape[1] == 1
-    across = trees.sizes if alone else fitness[:, 1]
-    axes.step(
-        across, fitness[:, 0], "o-" if fitness.shape[1] == 2 else "o", where="pre", color=BLUE
-    )
-    axes.set(
-        xlabel="nodes" if alone else "criterion 1", ylabel="fitness" if alone else "criterion 0"
-    )
+def _draw_archive(archive: Any, axes: Axes) -> Axes:
+    """Draw a `gp.Archive`: the first criterion against the second, or against the trees' sizes."""
+    fitness = archive.fitness
+    if fitness.shape[1] == 1:
+        across, labels = archive.trees.sizes, {"xlabel": "nodes", "ylabel": "fitness"}
+    else:
+        across, labels = fitness[:, 1], {"xlabel": "criterion 1", "ylabel": "criterion 0"}
+    style = "o-" if fitness.shape[1] == 2 else "o"
+    axes.step(across, fitness[:, 0], style, where="pre", color=BLUE)
+    axes.set(**labels)
     sizes = abs(fitness[np.isfinite(fitness[:, 0]) & (fitness[:, 0] != 0), 0])
     if len(sizes) and sizes.max() > 100 * sizes.min():
         axes.set_yscale("symlog", linthresh=max(sizes.min(), 1e-8 * sizes.max()))
@@ -171,13 +162,11 @@ def _generations(evolution: object) -> list:
     return generations
 
 
-def _curve(
-    axes: Axes, values: np.ndarray, label: str, color: str | None = None, ls: str = "-"
-) -> None:
+def _draw_curve(axes: Axes, values: np.ndarray, **style: Any) -> None:
     marker = "." if len(values) < 40 else ""
-    axes.plot(1 + np.arange(len(values)), values, label=label, color=color, ls=ls, marker=marker)
+    axes.plot(1 + np.arange(len(values)), values, marker=marker, **style)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def _ring(axes: Axes, step: int, value: float, unit: str) -> None:
+def _draw_ring(axes: Axes, step: int, value: float, unit: str) -> None:
     axes.plot(step, value, "o", markersize=11, mfc="none", color="k", label=f"best: {unit} {step}")

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from evoens.data.containers import header
 from evoens.data.targets import Classes, read_labels, read_quantities
@@ -19,6 +18,7 @@ from evoens.plot.style import (
     ORANGE,
     TEXT,
     axes_or_new,
+    date_ticks,
     legend,
     name_ticks,
     needed,
@@ -37,18 +37,17 @@ def predicted_vs_actual(
     score, predicted = model.score(X, y), model.predict(X)
     if hasattr(model, "classes_"):
         [axes] = panels(ax, 1)
-        _counts(axes, np.asarray(y).reshape(predicted.shape), predicted)
+        _draw_counts(axes, np.asarray(y).reshape(predicted.shape), predicted)
         axes.set(title=f"accuracy {score:.1%}", xlabel="actual", ylabel="predicted")
         return axes
-    actual, predicted = (
-        v.reshape(len(v), -1).T for v in (read_quantities(y, len(predicted)), predicted)
-    )
+    actual = read_quantities(y, len(predicted)).reshape(len(predicted), -1).T
+    predicted = predicted.reshape(len(predicted), -1).T
     drawn = panels(ax, len(actual))
-    for axes, name, truth, own in zip(drawn, _names(model, y), actual, predicted):
-        axes.plot(truth, own, "o", markersize=3, alpha=0.5, color=BLUE)
-        axes.axline((own.mean(), own.mean()), slope=1, color=GREY, lw=1)
+    for axes, name, truth, guess in zip(drawn, _output_names(model, y), actual, predicted):
+        axes.plot(truth, guess, "o", markersize=3, alpha=0.5, color=BLUE)
+        axes.axline((guess.mean(), guess.mean()), slope=1, color=GREY, lw=1)
         if len(drawn) > 1:
-            score = 1 - np.mean((own - truth) ** 2) / truth.var() if truth.var() else np.nan
+            score = 1 - np.mean((guess - truth) ** 2) / truth.var() if truth.var() else np.nan
         prefix = f"{short(name)}: " if len(drawn) > 1 else ""
         axes.set_title(f"{prefix}R² = {score:.4f}", **LITERAL)
         axes.set(xlabel="actual", ylabel="predicted")
@@ -68,9 +67,8 @@ def calibration(
         chances, labels = fitted(X), target.labels
         codes, binary = target.find(read_labels(y, len(chances))), len(labels) == 2
         which = np.ones(len(codes), int) if binary else chances.argmax(axis=1)
-        _reliability(
-            axes := axes_or_new(ax), chances[np.arange(len(codes)), which], codes == which, bins
-        )
+        axes = axes_or_new(ax)
+        _draw_reliability(axes, chances[np.arange(len(codes)), which], codes == which, bins)
         name = short(labels[1]) if binary else "the predicted class"
         axes.set_xlabel(f"probability of {name}", **LITERAL)
         axes.set_ylabel("share of the rows in that class")
@@ -80,10 +78,9 @@ def calibration(
         if fitted.intervals is not None:
             levels = levels[abs(2 * levels - 1) <= fitted.intervals.widest]
         quantiles, axes = predict(X, levels), axes_or_new(ax)
-        below = (
-            read_quantities(y, len(quantiles)).reshape(quantiles[:, :1].shape) <= quantiles
-        ).mean(axis=0)
-        for name, shares in zip(_names(model, y), below.reshape(len(levels), -1).T):
+        actual = read_quantities(y, len(quantiles)).reshape(quantiles[:, :1].shape)
+        below = (actual <= quantiles).mean(axis=0)
+        for name, shares in zip(_output_names(model, y), below.reshape(len(levels), -1).T):
             axes.plot(levels, shares, "o-", markersize=4, label=name)
         axes.set(xlabel="predicted quantile", ylabel="share of the rows at or below it")
         legend(axes)
@@ -103,12 +100,11 @@ def backtest(model: Predictor, ax: Axes | None = None) -> Axes:
     origins, times = record.origins, record.times
     if any(time.column == schema.order and time.holds_dates for time in schema.times):
         origins, times = (seconds.astype("M8[s]") for seconds in (origins, times))
-        axes.xaxis.set_major_locator(locator := AutoDateLocator())
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        date_ticks(axes.xaxis)
     for origin, colour in zip(np.unique(origins), (BLUE, ORANGE)):
-        own, label = origins == origin, f"trained up to {short(origin.item())}"
+        rows, label = origins == origin, f"trained up to {short(origin.item())}"
         label = label.removesuffix(" 00:00:00")
-        axes.plot(times[own], record.losses[own], "o-", markersize=4, color=colour, label=label)
+        axes.plot(times[rows], record.losses[rows], "o-", markersize=4, color=colour, label=label)
         axes.axvline(origin, color=colour, ls=":", lw=1)
     axes.axhline(record.shuffled_loss, color=GREY, ls="--", lw=1, label="shuffled rows")
     axes.set_xlabel(short(schema.column_name(schema.order)), **LITERAL)
@@ -117,8 +113,9 @@ def backtest(model: Predictor, ax: Axes | None = None) -> Axes:
     return axes
 
 
-def _reliability(axes: Axes, chances: np.ndarray, hits: np.ndarray, bins: int) -> None:
-    """Bins of equally many rows, each with Wilson's interval."""
+def _draw_reliability(axes: Axes, chances: np.ndarray, hits: np.ndarray, bins: int) -> None:
+    """Draw the share of `hits` against the predicted `chances`, in bins of equally many rows. Each
+    bin has Wilson's 95 % interval."""
     edges = np.quantile(chances, np.arange(1, bins) / bins)
     _, which, n = np.unique(edges.searchsorted(chances), return_inverse=True, return_counts=True)
     promised, seen, z = np.bincount(which, chances) / n, np.bincount(which, hits) / n, 1.96
@@ -128,7 +125,8 @@ def _reliability(axes: Axes, chances: np.ndarray, hits: np.ndarray, bins: int) -
     axes.vlines(promised, centre - reach, centre + reach, color=BLUE, alpha=0.35)
 
 
-def _counts(axes: Axes, actual: np.ndarray, predicted: np.ndarray) -> None:
+def _draw_counts(axes: Axes, actual: np.ndarray, predicted: np.ndarray) -> None:
+    """Draw the confusion matrix, with the actual class across and the predicted class down."""
     labels, codes = np.unique(np.concatenate([actual, predicted]), return_inverse=True)
     counts = np.zeros((len(labels), len(labels)), int)
     np.add.at(counts, (codes[len(actual) :], codes[: len(actual)]), 1)
@@ -140,5 +138,5 @@ def _counts(axes: Axes, actual: np.ndarray, predicted: np.ndarray) -> None:
         name_ticks(axis, labels)
 
 
-def _names(model: Predictor, y: object) -> list[str]:
+def _output_names(model: Predictor, y: object) -> list[str]:
     return list(map(str, header(y) or output_names(model.model_) or ["y"]))

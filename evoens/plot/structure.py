@@ -18,9 +18,9 @@ from evoens.model.member import BaggedMember
 from evoens.model.model import Model
 from evoens.model.transform import Transform
 from evoens.nn.activations import ACTIVATIONS
-from evoens.plot.style import BLUE, GREY, ORANGE, SMALL, TEXT, axes_or_new, needed, short
+from evoens.plot.style import BLUE, GREY, ORANGE, TEXT, axes_or_new, needed, short
 
-_MAX_INPUTS, _MAX_NEURONS = 24, 16
+_MAX_UNITS = 16  # Of one layer, in the picture of a network. More would not be legible.
 
 
 def tree(model: object, ax: Axes | None = None) -> Axes:
@@ -32,6 +32,7 @@ def tree(model: object, ax: Axes | None = None) -> Axes:
     axes, rows = axes_or_new(ax, min(max(1 + 0.3 * leaves, 2.5), 40)), count()
 
     def place(node: Tree, depth: int, factor: str = "") -> float:
+        """Draw a subtree, with the root on the left and one line for each leaf; returns its y."""
         if weighted and node.name == "*" and node.children:
             return place(node.children[1], depth, f"{node.children[0].value:g} × ")
         children = [place(child, depth + 1) for child in node.children]
@@ -41,9 +42,9 @@ def tree(model: object, ax: Axes | None = None) -> Axes:
         colour, side = (GREY, "center") if children else (BLUE, "left")
         box = {"boxstyle": "round,pad=0.3", "fc": colour, "ec": colour}
         name = factor + short(node.name if node.value is None else float(node.value))
-        label = axes.text(depth, y, name, ha=side, color="white", bbox=box, **SMALL)
+        label = axes.text(depth, y, name, ha=side, color="white", bbox=box, **TEXT)
         if not children and node.name in notes:
-            axes.annotate(notes.pop(node.name), (1, 0.5), (8, 0), label, "offset points", **SMALL)
+            axes.annotate(notes.pop(node.name), (1, 0.5), (8, 0), label, "offset points", **TEXT)
         return y
 
     weighted, room = bool(notes), 1.2 + max(map(len, notes.values()), default=0) / 40
@@ -70,12 +71,8 @@ def network(model: object, ax: Axes | None = None) -> Axes:
     if isinstance(encoder, Embedding):
         layers[0] = _through_vectors(layers[0], encoder)
     sizes = [layers[0].shape[1], *net.sizes[1:]]
-    shown = [
-        _strongest(layer, _MAX_NEURONS if depth else _MAX_INPUTS)
-        for depth, layer in enumerate(layers)
-    ]
-    shown.append(_strongest(layers[-1].T, _MAX_INPUTS))
-    heights = [(len(own) - 1) / 2 - np.arange(len(own)) for own in shown]
+    shown = [_strongest(layer) for layer in (*layers, layers[-1].T)]
+    heights = [(len(kept) - 1) / 2 - np.arange(len(kept)) for kept in shown]
     for depth, (below, above) in enumerate(pairwise(heights)):
         layer = layers[depth][np.ix_(shown[depth + 1], shown[depth])].ravel()
         lines = [[(depth, a), (depth + 1, b)] for b in above for a in below]
@@ -84,9 +81,8 @@ def network(model: object, ax: Axes | None = None) -> Axes:
         widths = 2 * strength ** (1 if len(layer) < 150 else 3)  # Many lines would be one smear.
         axes.add_collection(LineCollection(lines, colors=colours, linewidths=widths, alpha=0.6))
     for depth in (0, len(layers)):
-        axes.scatter(
-            np.full(len(heights[depth]), depth), heights[depth], 50, "k", marker="s", zorder=3
-        )
+        ys = heights[depth]
+        axes.scatter(np.full(len(ys), depth), ys, 50, "k", marker="s", zorder=3)
     for code, name in enumerate(ACTIVATIONS):
         spots = [
             (depth, y)
@@ -102,9 +98,9 @@ def network(model: object, ax: Axes | None = None) -> Axes:
         axes.annotate(name, (0, y), (-8, 0), textcoords="offset points", ha="right", **TEXT)
     for y, name in zip(heights[-1], outputs):
         axes.annotate(short(name), (len(layers), y), (8, 0), textcoords="offset points", **TEXT)
-    for depth, (own, size) in enumerate(zip(shown, sizes)):
-        if len(own) < size:
-            axes.text(depth, heights[depth][0] + 1, f"{len(own)} of {size:,}", ha="center", **SMALL)
+    for depth, (kept, size) in enumerate(zip(shown, sizes)):
+        if len(kept) < size:
+            axes.text(depth, heights[depth][0] + 1, f"{len(kept)} of {size:,}", ha="center", **TEXT)
     edges = {"positive weight": BLUE, "negative weight": ORANGE, "column's vector": GREY}
     for label, colour in list(edges.items())[: 2 + embedded]:
         axes.plot([], [], color=colour, label=label)
@@ -120,15 +116,15 @@ def _tree_of(model: object) -> tuple[Tree, dict[str, str]]:
         return best, {}
     if hasattr(model, "expression"):
         shares = needed(model, "weights", "a blend")
-        return read(model.expression), {
-            name: f"{share:.0%} in all" for name, share in shares.items()
-        }
+        notes = {name: f"{share:.0%} in all" for name, share in shares.items()}
+        return read(model.expression), notes
     root = read(needed(model, "expression_", "GEMS, a blend, a gp.Tree or a gp.Evolution"))
     shares, members = needed(model, "weights_", "GEMS"), needed(model, "model_", "GEMS").members
     return root, {m.name: f"{shares[m.name]:.0%} in all  {_outline(m)}" for m in members}
 
 
 def _outline(member: BaseMember) -> str:
+    """A few words on a member, such as its number of networks and their layer sizes."""
     if isinstance(member, FeaturedMember):
         return f"{_outline(member.networks)}, features"
     if not isinstance(member, BaggedMember):
@@ -137,15 +133,16 @@ def _outline(member: BaseMember) -> str:
     return short(f"{len(member.networks)} × {widths}  {member.note}".strip(), 48)
 
 
-def _strongest(layer: np.ndarray, limit: int) -> np.ndarray:
-    return np.sort(np.argsort(-(layer**2).sum(axis=0), kind="stable")[:limit])
+def _strongest(layer: np.ndarray) -> np.ndarray:
+    """The positions of the layer's inputs that have the largest weights, in ascending order."""
+    return np.sort(np.argsort(-(layer**2).sum(axis=0), kind="stable")[:_MAX_UNITS])
 
 
 def _through_vectors(layer: np.ndarray, embedding: Embedding) -> np.ndarray:
     """How far each column's vectors move each neuron's sum, as (neurons, columns)."""
     tables = np.split(embedding.vectors.astype(float), embedding.starts[1:-1])
     slopes = np.split(layer, len(tables), axis=1)
-    return np.array([(table[1:] @ own.T).std(axis=0) for table, own in zip(tables, slopes)]).T
+    return np.array([(table[1:] @ slope.T).std(axis=0) for table, slope in zip(tables, slopes)]).T
 
 
 def _input_names(model: Model, encoder: Transform, inputs: np.ndarray) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""What all pictures share."""
+"""Colours, axes, labels and legends that all pictures share."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -8,13 +8,13 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import LogFormatter
 
 BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#718096"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """For users' text, in which a dollar sign starts no formula."""
-TEXT: dict[str, Any] = LITERAL | {"va": "center", "fontsize": 9}
-SMALL: dict[str, Any] = TEXT | {"fontsize": 8}
+TEXT: dict[str, Any] = LITERAL | {"va": "center", "fontsize": 8}
 
 
 def axes_or_new(ax: Axes | None, height: float = 4.5) -> Axes:
@@ -23,7 +23,8 @@ def axes_or_new(ax: Axes | None, height: float = 4.5) -> Axes:
 
 
 def panels(ax: Axes | Sequence[Axes] | None, count: int) -> list[Axes]:
-    """The user's axes, one for each panel; or a grid, in place of their one or in a new figure."""
+    """`count` axes to draw on. If `ax` is a list, they are its first entries. Otherwise they are a
+    new grid: inside `ax`, or in a new figure if `ax` is None."""
     if not (ax is None or isinstance(ax, Axes)):
         if len(given := np.ravel(np.array(ax, object)).tolist()) < count:
             raise ValueError(f"This picture has {count} panels, but ax holds {len(given)} axes.")
@@ -41,7 +42,7 @@ def panels(ax: Axes | Sequence[Axes] | None, count: int) -> list[Axes]:
 
 
 def short(value: object, limit: int = 32) -> str:
-    """A name or a cell, on one line."""
+    """A name or a cell as one line of at most `limit` characters."""
     text = f"{value:.4g}" if isinstance(value, float) and abs(value) < 1e4 else str(value)
     text = f"{value:,.0f}" if isinstance(value, float) and 1e4 <= abs(value) < 1e12 else text
     text = text if text.isprintable() else repr(text)
@@ -66,21 +67,30 @@ def plain_log_ticks(axis: Axis) -> None:
     axis.set_minor_formatter(_PlainLog(minor_thresholds=(2, 0.5)))
 
 
+def date_ticks(axis: Axis) -> None:
+    """Label an axis of dates as briefly as their range allows."""
+    axis.set_major_locator(locator := AutoDateLocator())
+    axis.set_major_formatter(ConciseDateFormatter(locator))
+
+
 def legend(axes: Axes, **options: Any) -> None:
-    """Of the lines, whose labels may be users' text."""
-    if (
-        len(
-            lines := [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
-        )
-        > 1
-    ):
-        box = axes.legend(lines, [" "] * len(lines), frameon=False, **options)
-        for text, line in zip(box.get_texts(), lines):
-            text.set(text=short(line.get_label()), **LITERAL)
+    """Add a legend if several lines have labels. The labels may be users' text."""
+    lines = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
+    if len(lines) > 1:
+        literal_legend(axes, lines, [short(line.get_label()) for line in lines], **options)
+
+
+def literal_legend(axes: Axes, artists: Sequence[Any], labels: list[str], **options: Any) -> None:
+    """Add a legend that shows `labels` as they are. Matplotlib would hide a label that starts
+    with an underscore, and read one with dollar signs as a formula."""
+    box = axes.legend(artists, [" "] * len(artists), frameon=False, **options)
+    for text, label in zip(box.get_texts(), labels):
+        text.set(text=label, **LITERAL)
 
 
 def needed(model: object, attribute: str, kind: str) -> Any:
-    """The attribute, which only that kind of model has."""
+    """An attribute of `model`. If it is absent, the error says which `kind` of model the picture
+    needs."""
     if not hasattr(model, attribute):
         raise ValueError(f"This picture is for {kind}, after fitting; got {model!r}.")
     return getattr(model, attribute)
