@@ -1,7 +1,7 @@
 """Formulas as trees: a compiled evaluator for whole populations, and tuning of their constants.
 
-It reads any `gp.Grammar` whose functions are named as in `FUNCTIONS`. Its leaves that are not
-constants stand for the columns of X, in order.
+The evaluator takes any `gp.Grammar` whose functions are named as in `FUNCTIONS`. The grammar's
+leaves that are not constants stand for the columns of X, in order.
 """
 
 from evoens.symbolic.formulas import FUNCTIONS, evaluate, grammar, to_infix

@@ -1,7 +1,11 @@
-"""Formulas in one normal form, in which like terms and like factors are merged.
+"""Simplifying formulas, by keeping them in one normal form in which like parts are merged.
 
-Every function here takes and gives sums. A sum within a product has a coefficient of 1 or -1, so
-that no two constants do the same.
+A formula is a `Node` named "sum". Its children are "term"s, each a coefficient times some "power"s.
+The base of a power is a variable, a function of sums, or another sum. So x * x + 2 * x**2 becomes a
+sum of the one term 3 * x**2.
+
+Unless it says otherwise, every function here takes and returns sums. A sum inside a product has one
+coefficient of 1 or -1, so that no constant is redundant.
 """
 
 from collections import defaultdict
@@ -16,17 +20,18 @@ Powers = dict[Node, float]
 
 
 def number(value: float) -> Node:
-    """A constant."""
+    """The formula that is just this constant."""
     return _monomial(value, {})
 
 
 def variable(position: int) -> Node:
-    """A variable alone."""
+    """The formula that is just the variable at `position`."""
     return _monomial(1.0, {Node("variable", (), position): 1.0})
 
 
-def added(terms: Iterable[Node]) -> Node:
-    """The sum of some terms. A constant comes last."""
+def add_terms(terms: Iterable[Node]) -> Node:
+    """The sum of "term" nodes. Like terms are merged, zeros are dropped, and a constant comes
+    last."""
     coefficients: dict[tuple[Node, ...], float] = defaultdict(float)
     for term in terms:
         coefficients[term.children] += term.value
@@ -34,98 +39,106 @@ def added(terms: Iterable[Node]) -> Node:
     return Node("sum", tuple(Node("term", p, coefficients[p]) for p in order if coefficients[p]))
 
 
-def multiplied(*factors: Node) -> Node:
-    """Their product. That of two sums is not expanded."""
+def multiply(*factors: Node) -> Node:
+    """The product of formulas. Powers of one base are merged, and a product of two sums is not
+    expanded."""
     coefficient, powers = 1.0, defaultdict[Node, float](float)
-    for own, bases in map(_factored, factors):
-        coefficient *= own
+    for factor, bases in map(_factorise, factors):
+        coefficient *= factor
         for base, exponent in bases.items():
             powers[base] += exponent
     return _monomial(coefficient, powers)
 
 
 class Algebra:
-    """For variables of which those at the positions `positive` are never negative."""
+    """The simplifications that depend on signs, such as sqrt(x**2) = x.
+
+    The variables at the positions `positive` are known never to be negative.
+    """
 
     def __init__(self, positive: Container[int] = ()) -> None:
         self._positive = positive
 
     def of_tree(self, tree: gp.Tree, variables: Mapping[str, Node]) -> Node:
-        """A tree of `FUNCTIONS`. A variable that has a value is multiplied by it."""
+        """The normal form of a tree of `FUNCTIONS`. `variables` gives the formula for each
+        variable's name. If a variable's leaf has a value, that value is its coefficient."""
 
-        def combined(node: gp.Tree, arguments: list[Node]) -> Node:
+        def combine(node: gp.Tree, arguments: list[Node]) -> Node:
             if arguments:
-                return self.applied(node.name, arguments)
+                return self.apply(node.name, arguments)
             factor = number(1.0 if node.value is None else node.value)
-            return multiplied(factor, variables.get(node.name, number(1.0)))
+            return multiply(factor, variables.get(node.name, number(1.0)))
 
-        return tree.fold(combined)
+        return tree.fold(combine)
 
-    def simplified(self, node: Node, variables: Sequence[Node] = ()) -> Node:
-        """The normal form of any node, perhaps with other formulas in place of its variables."""
-        parts = [self.simplified(child, variables) for child in node.children]
+    def simplify(self, node: Node, variables: Sequence[Node] = ()) -> Node:
+        """The normal form of any node. If `variables` are given, those formulas replace the node's
+        variables, by position."""
+        parts = [self.simplify(child, variables) for child in node.children]
         match node.name:
             case "variable":
                 return variables[int(node.value)] if variables else variable(int(node.value))
             case "sum":
-                return added(term for part in parts for term in part.children)
+                return add_terms(term for part in parts for term in part.children)
             case "term":
-                return multiplied(number(node.value), *parts)
+                return multiply(number(node.value), *parts)
             case "power":
-                return self.raised(parts[0], node.value)
-        return self.applied(node.name, parts)
+                return self.power(parts[0], node.value)
+        return self.apply(node.name, parts)
 
-    def applied(self, name: str, arguments: Sequence[Node]) -> Node:
-        """One of `FUNCTIONS`."""
+    def apply(self, name: str, arguments: Sequence[Node]) -> Node:
+        """The normal form of the function `name`, one of `FUNCTIONS`, of these `arguments`."""
         first, last = arguments[0], arguments[-1]
         match name:
             case "add":
-                return added([*first.children, *last.children])
+                return add_terms([*first.children, *last.children])
             case "sub":
-                return added([*first.children, *multiplied(number(-1.0), last).children])
+                return add_terms([*first.children, *multiply(number(-1.0), last).children])
             case "mul":
-                return multiplied(first, last)
+                return multiply(first, last)
             case "div":
-                return multiplied(first, self.raised(last, -1.0))
+                return multiply(first, self.power(last, -1.0))
             case "square" | "sqrt":
-                return self.raised(first, 2.0 if name == "square" else 0.5)
+                return self.power(first, 2.0 if name == "square" else 0.5)
             case "pow" if _is_number(last):
-                return self.raised(first, _factored(last)[0])
+                return self.power(first, _factorise(last)[0])
             case "pow":
-                return self.applied("exp", [multiplied(last, self.applied("log", [first]))])
+                return self.apply("exp", [multiply(last, self.apply("log", [first]))])
         if all(map(_is_number, arguments)):
-            return number(float(ARRAYS[name](*(_factored(own)[0] for own in arguments))))
+            return number(float(ARRAYS[name](*(_factorise(one)[0] for one in arguments))))
         for term in first.children if name == "exp" else ():
-            if [(base.name, own) for base, own in _powers(term).items()] == [("log", 1)]:
+            if _is_multiple_of(term, "log"):
                 [inner] = term.children[0].children[0].children  # exp(p log a + b) = a ** p exp(b)
-                rest = added(own for own in first.children if own is not term)
-                return multiplied(self.raised(inner, term.value), self.applied("exp", [rest]))
-        if name in ("sin", "cos") and first.children[0].value < 0:
-            turned = self.applied(name, [multiplied(number(-1.0), first)])
-            return multiplied(number(-1.0 if name == "sin" else 1.0), turned)
+                rest = add_terms(other for other in first.children if other is not term)
+                return multiply(self.power(inner, term.value), self.apply("exp", [rest]))
+        if name in ("sin", "cos") and first.children[0].value < 0:  # sin(-x) is -sin(x).
+            turned = self.apply(name, [multiply(number(-1.0), first)])
+            return multiply(number(-1.0 if name == "sin" else 1.0), turned)
         return _monomial(1.0, {Node(name, tuple(arguments)): 1.0})
 
-    def raised(self, base: Node, exponent: float) -> Node:
-        """A fractional power of a product is that of its factors only if their signs allow it."""
-        coefficient, powers = _factored(base)
-        squared = any(own % 2 == 0 and self._signed(factor) for factor, own in powers.items())
-        if exponent % 1 and (coefficient < 0 or squared or len(self._doubtful(powers)) > 1):
+    def power(self, base: Node, exponent: float) -> Node:
+        """`base` to the `exponent`. A fractional exponent is spread over the factors of a product
+        only if their signs allow it: sqrt(a * b) is not sqrt(a) * sqrt(b) if both may be negative.
+        """
+        coefficient, powers = _factorise(base)
+        squared = any(p % 2 == 0 and self._is_signed(factor) for factor, p in powers.items())
+        if exponent % 1 and (coefficient < 0 or squared or len(self._signed_factors(powers)) > 1):
             powers = {_monomial(float(np.sign(coefficient)), powers): 1.0}
             coefficient = abs(coefficient)
-        powers = {factor: own * exponent for factor, own in powers.items()}
+        powers = {factor: p * exponent for factor, p in powers.items()}
         return _monomial(float(np.power(coefficient, exponent)), powers)
 
-    def _signed(self, base: Node) -> bool:
-        """Whether it may be negative."""
+    def _is_signed(self, base: Node) -> bool:
+        """Whether the base of a power may be negative."""
         if base.name == "variable":
             return int(base.value) not in self._positive
         if base.name == "sum":
-            return any(term.value < 0 or self._doubtful(_powers(term)) for term in base.children)
+            return any(t.value < 0 or self._signed_factors(_powers(t)) for t in base.children)
         return base.name not in ("exp", "abs", "below")
 
-    def _doubtful(self, powers: Powers) -> list[Node]:
-        """The bases of those that may be negative."""
-        return [base for base, own in powers.items() if own % 2 == 1 and self._signed(base)]
+    def _signed_factors(self, powers: Powers) -> list[Node]:
+        """The bases of the powers that may be negative: a signed base with an odd exponent."""
+        return [base for base, p in powers.items() if p % 2 == 1 and self._is_signed(base)]
 
 
 def _is_number(node: Node) -> bool:
@@ -133,34 +146,44 @@ def _is_number(node: Node) -> bool:
 
 
 def _powers(term: Node) -> Powers:
+    """A term's factors, as the exponent of each base."""
     return {power.children[0]: power.value for power in term.children}
 
 
-def _factored(node: Node) -> tuple[float, Powers]:
-    """A sum as a coefficient times powers."""
+def _is_multiple_of(term: Node, name: str) -> bool:
+    """Whether the term is a coefficient times one node of that name, such as 2 * log(x)."""
+    return [(base.name, exponent) for base, exponent in _powers(term).items()] == [(name, 1)]
+
+
+def _factorise(node: Node) -> tuple[float, Powers]:
+    """A sum as a coefficient times powers. A sum of several terms becomes the base of one power."""
     terms = node.children
     if len(terms) < 2:
         return (terms[0].value, _powers(terms[0])) if terms else (0.0, {})
-    # People write x - 2005, but 1 - 0.3 * x**2.
-    is_linear = [(base.name, own) for base, own in _powers(terms[0]).items()] == [("variable", 1)]
+    # Factor out the coefficient that people leave unwritten: x - 2005, but 1 - 0.3 * x**2.
+    is_linear = _is_multiple_of(terms[0], "variable")
     lead = abs(terms[0 if is_linear or terms[-1].children else -1].value)
-    return lead, {added(Node("term", term.children, term.value / lead) for term in terms): 1.0}
+    return lead, {add_terms(Node("term", term.children, term.value / lead) for term in terms): 1.0}
 
 
 def _monomial(coefficient: float, powers: Mapping[Node, float]) -> Node:
-    """The sum that is this one product. Its exponentials become one, without a constant term."""
-    exponent = added(
-        Node("term", term.children, own * term.value)
-        for base, own in powers.items()
+    """The formula that is `coefficient` times `powers`.
+
+    Exponentials are merged into one, and a constant in its argument moves to the coefficient.
+    """
+    exponent = add_terms(
+        Node("term", term.children, p * term.value)
+        for base, p in powers.items()
         if base.name == "exp"
         for term in base.children[0].children
     )
-    powers = {base: own for base, own in powers.items() if own and base.name != "exp"}
+    powers = {base: p for base, p in powers.items() if p and base.name != "exp"}
     if varying := tuple(term for term in exponent.children if term.children):
         powers[Node("exp", (Node("sum", varying),))] = 1.0
     coefficient *= float(np.exp(sum(term.value for term in exponent.children if not term.children)))
+    # A number times one bracket is expanded.
     if list(powers.values()) == [1] and (base := next(iter(powers))).name == "sum":
-        return added(Node("term", own.children, coefficient * own.value) for own in base.children)
+        return add_terms(Node("term", t.children, coefficient * t.value) for t in base.children)
     order = sorted(powers, key=lambda base: (base.name != "variable", base))
     factors = tuple(Node("power", (base,), powers[base]) for base in order)
-    return added([Node("term", factors, coefficient)])
+    return add_terms([Node("term", factors, coefficient)])

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
+from evoens import gp
 from evoens.data.folds import random_folds
 from evoens.data.targets import Quantities
 from evoens.model.formula import FormulaMember
@@ -17,49 +18,50 @@ from evoens.stacking.cvdata import CVData
 from evoens.stacking.importance import Bag, column_report
 from evoens.stacking.task import Task
 from evoens.symbolic.formulas import FUNCTIONS
-from evoens.symbolic.front import candidates, chosen, in_users_units, non_dominated
-from evoens.symbolic.infix import written
+from evoens.symbolic.front import choose_formula, score_formulas, to_users_units
+from evoens.symbolic.infix import write_formula
 from evoens.symbolic.search import search
-from evoens.symbolic.variables import Scaled
+from evoens.symbolic.variables import ScaledTable
 
-_HELD_OUT = 0.25
-_MOST_ROWS = 5000  # That judge a formula, or fit its few numbers.
+_HELD_OUT = 0.25  # The fraction of the rows that the search never sees, and that picks a formula.
+_MOST_ROWS = 5000  # Enough rows to judge a formula, or to fit its few numbers.
 
 
 @np.errstate(all="ignore")  # A formula that overflows just loses.
 def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> SymbolicResult:
-    """The whole algorithm."""
+    """Fit a `SymbolicRegressor`: scale the table, search, polish the formulas, and choose one."""
     if np.ndim(options.functions) != 1 or not len(options.functions):
         refuse("functions", options.functions, "a list of one or more names")
     for name in options.functions:
         choice("Each of functions", name, FUNCTIONS)
 
     # 1. Bring every variable, and y, near 1. Hold some rows out.
-    sample, table = task.sample, Scaled.of(task.sample)
+    sample, table = task.sample, ScaledTable.of(task.sample)
     [fold] = random_folds(sample, sample.used, task.groups, _HELD_OUT, rng)
     train, test, everything = (rng.permutation(part)[:_MOST_ROWS] for part in (*fold, sample.used))
 
     # 2. Evolve a front of error against size.
-    trees, history = search(table.rows(train), table.box, table.unit, options, run, rng)
+    trees, history = search(table, train, options, run, rng)
 
     # 3. Simplify each formula, fit its numbers on all rows, and round them.
-    found, waves = [], {"sin", "cos"} <= set(options.functions)
-    for candidate in candidates(trees, table, train, test, waves, run.deadline):
-        formula = in_users_units(candidate.formula, table, everything, run.deadline)
+    found = []
+    for candidate in score_formulas(trees, table, train, test, run.deadline):
+        formula = to_users_units(candidate.formula, table, everything, run.deadline)
         if formula and formula.size <= options.max_size:
             found.append(candidate._replace(formula=formula))
 
     # 4. Let the held-out rows choose.
     weights, texts = table.weights[test], [variable.text for variable in table.variables]
-    front, members = non_dominated(found, weights), []
+    costs = np.array([(formula.size, errors @ weights) for formula, errors in found])
+    front, members = [found[position] for position in gp.non_dominated(-costs)], []
     for formula, errors in front:
         loss = table.unit * float(np.sqrt(np.average(errors, weights=weights)))
-        text = written(formula, texts)
-        name = f"formula{formula.size}"  # No two of a front have one size.
+        text = write_formula(formula, texts)
+        name = f"formula{formula.size}"  # The formulas of a front all differ in size.
         members.append(FormulaMember(formula, table.variables, table.unit, text, name, loss))
-    member = members[chosen(front, weights)]
+    member = members[choose_formula(front, weights)]
 
-    # With no centre to add, a small prediction keeps all its digits.
+    # 5. Build the model. Its y is scaled but not centred, so a tiny prediction keeps its digits.
     target = Quantities(np.zeros(1), np.array([table.unit]), True, np.array([-np.inf]))
     sample = replace(sample, target=target, targets=table.y[None])
     data = CVData.of(replace(task, sample=sample), [fold], rng)
@@ -75,4 +77,5 @@ def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> Symbo
 
 
 def _in_every_fold(member: FormulaMember) -> Bag:
+    """For the importances, which ask for a model of each fold: every fold has the same formula."""
     return lambda _: member

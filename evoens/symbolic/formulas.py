@@ -1,4 +1,4 @@
-"""What the symbols of a numeric grammar mean."""
+"""Making, evaluating and printing trees whose symbols are arithmetic functions and columns."""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,17 +10,16 @@ from evoens.data.containers import header
 from evoens.parameters import choice, listed, refuse
 from evoens.symbolic import kernels
 from evoens.symbolic.algebra import Algebra, variable
-from evoens.symbolic.infix import Infix, written
+from evoens.symbolic.infix import Infix, write_formula
 
-FUNCTIONS = (  # In the order of the kernels' operations.
-    dict.fromkeys(("add", "sub", "mul", "div", "min", "max", "below", "pow"), 2)
-    | {"if": 3}
-    | dict.fromkeys(("abs", "square", "sqrt", "exp", "log", "sin", "cos", "tanh"), 1)
-)
+_BINARY = "add", "sub", "mul", "div", "min", "max", "below", "pow"
+_UNARY = "abs", "square", "sqrt", "exp", "log", "sin", "cos", "tanh"
+FUNCTIONS = {**dict.fromkeys(_BINARY, 2), "if": 3, **dict.fromkeys(_UNARY, 1)}
 """Each function's number of children. `below` is 1 or 0, and `if` takes its second child unless the
 first is 0. None is protected: as in NumPy, a value outside its domain gives NaN or infinity."""
 
 OPERATIONS = {name: operation for operation, name in enumerate(FUNCTIONS)}
+"""Each function's code in `kernels`, which numbers them in the order of `FUNCTIONS`."""
 
 
 def grammar(
@@ -48,8 +47,8 @@ def evaluate(trees: gp.Forest, X: ArrayLike) -> np.ndarray:
     A data frame's columns are matched to the variables by name.
     """
     columns, names = read_columns(X)
-    language, values = lower(trees, names), np.empty((len(trees), columns.shape[1]))
-    plan = kernels.planned(language, trees.arrays, len(columns), keep=False)
+    opcodes, values = forest_opcodes(trees, names), np.empty((len(trees), columns.shape[1]))
+    plan = kernels.planned(opcodes, trees.arrays, len(columns), keep=False)
     kernels.outputs(*plan, trees.arrays, columns, values)
     return values
 
@@ -60,11 +59,12 @@ def to_infix(tree: gp.Tree) -> str:
     names = list(dict.fromkeys(leaf.name for leaf in leaves))
     with np.errstate(all="ignore"):
         formula = Algebra().of_tree(tree, {name: variable(k) for k, name in enumerate(names)})
-    return written(formula, [Infix.name(name).text for name in names])
+    return write_formula(formula, [Infix.name(name).text for name in names])
 
 
 def read_columns(X: ArrayLike) -> tuple[np.ndarray, list[str | None]]:
-    """A table or one column, as the kernels take it; and each column's name, if it has one."""
+    """A table or one column as the kernels' array (columns, rows); and each column's name, or
+    None."""
     table = np.asarray(X, np.float64)
     if table.ndim not in (1, 2) or not table.size:
         refuse("The shape of X", table.shape, "(rows, columns) or (rows,), and not empty")
@@ -72,8 +72,11 @@ def read_columns(X: ArrayLike) -> tuple[np.ndarray, list[str | None]]:
     return columns, [*map(str, labels)] if labels else [None] * len(columns)
 
 
-def lower(trees: gp.Forest, names: Sequence[str | None]) -> kernels.Language:
-    """A forest's grammar as the kernels take it. They rely on these checks."""
+def forest_opcodes(trees: gp.Forest, names: Sequence[str | None]) -> kernels.Opcodes:
+    """The arity and the kernels' operation for each symbol of a forest's grammar.
+
+    `names` are those of the columns. The kernels check nothing, so the grammar is checked here.
+    """
     if not isinstance(trees, gp.Forest):
         refuse("trees", trees, "a Forest, such as gp.Forest(grammar, [tree])")
     grammar, operations = trees.grammar, []

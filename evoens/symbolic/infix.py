@@ -1,4 +1,4 @@
-"""Formulas as people write them."""
+"""Writing formulas in the usual infix notation, with no more brackets than are needed."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,30 +10,23 @@ import numpy as np
 from evoens.data.schema import Schema
 from evoens.model.formula import Node
 
-# Operators from the loosest to the tightest.
-_LEVELS = (
-    ("by",),
-    ("or",),
-    ("and",),
-    ("&",),
-    ("<", ">", "==", "is"),
-    ("+", "-"),
-    ("*", "/"),
-    ("**",),
-)
-_PRECEDENCE = {operator: level for level, own in enumerate(_LEVELS) for operator in own}
+# Operators, from the loosest binding to the tightest. Evolved features use the first five levels.
+_LEVELS = "by", "or", "and", "&", "< > == is", "+ -", "* /", "**"
+_PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in signs.split()}
 _ASSOCIATIVE = ("or", "and", "&", "+", "*")
 
 
 class Infix(NamedTuple):
-    """Some `text`, and the `precedence` of its outermost operator."""
+    """The `text` of an expression, and the `precedence` of its outermost operator, which says when
+    the text needs brackets. A name, a number or a call never needs any."""
 
     text: str
     precedence: int = len(_LEVELS)
 
     @classmethod
     def name(cls, name: str) -> "Infix":
-        """A user's name. Unless it is one word, it stands in backticks, so that it stays a name."""
+        """A user's name for a column. Unless it is one word, it stands in backticks, so that it
+        cannot be read as a formula."""
         if name.isidentifier() and name not in _PRECEDENCE:
             return cls(name)
         shown = name if name.isprintable() else repr(name)[1:-1]
@@ -41,24 +34,26 @@ class Infix(NamedTuple):
 
     @classmethod
     def number(cls, value: float) -> "Infix":
-        """With all its digits and no others, in the shorter notation."""
+        """A number with all its significant digits, in plain or scientific notation, whichever is
+        shorter."""
         plain = repr(float(value)).removesuffix(".0")
         return cls(min(plain, np.format_float_scientific(value, trim="-"), key=len))
 
     @classmethod
     def feature(cls, schema: Schema, feature: int) -> "Infix":
-        """Its column's name, within that of its part of a time."""
+        """The name of a feature's column; for a part of a time, a call such as
+        `season_sine(day)`."""
         name = cls.name(schema.column_name(int(schema.sources[feature])))
         part = schema.part(feature)
         return name if part in ("", "date") else cls.call(part.replace(" ", "_"), name)
 
     @classmethod
     def call(cls, function: str, *arguments: "Infix") -> "Infix":
-        """A function of some arguments."""
+        """The call of a `function` with these `arguments`."""
         return cls(f"{function}({', '.join(argument.text for argument in arguments)})")
 
     def raised(self, exponent: float) -> "Infix":
-        """To a positive power."""
+        """This expression to a positive power. An exponent of 0.5 is written as `sqrt`."""
         if exponent in (0.5, 1):
             return self if exponent == 1 else Infix.call("sqrt", self)
         is_third = exponent % 1 and exponent * 3 % 1 == 0
@@ -66,23 +61,24 @@ class Infix(NamedTuple):
         return Infix(f"{self._within(len(_LEVELS))}**{shown}", _PRECEDENCE["**"])
 
     def joined(self, operator: str, right: "Infix") -> "Infix":
-        """This on the left of the operator, with no more brackets than are needed."""
+        """This expression, the `operator`, and then `right`."""
         level = _PRECEDENCE[operator]
         left = self._within(level)
         other = right._within(level + (operator not in _ASSOCIATIVE))
         return Infix(f"{left} {operator} {other}", level)
 
     def _within(self, level: int) -> str:
+        """The text, in brackets if its operator binds more loosely than `level`."""
         return f"({self.text})" if self.precedence < level else self.text
 
 
-def written(formula: Node, variables: Sequence[str]) -> str:
-    """A formula in normal form, with these texts for its variables."""
+def write_formula(formula: Node, variables: Sequence[str]) -> str:
+    """The text of a formula in normal form. `variables` has the text of each variable."""
 
     def of_sum(node: Node) -> Infix:
         if not node.children:
             return Infix.number(0.0)
-        first, *rest = sorted(map(_positive, node.children), key=lambda term: term.value < 0)
+        first, *rest = sorted(map(_flip_signs, node.children), key=lambda term: term.value < 0)
         text = of_term(first)
         if first.value < 0:
             text = Infix(f"-{text.text}", min(text.precedence, _PRECEDENCE["*"]))
@@ -91,7 +87,7 @@ def written(formula: Node, variables: Sequence[str]) -> str:
         return text
 
     def of_term(node: Node) -> Infix:
-        """Without its sign."""
+        """A term without its sign, as a fraction if it has negative exponents."""
         # Several roots of variables stand under one: sqrt(a / b).
         roots = [p for p in node.children if abs(p.value) == 0.5 and not p.children[0].children]
         roots = roots if len(roots) > 1 else []
@@ -117,15 +113,16 @@ def written(formula: Node, variables: Sequence[str]) -> str:
     return of_sum(formula).text
 
 
-def _positive(term: Node) -> Node:
-    """With the signs turned in a bracket, if that saves a minus."""
+def _flip_signs(term: Node) -> Node:
+    """The same term with the signs flipped in a bracket, where that saves a minus: -x * (1 - z)
+    becomes x * (z - 1)."""
     powers, coefficient = list(term.children), term.value
     for position, power in enumerate(powers):
         [base] = power.children
         if base.name == "sum" and power.value % 2 == 1:
-            minuses = [own.value < 0 for own in base.children]
+            minuses = [t.value < 0 for t in base.children]
             if all(minuses) or (any(minuses) and coefficient < 0):
-                turned = tuple(replace(own, value=-own.value) for own in base.children)
+                turned = tuple(replace(t, value=-t.value) for t in base.children)
                 powers[position] = replace(power, children=(Node("sum", turned),))
                 coefficient = -coefficient
     return Node("term", tuple(powers), coefficient)

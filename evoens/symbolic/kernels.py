@@ -1,9 +1,15 @@
-"""An interpreter that runs each node over a block of rows, so that its inner loops vectorise.
+"""A compiled interpreter for formula trees: their values, and their derivatives by their constants.
 
-`trees` is `Forest.arrays`, and `columns` is (columns, rows). `language` is each symbol's arity and
-operation; column c's is COLUMN + 2 c, and SCALED + 2 c is that column times the node's value.
-A *register* holds one node's values for a block. The first registers hold the columns, so a
-variable costs nothing.
+It runs each node over a block of rows, so that its inner loops vectorise. A *register* is an array
+that holds one node's values for a block. The first registers hold the columns, so a variable needs
+no work. The functions share these arguments:
+
+- `trees` is `Forest.arrays`, and `columns` is (columns, rows).
+- `opcodes` is each symbol's arity and each symbol's operation. The operation COLUMN + 2 c reads
+  column c, and SCALED + 2 c is that column times the node's value.
+- `plan` has a row for each node: its operation, its register, and its up to three children's
+  registers. `planned` makes it.
+- `x` holds the registers, as (registers, `BLOCK`).
 """
 
 import math
@@ -16,26 +22,28 @@ from evoens.symbolic import elementary
 
 Array = np.ndarray
 Trees = tuple[Array, Array, Array]
-Language = tuple[Array, Array]
+Opcodes = tuple[Array, Array]
 
 BLOCK = 256  # Rows at a time: long enough to vectorise, short enough to stay in the cache.
 ADD, SUB, MUL, DIV, MIN, MAX, BELOW, POW, IF = range(9)
 ABS, SQUARE, SQRT, EXP, LOG, SIN, COS, TANH, CONSTANT, COLUMN, SCALED = range(9, 20)
 
 
-def planned(language: Language, trees: Trees, n_columns: int, keep: bool) -> tuple[Array, Array]:
-    """For each node its operation, its register and its children's; and the empty registers.
+def planned(opcodes: Opcodes, trees: Trees, n_columns: int, keep: bool) -> tuple[Array, Array]:
+    """Give each node a register. Returns the plan, and empty registers.
 
-    With `keep`, each node of a tree has its own register. Otherwise each stack level has two,
-    which stay in the cache: with one, a loop would write to its input and not be vectorised.
+    With `keep`, each node of a tree gets a register to itself, as derivatives require. Otherwise
+    each level of the evaluation stack has two registers, which stay in the cache. With only one, a
+    loop would write to its input, and would not be vectorised.
     """
     plan, stack = np.zeros((len(trees[0]), 5), np.uint32), np.empty(len(trees[0]), np.int64)
-    n_registers = _plan(language, trees, n_columns, keep, stack, plan)
+    n_registers = _plan(opcodes, trees, n_columns, keep, stack, plan)
     return plan, aligned(n_registers * BLOCK, float).reshape(-1, BLOCK)
 
 
 def numbered(values: Array, offsets: Array) -> Trees:
-    """Trees in which each node is a symbol of its own, and so has its own operation."""
+    """Trees in the form of `Forest.arrays`, in which node i has the symbol i. So the caller can
+    give every node an operation, without a grammar."""
     arrays = np.arange(len(values), dtype=np.int32), values.view(), offsets.view()
     for array in arrays:
         array.flags.writeable = False  # As in `Forest.arrays`, or Numba would compile anew.
@@ -44,9 +52,10 @@ def numbered(values: Array, offsets: Array) -> Trees:
 
 @kernel
 def _plan(
-    language: Language, trees: Trees, n_columns: int, keep: bool, stack: Array, plan: Array
+    opcodes: Opcodes, trees: Trees, n_columns: int, keep: bool, stack: Array, plan: Array
 ) -> int:
-    (arity, operations), (symbols, _, offsets) = language, trees
+    """Fill `plan`, and return the number of registers that it needs."""
+    (arity, operations), (symbols, _, offsets) = opcodes, trees
     n_registers = n_columns
     for tree in range(len(offsets) - 1):
         top = 0
@@ -140,15 +149,20 @@ def _forward(plan: Array, values: Array, start: int, stop: int, count: int, x: A
 
 @subroutine()
 def _transcendental(operation: int, a: Array, b: Array, count: int, out: Array) -> None:
-    """The vectorised function first, and then the C library's wherever that has no answer."""
+    """out = exp, log, sin, cos or tanh of a, or a to the power b.
+
+    The fast functions of `elementary` come first. The C library then fills in where they gave NaN,
+    and computes tanh, which has no fast version.
+    """
     if operation == EXP:
         for r in range(count):
             out[r] = elementary.exp(a[r])
     elif operation in (LOG, POW):
         for r in range(count):
             out[r] = elementary.log(a[r])
-        for r in range(count * (operation == POW)):
-            out[r] = elementary.exp(b[r] * out[r])
+        if operation == POW:
+            for r in range(count):
+                out[r] = elementary.exp(b[r] * out[r])
     elif operation != TANH:
         phase = 0.0 if operation == SIN else 0.5
         for r in range(count):
@@ -156,7 +170,9 @@ def _transcendental(operation: int, a: Array, b: Array, count: int, out: Array) 
     unanswered = int(operation == TANH)
     for r in range(count):
         unanswered += math.isnan(out[r])
-    for r in range(count if unanswered else 0):
+    if not unanswered:  # The loop above vectorises, and the loop below does not.
+        return
+    for r in range(count):
         if operation == TANH or math.isnan(out[r]):
             out[r] = _by_library(operation, a[r], b[r])
 
@@ -176,7 +192,11 @@ def _by_library(operation: int, a: float, b: float) -> float:
 
 @subroutine()
 def _backward(plan: Array, start: int, stop: int, count: int, x: Array, d: Array) -> None:
-    """Fill `d` with the root's derivative by each node. What it gets for a column is not read."""
+    """Reverse-mode differentiation of one tree, after `_forward` has filled the registers `x`.
+
+    Each node's register in `d` gets the derivative of the root by that node. A column's register
+    may be overwritten several times, and is never read.
+    """
     d[plan[stop - 1, 1]] = 1.0
     for node in range(stop - 1, start - 1, -1):
         operation = plan[node, 0]
@@ -200,7 +220,7 @@ def _backward(plan: Array, start: int, stop: int, count: int, x: Array, d: Array
             for r in range(count):
                 by_a[r] = by_out[r] * out[r] * b[r] / a[r]
                 by_b[r] *= by_out[r] * out[r]
-        elif operation <= IF:  # It passes on one child, or none.
+        elif operation <= IF:  # MIN, MAX and IF pass the derivative to one child; BELOW to none.
             by_c = d[plan[node, 4]]
             for r in range(count):
                 first = a[r] != 0.0 if operation == IF else out[r] == a[r]
@@ -209,7 +229,7 @@ def _backward(plan: Array, start: int, stop: int, count: int, x: Array, d: Array
                 by_b[r] = chosen if first == (operation == IF) else 0.0
                 by_c[r] = 0.0 if first else chosen
         elif operation in (SIN, COS):
-            _transcendental(SIN + COS - operation, a, b, count, by_a)
+            _transcendental(SIN + COS - operation, a, b, count, by_a)  # The other of the two.
             sign = 1.0 if operation == SIN else -1.0
             for r in range(count):
                 by_a[r] *= sign * by_out[r]
@@ -228,17 +248,9 @@ def _slope(operation: int, a: float, out: float) -> float:
     return out if operation == EXP else 1.0 - out * out
 
 
-@subroutine(reorder_sums=True)
-def _squares(outputs: Array, y: Array, count: int) -> float:
-    total = 0.0
-    for r in range(count):
-        total += (outputs[r] - y[r]) ** 2
-    return total
-
-
 @kernel
 def outputs(plan: Array, x: Array, trees: Trees, columns: Array, result: Array) -> None:
-    """Fill `result` (trees, rows)."""
+    """Fill `result` (trees, rows) with each tree's value on each row."""
     _, values, offsets = trees
     for first in range(0, columns.shape[1], BLOCK):
         count = _load(columns, first, x)
@@ -247,26 +259,16 @@ def outputs(plan: Array, x: Array, trees: Trees, columns: Array, result: Array) 
             _copy(x[root], count, result[tree, first:])
 
 
-@kernel
-def squared_errors(
-    plan: Array, x: Array, trees: Trees, columns: Array, y: Array, sums: Array
-) -> None:
-    """Add each tree's squared errors to `sums`, in memory that does not grow with the rows."""
-    _, values, offsets = trees
-    for first in range(0, len(y), BLOCK):
-        count, wanted = _load(columns, first, x), y[first:]
-        for tree in range(len(sums)):
-            root = _forward(plan, values, offsets[tree], offsets[tree + 1], count, x)
-            sums[tree] += _squares(x[root], wanted, count)
-
-
 @subroutine()
 def linearise(
     plan: Array, values: Array, start: int, stop: int, constants: Array, columns: Array,
     registers: Array, slopes: Array, outputs: Array,
 ) -> bool:  # fmt: skip
-    """One tree's `outputs`, and by one backward sweep its `slopes` by the values of the nodes
-    `constants`. Gives whether some divisor has both signs."""
+    """Fill in the `outputs` (rows,) of the tree whose nodes are start:stop, and their derivatives
+    `slopes` (constants, rows) by the values of the nodes `constants`.
+
+    Returns whether the tree has a pole, which shows as a divisor with both signs in a block.
+    """
     x, d, pole = registers[0], registers[1], False
     for first in range(0, len(outputs), BLOCK):
         count = min(BLOCK, len(outputs) - first)
@@ -285,6 +287,7 @@ def linearise(
         for k, node in enumerate(constants):
             line, column = slopes[k, first:], x[plan[node, 2]]
             _copy(d[plan[node, 1]], count, line)
-            for r in range(count * (plan[node, 0] == SCALED)):
-                line[r] *= column[r]
+            if plan[node, 0] == SCALED:
+                for r in range(count):
+                    line[r] *= column[r]
     return pole

@@ -1,4 +1,8 @@
-"""From a formula that fits to one that reads well: fewer parts, and rounder numbers."""
+"""Making a formula that fits well also read well: fewer parts, and rounder numbers.
+
+Changes are judged by a *cost*, which is the formula's description length in nats: rows / 2 times
+the logarithm of its mean squared error, plus 1 for each node.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,89 +13,96 @@ import numpy as np
 
 from evoens.model.formula import Node
 from evoens.symbolic import kernels
-from evoens.symbolic.algebra import Algebra
 from evoens.symbolic.fitness import EXACT, SURCHARGE, TRANSCENDENTAL
 from evoens.symbolic.formulas import OPERATIONS
-from evoens.symbolic.tuning import Rows, tuned
+from evoens.symbolic.tuning import TuningRows, tune_constants
+from evoens.symbolic.variables import ScaledTable
 
-_STEPS = 12
-# A formula's cost is its description length, in nats: that of its errors, and that of its parts.
-_NODE_COST = 1.0
-_EXPONENT_COST = 4.0  # Of one that is not round.
-_ROUNDING_COST = 2.0  # What a rounder number may add: a move by two standard errors.
-_VANISHING_COST = 4.5  # The same for a number that is then not written: three standard errors.
-_MOST_LOST = 0.1  # For each row. On very few rows, those two would allow any number.
+_STEPS = 12  # Tuning steps after each change of a formula.
+# Costs are in nats. A cost of z^2 / 2 pays for moving a number by z standard errors.
+_NUMBER_COST = 4.5  # Of writing a number that could be left out, or of an odd exponent.
+_ROUNDING_COST = 2.0  # What dropping a number's last digits may add.
+_MOST_LOST = 0.1  # Rounding adds at most this for each row, or very few rows would allow anything.
 
 
 class Polisher:
-    """For `rows` that count as `n_rows` of evidence. Once `expired()`, it only tunes."""
+    """Prunes and rounds formulas, judging them on some `rows` of `table`.
 
-    def __init__(self, rows: Rows, n_rows: float, expired: Callable[[], bool]) -> None:
-        self._expired = expired
-        self._rows, self._n_rows, self._floor = rows, n_rows, EXACT * rows.variance
+    Once `expired()` is true, formulas are still tuned, but no longer changed.
+    """
 
-    def pruned(self, formula: Node, algebra: Algebra, waves: bool) -> tuple[Node, float]:
-        """The formula, tuned, after each simplification that lowers its cost; and that cost.
+    def __init__(self, table: ScaledTable, rows: np.ndarray, expired: Callable[[], bool]) -> None:
+        self._rows, self._n_rows = table.rows(rows), table.weights[rows].sum()
+        self._simplify, self._expired = table.algebra.simplify, expired
+        self._floor = EXACT * self._rows.variance
 
-        With both `waves` allowed, a sine may become a cosine, and the reverse.
-        """
-        best, lowest = self._judged(formula)
-        tried = 0  # Those that have failed are tried again only after the others.
+    def prune(self, formula: Node) -> tuple[Node, float]:
+        """Simplify the formula greedily, for as long as that lowers its cost. Each variant's
+        numbers are tuned before it is judged. Returns the result and its cost."""
+        best, lowest = self._tune_and_cost(formula)
+        tried = 0  # Variants that have failed are tried again only after the other variants.
         while True:
-            variants = [] if self._expired() else list(_simpler(best, waves))
+            variants = [] if self._expired() else list(_simplifications(best))
             for turn in range(tried, tried + len(variants)):
-                rival, cost = self._judged(algebra.simplified(variants[turn % len(variants)]))
+                rival, cost = self._tune_and_cost(self._simplify(variants[turn % len(variants)]))
                 if cost < lowest:
                     best, lowest, tried = rival, cost, turn % len(variants)
                     break
             else:
                 return best, lowest
 
-    def rounded(self, formula: Node, kind: str, known: float = np.inf) -> tuple[Node, float]:
-        """With the fewest digits in each number of the nodes of that `kind`, one after the other.
-        The coefficients that are not yet rounded make up for it.
+    def round_numbers(self, formula: Node, kind: str, known: float = np.inf) -> tuple[Node, float]:
+        """Round the formula's coefficients if `kind` is "term", or its exponents if it is "power".
 
-        Also gives the error that it should have. That is no higher, but for the rounding, than one
-        that the formula is `known` to have in other units.
+        First each number is tried as 0 or 1, which need not be written, and then with as few digits
+        as the cost allows. After each trial, the numbers that are still free are tuned to make up
+        for it.
+
+        Also returns the mean squared error that the result should have. `known` is the error that
+        the formula had in other units, and counts if tuning here does not reach it.
         """
-        program = _Program(formula, self._rows)
-        numbered = [node for node in formula.nodes() if node.is_numbered]
-        free = np.array([_is_free(node) and node.name in ("term", kind) for node in numbered], bool)
-        values, error = program.fitted(np.array([node.value for node in numbered]), free)
+        tuner = _Tuner(formula, self._rows)
+        wanted = tuner.kinds == kind
+        free = tuner.free & (wanted | (tuner.kinds == "term"))
+        values, error = tuner.tune(tuner.numbers, free)
         error = min(error, known)
-        wanted = np.array([node.name == kind for node in numbered], bool)
-        for candidates, allowed in (_unwritten, _VANISHING_COST), (_roundings, _ROUNDING_COST):
+        most = _MOST_LOST * self._n_rows
+        for proposals, allowed in (_unwritten, _NUMBER_COST), (_roundings, _ROUNDING_COST):
             for position in np.flatnonzero(free & wanted):
                 others = free & (np.arange(len(free)) != position)
-                for value in () if self._expired() else candidates(values[position]):
+                for value in () if self._expired() else proposals(values[position]):
                     trial = values.copy()
                     trial[position] = value
-                    trial, own = program.fitted(trial, others)
-                    if self._cost(own) - self._cost(error) <= min(
-                        allowed, _MOST_LOST * self._n_rows
-                    ):
-                        values, error, free = trial, own, others
+                    trial, new_error = tuner.tune(trial, others)
+                    if self._error_cost(new_error) - self._error_cost(error) <= min(allowed, most):
+                        values, error, free = trial, new_error, others
                         break
         return _with_values(formula, iter(values.tolist())), error
 
-    def _judged(self, formula: Node) -> tuple[Node, float]:
-        numbered = [node for node in formula.nodes() if node.is_numbered]
-        free = np.array([node.name == "term" or _is_free(node) for node in numbered], bool)
-        start = np.array([node.value for node in numbered])
-        values, error = _Program(formula, self._rows).fitted(start, free)
-        exponents = sum(node.name == "power" and _is_free(node) for node in numbered)
+    def _tune_and_cost(self, formula: Node) -> tuple[Node, float]:
+        """The formula with its numbers tuned, and its cost."""
+        tuner = _Tuner(formula, self._rows)
+        values, error = tuner.tune(tuner.numbers, tuner.free | (tuner.kinds == "term"))
+        exponents = np.count_nonzero(tuner.free & (tuner.kinds == "power"))
         size = formula.size + SURCHARGE * sum(n.name in TRANSCENDENTAL for n in formula.nodes())
-        cost = self._cost(error) + _NODE_COST * size + _EXPONENT_COST * exponents
+        cost = self._error_cost(error) + size + _NUMBER_COST * exponents
         return _with_values(formula, iter(values.tolist())), cost
 
-    def _cost(self, error: float) -> float:
+    def _error_cost(self, error: float) -> float:
         return self._n_rows / 2 * math.log(error + self._floor)
 
 
-class _Program:
-    """A formula as the kernel takes it, with one constant for each of its numbered nodes."""
+class _Tuner:
+    """Tunes the numbers of one formula in normal form.
 
-    def __init__(self, formula: Node, rows: Rows) -> None:
+    It translates the formula to a postfix tree for `tune_constants`, with one constant for each
+    coefficient and each exponent.
+
+    `numbers` has their values, `kinds` is "term" for a coefficient and "power" for an exponent, and
+    `free` marks those that are not yet round.
+    """
+
+    def __init__(self, formula: Node, rows: TuningRows) -> None:
         steps: list[tuple[int, int]] = []  # Each has an arity and an operation.
         for node in formula.nodes():
             n_children = len(node.children)
@@ -108,55 +119,64 @@ class _Program:
             else:
                 steps.append((n_children, OPERATIONS[node.name]))
         arity, operations = np.array(steps).T.copy()
-        self._language, self._rows = (arity, operations), rows
+        self._opcodes, self._rows = (arity, operations), rows
+        numbered = [node for node in formula.nodes() if node.is_numbered]
+        self.numbers = np.array([node.value for node in numbered])
+        self.kinds = np.array([node.name for node in numbered], str)
+        self.free = np.array([_is_free(node) for node in numbered], bool)
         self._constants = np.flatnonzero(operations == kernels.CONSTANT)
 
-    def fitted(self, numbers: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, float]:
-        """The numbers after tuning the `free` ones, and their mean squared error."""
-        size = len(self._language[0])
+    def tune(self, numbers: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, float]:
+        """Tune those of the `numbers` where `free` is true. Returns all the numbers, and the mean
+        squared error."""
+        size = len(self._opcodes[0])
         values, limits = np.zeros(size), np.zeros((2, size))
         values[self._constants] = numbers
         limits[:, self._constants[free]] = [[-np.inf], [np.inf]]
         tree = kernels.numbered(values, np.array([0, size]))
-        result = tuned(self._language, tree, limits, self._rows, _STEPS, _STEPS)
+        result = tune_constants(self._opcodes, tree, limits, self._rows, _STEPS, scaled=False)
         return result.values[self._constants], float(result.losses[0])
 
 
 def _is_free(node: Node) -> bool:
-    """Whether it is a coefficient that is written, or an exponent but a half, third or whole."""
+    """Whether the node's number is still open to tuning: a coefficient other than 1 and -1, or an
+    exponent that is no multiple of a half or a third."""
     if node.name == "term":
         return abs(node.value) != 1
     return node.value * 2 % 1 != 0 and node.value * 3 % 1 != 0
 
 
 def _with_values(node: Node, values: Iterator[float]) -> Node:
+    """The formula with new coefficients and exponents, in the order of `Node.nodes`."""
     children = tuple(_with_values(child, values) for child in node.children)
     return Node(node.name, children, next(values) if node.is_numbered else node.value)
 
 
 def _unwritten(value: float) -> Iterator[float]:
+    """Replacements for `value` that need not be written: 0, and 1 or -1 if that is near."""
     yield 0.0
     if 0.5 < abs(value) < 2:
         yield math.copysign(1, value)
 
 
 def _roundings(value: float) -> Iterator[float]:
-    """Ever closer numbers, with ever more digits."""
+    """`value` rounded to one significant digit, then to two, and so on."""
     for digits in count():
         yield (rounded := float(f"{value:.{digits}e}"))
         if rounded == value or not math.isfinite(value):
             return
 
 
-def _simpler(node: Node, waves: bool) -> Iterator[Node]:
-    """The formulas without one term or factor, with one exponent round, or one bracket expanded."""
+def _simplifications(node: Node) -> Iterator[Node]:
+    """Every formula that is one step simpler: it lacks one term or factor, has one exponent
+    rounded, or has one bracket expanded."""
     children = node.children
     if node.name == "term" or (node.name == "sum" and len(children) > 1):
         for position in reversed(range(len(children))):
-            yield replace(node, children=_spliced(children, position))
+            yield replace(node, children=_splice(children, position))
     for position, power in enumerate(children if node.name == "term" else ()):
         if power.value == 1 and power.children[0].name == "sum":
-            others = _spliced(children, position)
+            others = _splice(children, position)
             terms = power.children[0].children
             expanded = (Node("term", others + t.children, node.value * t.value) for t in terms)
             yield Node("sum", tuple(expanded))
@@ -165,13 +185,11 @@ def _simpler(node: Node, waves: bool) -> Iterator[Node]:
             yield replace(node, value=value)
     elif node.name == "power" and node.value > 1 and children[0].name == "variable":
         yield replace(node, value=1.0)  # An indicator is its own square.
-    if waves and node.name in ("sin", "cos") and len(terms := children[0].children) > 1:
-        # A phase of a quarter turn makes one the other.
-        yield Node("cos" if node.name == "sin" else "sin", (Node("sum", terms[:-1]),))
     for position, child in enumerate(children):
-        for other in _simpler(child, waves):
-            yield replace(node, children=_spliced(children, position, other))
+        for other in _simplifications(child):
+            yield replace(node, children=_splice(children, position, other))
 
 
-def _spliced(nodes: Sequence[Node], position: int, *others: Node) -> tuple[Node, ...]:
+def _splice(nodes: Sequence[Node], position: int, *others: Node) -> tuple[Node, ...]:
+    """`nodes`, with `others` in place of the node at `position`."""
     return *nodes[:position], *others, *nodes[position + 1 :]

@@ -1,4 +1,4 @@
-"""Symbolic regression: the squared error of formulas, and the constants that lower it."""
+"""`Regression`: a fitness and a tuning mutation, for users who build a formula search from `gp`."""
 
 import numpy as np
 from numpy.random import Generator
@@ -6,11 +6,8 @@ from numpy.typing import ArrayLike
 
 from evoens import gp
 from evoens.parameters import refuse, whole
-from evoens.symbolic import kernels
-from evoens.symbolic.formulas import lower, read_columns
-from evoens.symbolic.tuning import Rows, tuned
-
-_TRIALS = 5  # For each step, on average.
+from evoens.symbolic.formulas import forest_opcodes, read_columns
+from evoens.symbolic.tuning import TuningResult, TuningRows, tune_constants
 
 
 class Regression:
@@ -18,6 +15,8 @@ class Regression:
     fitness, and `tune` is a mutation that takes up to `steps` Levenberg-Marquardt steps.
 
     No tree is scored twice or tuned twice: `scored` and `tuned` are each a `gp.Memo`.
+
+    A step that does not lower the error is undone, and still counts.
     """
 
     def __init__(self, X: ArrayLike, y: ArrayLike, steps: int = 5) -> None:
@@ -27,7 +26,7 @@ class Regression:
             refuse("The shape of y", y.shape, f"{columns.shape[1:]}, as X's rows")
         if not (np.isfinite(columns).all() and np.isfinite(y).all()):
             raise ValueError("X and y must be finite, without NaN.")
-        self._rows = Rows.of(columns, y, np.ones(len(y)))
+        self._rows = TuningRows.of(columns, y, np.ones(len(y)))
         self._steps = whole("steps", steps, 1)
         self.scored, self.tuned = gp.Memo(self._score), gp.Memo(self._tune)
 
@@ -40,15 +39,13 @@ class Regression:
         return trees.with_values(np.concatenate([[], *self.tuned(trees)]))
 
     def _score(self, trees: gp.Forest) -> list[float]:
-        columns, y, _ = self._rows
-        language = lower(trees, self._names)
-        plan = kernels.planned(language, trees.arrays, len(columns), keep=False)
-        sums = np.zeros(len(trees))
-        kernels.squared_errors(*plan, trees.arrays, columns, y, sums)
-        return np.fmax(-sums / len(y), -np.inf).tolist()
+        return (-self._run_tuner(trees, 0).losses).tolist()
 
     def _tune(self, trees: gp.Forest) -> list[np.ndarray]:
+        _, _, offsets = trees.arrays
+        return np.split(self._run_tuner(trees, self._steps).values, offsets[1:-1])
+
+    def _run_tuner(self, trees: gp.Forest, steps: int) -> TuningResult:
+        opcodes = forest_opcodes(trees, self._names)
         limits = trees.grammar.limits[:, trees.arrays[0]]
-        language, trials = lower(trees, self._names), _TRIALS * self._steps
-        result = tuned(language, trees.arrays, limits, self._rows, self._steps, trials)
-        return np.split(result.values, trees.arrays[2][1:])[:-1]
+        return tune_constants(opcodes, trees.arrays, limits, self._rows, steps, scaled=False)

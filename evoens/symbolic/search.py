@@ -1,13 +1,13 @@
 """The search for formulas: short runs of NSGA-II on error and size, which tune every child.
 
-Most runs start afresh, on few rows and with some of the functions. The last of each round starts
-from what they found, and sees more rows.
+The runs come in rounds of five. Four start afresh, on few rows and each without some functions. The
+fifth starts from the best trees so far, and has all functions and more rows. After every run, its
+best trees are judged on those rows too.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import reduce
 
 import numpy as np
 from numpy.random import Generator
@@ -16,28 +16,31 @@ from evoens import gp
 from evoens.gp.selection import RankedNSGA2
 from evoens.options import SymbolicOptions
 from evoens.runtime.run import Run
-from evoens.symbolic.fitness import EXACT, Fitness, grammar
-from evoens.symbolic.tuning import Rows
+from evoens.symbolic.fitness import EXACT, FormulaFitness, grammar
+from evoens.symbolic.tuning import TuningRows
+from evoens.symbolic.variables import ScaledTable
 
 # Nested waves and exponentials imitate any curve, and crowd out a law that has none.
 _LEFT_OUT = (("sin", "cos", "exp", "log"), ("sin", "cos"), ("exp", "log"), ("sin", "cos"), ())
 """The functions that each run of a round does without."""
 _RUNS = 10  # At an effort of 1.
-_POPULATION, _GENERATIONS = 200, 110  # Of a run. Longer ones find less than further ones would.
-_FEW_ROWS, _MORE_ROWS = 96, 736
-_CORNERS = 32  # Of the variables' box. Without weight, they still show most poles.
+_POPULATION, _GENERATIONS = 200, 110  # Of one run. More runs find more laws than longer runs.
+_FEW_ROWS, MORE_ROWS = 96, 736  # Of a run that starts afresh, and of one that starts from results.
+_CORNERS = 32  # Corners of the variables' box, added as rows without weight to reveal poles.
 _AFTER_EXACT = 12  # Generations without progress, in which an exact formula may still shrink.
-_MAX_NODES = 40  # Of a tree. With its coefficients, it is written much longer.
+_MAX_NODES = 40  # Of a tree. Written out with its coefficients, the formula is much longer.
 _TOURNAMENT = 3
 _CROSSOVER_RATE = 0.5
-_PRODUCTS, _FACTORS = 50, 5  # Products of powers that a run starts with, and their most factors.
-_TIME = 0.88  # Of `max_time`.
+_TIME = 0.88  # The fraction of `max_time` for the search. The rest is for polishing.
 
 
 class _ByFront(RankedNSGA2):
-    """A front has one tree of each size at most, so it needs no crowding distance."""
+    """NSGA-II that ranks by Pareto front and then by error. A front has at most one tree of each
+    size, so it needs no crowding distance."""
 
     def survivors(self, fitness: np.ndarray, n: int) -> np.ndarray:
+        """The positions of the `n` best trees, best first. Viewing a tree's two criteria as one
+        complex number lets `np.unique` find repeats quickly."""
         distinct = np.unique(np.ascontiguousarray(fitness).view(complex), return_index=True)[1]
         fronts = np.full(len(fitness), len(fitness))  # Repeats come last.
         fronts[distinct] = gp.fronts(fitness[distinct])
@@ -45,78 +48,74 @@ class _ByFront(RankedNSGA2):
 
 
 def search(
-    rows: Rows, box: np.ndarray, unit: float, options: SymbolicOptions, run: Run, rng: Generator
+    table: ScaledTable, train: np.ndarray, options: SymbolicOptions, run: Run, rng: Generator
 ) -> tuple[list[gp.Tree], dict[str, np.ndarray]]:
-    """The front of trees, each with its slope and intercept; and each generation's RMSE, in the
-    `unit` of y. `box` (variables, 2) has the ranges on which formulas must be finite."""
+    """Search for formulas that fit the `train` rows of `table`, and have no pole in its box.
 
-    def judging(n_rows: int, left_out: Sequence[str]) -> Fitness:
+    Returns the Pareto front of trees, each with its slope and intercept; and a history of each
+    generation's RMSE, in the user's units.
+    """
+    rows, box = table.rows(train), table.box
+
+    def make_fitness(n_rows: int, left_out: Sequence[str]) -> FormulaFitness:
         functions = [name for name in dict.fromkeys(options.functions) if name not in left_out]
         language = grammar(len(box), functions, min(options.max_size, _MAX_NODES))
-        return Fitness(language, _some(rows, n_rows, box, rng))
+        return FormulaFitness(language, _sample_rows(rows, n_rows, box, rng))
 
-    deadline, whole, n_runs = (
-        run.until(_TIME),
-        judging(_MORE_ROWS, ()),
-        math.ceil(options.effort * _RUNS),
-    )
+    deadline, n_runs = run.until(_TIME), math.ceil(options.effort * _RUNS)
+    full_fitness = make_fitness(MORE_ROWS, ())
     generations = math.ceil(_GENERATIONS * options.effort * _RUNS / n_runs)
-    known, history = gp.Forest(whole.grammar, []), defaultdict[str, list[float]](list)
+    known, history = gp.Forest(full_fitness.grammar, []), defaultdict[str, list[float]](list)
     run.begin("formulas", n_runs * generations)
     for turn in range(n_runs):
         if (left_out := _LEFT_OUT[turn % len(_LEFT_OUT)]) and turn < n_runs - 1:
-            fitness = judging(_FEW_ROWS, left_out)
-            evolution = _evolution(fitness, gp.Forest(fitness.grammar, []), rng)
+            fitness = make_fitness(_FEW_ROWS, left_out)
+            evolution = _start_evolution(fitness, gp.Forest(fitness.grammar, []), rng)
         else:
-            fitness, evolution = whole, _evolution(whole, known, rng)
+            fitness, evolution = full_fitness, _start_evolution(full_fitness, known, rng)
         for _ in range(generations):
+            # `best` is minus the logarithm of the unexplained share of the variance.
             best = max(evolution.tell(fitness(evolution.ask())).best[0], 0)
             history["run"].append(turn)
-            history["loss"].append(unit * math.sqrt(fitness.variance * math.exp(-best)))
+            history["loss"].append(table.unit * math.sqrt(fitness.variance * math.exp(-best)))
             if run.step(history["loss"][-1]) or deadline():
                 break
             if _is_exact(best) and evolution.stagnation >= _AFTER_EXACT:
                 break
-        known = whole.tune(
-            gp.Forest.join([known, gp.Forest(whole.grammar, evolution.archive.trees)])
-        )
-        scores = whole(known)
+        found = gp.Forest(full_fitness.grammar, evolution.archive.trees)
+        known = full_fitness.tune(gp.Forest.join([known, found]))
+        scores = full_fitness(known)
         known = known.take(_ByFront().survivors(scores, _POPULATION // 4))
         if deadline() or _is_exact(scores[:, 0].max()):
             break
     run.cut_short |= deadline()
-    front = known.take(gp.non_dominated(whole(known)))
-    return whole.with_lines(front), {name: np.array(values) for name, values in history.items()}
+    front = known.take(gp.non_dominated(full_fitness(known)))
+    return full_fitness.with_lines(front), {name: np.array(v) for name, v in history.items()}
 
 
 def _is_exact(score: float) -> bool:
     return score > -math.log(EXACT) - 1
 
 
-def _some(rows: Rows, count: int, box: np.ndarray, rng: Generator) -> Rows:
-    """That many of the rows, and then some corners of the box."""
+def _sample_rows(rows: TuningRows, count: int, box: np.ndarray, rng: Generator) -> TuningRows:
+    """`count` random rows, and then some random corners of the box as rows without weight."""
     chosen = rng.permutation(len(rows.y))[:count]
     corners = np.take_along_axis(box, rng.integers(2, size=(len(box), _CORNERS)), axis=1)
-    y, weights = (np.pad(own[chosen], (0, _CORNERS)) for own in (rows.y, rows.roots**2))
-    return Rows.of(np.hstack([rows.columns[:, chosen], corners]), y, weights)
+    y, weights = (np.pad(part[chosen], (0, _CORNERS)) for part in (rows.y, rows.roots**2))
+    return TuningRows.of(np.hstack([rows.columns[:, chosen], corners]), y, weights)
 
 
-def _evolution(fitness: Fitness, known: gp.Forest, rng: Generator) -> gp.Evolution:
-    """From random trees and the `known` ones."""
-    products = _products(fitness.grammar, rng)
+def _start_evolution(fitness: FormulaFitness, known: gp.Forest, rng: Generator) -> gp.Evolution:
+    """An evolution whose first population is the best of some random trees and the `known` trees.
+    Each of its mutations ends by tuning the child."""
     trees = gp.ramped_half_and_half(fitness.grammar, _POPULATION, rng, depth=3)
-    trees = fitness.tune(gp.Forest.join([known, products, trees]))
-
-    def graft(trees: gp.Forest, rng: Generator) -> gp.Forest:
-        donors = products.take(rng.integers(len(products), size=len(trees)))
-        return gp.subtree_crossover(trees, donors, rng)
+    trees = fitness.tune(gp.Forest.join([known, trees]))
 
     mutations: list[Callable[[gp.Forest, Generator], gp.Forest]] = [
         gp.PointMutation(),
         gp.SubtreeMutation(depth=2),
         gp.insertion_mutation,
         gp.Chain(gp.insertion_mutation, gp.insertion_mutation),
-        graft,
     ]
     selection = _ByFront(_TOURNAMENT)
     return gp.Evolution(
@@ -127,19 +126,3 @@ def _evolution(fitness: Fitness, known: gp.Forest, rng: Generator) -> gp.Evoluti
         crossover_rate=_CROSSOVER_RATE,
         random_state=rng,
     )
-
-
-def _products(grammar: gp.Grammar, rng: Generator) -> gp.Forest:
-    """Products of variables and of their powers, of which most laws are made."""
-    names = [name for name in grammar.constants if name != "number"]
-    most = min(_FACTORS, len(names), (grammar.max_size + 1) // 4) if "mul" in grammar.codes else 1
-
-    def factor(name: str) -> gp.Tree:
-        leaf = gp.Tree(name, value=1.0)
-        if "pow" not in grammar.codes or grammar.max_size < 3 or rng.random() < 0.2:
-            return leaf
-        return gp.Tree("pow", (leaf, gp.Tree("number", value=rng.normal(0, 0.5))))
-
-    counts = rng.integers(1, max(most, 1) + 1, _PRODUCTS)
-    chosen = (map(factor, rng.choice(names, count, replace=False).tolist()) for count in counts)
-    return gp.Forest(grammar, [reduce(lambda *pair: gp.Tree("mul", pair), own) for own in chosen])

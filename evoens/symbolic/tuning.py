@@ -12,17 +12,18 @@ import numpy as np
 from evoens.compiling import kernel, subroutine
 from evoens.compiling.arrays import aligned
 from evoens.symbolic import kernels
-from evoens.symbolic.kernels import BLOCK, Array, Language, Trees
+from evoens.symbolic.kernels import BLOCK, Array, Opcodes, Trees
 
 _FIRST_DAMPING = 1e-3  # Most constants enter almost linearly, so a step is nearly Gauss-Newton's.
-_MIN_DAMPING = 1e-13  # Constants that do the same, as in a * b * x, leave J'J singular.
+_MIN_DAMPING = 1e-13  # Redundant constants, as in a * b * x, leave J'J singular.
 _TOLERANCE = 1e-3  # A step that lowers the loss by less than this fraction is the last.
 
 
-class Rows(NamedTuple):
-    """`columns` (columns, rows), `y`, and the `roots` of weights that sum to 1.
+class TuningRows(NamedTuple):
+    """The data that constants are fitted to: `columns` (columns, rows), `y`, and the square `roots`
+    of row weights that sum to 1.
 
-    A formula that is undefined on a row without weight has an infinite loss too.
+    A row may have no weight. A formula that is undefined on such a row still has an infinite loss.
     """
 
     columns: Array
@@ -30,21 +31,25 @@ class Rows(NamedTuple):
     roots: Array
 
     @classmethod
-    def of(cls, columns: Array, y: Array, weights: Array) -> "Rows":
-        """From any weights, as the kernel takes them."""
+    def of(cls, columns: Array, y: Array, weights: Array) -> "TuningRows":
+        """Rows with any non-negative `weights`, copied to the contiguous floats that the kernel
+        takes."""
         parts = columns, y, np.sqrt(weights / weights.sum())
         return cls(*(np.array(part, float, order="C") for part in parts))
 
     @property
     def variance(self) -> float:
-        """Of y, and above 0."""
+        """The weighted variance of y, made positive even for a constant y."""
         shares = self.roots**2
         return float(shares @ (self.y - shares @ self.y) ** 2 + 1e-12 * shares @ self.y**2) or 1.0
 
 
-class Tuned(NamedTuple):
-    """The `values` of all nodes. For each tree, the mean squared error of `slopes` times its
-    outputs plus `intercepts`, and whether a divisor has both signs, so that it has a pole."""
+class TuningResult(NamedTuple):
+    """The tuned `values` of all nodes, and four numbers for each tree.
+
+    `losses` is the mean squared error of `slopes` times the tree's outputs plus `intercepts`.
+    `poles` is 1 if a divisor has both signs.
+    """
 
     values: Array
     losses: Array
@@ -53,39 +58,40 @@ class Tuned(NamedTuple):
     poles: Array
 
 
-def tuned(
-    language: Language,
-    trees: Trees,
-    limits: Array,
-    rows: Rows,
-    steps: int,
-    trials: int,
-    scaled: bool = False,
-) -> Tuned:
-    """After up to `steps` steps for each tree, of at most `trials` that are tried.
+def tune_constants(
+    opcodes: Opcodes, trees: Trees, limits: Array, rows: TuningRows, steps: int, scaled: bool
+) -> TuningResult:
+    """Try up to `steps` Levenberg-Marquardt steps on each tree. With 0 steps, it only scores the
+    trees.
 
-    Each node's value stays within its `limits` (2, nodes). With `scaled`, every trial has the best
-    slope and intercept, which is known as variable projection.
+    Each node's value stays within its `limits` (2, nodes), so equal limits hold it fixed. With
+    `scaled`, every trial is judged with its best slope and intercept, which is known as variable
+    projection.
     """
-    plan, registers = kernels.planned(language, trees, len(rows.columns), keep=True)
+    plan, registers = kernels.planned(opcodes, trees, len(rows.columns), keep=True)
     registers = aligned(2 * registers.size, float).reshape(2, -1, BLOCK)
     values, results = trees[1].copy(), np.zeros((len(trees[2]) - 1, 4))
     free = np.append(0, (limits[0] < limits[1]).cumsum())
     size = int(np.diff(free[trees[2]]).max(initial=0)) + 3
     scratch = np.empty((size, len(rows.y))), np.empty((2, size, size)), np.empty((2, size))
     nodes, limits = np.empty(size, np.int64), np.ascontiguousarray(limits)
-    options = steps, trials, scaled
-    _tune(plan, registers, values, trees[2], limits, *rows, *options, nodes, *scratch, results)
-    return Tuned(values, *results.T)
+    _tune(plan, registers, values, trees[2], limits, *rows, steps, scaled, nodes, *scratch, results)
+    return TuningResult(values, *results.T)
 
 
 @kernel
 def _tune(
     plan: Array, registers: Array, values: Array, offsets: Array, limits: Array,
-    columns: Array, y: Array, roots: Array, steps: int, trials: int, scaled: bool,
+    columns: Array, y: Array, roots: Array, steps: int, scaled: bool,
     nodes: Array, lines: Array, matrices: Array, vectors: Array, results: Array,
 ) -> None:  # fmt: skip
-    """For a tree with k constants, `lines` has their k slopes, its outputs, ones and residuals."""
+    """Tune `values` in place, and write each tree's loss, slope, intercept and pole to `results`.
+
+    For a tree with k free constants, `nodes` lists them, and `best` keeps their best values so far.
+    `lines` is (k + 3, rows): the derivatives by the k constants, the tree's outputs, ones, and the
+    residuals. The first k lines are the Jacobian J. With `scaled`, so are the next two, which are
+    the derivatives by the slope and the intercept.
+    """
     gram, factor, best, step = matrices[0], matrices[1], vectors[0], vectors[1]
     for tree in range(len(results)):
         start, stop, k = offsets[tree], offsets[tree + 1], 0
@@ -94,9 +100,9 @@ def _tune(
                 nodes[k], best[k] = node, values[node]
                 k += 1
         result, damping, size = results[tree], 10 * _FIRST_DAMPING, k + 2 * scaled
-        result[0], taken = np.inf, 0
-        for trial in range(trials + 1):
-            count = k if trial < trials and taken < steps else 0  # The last needs no slopes.
+        result[0] = np.inf
+        for trial in range(steps + 1):  # Trial 0 scores the tree as it came.
+            count = k if trial < steps else 0  # The last trial needs no slopes.
             pole = kernels.linearise(
                 plan, values, start, stop, nodes[:count], columns, registers, lines, lines[k]
             )
@@ -109,15 +115,15 @@ def _tune(
                 if settled:
                     break
                 _normal_equations(lines, k, size, slope, roots, gram)
-                damping, taken = max(damping / 10, _MIN_DAMPING), taken + 1
-            elif not trial:
+                damping = max(damping / 10, _MIN_DAMPING)
+            elif not trial:  # The tree is undefined on some row.
                 break
             else:
                 damping = max(30 * damping, _FIRST_DAMPING)
             for i in range(k):  # A constant that presses against its limit stays there.
                 limit = limits[1 if gram[size, i] > 0 else 0, nodes[i]]
                 step[i] = 1e30 if best[i] == limit else damping
-            for i in range(k, size):
+            for i in range(k, size):  # The slope and the intercept are not damped.
                 step[i] = _MIN_DAMPING
             _solve(gram, size, factor, step)
             for i in range(k):
@@ -156,24 +162,26 @@ def _residuals(
 def _normal_equations(
     lines: Array, k: int, size: int, slope: float, roots: Array, gram: Array
 ) -> None:
-    """The lower triangle of J'J, and below it J'e. A slope that is not finite counts as 0."""
+    """Fill `gram` with the lower triangle of J'J, and its row `size` with J'e, where e are the
+    residuals. A derivative that is not finite counts as 0."""
     lines[k + 1] = 1.0
     for i in range(size + 1):
-        own = lines[i if i < size else k + 2]
+        line = lines[i if i < size else k + 2]
         if i < size:
             gain = slope if i < k else 1.0
             for r in range(len(roots)):
-                own[r] = own[r] * roots[r] * gain if abs(own[r]) < np.inf else 0.0
+                line[r] = line[r] * roots[r] * gain if abs(line[r]) < np.inf else 0.0
         for j in range(min(i + 1, size)):
             other, total = lines[j], 0.0
             for r in range(len(roots)):
-                total += own[r] * other[r]
+                total += line[r] * other[r]
             gram[i, j] = total
 
 
 @subroutine()
 def _solve(gram: Array, size: int, factor: Array, step: Array) -> None:
-    """By Cholesky. `step` comes with each unknown's damping, and leaves with its change."""
+    """Solve the damped normal equations by Cholesky. `step` comes in with each unknown's damping,
+    and leaves with each unknown's change."""
     for i in range(size + 1):  # The last row becomes the forward substitution of J'e.
         for j in range(min(i + 1, size)):
             total = gram[i, j] * (1 + step[i]) + 1e-300 if i == j else gram[i, j]

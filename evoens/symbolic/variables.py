@@ -1,4 +1,4 @@
-"""The variables that a formula may have, and their values in a sample."""
+"""The variables that a formula may use, made from a sample's columns and scaled to be near 1."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,16 +9,21 @@ from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
 from evoens.model.formula import Variable
 from evoens.preprocessing.additive import screened
+from evoens.symbolic.algebra import Algebra
 from evoens.symbolic.infix import Infix
-from evoens.symbolic.tuning import Rows
+from evoens.symbolic.tuning import TuningRows
 
-_MAX_LEVELS = 8  # Of one category. Each is a variable, and rarer ones would hardly earn a term.
-_NARROW = 0.1  # A range of this share of a number's size hides its shape, as that of years does.
+_MAX_LEVELS = 8  # Levels of one category that become variables. Rarer ones hardly earn a term.
+_NARROW = 0.1  # A column whose range is below this fraction of its values also gets an origin.
 
 
-class Scaled(NamedTuple):
-    """The `cells` (variables, rows) in their `units`, and `y` in its `unit`. Those are powers of
-    ten, which leave a number's digits as they are. `box` (variables, 2) has the cells' ranges."""
+class ScaledTable(NamedTuple):
+    """The data of a formula search, scaled so that variables and y are near 1.
+
+    `cells` (variables, rows) are the variables' values divided by their `units`, and `y` is the
+    target divided by its `unit`. Units are powers of ten, so scaling leaves a number's digits as
+    they are. `box` (variables, 2) has each variable's lowest and highest scaled value.
+    """
 
     variables: tuple[Variable, ...]
     cells: np.ndarray
@@ -29,8 +34,8 @@ class Scaled(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def of(cls, sample: Sample) -> "Scaled":
-        """For a sample of one quantity."""
+    def of(cls, sample: Sample) -> "ScaledTable":
+        """The table for a sample with one numeric target."""
         target = sample.target
         assert isinstance(target, Quantities)
         (variables, cells), y = _variables(sample), sample.targets[0] * target.scale + target.centre
@@ -39,30 +44,39 @@ class Scaled(NamedTuple):
         box = np.column_stack([end(cells[:, sample.used], axis=1) for end in (np.min, np.max)])
         return cls(tuple(variables), cells, units, box, y / unit, unit, sample.row_weights)
 
-    def rows(self, rows: np.ndarray) -> Rows:
-        """Those, as the kernel takes them."""
-        return Rows.of(self.cells[:, rows], self.y[rows], self.weights[rows])
+    @property
+    def algebra(self) -> Algebra:
+        """The rules of simplification, given which variables are never negative."""
+        return Algebra(np.flatnonzero(self.box[:, 0] >= 0))
+
+    def rows(self, rows: np.ndarray) -> TuningRows:
+        """The rows at these positions, in the form that tuning takes."""
+        return TuningRows.of(self.cells[:, rows], self.y[rows], self.weights[rows])
 
 
 def _units(cells: np.ndarray) -> np.ndarray:
-    """For each row of cells, the power of ten that is nearest to its mean size."""
+    """For each variable in `cells`, the power of ten that is nearest to its mean absolute value."""
     sizes = (abs(cells) / cells.shape[1]).sum(axis=1)
     return 10.0 ** np.log10(np.where(sizes > 0, sizes, 1)).round()
 
 
 def _variables(sample: Sample) -> tuple[list[Variable], np.ndarray]:
-    """Each number that is no constant, each common level, and their cells (variables, rows)."""
+    """The variables, and their values as (variables, rows): each numeric feature that varies, and
+    each common level of a category. Of too many features, only those that screening keeps are used.
+    """
     found: list[tuple[Variable, np.ndarray]] = []
     table, targets = sample.excerpt()
-    table[sample.is_flag] = np.isnan(table[sample.is_flag])  # Screening skips missing cells.
+    # A *flag* has one value or is blank. It becomes 0 or 1, since screening skips missing cells.
+    table[sample.is_flag] = np.isnan(table[sample.is_flag])
     for feature in screened(table, targets).tolist():
         if sample.varies[feature] or sample.is_flag[feature]:
             found += (_levels if sample.schema.levels[feature] else _numbers)(sample, feature)
-    cells = [own for _, own in found] or [np.zeros(len(sample))]
+    cells = [values for _, values in found] or [np.zeros(len(sample))]
     return [variable for variable, _ in found], np.array(cells, float)
 
 
 def _levels(sample: Sample, feature: int) -> Iterator[tuple[Variable, np.ndarray]]:
+    """An indicator variable, and its values, for each of a category's commonest levels."""
     cells, name = sample.table[feature], Infix.feature(sample.schema, feature)
     levels, used = sample.schema.levels[feature] or (), cells[sample.used]
     counts = np.bincount(used[~np.isnan(used)].astype(int))
@@ -72,10 +86,11 @@ def _levels(sample: Sample, feature: int) -> Iterator[tuple[Variable, np.ndarray
 
 
 def _numbers(sample: Sample, feature: int) -> Iterator[tuple[Variable, np.ndarray]]:
-    """The number; and if it is far from 0, also from a round origin, as in `(year - 1990)`.
+    """The variable for a numeric feature, and its values. A feature that lies far from 0 gets a
+    second variable, measured from a round origin, as in `(year - 1990)`.
 
-    A missing cell counts as the median, to three digits of the range. Beside a single value it
-    counts as 0, or as 1 if that value is 0.
+    A missing cell counts as the median, rounded to three digits of the range. In a column that has
+    one value or is blank, a missing cell counts as 0, or as 1 if that value is 0.
     """
     schema, cells = sample.schema, sample.table[feature]
     name, (low, high) = Infix.feature(schema, feature), (end[feature, 0] for end in sample.ranges)

@@ -1,6 +1,7 @@
 """What only the ONNX export has."""
 
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,10 @@ from evoens import (
     GEMSRegressor,
     MLPClassifier,
     MLPRegressor,
+    SymbolicRegressor,
 )
+from evoens.estimators.symbolic import Formula
+from evoens.symbolic.algebra import Algebra, variable
 from tests.io.exporting import served, session
 from tests.support import mixed, numbers, quick
 
@@ -51,3 +55,12 @@ def test_without_the_onnx_package_the_error_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "evoens.io.onnx_model", raising=False)
     with pytest.raises(ModuleNotFoundError, match=r"evoens\[onnx\]"):
         MLPRegressor(()).fit(*numbers(MLPRegressor)).export("onnx")
+
+
+def test_onnx_runtime_opens_a_formula_that_divides_two_brackets():
+    X = np.random.default_rng(0).uniform(1, 2, (20, 2))
+    model = SymbolicRegressor(effort=0.005, random_state=0).fit(X, X[:, 0])
+    apply, a, b = Algebra().apply, variable(0), variable(1)
+    root = apply("div", [apply("add", [a, b]), apply("add", [a, apply("square", [b])])])
+    formula = Formula.of(model.result_, replace(model.model_.members[0], root=root))
+    assert_allclose(served(formula, X)["prediction"], formula.predict(X))

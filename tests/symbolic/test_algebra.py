@@ -9,10 +9,10 @@ from evoens import gp, symbolic
 from evoens.gp import strategies
 from evoens.model.formula import ARRAYS
 from evoens.symbolic.algebra import Algebra, variable
-from evoens.symbolic.fitness import Fitness, grammar
-from evoens.symbolic.infix import Infix, written
+from evoens.symbolic.fitness import FormulaFitness, grammar
+from evoens.symbolic.infix import Infix, write_formula
 from evoens.symbolic.intervals import is_finite
-from evoens.symbolic.tuning import Rows
+from evoens.symbolic.tuning import TuningRows
 
 SMOOTH = ["add", "sub", "mul", "div", "square", "sqrt", "exp", "log", "sin", "cos", "abs", "max"]
 TREES = symbolic.grammar(["x", "z"], SMOOTH, gp.Constant(-2, 2, 1), max_size=12)
@@ -31,8 +31,8 @@ def test_the_normal_form_and_its_text_have_the_trees_values(trees):
     for tree, expected in zip(trees, symbolic.evaluate(trees, X)):
         parts = symbolic.evaluate(gp.Forest(TREES, tree.postfix()), X)
         tame, formula = (abs(parts) < 1e4).all(axis=0), simplified(tree)
-        text = written(formula, ["x", "z"])
-        for own in formula, Algebra([0]).simplified(formula):
+        text = write_formula(formula, ["x", "z"])
+        for own in formula, Algebra([0]).simplify(formula):
             values = own.computed(X.T, ARRAYS) + 0 * expected
             assert_allclose(values[tame], expected[tame], 1e-6, 1e-6, err_msg=text)
         if tame.any():
@@ -85,7 +85,9 @@ def test_the_search_tunes_coefficients_slope_and_intercept_and_rejects_poles():
     trees = gp.Forest(
         language, [gp.parse(language, t) for t in ("(exp(x0:1))", "(div(x0:1)(x1:1))")]
     )
-    fitness = Fitness(language, Rows.of(X.T, 5 - 3 * np.exp(-0.8 * X[:, 0]), np.ones(300)))
+    fitness = FormulaFitness(
+        language, TuningRows.of(X.T, 5 - 3 * np.exp(-0.8 * X[:, 0]), np.ones(300))
+    )
     trees = fitness.tune(fitness.tune(trees))
     numbers = [node.value for node in fitness.with_lines(trees)[0].postfix() if node.value]
     assert_allclose(numbers, [-0.8, -3, 5], 1e-6)

@@ -12,7 +12,7 @@ from evoens import SymbolicRegressor, load, plot, symbolic
 from evoens.estimators.symbolic import Formula
 from evoens.model.formula import Node
 from evoens.symbolic import algebra
-from evoens.symbolic.front import Candidate, chosen
+from evoens.symbolic.front import ScoredFormula, choose_formula
 from tests.io.exporting import assert_exports_match
 from tests.support import mixed
 
@@ -171,7 +171,7 @@ def test_a_comparison_keeps_its_side_in_the_slopes_at_a_columns_highest_value(tm
     [member] = model.model_.members
     a, c, b = (algebra.variable(k) for k in range(3))
     test = Node("sum", (Node("term", (Node("power", (Node("below", (a, c)),), 1.0),), 1.0),))
-    formula = Formula.of(model.result_, replace(member, root=algebra.multiplied(test, b), unit=1.0))
+    formula = Formula.of(model.result_, replace(member, root=algebra.multiply(test, b), unit=1.0))
     assert_array_equal(formula.jacobian(X)[:, 0, 2], X["a"] < X["c"])
     assert_exports_match(formula, X, tmp_path)
 
@@ -186,7 +186,9 @@ def test_a_column_of_one_value_or_blank_is_read(cell, n_columns):
 
 def test_the_choice_is_by_squared_errors_and_no_single_row_decides_it():
     def choice(*errors):
-        return chosen([Candidate(algebra.number(1.0), own**2) for own in errors], np.ones(200))
+        return choose_formula(
+            [ScoredFormula(algebra.number(1.0), own**2) for own in errors], np.ones(200)
+        )
 
     # With two kinds of rows, the absolute errors of the law are no lower than a constant's.
     x, kinds = np.linspace(-2, 2, 100).repeat(2), np.resize([3.0, -3.0], 200)

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens import gp, symbolic
 from evoens.gp import strategies
-from evoens.symbolic.formulas import lower
+from evoens.symbolic.formulas import forest_opcodes
 from evoens.symbolic.kernels import BLOCK
-from evoens.symbolic.tuning import Rows, tuned
+from evoens.symbolic.tuning import TuningRows, tune_constants
 from tests import naive
 
 NUMPY = {
@@ -93,8 +93,10 @@ def test_a_step_is_the_damped_gauss_newton_step_of_finite_differences(name):
     step = np.linalg.pinv(gram + 1e-3 * np.diag(gram.diagonal())) @ (
         jacobian * weights @ (y - outputs(values[free]))
     )
-    language, limits = lower(trees, [None, None]), ALL.limits[:, symbols]
-    result = tuned(language, trees.arrays, limits, Rows.of(X.T, y, weights), 1, 1)
+    language, limits = forest_opcodes(trees, [None, None]), ALL.limits[:, symbols]
+    result = tune_constants(
+        language, trees.arrays, limits, TuningRows.of(X.T, y, weights), 1, False
+    )
     assert_allclose(result.values[free] - values[free], step, rtol=1e-3, atol=1e-7)
     errors = (y - outputs(result.values[free])) ** 2
     assert result.losses[0] == pytest.approx(np.average(errors, weights=weights), rel=1e-6)
