@@ -109,6 +109,8 @@ def lexicase(fitness: np.ndarray, n: int, rng: Generator) -> np.ndarray:
 def vega(select: Select, fitness: np.ndarray, n: int, rng: Generator) -> np.ndarray:
     """`n` positions: `select` picks a share by each column of `fitness`, and `rng` mixes them."""
     criteria = fitness.shape[1]
+    if criteria == 1:
+        return rng.permutation(select(fitness[:, 0], n, rng))
     counts = rng.permutation(n // criteria + (np.arange(criteria) < n % criteria))
     parts = [select(column, count, rng) for column, count in zip(fitness.T, counts) if count]
     return rng.permutation(np.concatenate(parts))

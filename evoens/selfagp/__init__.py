@@ -1,1 +1,4 @@
-"""SelfAGP. `algorithm.py` has the whole."""
+"""SelfAGP (Loseva, 2016), which evolves the architectures of an ensemble's networks.
+
+Start reading at `algorithm.py`.
+"""

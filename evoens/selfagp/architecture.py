@@ -1,4 +1,9 @@
-"""Trees over `+` (side by side) and `<` (one after the other), and the networks they describe."""
+"""Network architectures, and the trees that describe them for genetic programming.
+
+A leaf is an input column such as `x3`, or one neuron, named by its activation. `+` puts two parts
+side by side, and `<` puts one after the other. So `(x0 + x1) < (tanh + tanh) < relu` reads two
+columns, through a layer of two tanh neurons and then a layer of one rectifier.
+"""
 
 import zlib
 from collections.abc import Iterable, Sequence
@@ -24,7 +29,8 @@ class Architecture(NamedTuple):
 
     @classmethod
     def of(cls, columns: Iterable[int], layers: Iterable[Sequence[str]]) -> "Architecture":
-        """Cut to the limits, and in one order, so that equal networks compare equal."""
+        """An architecture that is cut to `MAX_LAYERS` and `MAX_WIDTH`. Columns and neurons are
+        sorted, so that equal networks compare equal."""
         hidden = [tuple(sorted(layer[:MAX_WIDTH])) for layer in layers if len(layer)]
         return cls(tuple(sorted(set(columns))), tuple(hidden[:MAX_LAYERS]))
 
@@ -35,7 +41,8 @@ class Architecture(NamedTuple):
 
 
 class Blueprints:
-    """The language of architectures for a table with `n_columns` columns to choose from."""
+    """The `grammar` of trees for a table of `n_columns` columns, and the translation between a tree
+    and its `Architecture`: `decode` and `encode`."""
 
     def __init__(self, n_columns: int) -> None:
         self.columns = tuple(range(n_columns))
@@ -44,14 +51,15 @@ class Blueprints:
         functions = dict.fromkeys("+<", (anything, anything))
         self.grammar = gp.Grammar(functions | dict.fromkeys([*NAMES, *self._inputs], ()))
         # The same parents are decoded many times, and decoding holds the GIL.
-        self._decoded = lru_cache(1024)(self._decode)
+        self._cached_decode = lru_cache(1024)(self._decode)
 
     def decode(self, tree: gp.Tree) -> Architecture:
-        """Both functions unite their children's inputs; a tree without any reads every column.
+        """The architecture that a tree describes.
 
+        Both functions unite their children's columns; a tree without any reads every column.
         `+` merges layers of equal depth, and `<` puts the second child's after the first's.
         """
-        return self._decoded(tree)
+        return self._cached_decode(tree)
 
     def _decode(self, tree: gp.Tree) -> Architecture:
         def combine(node: gp.Tree, parts: list[Architecture]) -> Architecture:
@@ -62,9 +70,8 @@ class Blueprints:
             left, right = parts
             layers = left.hidden + right.hidden
             if node.name == "+":
-                layers = tuple(
-                    a + b for a, b in zip_longest(left.hidden, right.hidden, fillvalue=())
-                )
+                side_by_side = zip_longest(left.hidden, right.hidden, fillvalue=())
+                layers = tuple(a + b for a, b in side_by_side)
             return Architecture(left.columns + right.columns, layers)
 
         columns, layers = tree.fold(combine)
@@ -85,6 +92,7 @@ def connections(sizes: Sequence[int]) -> int:
 
 
 def _joined(function: str, parts: list[gp.Tree]) -> gp.Tree:
+    """A balanced tree in which the binary `function` joins all `parts`."""
     if len(parts) == 1:
         return parts[0]
     half = len(parts) // 2

@@ -1,4 +1,10 @@
-"""How members reach one answer, and what that answer is out of fold."""
+"""The paper's decision schemes, by which an ensemble's members reach one answer for a row.
+
+- "mean" averages the members.
+- "ED1" finds the nearest training row, and takes the member whose answer for the new row is
+  closest to that training row's target.
+- "ED2" finds the nearest training row, and takes the member that predicted that row best.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,7 +20,10 @@ from evoens.stacking.cvdata import CVData
 
 
 class Decision:
-    """A decision scheme on one data set. Distances are between the inputs of `encoding`."""
+    """One scheme on one data set. It scores ensembles out of fold, and builds the model's combiner.
+
+    Distances between rows are measured on the inputs that `encoding` gives.
+    """
 
     def __init__(
         self, scheme: str, data: CVData, encoding: Encoding, groups: np.ndarray | None
@@ -25,7 +34,7 @@ class Decision:
             self._scheme = "mean"  # Without inputs, no row is nearer than another.
 
     def outputs(self, members: Sequence[Candidate]) -> np.ndarray:
-        """The ensemble's out-of-fold outputs. No row is its own neighbour."""
+        """The out-of-fold outputs of an ensemble of `members`. No row is its own nearest row."""
         stack, targets = np.array([member.outputs for member in members]), self._data.targets
         if self._scheme == "mean":
             return stack.mean(axis=0)
@@ -34,11 +43,11 @@ class Decision:
         return pick(stack, closest(stack, targets)[self._neighbours])
 
     def loss(self, members: Sequence[Candidate]) -> float:
-        """The error of those outputs."""
+        """The out-of-fold error of an ensemble of `members`."""
         return self._data.error(self.outputs(members))
 
     def combiner(self, members: Sequence[Candidate]) -> Mix | Nearest:
-        """The scheme as a fitted model holds it."""
+        """The scheme as plain data, with which a fitted model combines the outputs of `members`."""
         if self._scheme == "mean":
             return Mix(np.full(len(members), 1 / len(members)))
         data, encoder = self._data, self._encoding.encoder
@@ -52,23 +61,25 @@ class Decision:
 
     @cached_property
     def _neighbours(self) -> np.ndarray:
-        """For each out-of-fold row, the nearest of them that its split trained on.
+        """For each out-of-fold row, the position of the nearest out-of-fold row that its split
+        trained on.
 
-        Where the split has none, the rows are halved, and each half looks in the other.
+        A split may have trained on no such row, as with a single hold-out. Its held-out rows are
+        then halved, keeping groups together, and each half finds its neighbours in the other half.
         """
         data, rows = self._data, self._data.oof_rows.rows
         points = self._encoding.inputs(data.sample, rows).T
         neighbours, start = np.arange(len(rows)), 0
         for split in data.splits:
-            own = start + np.arange(len(split.held_out.rows))
-            start += len(own)
-            others = np.flatnonzero(np.isin(rows, np.setdiff1d(split.train.rows, rows[own])))
-            pairs = [(own, others)]
+            held = start + np.arange(len(split.held_out.rows))
+            start += len(held)
+            others = np.flatnonzero(np.isin(rows, np.setdiff1d(split.train.rows, rows[held])))
+            pairs = [(held, others)]
             if not len(others):
-                units = rows[own] if self._groups is None else self._groups[rows[own]]
+                units = rows[held] if self._groups is None else self._groups[rows[held]]
                 odd = np.unique(units, return_inverse=True)[1] % 2 == 1
-                odd = odd if odd.any() else own % 2 == 1
-                pairs = [(own[odd], own[~odd]), (own[~odd], own[odd])]
+                odd = odd if odd.any() else held % 2 == 1
+                pairs = [(held[odd], held[~odd]), (held[~odd], held[odd])]
             for asking, known in pairs:
                 if len(asking) and len(known):
                     neighbours[asking] = known[KDTree(points[known]).query(points[asking])[1]]

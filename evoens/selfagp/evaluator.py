@@ -1,4 +1,4 @@
-"""Every architecture of a run, trained once."""
+"""Training the architectures that SelfAGP's search proposes, each only once in a fit."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,17 +16,21 @@ from evoens.selfagp.inheritance import Heir, closest
 from evoens.stacking.crossfit import Candidate, cross_fit
 from evoens.stacking.cvdata import CVData
 
-_MAX_ROWS = 4000  # For each network of the search; the chosen ones then train on more.
+_MAX_ROWS = 4000  # Training rows of a network in the search. The chosen ones then train on more.
 _MARGIN = 0.05  # How much more error than the best network of its size an entrant may have.
-_REFIT_STEPS = 30  # Those that gain from long training have had it as finalists.
+_REFIT_STEPS = 30  # Few are needed: networks that gain from long training got it as finalists.
 
 
 class ArchitectureEvaluator:
-    """Trains architectures on demand. One that loses its race, diverges or is too late is None.
+    """Trains architectures on demand, and remembers each one's `Candidate`.
 
-    Trees choose among `columns`, those that vary. On a table with too many, a tree only says how
-    many inputs to keep, and each fold narrows to them on its own training rows. `others` are
-    the candidates that no tree describes, at first a linear model.
+    New architectures first *race* on one fold, and only those near that fold's Pareto front of
+    error and size are trained on the other folds. An architecture gets None in place of a candidate
+    if it loses the race, diverges, or misses the deadline.
+
+    Trees choose among `columns`, which are the columns that vary. On a table with too many, a tree
+    only says how many inputs to keep, and each fold picks that many on its training rows. `others`
+    are the candidates that no tree describes, at first only a linear model.
     """
 
     def __init__(self, run: Run, data: CVData, options: SelfAGPOptions, deadline: Deadline) -> None:
@@ -47,12 +51,12 @@ class ArchitectureEvaluator:
 
     @property
     def candidates(self) -> list[Candidate]:
-        """All that were trained on every fold."""
+        """The candidates that were trained on every fold, with or without an architecture."""
         return [*self.known.values(), *self.others]
 
     @property
     def n_tried(self) -> int:
-        """Those, and the ones that were given up."""
+        """The number of networks whose training was started, including those that were given up."""
         return len(self._trained) + len(self.others)
 
     def train(
@@ -70,14 +74,15 @@ class ArchitectureEvaluator:
         return [self._trained[architecture] for architecture in architectures]
 
     def child(self, key: Architecture, parents: Mapping[Architecture, Candidate]) -> Candidate:
-        """An architecture's candidate, not yet trained."""
+        """An untrained candidate for the architecture `key`, which inherits from the closest
+        parent."""
         config = self.config(key)
         if self._options.inherit and parents:
             config = config.child_of(closest(key, parents))
         return Candidate(config, key.seed)
 
     def config(self, architecture: Architecture) -> Heir:
-        """Its learner, which starts from random weights."""
+        """The learner for an architecture. It starts from random weights."""
         chosen = tuple(self.columns[column] for column in architecture.columns)
         size = len(chosen) if self._wide else MAX_INPUTS
         return Heir(
@@ -91,7 +96,8 @@ class ArchitectureEvaluator:
         )
 
     def keep(self, offered: Mapping[Architecture, Candidate]) -> None:
-        """Take each candidate that has a lower error than its architecture had."""
+        """Store each offered candidate whose error is lower than that of its architecture so
+        far."""
         for key, candidate in offered.items():
             old = self._trained.get(key)
             if candidate.error < (old.error if old else np.inf):
@@ -104,7 +110,7 @@ class ArchitectureEvaluator:
         return [candidates[position] for position in gp.non_dominated(-costs)]
 
     def elite(self) -> list[Architecture]:
-        """The architectures of that front, best first."""
+        """The architectures of the candidates in `front()`, lowest error first."""
         keys = {candidate: key for key, candidate in self.known.items()}
         return [keys[candidate] for candidate in self.front()[::-1] if candidate in keys]
 
@@ -126,5 +132,5 @@ class ArchitectureEvaluator:
 
 
 def complexity(candidate: Candidate) -> int:
-    """The connections that were trained."""
+    """The number of connections in the candidate's trained network."""
     return connections(candidate.models[0].network.sizes)

@@ -1,4 +1,8 @@
-"""A child starts as close to its parent's function as its own architecture allows."""
+"""Weight inheritance: a child network starts by imitating its parent, and not from random weights.
+
+The child may have other columns, layers, widths and activations, so weights are not copied. They
+are fitted by least squares to what the parent's neurons compute.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,21 +22,24 @@ from evoens.selfagp.architecture import Architecture
 from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
 
-_RIDGE = 1e-6  # For each row. It only settles weights that the rows leave open.
-_DAMPING = 3.0  # The parent's own was earned at a minimum, which the child has left.
+_RIDGE = 1e-6  # Relative to the Gram matrix. It only settles weights that the rows leave open.
+_DAMPING = 3.0  # A child's first damping. The parent's suits a minimum that the child has left.
 
 
 @dataclass(frozen=True, eq=False)
 class Heir(LMConfig):
-    """A network that starts, on each fold, from the one that `parent.start` has for that fold.
+    """A Levenberg-Marquardt learner that starts, on each fold, from its parent's network of that
+    fold.
 
-    So no fold's network learns anything of the rows that judge it.
+    `parent.start` holds those networks. Since folds are never mixed, no network inherits anything
+    from its held-out rows.
     """
 
     parent: LMConfig | None = field(default=None, repr=False)
 
     def child_of(self, parent: Candidate) -> "Heir":
-        """It keeps no grandparent, so that a job stays small."""
+        """This learner with `parent` to inherit from. The grandparent is dropped, to keep small
+        what is sent to a worker."""
         assert isinstance(parent.learner, Heir)
         return replace(self, parent=replace(parent.learner, parent=None, start=parent.models))
 
@@ -43,54 +50,57 @@ class Heir(LMConfig):
         if self.start or not self.parent:
             return super().fit(data, fold, rng, deadline)
         subset, model = self._thinned(data, fold, data.splits[fold].train), self.parent.start[fold]
-        ours, theirs = self.inputs(data, fold), self.parent.inputs(data, fold)
-        network = inherit(
-            model.network, theirs(data, subset.rows), self.hidden, ours(data, subset.rows), rng
-        )
-        decay = _decay(model, theirs, network, ours)
+        child_inputs, parent_inputs = self.inputs(data, fold), self.parent.inputs(data, fold)
+        parent_x, child_x = parent_inputs(data, subset.rows), child_inputs(data, subset.rows)
+        network = inherit(model.network, parent_x, self.hidden, child_x, rng)
+        decay = _inherit_decay(model, parent_inputs, network, child_inputs)
         checkpoint = replace(model.checkpoint, decay=decay, damping=_DAMPING, steps=0)
-        return self.train(data, ours, subset, (network, checkpoint), deadline)
+        return self.train(data, child_inputs, subset, (network, checkpoint), deadline)
 
 
 def closest(child: Architecture, parents: Mapping[Architecture, Candidate]) -> Candidate:
-    """The parent that differs least from the child; of several, the best.
+    """The parent whose architecture differs least from the child's; of several, the lowest in
+    error.
 
-    So operators need not say where a child came from, and a user's own inherit like ours.
+    So an operator need not record a child's parent, and the children of a user's operator inherit
+    too.
     """
-    own = _traits(child)
-    return parents[min(parents, key=lambda key: (len(own ^ _traits(key)), parents[key].error))]
+    traits = _traits(child)
+    return parents[min(parents, key=lambda key: (len(traits ^ _traits(key)), parents[key].error))]
 
 
 def inherit(
-    parent: Network, theirs: np.ndarray, hidden: Hidden, ours: np.ndarray, rng: Generator
+    parent: Network, parent_x: np.ndarray, hidden: Hidden, child_x: np.ndarray, rng: Generator
 ) -> Network:
-    """A network with `hidden` layers that gives on inputs `ours` what `parent` gives on `theirs`.
+    """A network with `hidden` layers that gives on the inputs `child_x` what `parent` gives on
+    `parent_x`. Both are (inputs, rows), for the same rows.
 
-    Layer by layer, a neuron with a counterpart in the parent is fitted by least squares to that
-    one's weighted sum, and any other is random. So what is added changes nothing at first, and
-    what is left makes up for what is dropped.
+    Layer by layer, a neuron with a counterpart in the parent is fitted by least squares to the
+    counterpart's weighted sum, and any other neuron is random. So an added neuron changes nothing
+    at first, and the remaining neurons make up for a dropped one.
     """
     sums, importance = [], []
     for level, layer in enumerate(parent.layers):
-        importance.append(theirs.var(axis=1) * (layer[:, :-1] ** 2).sum(axis=0))
-        sums.append(layer[:, :-1] @ theirs + layer[:, -1:])
+        importance.append(parent_x.var(axis=1) * (layer[:, :-1] ** 2).sum(axis=0))
+        sums.append(layer[:, :-1] @ parent_x + layer[:, -1:])
         if level < len(parent.hidden):
-            theirs = activate(sums[-1], parent.hidden[level])
+            parent_x = activate(sums[-1], parent.hidden[level])
 
-    child = Network.random(hidden, len(ours), np.zeros(len(sums[-1])), rng)
-    levels = _aligned(hidden, parent.hidden)
+    child = Network.random(hidden, len(child_x), np.zeros(len(sums[-1])), rng)
+    levels = _align_layers(hidden, parent.hidden)
     for level, (layer, names) in enumerate(zip(child.layers, hidden)):
         if (old := levels.get(level)) is not None:
             pairs = _counterparts(names, parent.hidden[old], importance[old + 1])
-            layer[list(pairs)] = _least_squares(ours, sums[old][list(pairs.values())])
-        ours = activate(layer[:, :-1] @ ours + layer[:, -1:], names)
-    child.layers[-1][:] = _least_squares(ours, sums[-1])
+            layer[list(pairs)] = _least_squares(child_x, sums[old][list(pairs.values())])
+        child_x = activate(layer[:, :-1] @ child_x + layer[:, -1:], names)
+    child.layers[-1][:] = _least_squares(child_x, sums[-1])
     return child
 
 
 @lru_cache(1024)
 def _traits(architecture: Architecture) -> frozenset[object]:
-    """One for each column, and two for each neuron: its place, and its activation."""
+    """A set by which architectures are compared. It has one entry for each column, and two for each
+    neuron: its place, and its activation."""
     traits: set[object] = set(architecture.columns)
     for level, layer in enumerate(architecture.hidden):
         for place, name in enumerate(layer):
@@ -98,53 +108,58 @@ def _traits(architecture: Architecture) -> frozenset[object]:
     return frozenset(traits)
 
 
-def _aligned(ours: Hidden, theirs: Hidden) -> dict[int, int]:
-    """Pairs of layers, in order, that have the most neurons in common."""
-    depth = min(len(ours), len(theirs))
+def _align_layers(child: Hidden, parent: Hidden) -> dict[int, int]:
+    """Map the child's layers to the parent's, in order, so that they share the most neurons."""
+    depth = min(len(child), len(parent))
     pairings = (
-        dict(zip(own, other))
-        for own in combinations(range(len(ours)), depth)
-        for other in combinations(range(len(theirs)), depth)
+        dict(zip(child_levels, parent_levels))
+        for child_levels in combinations(range(len(child)), depth)
+        for parent_levels in combinations(range(len(parent)), depth)
     )
-    return max(
-        pairings, key=lambda pairs: sum(_shared(ours[a], theirs[b]) for a, b in pairs.items())
-    )
+    return max(pairings, key=lambda p: sum(_overlap(child[a], parent[b]) for a, b in p.items()))
 
 
-def _shared(ours: Sequence[str], theirs: Sequence[str]) -> float:
-    """A neuron with another activation counts as half."""
-    same = sum(min(ours.count(name), theirs.count(name)) for name in set(ours))
-    return (same + min(len(ours), len(theirs))) / 2
+def _overlap(child: Sequence[str], parent: Sequence[str]) -> float:
+    """The neurons that two layers have in common. A pair with unequal activations counts as
+    half."""
+    same = sum(min(child.count(name), parent.count(name)) for name in set(child))
+    return (same + min(len(child), len(parent))) / 2
 
 
 def _counterparts(
-    ours: Sequence[str], theirs: Sequence[str], importance: np.ndarray
+    child: Sequence[str], parent: Sequence[str], importance: np.ndarray
 ) -> dict[int, int]:
-    """Each neuron takes the most important one left: first of its own activation, then of any."""
+    """Map the neurons of a child's layer to those of the parent's layer.
+
+    Each neuron takes the most important free neuron with the same activation. The neurons that find
+    none then take the most important free neurons of any activation.
+    """
     left, pairs = np.argsort(-importance, kind="stable").tolist(), dict[int, int]()
-    for neuron, name in enumerate(ours):
-        if alike := [old for old in left if theirs[old] == name]:
+    for neuron, name in enumerate(child):
+        if alike := [old for old in left if parent[old] == name]:
             pairs[neuron] = alike[0]
             left.remove(alike[0])
-    return pairs | dict(zip((neuron for neuron in range(len(ours)) if neuron not in pairs), left))
+    return pairs | dict(zip((neuron for neuron in range(len(child)) if neuron not in pairs), left))
 
 
 def _least_squares(inputs: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """The weights and biases, as a layer, that best reproduce `sums` from `inputs`."""
     inputs = np.vstack([inputs, np.ones(inputs.shape[1])])
     gram = inputs @ inputs.T
     gram += _RIDGE * gram.diagonal().max() * np.eye(len(gram))
     return np.linalg.solve(gram, inputs @ sums.T).T
 
 
-def _decay(parent: Trained, theirs: Inputs, child: Network, ours: Inputs) -> np.ndarray:
-    """The parent's decay for each column, for later layers and for biases."""
+def _inherit_decay(parent: Trained, old: Inputs, child: Network, new: Inputs) -> np.ndarray:
+    """The decay of each of the child's weights: the parent's for the same column, for later layers,
+    and for biases. A new column gets the median. `old` and `new` are the two networks' inputs."""
     decay = parent.checkpoint.decay
     first = decay[: parent.network.sizes[0] or 1]
     typical = np.sort(first)[(len(first) - 1) // 2]
     by_input = [typical] * child.sizes[0]
-    if not ours.projection and not theirs.projection:
-        known = dict(zip(theirs.encoding.encoder.columns.tolist(), first))
-        by_input = [known.get(column, typical) for column in ours.encoding.encoder.columns.tolist()]
+    if not new.projection and not old.projection:
+        known = dict(zip(old.encoding.encoder.columns.tolist(), first))
+        by_input = [known.get(column, typical) for column in new.encoding.encoder.columns.tolist()]
     later = decay[-2] if parent.network.hidden else typical
     groups = weight_groups(child.sizes, np.arange(len(by_input)))
     return np.array([*(by_input or [typical]), later, decay[-1]])[groups]

@@ -1,4 +1,9 @@
-"""Operators that work on a tree's architecture: ASR, and the default's creation and mutation."""
+"""Creation, crossover and mutation of whole architectures, and not of single nodes of their trees.
+
+The crossover is the paper's ASR, which averages the parents' structures. Creation and mutation are
+those of the default, `operators="layers"`. `asr` and `edits` wrap them as operators for
+`gp.Evolution`.
+"""
 
 from collections.abc import Callable
 
@@ -10,8 +15,7 @@ from evoens.nn.activations import NAMES
 from evoens.nn.network import uniform_layers
 from evoens.selfagp.architecture import MAX_LAYERS, MAX_WIDTH, Architecture, Blueprints
 
-_STOP_DEEPENING = 0.45  # The chance after each layer, so most random networks have one or two.
-_ALL_COLUMNS = 0.6  # The chance that a random network reads every column: most columns matter.
+_STOP_DEEPENING = 0.45  # The chance that a layer of a random network is its last.
 # The chance of each edit. A change of depth disturbs the inherited weights most, so it is rarest.
 _EDITS = {"column": 0.3, "width": 0.35, "activation": 0.2, "depth": 0.15}
 
@@ -21,9 +25,9 @@ def average_structure(mother: Architecture, father: Architecture, rng: Generator
     depth = (len(mother.hidden) + len(father.hidden) + rng.integers(2)) // 2
     layers = []
     for level in range(depth):
-        own = [parent.hidden[level] for parent in (mother, father) if level < len(parent.hidden)]
-        neurons = [name for layer in own for name in layer]
-        width = (len(neurons) + rng.integers(len(own))) // len(own)
+        parents = [one.hidden[level] for one in (mother, father) if level < len(one.hidden)]
+        neurons = [name for layer in parents for name in layer]
+        width = (len(neurons) + rng.integers(len(parents))) // len(parents)
         layers.append([neurons[i] for i in rng.permutation(len(neurons))[:width]])
     hers, his = set(mother.columns), set(father.columns)
     columns = [*(hers & his), *(column for column in sorted(hers ^ his) if rng.random() < 0.5)]
@@ -31,22 +35,24 @@ def average_structure(mother: Architecture, father: Architecture, rng: Generator
 
 
 def random_architecture(n_columns: int, rng: Generator) -> Architecture:
-    """Any depth and widths. Most read every column, and a layer starts with one activation."""
+    """An architecture of random depth and widths. It reads every column, since most columns
+    matter, and each layer has one activation."""
     depth = min(rng.geometric(_STOP_DEEPENING), MAX_LAYERS)
-    layers = [[_activation(rng)] * rng.integers(1, MAX_WIDTH + 1) for _ in range(depth)]
-    count = n_columns if rng.random() < _ALL_COLUMNS else rng.integers(n_columns) + 1
-    return Architecture.of(rng.permutation(n_columns)[:count].tolist(), layers)
+    layers = [[_random_activation(rng)] * rng.integers(1, MAX_WIDTH + 1) for _ in range(depth)]
+    return Architecture.of(range(n_columns), layers)
 
 
 def ladder(n_columns: int, count: int) -> list[Architecture]:
-    """What one would try by hand: two layers and one in turn, from wide to narrow."""
+    """`count` architectures that one would try by hand, from wide to narrow. They read every
+    column, and have two layers and one layer in turn."""
     widths = np.linspace(MAX_WIDTH, 2, count).round().astype(int).tolist()
     shapes = ([width] if turn % 2 else [width, width] for turn, width in enumerate(widths))
     return [Architecture.of(range(n_columns), uniform_layers(shape, "auto")) for shape in shapes]
 
 
 def edit(architecture: Architecture, n_columns: int, rng: Generator) -> Architecture:
-    """One change: to a column, a width, an activation or the number of layers."""
+    """The architecture after one random change: of its columns, a layer's width, a layer's
+    activations, or its depth."""
     columns, layers = set(architecture.columns), [list(layer) for layer in architecture.hidden]
     kind = rng.choice(list(_EDITS), p=list(_EDITS.values()))
     level = rng.integers(max(len(layers), 1))
@@ -59,7 +65,7 @@ def edit(architecture: Architecture, n_columns: int, rng: Generator) -> Architec
         if toggled != columns:  # One column at least must stay.
             columns ^= toggled
     elif not layers or (kind == "depth" and rng.random() < 0.5):
-        layers.insert(level + 1, [_activation(rng)] * (len(layers[level]) if layers else 1))
+        layers.insert(level + 1, [_random_activation(rng)] * (len(layers[level]) if layers else 1))
     elif kind == "depth":
         del layers[level]
     elif kind == "width":
@@ -67,7 +73,7 @@ def edit(architecture: Architecture, n_columns: int, rng: Generator) -> Architec
         change = rng.choice([-1, 1]) * (rng.integers(1 + width // 2) + 1)
         layers[level] = (rng.permutation(layers[level]).tolist() * 2)[: max(width + change, 0)]
     else:
-        name, share = _activation(rng), rng.choice([0.5, 1.0])
+        name, share = _random_activation(rng), rng.choice([0.5, 1.0])
         layers[level] = [name if rng.random() < share else old for old in layers[level]]
     return Architecture.of(columns, layers)
 
@@ -96,5 +102,5 @@ def edits(blueprints: Blueprints, count: int) -> Callable[..., gp.Forest]:
     return edits
 
 
-def _activation(rng: Generator) -> str:
+def _random_activation(rng: Generator) -> str:
     return NAMES[rng.integers(len(NAMES))]

@@ -9,10 +9,9 @@ from evoens.nn.wide import kernels, table_kernels
 from evoens.nn.wide.buffers import Matrices, packed, slotted
 from evoens.nn.wide.intrinsics import SLOT
 from evoens.nn.wide.layers import ACTIVATIONS
+from evoens.runtime.blocks import CACHE_CELLS
 
 Array = np.ndarray
-
-_BATCH = 32  # Rows that go through the layers together. Their values stay in the cache.
 
 
 def in_batches(rows: Array, size: int) -> Array:
@@ -57,10 +56,12 @@ class PackedNetwork:
         """Scores (outputs, rows) for a table (columns, rows)."""
         cells = table[self._columns]
         positions, scores = np.empty(cells.shape[::-1]), np.empty((self._n_outputs, cells.shape[1]))
-        values, slopes = Matrices([(_BATCH, self._sizes.sum())] * 2, float)
+        n_units = self._sizes.sum()
+        batch = padded(1 + CACHE_CELLS // (2 * n_units))  # Its values and slopes stay in the cache.
+        values, slopes = Matrices([(batch, n_units)] * 2, float)
         table_kernels.locate(cells, *self._axes, positions)
         kernels.score(
-            in_batches(np.arange(len(positions)), _BATCH), positions, self._axes[0], *self._table,
+            in_batches(np.arange(len(positions)), batch), positions, self._axes[0], *self._table,
             self._sizes, self._weights, values.ravel(), slopes.ravel(), scores, self._monotone,
         )  # fmt: skip
         return scores
