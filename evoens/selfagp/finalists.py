@@ -16,9 +16,7 @@ _GROWN = 3  # This many of the best finalists are also tried with wider layers.
 _BINNED: dict[int, str | float] = {24: "ard", 48: 0.3}
 _ROUNDS = 12  # Only nearly noise-free targets keep improving for so long.
 _STEPS = 25  # Training iterations in a round.
-_MIN_GAIN = (
-    0.1  # A finalist gets another round if its error fell by this fraction in the last round.
-)
+_MIN_GAIN = 0.1  # A finalist gets another round if its error has just fallen by this fraction.
 
 
 def train_finalists(evaluator: ArchitectureEvaluator, count: int) -> None:
