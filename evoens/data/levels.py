@@ -3,8 +3,9 @@
 import re
 import reprlib
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from evoens.data.warning import warn
 
 _TINY_TABLE = 12  # With so few rows, any level that repeats is common.
 FEW_LEVELS = 24  # A column with no more different cells is plainly a set of kinds.
-_MANY_EQUALS = 5  # Equal rows that then keep a level all the same.
-COVERED = 0.25  # With fewer of its cells in common levels, a column names rows and not kinds.
-_SHOWN = 2  # Rare levels that a warning names.
+MIN_PRIVATE_ROWS = 5
+"""The rows that must share a word, or a level that may name a person, before a model stores it."""
+MIN_DISTINCT = 8
+"""Fewer distinct values neither identify rows nor show which values are ordinary."""
+_MIN_COVERAGE = 0.25  # With fewer of its cells in common levels, a column names rows and not kinds.
 _EMAIL = re.compile(r"[^@\s]@[^@\s]+\.\w")
 
 
@@ -37,16 +40,38 @@ class DistinctRows:
         cls, used: np.ndarray, numbers: Sequence[np.ndarray], others: Sequence[np.ndarray]
     ) -> "DistinctRows":
         """From the table's number columns, and its other columns and targets as numbers."""
-        key = np.zeros(len(used), np.uint64)  # A hash of each row, by Fibonacci hashing.
-        for column in (*numbers, *others):
-            key ^= np.where(np.isnan(column), np.inf, column + 0.0)[used].view(np.uint64)
-            key ^= key >> np.uint64(32)
-            key *= np.uint64(0x9E3779B97F4A7C15)
-            key ^= key >> np.uint64(29)
-        distinct = used[np.unique(key, return_index=True)[1]]
-        sizes = (len(np.unique(column[distinct])) for column in numbers)
-        copies = len(distinct) == len(used) or any(n > max(len(distinct) / 2, 7) for n in sizes)
-        return cls(used, distinct, copies)
+        distinct = equal_rows([*numbers, *others], used)[0]
+        return cls(used, distinct, identifies_rows(numbers, distinct))
+
+
+def equal_rows(columns: Iterable[np.ndarray], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One of each set of equal `rows`, in lexicographic order; and each row's set.
+
+    Each column only breaks the ties that those before it left, so most columns are never read.
+    """
+    below = np.zeros(len(rows), np.intp)  # For each row, the number that sort before it.
+    tied = np.arange(len(rows))
+    for column in columns:
+        if not len(tied):
+            break
+        values, codes = np.unique(column[rows[tied]], return_inverse=True)
+        keys, sets, counts = np.unique(
+            below[tied] * len(values) + codes, return_inverse=True, return_counts=True
+        )
+        # A new set moves up by the rows of its former set that now sort before it.
+        before, former_sets = counts.cumsum() - counts, keys // len(values)
+        first_of_former = former_sets.searchsorted(former_sets)
+        below[tied] += (before - before[first_of_former])[sets]
+        tied = tied[counts[sets] > 1]
+    _, firsts, equals = np.unique(below, return_index=True, return_inverse=True)
+    return rows[firsts], equals
+
+
+def identifies_rows(columns: Iterable[np.ndarray], rows: np.ndarray, needed: int = 1) -> bool:
+    """Whether at least `needed` of the columns each have a different value in most of the rows."""
+    sizes = (len(np.unique(cells[rows])) for cells in columns)
+    identifying = (size for size in sizes if size >= MIN_DISTINCT and 2 * size > len(rows))
+    return len(list(islice(identifying, needed))) == needed
 
 
 def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
@@ -58,21 +83,31 @@ def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
     if has_addresses(column):
         return ()
     usual = usual_spellings(everywhere)
-    counts, apart = Counter[str](), Counter[str]()
-    for text, count in everywhere.items():
-        counts[usual[text]] += count
-    for text, count in column.counts(rows.distinct).items():
-        apart[usual[text]] += count
+    counts, without_copies = Counter[str](), Counter[str]()
+    distinct = column.counts(rows.distinct)
+    for text, level in usual.items():
+        counts[level] += everywhere[text]
+        without_copies[level] += distinct[text]
     least = 2 if len(rows.used) <= _TINY_TABLE else MIN_ROWS
-    # Many levels may be names of people, whose equal rows are likelier to be copies.
-    equals: float = least if len(counts) <= FEW_LEVELS else _MANY_EQUALS
-    if rows.copies:
-        equals = np.inf
-    levels = {text for text in counts if apart[text] >= least or counts[text] >= equals}
-    if sum(counts[level] for level in levels) < COVERED * counts.total():
+    levels = {level for level in counts if without_copies[level] >= least}
+    if not rows.copies:
+        # Many levels may be the names of people, whose equal rows are likelier to be copies.
+        least = least if len(counts) <= FEW_LEVELS else MIN_PRIVATE_ROWS
+        levels |= {level for level in counts if counts[level] >= least}
+    if sum(counts[level] for level in levels) < _MIN_COVERAGE * counts.total():
         return ()
     warn_of_spellings(column.label, {text: own for text, own in usual.items() if own in levels})
     return tuple(sorted(levels))
+
+
+def recurring_cells(column: Column) -> Counter[str]:
+    """The texts that at least `MIN_ROWS` rows hold, with their numbers of rows."""
+    return Counter({text: rows for text, rows in column.counts().items() if rows >= MIN_ROWS})
+
+
+def has_recurring_cells(column: Column) -> bool:
+    """Whether enough of the column's cells hold a recurring text for it to be a category."""
+    return recurring_cells(column).total() >= _MIN_COVERAGE * column.counts().total()
 
 
 def has_addresses(column: Column) -> bool:
@@ -84,8 +119,8 @@ def has_addresses(column: Column) -> bool:
 def rare_cells(column: Column, rows: np.ndarray) -> str:
     """How many these are, and the first few, for a warning."""
     texts, codes = column.distinct
-    firsts = rows[np.sort(np.unique(codes[rows], return_index=True)[1])]
-    shown = [f"{reprlib.repr(texts[codes[row]])} in row {row}" for row in firsts[:_SHOWN]]
+    ends = np.unique(rows[[0, -1]])
+    shown = [f"{reprlib.repr(texts[codes[row]])} in row {row}" for row in ends]
     label = column.label.removeprefix("Column ")
     return f"{len(rows):,} in column {label}, such as {' and '.join(shown)}"
 
@@ -125,8 +160,6 @@ class Unstored:
         sentences.append(
             "The model stores nothing of them. To keep every level, use `categorical`."
         )
-        if not self.reads_text:
-            sentences.append("This estimator reads no text.")
-        elif any(index not in tried for index in (*left_out, *rare)):
+        if self.reads_text and any(index not in tried for index in (*left_out, *rare)):
             sentences.append("To try the parts of codes, use `text`.")
         warn(" ".join(sentences))

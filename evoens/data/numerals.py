@@ -1,12 +1,12 @@
 """Telling a column of numbers written as text from one of categories."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import numpy as np
 
 from evoens.data.cells import NUMERAL, Column, as_number, is_placeholder, some
-from evoens.data.levels import COVERED, FEW_LEVELS
+from evoens.data.levels import FEW_LEVELS, has_recurring_cells, recurring_cells
 from evoens.data.spellings import MIN_ROWS
 from evoens.data.warning import warn
 
@@ -22,7 +22,6 @@ _FORMATTED = re.compile(rf"([-+−–<>≤≥~≈(\s]|{_MONEY})*{_DIGITS}([-\s%�
 _WITH_UNIT = re.compile(r"[-+−]?\d[\d\s.,]*(?P<unit>(?:[^\W\d_]|°)(\S{0,11}|\D{0,6}))")
 _ANSWER = re.compile(r"[<>≤≥]=?\s*[\d.]+|[\d.]+\s*\+|\d+-")  # <5   90+   1990-
 _CODE = re.compile(r"[A-Za-z]+\d+[A-Za-z]*|\d+[A-Za-z]+")  # C170   14B
-_SEVERAL_CODES = 3  # Fewer among numbers may be slips of the hand.
 _ZERO_PADDED = re.compile(r"0\d+")
 _SECTION = re.compile(r"\d+(\.(0|[1-9]\d*))?")  # 1.10, but not 1.05 or 2.00.
 
@@ -33,20 +32,19 @@ def is_categorical(column: Column) -> bool:
         return True
     if column.is_numeric:
         return False
-    odd = [text for text in column.texts if as_number(text) is None]
-    if _are_zero_padded(column) or _are_sections(column):
+    if _are_codes(column):
         return True
+    odd = [text for text in column.texts if as_number(text) is None]
     if not odd:
         return False
     filled = [text for text in some(column.texts) if not is_placeholder(text)]
-    lettered = {text for text in filled if _CODE.fullmatch(text)}
     quantities = _quantities(filled)
-    if not quantities or 2 * len(quantities) < len(filled):
-        return True
-    if len(lettered.difference(quantities)) >= _SEVERAL_CODES:
+    # One or two codes among numbers may be typing errors.
+    codes = set(filter(_CODE.fullmatch, filled)).difference(quantities)
+    if not quantities or 2 * len(quantities) < len(filled) or len(codes) >= MIN_ROWS:
         return True
     # Numerals beside answers such as "5+", "2B" or "more" are categories too, if they all repeat.
-    recurring = _recurring(column)
+    recurring = recurring_cells(column)
     has_answers = any(text in recurring and not _is_damage(text) for text in odd)
     if has_answers and 2 * recurring.total() > column.counts().total():
         if len(column.texts) <= FEW_LEVELS:
@@ -64,24 +62,22 @@ def is_categorical(column: Column) -> bool:
     )
 
 
-def _are_zero_padded(column: Column) -> bool:
-    """Whether these are whole numbers that repeat, some with leading zeros, as postal codes are."""
-    if not all(text.isdigit() or is_placeholder(text) for text in column.texts):
-        return False
-    recurring = _recurring(column)
-    repeat = recurring.total() >= COVERED * column.counts().total()
-    return repeat and any(map(_ZERO_PADDED.fullmatch, recurring))
+def _are_codes(column: Column) -> bool:
+    """Whether a column of numerals holds codes, which reading them as numbers would damage.
 
-
-def _are_sections(column: Column) -> bool:
-    """Whether these are versions or sections: 1.1 and 1.10 are both in use, and the numbers after
-    the point count up, as those of prices such as 9.5, 9.50 and 4.99 do not."""
+    Postal codes are whole numbers that repeat, some with leading zeros. Versions and sections have
+    both 1.1 and 1.10, and the numbers after the point count up, unlike those of prices such as 9.5,
+    9.50 and 4.99.
+    """
+    if all(text.isdigit() or is_placeholder(text) for text in column.texts):
+        padded = any(map(_ZERO_PADDED.fullmatch, recurring_cells(column)))
+        return padded and has_recurring_cells(column)
     if not all(_SECTION.fullmatch(text) or is_placeholder(text) for text in column.texts):
         return False
     minors = {text.partition(".")[2] for text in column.texts if not is_placeholder(text)}
     if (np.diff(np.unique([9.0, *(float(m) for m in minors if len(m) > 1)])) > 3).any():
         return False
-    recurring = _recurring(column)
+    recurring = recurring_cells(column)
     return any("." in text and f"{text}0" in recurring for text in recurring)
 
 
@@ -99,7 +95,3 @@ def _quantities(texts: list[str]) -> list[str]:
 def _is_damage(text: str) -> bool:
     """Whether it can only be a missing cell, or a number in another notation."""
     return is_placeholder(text) or bool(_FORMATTED.fullmatch(text) and not _ANSWER.fullmatch(text))
-
-
-def _recurring(column: Column) -> Counter[str]:
-    return Counter({text: rows for text, rows in column.counts().items() if rows >= MIN_ROWS})

@@ -8,13 +8,10 @@ from unicodedata import normalize
 import numpy as np
 
 from evoens.data.cells import Column, some
-from evoens.data.levels import COVERED, FEW_LEVELS, has_addresses
+from evoens.data.levels import FEW_LEVELS, has_addresses, has_recurring_cells
 from evoens.data.plain import PlainData
-from evoens.data.spellings import MIN_ROWS
 from evoens.data.words import Scorer
 
-MIN_TERM_ROWS = 5
-"""No word or fragment of fewer rows is stored."""
 _SENTENCE = 8  # Words. A label, such as a job title, has fewer.
 # Letters that no digit adjoins, as one does in a code. Thai, Lao, Burmese, Khmer, Chinese and
 # Japanese have no spaces, and there two characters count as a word.
@@ -94,16 +91,14 @@ def is_wordy(column: Column) -> bool:
     and neither has a name beside its e-mail address."""
     if column.is_numeric or column.values.dtype.kind in "mM" or len(column.texts) <= FEW_LEVELS:
         return False
-    return _usual_words(column) >= (_SENTENCE if has_addresses(column) else 2)
+    return _mean_words(column) >= (_SENTENCE if has_addresses(column) else 2)
 
 
 def is_prose(column: Column) -> bool:
     """Whether it has sentences, and too few of its rows hold one that recurs to be a category."""
-    if not is_wordy(column) or _usual_words(column) < _SENTENCE:
-        return False
-    counts = column.counts()
-    return sum(n for n in counts.values() if n >= MIN_ROWS) < COVERED * counts.total()
+    has_sentences = is_wordy(column) and _mean_words(column) >= _SENTENCE
+    return has_sentences and not has_recurring_cells(column)
 
 
-def _usual_words(column: Column) -> float:
+def _mean_words(column: Column) -> float:
     return float(np.mean([len(_PLAIN_WORD.findall(text)) for text in some(column.texts)]))

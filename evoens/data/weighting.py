@@ -1,26 +1,21 @@
 """How much each row counts: duplicated rows, and weights as effective numbers of rows."""
 
 import math
-from collections.abc import Iterable, Iterator
+import reprlib
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
+from evoens.data.levels import FEW_LEVELS, MIN_DISTINCT, equal_rows, identifies_rows
 from evoens.data.sample import Sample
 from evoens.data.warning import warn
 
 _FEWEST_ROWS = 15  # Effective rows. Weights that leave fewer are capped: nothing could be learned.
 _FEW_COPIES = 5  # A join or a resampling seldom gives a typical row more copies.
-_FEW_VALUES = 4  # A column with no more values identifies no row, however short the table is.
-_MOST_ORIGINALS = 0.7  # Of the rows. A bootstrap sample has 0.63, and a table taken twice 0.5.
-_NEARLY = 0.85  # With n ** 0.85 distinct values, a column nearly identifies n rows.
-_NOTICEABLE = 0.999  # A weight that falls below this share of itself is reported.
-_NAMED_ROWS = 5  # Keeps the warning on a line or two.
-_BISECTIONS = 40  # They find the cap to about twelve digits.
 _Z_SCORES = (1.0, 2.0)  # From a shift in the classes' shares that is chance to one that is real.
-_FEWEST_SPECIMENS = 30  # Fewer distinct inputs are the settings of an experiment.
-_MOST_SPECIMENS = 0.8  # Of the rows. Rarer repeats hardly bias cross-validation.
+_MOST_DISTINCT = 0.8  # Share of the rows. With more distinct rows, repeats hardly bias a fit.
 
 
 def counted(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
@@ -30,17 +25,17 @@ def counted(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
     divide, and the rows are sorted, so that their order cannot matter. A row that is gone has -1.
     """
     used, weights = sample.used, sample.row_weights[sample.used]
-    firsts, equals = _equal_rows(chain(sample.targets, sample.inputs), used)
+    firsts, equals = equal_rows(chain(sample.targets, sample.inputs), used)
     if not _are_copies(sample, firsts, equals):  # Each row is then a set of its own.
         order = np.lexsort((weights, equals))
         firsts, equals = used[order], np.argsort(order)
     totals = np.bincount(equals, weights)
     capped = _capped(sample, firsts, totals, _FEWEST_ROWS)
-    lowered = np.sort(firsts[capped < _NOTICEABLE * totals])
+    lowered = np.sort(firsts[~np.isclose(capped / totals, 1)])
     if len(lowered):
         warn(
             f"By their weights or their copies, {len(lowered):,} of the rows would hide all "
-            f"others, so they count for less: row {', '.join(map(str, lowered[:_NAMED_ROWS]))}."
+            f"others, so they count for less: row {reprlib.repr(lowered.tolist())[1:-1]}."
         )
     evidence = as_evidence(capped)
     if merge:
@@ -92,16 +87,17 @@ def _capped(sample: Sample, rows: np.ndarray, weights: np.ndarray, enough: float
     relative /= relative.max()
     if effective_rows(relative) >= enough:
         return weights
-    equals = _equal_rows(sample.inputs, rows)[1]
+    from scipy.optimize import brentq  # Slow to import, and seldom needed.
+
+    equals = equal_rows(sample.inputs, rows)[1]
     relative = (np.bincount(equals, relative) / np.bincount(equals))[equals]
-    low, high = relative.min(), relative.max()
-    for _ in range(_BISECTIONS):
-        cap = low**0.5 * high**0.5
-        if effective_rows(np.minimum(relative, cap) / cap) >= enough:
-            low = cap
-        else:
-            high = cap
-    return weights * np.minimum(low / relative, 1.0)
+
+    def surplus(log_cap: float) -> float:
+        return effective_rows(np.minimum(relative / math.exp(log_cap), 1.0)) - enough
+
+    if surplus(0.0) >= 0:
+        return weights
+    return weights * np.minimum(math.exp(brentq(surplus, np.log(relative.min()), 0)) / relative, 1)
 
 
 def effective_rows(weights: np.ndarray) -> float:
@@ -115,9 +111,9 @@ def replicates(sample: Sample) -> np.ndarray | None:
     Such rows have equal inputs, of which at least two are numbers that nearly identify them. Split
     across folds, they would reward a network for memorising each specimen's noise.
     """
-    firsts, equals = _equal_rows(sample.inputs, np.arange(len(sample)))
-    many_repeat = _FEWEST_SPECIMENS <= len(firsts) < _MOST_SPECIMENS * len(sample)
-    return equals if many_repeat and _n_identifying(_numbers(sample), firsts) == 2 else None
+    firsts, equals = equal_rows(sample.inputs, np.arange(len(sample)))
+    many_repeat = FEW_LEVELS < len(firsts) < _MOST_DISTINCT * len(sample)
+    return equals if many_repeat and identifies_rows(_numbers(sample), firsts, 2) else None
 
 
 def _are_copies(sample: Sample, firsts: np.ndarray, equals: np.ndarray) -> bool:
@@ -130,75 +126,28 @@ def _are_copies(sample: Sample, firsts: np.ndarray, equals: np.ndarray) -> bool:
     Without a measurement, in the inputs or in y, a few equal rows are believed, as new rows will
     have them too.
     """
-    if len(firsts) == len(sample.used):
+    if not MIN_DISTINCT <= len(firsts) < len(sample.used):
         return False
-    measured = _n_identifying(chain(sample.targets, _numbers(sample)), firsts) > 0
-    if not measured and len(firsts) > _MOST_ORIGINALS * len(sample.used):
+    measured = identifies_rows(chain(sample.targets, _numbers(sample)), firsts)
+    if not measured and len(firsts) > _MOST_DISTINCT * len(sample.used):
         return False
-    needed = 1 if np.median(np.bincount(equals)) <= _FEW_COPIES else 2
-    if _resolution(sample, firsts) < needed * _NEARLY:
+    # If one category identifies the rows, equal rows are the records of its levels.
+    categories = (cells for cells, levels in zip(sample.table, sample.schema.levels) if levels)
+    log_combinations = np.log([len(np.unique(cells[firsts])) for cells in sample.inputs]).sum()
+    power = 1 if np.median(np.bincount(equals)) <= _FEW_COPIES else 2
+    if identifies_rows(categories, firsts) or log_combinations < power * np.log(len(firsts) / 2):
         return False
-    same_inputs = _n_pairs(_equal_rows(sample.inputs, sample.used)[1])
-    same_targets = _n_pairs(_equal_rows(sample.targets, sample.used)[1])
+    same_inputs = _n_pairs(equal_rows(sample.inputs, sample.used)[1])
+    same_targets = _n_pairs(equal_rows(sample.targets, sample.used)[1])
     by_chance = same_targets / math.comb(len(equals), 2)
     return _n_pairs(equals) / same_inputs > (1 + by_chance) / 2
-
-
-def _resolution(sample: Sample, rows: np.ndarray) -> float:
-    """How finely the inputs tell these rows apart: log(possible combinations) / log(rows).
-
-    At 1 the inputs' values can be combined in as many ways as there are rows, and at 2 in the
-    square of that.
-
-    It is 0 if a category alone nearly identifies the rows: they are then the records of its levels.
-    """
-    if len(rows) <= _FEW_VALUES:
-        return 0.0
-    counts = np.array([len(np.unique(cells[rows])) for cells in sample.inputs])
-    powers = np.log(counts) / np.log(len(rows))
-    categories = [feature for feature, levels in enumerate(sample.schema.levels) if levels]
-    return 0.0 if (powers[categories] >= _NEARLY).any() else powers.sum()
 
 
 def _numbers(sample: Sample) -> Iterator[np.ndarray]:
     return (cells for cells, levels in zip(sample.table, sample.schema.levels) if levels is None)
 
 
-def _n_identifying(columns: Iterable[np.ndarray], rows: np.ndarray) -> int:
-    """The columns that tell most of these rows apart, counted up to two."""
-    count = 0
-    for cells in columns:
-        if len(np.unique(cells[rows])) > max(len(rows) / 2, _FEW_VALUES):
-            count += 1
-            if count == 2:
-                break
-    return count
-
-
 def _n_pairs(sets: np.ndarray) -> int:
     """The pairs of rows that are in the same set."""
     sizes = np.bincount(sets)
     return int(sizes @ (sizes - 1)) // 2
-
-
-def _equal_rows(columns: Iterable[np.ndarray], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One of each set of equal `rows`, in lexicographic order; and each row's set.
-
-    Each column only breaks the ties that those before it left, so most columns are never read.
-    """
-    below = np.zeros(len(rows), np.intp)  # For each row, the number that sort before it.
-    tied = np.arange(len(rows))
-    for column in columns:
-        if not len(tied):
-            break
-        values, codes = np.unique(column[rows[tied]], return_inverse=True)
-        keys, sets, counts = np.unique(
-            below[tied] * len(values) + codes, return_inverse=True, return_counts=True
-        )
-        # A new set moves up by the rows of its former set that now sort before it.
-        before, former_sets = counts.cumsum() - counts, keys // len(values)
-        first_of_former = former_sets.searchsorted(former_sets)
-        below[tied] += (before - before[first_of_former])[sets]
-        tied = tied[counts[sets] > 1]
-    _, firsts, equals = np.unique(below, return_index=True, return_inverse=True)
-    return rows[firsts], equals

@@ -8,7 +8,8 @@ from itertools import chain, count
 import numpy as np
 from scipy.sparse import block_diag, csr_array, diags_array, eye_array, hstack
 
-from evoens.data.text import MIN_TERM_ROWS, Documents, TextColumn
+from evoens.data.levels import MIN_PRIVATE_ROWS
+from evoens.data.text import Documents, TextColumn
 from evoens.data.words import terms_of, tokenised
 
 _FRAGMENT_WEIGHT = 0.35  # A word has about eight fragments, which together should weigh as it does.
@@ -93,7 +94,7 @@ def _pairs(
     """The counts (texts, pairs) of the pairs of words that are not rare, and their terms."""
     keys, positions = np.unique(np.roll(codes, 1) * len(words) + codes, return_inverse=True)
     counts = _counted(positions, starts, len(keys))
-    common = np.flatnonzero((n_rows @ counts >= MIN_TERM_ROWS) & (keys > 0))
+    common = np.flatnonzero((n_rows @ counts >= MIN_PRIVATE_ROWS) & (keys > 0))
     pairs = zip(*np.divmod(keys[common], len(words)))
     return counts[:, common], [f" {words[first]} {words[second]} " for first, second in pairs]
 
@@ -117,7 +118,7 @@ def _frequencies(counts: csr_array, spelling: csr_array, n_rows: np.ndarray) -> 
 
 def _commonest(terms: list[str], frequencies: np.ndarray, extra: int, room: float) -> np.ndarray:
     """The positions of those that fit into the room, where each takes `extra` bytes and a line."""
-    common = np.flatnonzero(frequencies >= MIN_TERM_ROWS)
+    common = np.flatnonzero(frequencies >= MIN_PRIVATE_ROWS)
     order = common[np.argsort(-frequencies[common], kind="stable")]
     sizes = [len(terms[k].encode(errors="surrogatepass")) + 1 + extra for k in order]
     return np.sort(order[np.cumsum(sizes) <= room])

@@ -6,11 +6,11 @@ A slipped decimal or a totals row is one. Whatever recurs, or belongs to a long 
 import numpy as np
 from scipy.special import gammainc
 
+from evoens.data.levels import MIN_DISTINCT
 from evoens.data.sample import Sample
 from evoens.data.warning import warn
 
 MAX_ROWS = 3
-_FEWEST_OTHERS = 8  # Fewer values do not show what is ordinary.
 _RARE = 0.05  # A larger share of the rows is a group of its own, as a country's few cities are.
 _LEAST_RATIO = 3.0  # Between a gross error and the next value, however light the tail is.
 _SURPRISE = 9.0  # Minus the log of the chance that a true tail leaves so wide a gap.
@@ -115,7 +115,7 @@ def _isolated(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, floa
     """
     sizes = abs(values - np.median(values))
     order = np.argsort(-sizes)[: np.count_nonzero(sizes)]
-    most = min(MAX_ROWS, len(order) - _FEWEST_OTHERS, max(int(_RARE * len(values)), 1))
+    most = min(MAX_ROWS, len(order) - MIN_DISTINCT, max(int(_RARE * len(values)), 1))
     for count in range(most, 0, -1):
         far, rest = order[:count], order[count:]
         gap = np.hypot(np.log(_LEAST_RATIO), _SURPRISE * tail_index(sizes[rest]) / count)
@@ -135,4 +135,4 @@ def _has_total(values: np.ndarray) -> bool:
     total = values[abs(values).argmax()]
     if abs(values.sum() - 2 * total) > _ROUNDING:
         return False
-    return len(np.unique(values)) > _FEWEST_OTHERS and np.count_nonzero(abs(values) > 0.45) == 1
+    return len(np.unique(values)) > MIN_DISTINCT and np.count_nonzero(abs(values) > 0.45) == 1

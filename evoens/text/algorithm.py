@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from evoens.data.folds import Fold
-from evoens.data.levels import DistinctRows
+from evoens.data.levels import MIN_PRIVATE_ROWS, DistinctRows
 from evoens.data.sample import Sample
-from evoens.data.text import MIN_TERM_ROWS, Documents, TextColumn
+from evoens.data.text import Documents, TextColumn
 from evoens.preprocessing.bag_of_words import BagOfWords
 from evoens.runtime.deadline import Deadline
 from evoens.runtime.run import Run
@@ -122,7 +122,7 @@ def _without_rare_levels(sample: Sample, documents: Documents, counted: np.ndarr
         return sample
     feature = int(schema.sources.searchsorted(column))
     levels, slots = schema.levels[feature] or (), np.fmax(sample.table[feature], -1).astype(int)
-    common = np.bincount(slots[counted] + 1, minlength=len(levels) + 1)[1:] >= MIN_TERM_ROWS
+    common = np.bincount(slots[counted] + 1, minlength=len(levels) + 1)[1:] >= MIN_PRIVATE_ROWS
     kept = tuple(level for level, is_common in zip(levels, common) if is_common)
     spellings = schema.codes_by_spelling(column)
     table = sample.table.copy()

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
+from evoens.data.levels import equal_rows
 from evoens.data.reading import read_sample
-from evoens.data.weighting import _equal_rows, counted, replicates
+from evoens.data.weighting import counted, replicates
 
 
 @given(
@@ -17,7 +18,7 @@ from evoens.data.weighting import _equal_rows, counted, replicates
     )
 )
 def test_equal_rows_are_those_that_numpy_finds(table):
-    firsts, equals = _equal_rows(table, np.arange(table.shape[1]))
+    firsts, equals = equal_rows(table, np.arange(table.shape[1]))
     plain = np.nan_to_num(table, nan=9) + 0.0
     distinct, expected = np.unique(plain, axis=1, return_inverse=True)
     assert_array_equal(equals, expected.ravel())
