@@ -7,13 +7,12 @@ from numpy.random import Generator
 from evoens.data.sample import Sample
 from evoens.data.schema import Schema
 from evoens.data.times import DAY, TimeColumn
+from evoens.runtime.blocks import MEMORY_CELLS
 
 _MAX_ROWS = 64  # More quantiles would hardly change an explanation.
 _MIN_ROWS = 8  # Fewer would not show a column's distribution.
 _CELLS = 1024  # Between those limits, rows times columns, on which an explanation's time depends.
 _POOLED = 4  # Each number is the mean of this many training cells, so that it reveals none.
-_SAMPLED_ROWS = 2048  # Enough to estimate the quantiles.
-_SAMPLED_CELLS = 2**20  # Bounds the time to sort a table of many columns.
 
 
 def background_size(n_columns: int) -> int:
@@ -25,9 +24,8 @@ def make_background(sample: Sample) -> np.ndarray:
     """A table (features, rows): each column's evenly spaced quantiles, shuffled separately."""
     schema, rng = sample.schema, np.random.default_rng(0)
     size = background_size(schema.n_columns)
-    n_rows = np.clip(_SAMPLED_CELLS // max(len(sample.table), 1), _POOLED * size, _SAMPLED_ROWS)
-    table = sample.table[:, sample.some(int(n_rows))]
-    coded = np.array([levels is not None for levels in schema.levels], bool)
+    table = sample.table[:, sample.some(max(MEMORY_CELLS // len(sample.table), _POOLED * size))]
+    coded = np.array([[levels is not None] for levels in schema.levels])
     background = _quantiles(table, size, rng, coded)
     for text in schema.texts:
         own, unnamed = schema.features_of(text), np.ones(size, bool)
@@ -89,9 +87,7 @@ def _quantiles(
     means = near[..., 0] + ((near - near[..., :1]) / _POOLED).sum(axis=2)
     whole = ~(abs(ordered - ordered.round()) > 0).any(axis=1, keepdims=True)
     means = np.where(whole, means.round(), means)
-    return rng.permuted(
-        np.where(np.reshape(coded, (-1, 1)), near[..., _POOLED // 2], means), axis=1
-    )
+    return rng.permuted(np.where(coded, near[..., _POOLED // 2], means), axis=1)
 
 
 def _pooled(ordered: np.ndarray, size: int) -> np.ndarray:

@@ -167,6 +167,11 @@ def is_placeholder(text: str) -> bool:
     return text.lower() in _PLACEHOLDERS or not any(map(str.isalnum, text))
 
 
+def without_placeholders(texts: list[str]) -> list[str]:
+    """The texts that do not stand for a missing cell."""
+    return [text for text in texts if not is_placeholder(text)]
+
+
 def some(texts: list[str]) -> list[str]:
     """An even sample of up to 500 texts, cut short: enough to tell what most of them are."""
     return [text[:200] for text in texts[:: 1 + len(texts) // 500]]

@@ -1,7 +1,7 @@
 """Arrays, lists, sparse matrices, dicts and data frames, all seen as columns."""
 
 from collections import Counter
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -19,8 +19,9 @@ from evoens.data.containers import (
     without_index,
 )
 
-FEW_ROWS = 16
-"""Their cells are read sooner one by one than as columns."""
+LARGE_BATCH = 30
+"""Fewer rows are read faster cell by cell than by column, and a column of theirs may be empty by
+coincidence."""
 
 
 class Frame:
@@ -60,7 +61,7 @@ class Frame:
                 f"{label} is empty: it has 0 {'feature' if self.shape[0] else 'sample'}(s) "
                 f"(shape={self.shape}) while a minimum of 1 is required."
             )
-        if self.header and self.shape[0] > FEW_ROWS and is_sparse_frame(data):
+        if self.header and self.shape[0] >= LARGE_BATCH and is_sparse_frame(data):
             self.is_sparse, data = True, data.sparse.to_coo()
         self.data = data.tocsr() if self.is_sparse else data
         self.names: tuple[str, ...] | None = None
@@ -79,21 +80,24 @@ class Frame:
         """A column's name in errors."""
         return f"Column {self.names[index]!r}" if self.names else f"Column {index}"
 
-    def positions(self, entries: Sequence[object]) -> list[int | None]:
-        """Of the columns that the user names. A number is a label if the columns have such."""
-        names, labels = self.names or (), self.header or []
-        numbered = {int(label): i for i, label in enumerate(labels) if isinstance(label, Integral)}
-        by_position = not labels or len(numbered) < len(labels)
+    def position(self, entry: object, parameter: str, accepted: str) -> int:
+        """The position of the column that `entry` of a `parameter` names.
 
-        def position(entry: object) -> int | None:
-            if isinstance(entry, str):
-                return names.index(entry) if entry in names else None
-            if not isinstance(entry, Integral) or isinstance(entry, bool):
-                return None
-            exists = by_position and 0 <= int(entry) < self.shape[1]
-            return numbered.get(int(entry), int(entry) if exists else None)
-
-        return list(map(position, entries))
+        A number is looked up among the labels first, and is a position only if some label is not a
+        number. For an unknown column, the error says what is `accepted`.
+        """
+        labels = self.header or []
+        if isinstance(entry, str) and self.names and entry in self.names:
+            return self.names.index(entry)
+        if isinstance(entry, Integral) and not isinstance(entry, bool):
+            if entry in labels:
+                return labels.index(entry)
+            numbered = labels and all(isinstance(label, Integral) for label in labels)
+            if not numbered and 0 <= int(entry) < self.shape[1]:
+                return int(entry)
+        raise ValueError(
+            f"{parameter} must be {accepted}, but it names {entry!r}, which is not a column of X."
+        )
 
     def arranged(self, names: Sequence[str]) -> "Frame":
         """A keyed input with these columns in this order. One that it lacks is empty."""
@@ -114,18 +118,18 @@ class Frame:
         return cells_of(self.data)
 
     def columns(
-        self, wanted: np.ndarray, categorical: Container[int] = (), rows: slice = slice(0, None)
+        self, wanted: Iterable[int], categorical: Container[int] = (), rows: slice = slice(0, None)
     ) -> Iterator[tuple[int, Column]]:
-        """The ascending `wanted` columns with their positions, cut to `rows`."""
+        """The columns at the ascending positions `wanted`, cut to `rows`, with their positions."""
+        if not (wanted := list(map(int, wanted))):
+            return
         if self.header is None or self.is_sparse:
-            parts = list(self.block(rows, wanted))
+            parts = list(self.block(rows, np.array(wanted)))
+        elif self.keyed:
+            parts = [self.data[index][rows] for index in wanted]
         else:
-            parts = (
-                [self.data[index][rows] for index in wanted]
-                if self.keyed
-                else series_of(self.data, rows, wanted.tolist())
-            )
-        for index, part in zip(wanted.tolist(), parts):
+            parts = series_of(self.data, rows, wanted)
+        for index, part in zip(wanted, parts):
             yield index, as_column(part, self.label(index), index in categorical, rows.start)
 
 

@@ -1,25 +1,25 @@
 """Deciding, once for each fit, what every column holds."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evoens.data.calendars import FIRST_COMPACT, infer_time
 from evoens.data.cells import Column
 from evoens.data.frames import Frame
-from evoens.data.levels import DistinctRows, Unstored, common_levels, rare_cells
+from evoens.data.levels import DistinctRows, Unstored, common_levels, describe_rare_cells
 from evoens.data.numerals import is_categorical
 from evoens.data.ordering import likeliest_date
-from evoens.data.relevance import is_numeric_id, worth_reading
+from evoens.data.relevance import columns_to_read, is_numeric_id
 from evoens.data.schema import Schema
 from evoens.data.signs import read_signs
 from evoens.data.text import Documents, is_prose, is_wordy
 from evoens.data.times import TimeColumn
 from evoens.data.vocabulary import Vocabulary
 from evoens.data.warning import warn
-from evoens.parameters import refuse
 
 _NO_LEVEL = ("",)  # Empty text is missing, so no cell has this level.
 
@@ -49,15 +49,9 @@ def infer_schema(
     named, used = named_time(frame, given.time), np.flatnonzero(weights)
     signs, declared = read_signs(frame, given.monotonic_cst), categorical | text
     kept = {*declared, *signs} if named is None else {*declared, *signs, named}
-    every = wanted = np.arange(frame.shape[1])
-    if frame.is_sparse:
-        wanted = worth_reading(frame, targets, weights, kept)
-    if len(wanted) < len(every):
-        warn(
-            f"Of the {len(every):,} columns of the sparse X, the model reads the {len(wanted):,} "
-            "that are fullest or clearly tied to y. The rest are left out."
-        )
-    schema = Schema(frame.names, (None,) * len(wanted), np.delete(every, wanted))
+    wanted = columns_to_read(frame, targets, weights, kept)
+    left_out = np.delete(np.arange(frame.shape[1]), wanted)
+    schema = Schema(frame.names, (None,) * len(wanted), left_out)
     if frame.index_columns:
         warn(f"Left out, as a pandas index: {frame.index_columns}.")
     table = schema.read(frame) if frame.is_matrix and not declared else None
@@ -82,10 +76,7 @@ def named_time(frame: Frame, time: object) -> int | None:
     """The column that the parameter `time` names, if it names one."""
     if time is None or time is False or time is np.False_:
         return None
-    [position] = frame.positions([time])
-    if position is None:
-        refuse("time", time, "None, False, or the name or position of a column in X")
-    return position
+    return frame.position(time, "time", "None, False, or the name or position of a column")
 
 
 def _by_column(
@@ -111,57 +102,53 @@ def _by_column(
             categories[index] = column
         else:
             numbers[index] = column.numbers()
-    wordy = text | prose | {i for i in categories if i in undeclared and is_wordy(columns[i])}
-
+    wordy = text | {i for i in categories if i in undeclared and is_wordy(columns[i])}
     for index in categories.keys() & signed:
         if index in text or not columns[index].ordered_levels:
             raise ValueError(
                 f"{frame.label(index)} holds categories or text, which have no order for "
                 "monotonic_cst. Give it numbers, or make it an ordered pandas category."
             )
-    wordy -= set(signed)
     if order in categories:
         raise ValueError(f"{frame.label(order)} holds categories, but time needs dates or numbers.")
 
-    levels: dict[int, tuple[str, ...]] = {}
-    if categories:
+    # A signed category keeps all levels: one that read as missing would break the order.
+    levels = {index: columns[index].ordered_levels for index in categories.keys() & signed}
+    if unsigned := sorted(categories.keys() - prose - set(signed)):
         others = [_codes(columns[index]) for index in (*categories, *times)]
         rows = DistinctRows.of(used, list(numbers.values()), [*others, *targets])
-        for index, column in categories.items():
-            if index in signed:  # A rare level that read as missing would break the order.
-                levels[index] = column.ordered_levels
-            else:
-                levels[index] = () if index in prose else common_levels(column, rows)
-    ids, seen = [index for index in levels if not levels[index]], targets[:, used]
+        levels |= {i: common for i in unsigned if (common := common_levels(columns[i], rows))}
+    ids, seen = categories.keys() - levels.keys(), targets[:, used]
     if frame.names:
-        numbers = {index: x for index, x in numbers.items() if index not in (order, *signed)}
-        ids += [i for i, x in numbers.items() if is_numeric_id(frame.names[i], x[used], seen)]
-    codes = {i: Vocabulary(own).read(columns[i]) for i, own in levels.items() if own}
-    unread = {i: used[(np.isnan(codes[i]) & ~np.isnan(_codes(columns[i])))[used]] for i in codes}
-    rare = {i: rare_cells(columns[i], own) for i, own in unread.items() if len(own)}
+        suspects = numbers.keys() - {order, *signed}
+        ids |= {i for i in suspects if is_numeric_id(frame.names[i], numbers[i][used], seen)}
 
-    inputs = {i: times[i].levels if i in times else [levels.get(i)] for i in columns}
-    inputs = {index: own for index, own in inputs.items() if own and index not in ids}
-    complete = [i for i in inputs if levels.get(i) and not np.isnan(_codes(columns[i])[used]).any()]
-    inputs = inputs or {0: [_NO_LEVEL]}  # Learners need a table, if only an empty column.
+    rare, complete, spellings = {}, [], []
+    for index, stored in sorted(levels.items()):
+        column = columns[index]
+        is_filled, is_known = _codes(column)[used] >= 0, Vocabulary(stored).read(column)[used] >= 0
+        if is_filled.all():
+            complete.append(index)
+        if (is_filled & ~is_known).any():
+            rare[index] = describe_rare_cells(column, used[is_filled & ~is_known])
+        unusual = set(column.values[used[is_known]].tolist()).difference(stored)
+        spellings += sorted((index, cell) for cell in unusual if isinstance(cell, str))
+
+    features = {i: times[i].levels if i in times else [levels.get(i)] for i in columns}
+    features = {
+        index: entries for index, entries in features.items() if entries and index not in ids
+    }
+    features = features or {0: [_NO_LEVEL]}  # Learners need a table, if only an empty column.
     schema = Schema(
         frame.names,
-        tuple(entry for own in inputs.values() for entry in own),
-        np.delete(np.arange(frame.shape[1]), list(inputs)),
+        tuple(chain(*features.values())),
+        np.delete(np.arange(frame.shape[1]), list(features)),
         tuple(time for time in times.values() if time.parts),
         complete=np.array(complete, np.int64),
-        spellings=tuple(
-            (index, text)
-            for index, own in codes.items()
-            for text in _other_spellings(columns[index].values[used[own[used] >= 0]], levels[index])
-        ),
+        spellings=tuple(spellings),
     )
-    documents = tuple(Documents.of(index, columns[index]) for index in sorted(wordy))
+    documents = tuple(Documents.of(i, columns[i]) for i in sorted(wordy.difference(signed)))
     return schema, documents, Unstored(sorted(ids), rare)
-
-
-def _other_spellings(cells: np.ndarray, levels: tuple[str, ...]) -> list[str]:
-    return sorted(cell for cell in set(cells.tolist()).difference(levels) if isinstance(cell, str))
 
 
 def _codes(column: Column) -> np.ndarray:
@@ -183,14 +170,10 @@ def _with_statistics(schema: Schema, table: np.ndarray) -> Schema:
     return replace(schema, idle=idle, complete=np.setdiff1d(complete, idle))
 
 
-def declared_columns(frame: Frame, parameter: str, listed: object) -> frozenset[int]:
+def declared_columns(frame: Frame, parameter: str, listed: Any) -> frozenset[int]:
     """The columns that a parameter lists."""
     if listed is None:
         return frozenset()
-    several = isinstance(listed, Iterable) and not isinstance(listed, str)
-    entries = list(listed) if several else [listed]  # type: ignore[call-overload]
-    positions = frame.positions(entries)
-    if None in positions:
-        wrong = entries[positions.index(None)]
-        refuse(parameter, wrong, "a list of the names or positions of columns in X")
-    return frozenset(position for position in positions if position is not None)
+    entries = listed if np.iterable(listed) and not isinstance(listed, str) else [listed]
+    accepted = "a list of the names or positions of columns"
+    return frozenset(frame.position(entry, parameter, accepted) for entry in entries)

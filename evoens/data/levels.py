@@ -116,7 +116,7 @@ def has_addresses(column: Column) -> bool:
     return 2 * sum(bool(_EMAIL.search(text)) for text in examples) > len(examples)
 
 
-def rare_cells(column: Column, rows: np.ndarray) -> str:
+def describe_rare_cells(column: Column, rows: np.ndarray) -> str:
     """How many these are, and the first few, for a warning."""
     texts, codes = column.distinct
     ends = np.unique(rows[[0, -1]])

@@ -1,11 +1,12 @@
 """Which column orders the rows in time."""
 
 import numpy as np
+from scipy.special import chdtri
 
+from evoens.data.relevance import SIGNIFICANCE
 from evoens.data.schema import Schema
 
 _PERIODS = 10
-_BY_CHANCE = 28  # Chi-squared over the periods exceeds it once in a thousand tables.
 
 
 def likeliest_date(schema: Schema, table: np.ndarray, targets: np.ndarray) -> int | None:
@@ -30,7 +31,5 @@ def _changes_along(dates: np.ndarray, targets: np.ndarray) -> bool:
     dates, targets = dates[known], targets[:, known]
     periods = np.quantile(dates, np.arange(1, _PERIODS) / _PERIODS).searchsorted(dates)
     counts = np.bincount(periods).clip(1)
-    return any(
-        (np.bincount(periods, own - own.mean()) ** 2 / counts).sum() > _BY_CHANCE * own.var()
-        for own in targets
-    )
+    between = [(np.bincount(periods, y - y.mean()) ** 2 / counts).sum() for y in targets]
+    return bool((between > chdtri(_PERIODS - 1, SIGNIFICANCE) * targets.var(axis=1)).any())

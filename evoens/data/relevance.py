@@ -1,20 +1,24 @@
 """Columns of numbers that are not worth reading: most of a large sparse table, and ids."""
 
-import math
 import re
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import ndtr
 
 from evoens.data.frames import Frame
+from evoens.data.levels import FEW_LEVELS
 from evoens.data.spellings import MIN_ROWS
+from evoens.data.warning import warn
 
 _SMALL_TABLE = 2**22  # Cells of a dense table that is always affordable: 32 MB.
 _CELLS_PER_ENTRY = 8  # A larger one may have this many cells for each stored entry of the input.
 _FEWEST_COLUMNS = 32  # Kept however long and sparse the table is.
 _FALSE_DISCOVERIES = 0.1  # The accepted rate of chance associations among the clear ones.
-_MIN_IDS = 20  # Fewer distinct values are codes, whatever the column is called.
-_MAX_ID_Z = 3.5  # A rank correlation with y of more standard errors than this is not chance.
+SIGNIFICANCE = 0.001
+"""The p-value below which a column counts as associated with y."""
 # It must not match "Reynolds number" or "phone price".
 _ID_NAME = re.compile(
     r"id .*|(.* )?(id|uid|uuid|guid|ssn|iban|mrn|tel|mobile|account|(tele)?phone"
@@ -26,7 +30,7 @@ _INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: 0|")  # From Parquet, an
 _RUNNING = 20  # The largest median step of a serial number; the table may be a sample of rows.
 
 
-def worth_reading(
+def columns_to_read(
     frame: Frame, targets: np.ndarray, weights: np.ndarray, declared: Collection[int]
 ) -> np.ndarray:
     """The columns of a sparse table that fit into a dense one of a few times its size.
@@ -34,38 +38,29 @@ def worth_reading(
     Columns with a significant rank correlation with y come first, and then those with the most
     entries. Ranking all by correlation would pick chance ones, and bias the held-out loss too.
     """
-    from scipy.special import erfc
-
     n_rows, n_columns = frame.shape
-    used = np.flatnonzero(weights)
-    room = max(max(_SMALL_TABLE, _CELLS_PER_ENTRY * frame.data.nnz) // n_rows, _FEWEST_COLUMNS)
-    if room >= n_columns or not frame.is_matrix:
+    if not (frame.is_sparse and frame.is_matrix):
         return np.arange(n_columns)
-    x = frame.data[used].astype(np.float64)
-    x.sum_duplicates()
-    infinite = x.indices[np.isinf(x.data)]  # Reading these raises the error that names the cell.
-    x.data[~np.isfinite(x.data)] = 0.0
-    x.eliminate_zeros()
-    counts, largest = np.bincount(x.indices, minlength=n_columns), np.zeros(n_columns)
-    np.maximum.at(largest, x.indices, abs(x.data))
-    x.data /= largest[x.indices]  # Keeps the squares finite.
+    room = max(max(_SMALL_TABLE, _CELLS_PER_ENTRY * frame.data.nnz) // n_rows, _FEWEST_COLUMNS)
+    if room >= n_columns:
+        return np.arange(n_columns)
+    from scipy.stats import false_discovery_control  # Slow to import, and seldom needed.
 
-    shares = weights[used] / weights.sum()
-    spread = np.sqrt(x.power(2).T @ shares**2) + 1e-300
-    z = np.max([abs(x.T @ (shares * _scores(y[used], shares))) for y in targets], axis=0) / spread
-    z[counts < MIN_ROWS] = 0.0
-    # Benjamini and Hochberg's rule.
-    order = np.argsort(-z, kind="stable")
-    p_values = len(targets) * erfc(z[order] / math.sqrt(2))
-    passed = np.flatnonzero(
-        p_values <= _FALSE_DISCOVERIES * np.arange(1, n_columns + 1) / n_columns
+    x = csr_array(frame.data[weights > 0], dtype=np.float64)
+    x.sum_duplicates()
+    infinite = x.indices[np.isinf(x.data)]  # Reading such a column raises an error with the cell.
+    x.data[~np.isfinite(x.data)] = 0.0
+    counts = np.bincount(x.indices, x.data != 0, n_columns)
+    x.data /= abs(x).max(axis=0).toarray().ravel()[x.indices] + 1e-300  # Keeps the squares finite.
+    p_values = _p_values(x, targets[:, weights > 0], weights[weights > 0])
+    adjusted = false_discovery_control(np.where(counts < MIN_ROWS, 1.0, p_values))
+    best = np.lexsort((-counts, np.where(adjusted <= _FALSE_DISCOVERIES, p_values, np.inf)))
+    wanted = {*best[: min(room, np.count_nonzero(counts) or 1)], *declared, *infinite[:1]}
+    warn(
+        f"Of the {n_columns:,} columns of the sparse X, the model reads the {len(wanted):,} "
+        "that are fullest or clearly tied to y. The rest are left out."
     )
-    reserved = min(room // 4, (counts > 0).sum())  # For the columns with the most entries.
-    clear = order[: min(passed.max(initial=-1) + 1, room - reserved)]
-    priority = counts.astype(np.float64)
-    priority[clear] = np.inf
-    best = np.argsort(-priority, kind="stable")[: min(room, max((counts > 0).sum(), 1))]
-    return np.unique([*best.tolist(), *declared, *infinite[:1].tolist()])
+    return np.array(sorted(wanted))
 
 
 def is_numeric_id(name: str, values: np.ndarray, targets: np.ndarray) -> bool:
@@ -81,18 +76,27 @@ def is_numeric_id(name: str, values: np.ndarray, targets: np.ndarray) -> bool:
         return False
     filled = np.flatnonzero(np.isfinite(values))
     distinct, first = np.unique(values[filled], return_index=True)
-    if len(distinct) < max(_MIN_IDS, len(filled) / MIN_ROWS) or (distinct % 1).any():
+    if len(distinct) < max(FEW_LEVELS, len(filled) / MIN_ROWS) or (distinct % 1).any():
         return False
     if np.median(np.diff(distinct)) <= _RUNNING or (np.diff(first) > 0).all():
         return False
-    shares = np.full(len(distinct), 1 / len(distinct))
-    ranks = _scores(distinct, shares)
-    strongest = max(abs(ranks @ _scores(y[filled[first]], shares)) for y in targets)
-    return strongest < _MAX_ID_Z * math.sqrt(len(distinct))
+    ranks, equal_weights = np.linspace(-1, 1, len(distinct)), np.ones(len(distinct))
+    return _p_values(ranks[:, None], targets[:, filled[first]], equal_weights)[0] > SIGNIFICANCE
 
 
-def _scores(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Standardised ranks, which no outlier sways."""
+def _p_values(x: Any, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each column of x (rows, columns), the p-value of its correlation with the ranks of y.
+
+    Ranks keep an outlier from deciding. Several outputs get Bonferroni's correction.
+    """
+    shares = weights / weights.sum()
+    z = np.max([abs(x.T @ (shares * _standardised_ranks(y, shares))) for y in targets], axis=0)
+    z /= np.sqrt((x * x).T @ shares**2) + 1e-300
+    return np.minimum(2 * len(targets) * ndtr(-z), 1.0)
+
+
+def _standardised_ranks(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The values' ranks, with mean 0 and variance 1 under weights `shares` that sum to 1."""
     index = np.unique(values, return_inverse=True)[1]
     sizes = np.bincount(index, shares)
     ranks = (sizes.cumsum() - sizes / 2)[index] - 0.5

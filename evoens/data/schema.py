@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from evoens.data.cells import Column, plain_number
-from evoens.data.frames import FEW_ROWS, Frame
+from evoens.data.frames import LARGE_BATCH, Frame
 from evoens.data.keys import matched
 from evoens.data.plain import PlainData
 from evoens.data.text import TextColumn
 from evoens.data.times import TimeColumn
-from evoens.data.vocabulary import LARGE_BATCH, Vocabulary
+from evoens.data.vocabulary import Vocabulary
 from evoens.data.warning import warn
 
 
@@ -90,7 +90,7 @@ class Schema(PlainData):
         """A column's name, or x0, x1, ... where it had none."""
         return self.names[index] if self.names else f"x{index}"
 
-    def features_of(self, text: TextColumn) -> slice:
+    def features_of(self, text: TextColumn | TimeColumn) -> slice:
         """Its scores and its length."""
         end = self._first[text.column] + self._widths[text.column]
         return slice(end - len(text.parts), end)
@@ -98,22 +98,14 @@ class Schema(PlainData):
     def feature_name(self, feature: int) -> str:
         """Its column's name, and for a part of a date or a text also which."""
         column = int(self.sources[feature])
-        if (time := self._times.get(column)) and len(time.parts) > 1:
-            return f"{self.column_name(column)} ({time.parts[feature - self._first[column]]})"
-        if self.from_words[feature]:
-            return f"{self.column_name(column)} ({self.part(feature)})"
+        if feature in self._parts and self._widths[column] > 1:
+            return f"{self.column_name(column)} ({self._parts[feature]})"
         return self.column_name(column)
 
     def part(self, feature: int) -> str:
         """Which part of a time or a text a feature is, if any. A date's seconds are its "date"."""
-        column = int(self.sources[feature])
-        if self.from_words[feature]:
-            text = self._texts[column]
-            return text.parts[feature - self.features_of(text).start]
-        if (time := self._times.get(column)) is None:
-            return ""
-        part = time.parts[feature - self._first[column]]
-        return "date" if time.holds_dates and part == "seconds" else part
+        part, time = self._parts.get(feature, ""), self._times.get(self.sources[feature])
+        return "date" if time and time.holds_dates and part == "seconds" else part
 
     def codes_by_spelling(self, column: int) -> dict[str, int]:
         """For exports, which match text literally: a category's levels, then their spellings."""
@@ -138,11 +130,6 @@ class Schema(PlainData):
         frame = Frame(matched(X, keys, self._names if every_column else read, complete))
         if frame.keyed:
             return frame.arranged(self._names)
-        self.check(frame, owner)
-        return frame
-
-    def check(self, frame: Frame, owner: str) -> None:
-        """Refuse a table whose columns are not these."""
         if frame.header is not None and self.names != frame.names:
             numbers = tuple(map(str, range(frame.shape[1])))  # What pandas calls unnamed columns.
             fitted, given = self.names or numbers, frame.names or numbers
@@ -154,6 +141,7 @@ class Schema(PlainData):
                 f"X has {frame.shape[1]} features, but {owner} is expecting {self.n_columns} "
                 f"features as input.{hint}"
             )
+        return frame
 
     def read(self, frame: Frame, rows: slice = slice(0, None)) -> np.ndarray:
         """`rows` as float64 (features, rows): numbers, or category codes, with NaN for missing.
@@ -164,9 +152,9 @@ class Schema(PlainData):
             table = frame.block(rows, self.sources).astype(np.float64, copy=False)
         else:
             table = np.empty((len(self.levels), len(range(frame.shape[0])[rows])))
-            cells = frame.cells() if table.shape[1] == frame.shape[0] <= FEW_ROWS else None
-            wanted = self._read_plain(cells, table) if cells else self._columns
-            for index, column in frame.columns(wanted, self._worded, rows) if len(wanted) else ():
+            cells = frame.cells() if table.shape[1] == frame.shape[0] < LARGE_BATCH else None
+            wanted = self._read_plain(cells, table) if cells else list(self._first)
+            for index, column in frame.columns(wanted, self._worded, rows):
                 for feature, values in enumerate(self._features(index, column), self._first[index]):
                     table[feature] = values
         if not np.isfinite(table).all():
@@ -177,11 +165,10 @@ class Schema(PlainData):
                     f"{rows.start + row}. Replace it by a number, or by NaN for a missing cell."
                 )
             if rows.start == 0:  # Once for the whole batch.
-                read = self.sources[~np.isnan(table).all(axis=1)]
-                self._examine(frame, set(self._first).difference(read.tolist()))
+                self._check_empty_columns(frame, table)
         return table
 
-    def _read_plain(self, cells: list[Sequence[object]], table: np.ndarray) -> np.ndarray:
+    def _read_plain(self, cells: list[Sequence[object]], table: np.ndarray) -> list[int]:
         """Fill in the columns that hold only numbers, or known levels. Gives the other columns."""
         others = []
         for index, feature in self._first.items():
@@ -191,7 +178,7 @@ class Schema(PlainData):
                 others.append(index)
             else:
                 table[feature] = values
-        return np.array(others, np.intp)
+        return others
 
     def _features(self, index: int, column: Column) -> list[np.ndarray]:
         if index in self._times:
@@ -205,15 +192,16 @@ class Schema(PlainData):
             return [column.numbers()]
         return [np.full(len(column.values), np.nan)]
 
-    def _examine(self, frame: Frame, suspects: set[int]) -> None:
-        """Object to the columns, among these, from which nothing is read in any row."""
+    def _check_empty_columns(self, frame: Frame, table: np.ndarray) -> None:
+        """Raise or warn about columns in which no cell of the frame has a known value.
+
+        `table` is the first block of rows. Only columns that are empty there are read in full.
+        """
         large = frame.shape[0] >= LARGE_BATCH
-        watched = [i for i in suspects if large or i in self._vocabularies]
-        watched = [i for i in watched if i not in self.idle and self._is_watched(i)]
-        if not watched:
-            return
+        suspects = set(self._first if large else self._vocabularies).difference(self.idle.tolist())
+        suspects -= set(self.sources[~np.isnan(table).all(axis=1)].tolist())
         lacking = []
-        for index, column in frame.columns(np.sort(watched), self._worded):
+        for index, column in frame.columns(sorted(suspects), self._worded):
             if np.isnan(self._features(index, column)).all():
                 if index in self._vocabularies:
                     self._vocabularies[index].refuse_foreign(column)
@@ -225,9 +213,6 @@ class Schema(PlainData):
                 "missing cells in training. A typical value stands in, so the predictions may be "
                 "far off."
             )
-
-    def _is_watched(self, index: int) -> bool:
-        return index in self.complete or len(self.levels[self._first[index]] or ()) > 1
 
     @cached_property
     def _names(self) -> list[str]:
@@ -242,13 +227,10 @@ class Schema(PlainData):
         return keys | dict(zip(names, names)), read, complete
 
     @cached_property
-    def _columns(self) -> np.ndarray:
-        return np.unique(self.sources)
-
-    @cached_property
     def _first(self) -> dict[int, int]:
         """For each column that is read, its first feature."""
-        return dict(zip(self._columns.tolist(), self.sources.searchsorted(self._columns).tolist()))
+        columns, firsts = np.unique(self.sources, return_index=True)
+        return dict(zip(columns.tolist(), firsts.tolist()))
 
     @cached_property
     def _times(self) -> dict[int, TimeColumn]:
@@ -263,6 +245,16 @@ class Schema(PlainData):
         """The number of features of each time and each text."""
         widths = {time.column: len(time.parts) for time in self.times}
         return widths | {text.column: text.is_category + len(text.parts) for text in self.texts}
+
+    @cached_property
+    def _parts(self) -> dict[int, str]:
+        """For each feature of a time or a text, the name of the part."""
+        firsts = (
+            (self.features_of(reader).start, reader.parts) for reader in self.times + self.texts
+        )
+        return {
+            feature: part for first, parts in firsts for feature, part in enumerate(parts, first)
+        }
 
     @cached_property
     def _worded(self) -> set[int]:
@@ -282,10 +274,8 @@ def _name_mismatch(fitted: tuple[str, ...], given: tuple[str, ...]) -> str:
     """scikit-learn's checks, and so its users, know this message by its wording."""
 
     def listed(title: str, names: list[str]) -> str:
-        lines = [f"- {name}\n" for name in names[:5]]
-        if len(names) > 5:
-            lines.append("- ...\n")
-        return title + "\n" + "".join(lines) if names else ""
+        shown = names if len(names) <= 5 else [*names[:5], "..."]
+        return "\n- ".join([title, *shown]) + "\n" if names else ""
 
     details = listed("Feature names unseen at fit time:", sorted({*given} - {*fitted}))
     details += listed(

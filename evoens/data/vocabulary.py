@@ -6,11 +6,10 @@ from collections import Counter
 
 import numpy as np
 
-from evoens.data.cells import Column, as_number, is_placeholder
+from evoens.data.cells import Column, as_number, without_placeholders
+from evoens.data.frames import LARGE_BATCH
 from evoens.data.spellings import folded
 
-LARGE_BATCH = 30
-"""So many rows without a known level or a value in a column are no coincidence."""
 _CODE = re.compile(r"[A-Za-z]{1,2}|[A-Z]{3}|\S*\d\S*")
 
 
@@ -36,17 +35,16 @@ class Vocabulary:
 
     def refuse_foreign(self, column: Column) -> None:
         """Raise if a column that holds no known level holds another kind of value altogether."""
-        texts = [text for text in column.texts if not is_placeholder(text)]
-        if not texts:
+        texts, levels = without_placeholders(column.texts), list(self._exact)
+        if not texts or len(levels) < 2:
             return
-        levels, (cells, rows) = list(self._exact), column.distinct
-        coded = all(as_number(text) is not None for text in texts)
-        coded &= all(as_number(level) is None for level in levels)
-        if np.array([cell is not None for cell in cells])[rows].sum() < LARGE_BATCH:
-            foreign = coded and not isinstance(column.example, str | bytes)
+        given, known = set(map(_form, texts)), set(map(_form, levels))
+        numerals_for_names = given == {"numeral"} and "numeral" not in known
+        if column.counts().total() < LARGE_BATCH:
+            foreign = numerals_for_names and not isinstance(column.example, str | bytes)
         else:
-            # The rows of one new shop, or of new units with names like the old, are just new.
-            foreign = coded or (len(set(texts)) > 1 and _forms(texts).isdisjoint(_forms(levels)))
+            # The rows of one new shop, or of new shops with names like the old, are only unknown.
+            foreign = numerals_for_names or (len(set(texts)) > 1 and given.isdisjoint(known))
         if foreign:
             raise ValueError(
                 f"{column.label} holds none of the levels that it had in training: it holds values "
@@ -57,20 +55,18 @@ class Vocabulary:
     def _code(self, text: str | None) -> float:
         if text is None:
             return math.nan
-        return (
-            self._exact[text] if text in self._exact else self._loose.get(_loosely(text), math.nan)
-        )
+        return self._exact[text] if text in self._exact else self._loose.get(_key(text), math.nan)
 
 
 def loose_keys(levels: tuple[str, ...]) -> list[str | float]:
     """What each level is matched by. Where 1.1 and 1.10 differ, 1.20 is not 1.2 either."""
-    keys = [_loosely(level) for level in levels]
+    keys = [_key(level) for level in levels]
     fractions = [key for key in keys if isinstance(key, float) and key % 1]
     spelled = set(fractions) if len(set(fractions)) < len(fractions) else set()
     return [folded(level) if key in spelled else key for level, key in zip(levels, keys)]
 
 
-def _loosely(level: str) -> str | float:
+def _key(level: str) -> str | float:
     """What stays of a level without case, stray spaces, or a number's spelling and precision."""
     value = as_number(level)
     if value is None or abs(value) >= 2**53:
@@ -78,12 +74,8 @@ def _loosely(level: str) -> str | float:
     return value if value.is_integer() else float(np.float32(value))
 
 
-def _forms(texts: list[str]) -> set[str]:
-    """Whether each is a numeral, a code such as "TX" or "S104", or a name."""
-    forms = set()
-    for text in texts:
-        if as_number(text) is not None:
-            forms.add("numeral")
-        else:
-            forms.add("code" if _CODE.fullmatch(text) else "name")
-    return forms
+def _form(text: str) -> str:
+    """Whether the text is a "numeral", a "code" such as TX or S104, or a "name"."""
+    if as_number(text) is not None:
+        return "numeral"
+    return "code" if _CODE.fullmatch(text) else "name"
