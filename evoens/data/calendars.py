@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from evoens.data.cells import Column, as_number, is_placeholder, some
+from evoens.data.cells import Column, as_number, some, without_placeholders
 from evoens.data.levels import FEW_LEVELS
 from evoens.data.spellings import MIN_ROWS
 from evoens.data.times import DAY, TimeColumn, order_of, time_of_year, weekday
@@ -21,9 +21,7 @@ _YEAR = 357 * DAY  # What a year of weekly rows spans.
 
 def infer_time(index: int, column: Column, used: np.ndarray) -> TimeColumn | None:
     """The reading of a column of times, by its `used` rows; None for any other column."""
-    if column.declared_categorical:
-        return None
-    if column.is_numeric and (column.values.dtype == np.float32 or not _may_be_compact(column)):
+    if column.declared_categorical or (column.is_numeric and not _may_be_compact(column)):
         return None
     time = None
     try:
@@ -49,11 +47,13 @@ def _reading(index: int, column: Column) -> TimeColumn | None:
     if column.values.dtype.kind in "mM":
         zone = Zone.of(column.zone) if column.zone else None
         return TimeColumn(index, column.values.dtype.kind == "M", zone=zone)
-    texts = [text for text in some(column.texts) if not is_placeholder(text)]
+    texts = without_placeholders(some(column.texts))
     if all(as_number(text) is not None or _SERIAL.fullmatch(text) for text in texts):
-        # If even one is not a date, they are all quantities or codes.
-        whole = texts and _are_dates(texts) and _are_dates(column.texts) and _are_clocks(texts)
-        return TimeColumn(index, True, compact=True) if whole else None
+        # If even one cell is no date, all are quantities or codes. Running numbers after the date,
+        # as in 20240131-0007, would read as times that all lie within one hour.
+        are_dates = texts and _are_dates(texts) and _are_dates(column.texts)
+        are_dates = are_dates and not 0 < np.ptp(Stamps.of(texts).micros) < 3600e6
+        return TimeColumn(index, True, compact=True) if are_dates else None
     if 2 * np.isfinite([duration(text) for text in texts]).sum() > len(texts):
         return TimeColumn(index, False)
     stamps = Stamps.of(text for text in texts if not text.isdigit())  # Bare digits are codes.
@@ -68,30 +68,22 @@ def _reading(index: int, column: Column) -> TimeColumn | None:
 def _may_be_compact(column: Column) -> bool:
     """Whether numbers may be dates like 20240131. It is quick, unlike reading them as text."""
     numbers = column.numbers()
-    if not np.fmin.reduce(numbers) >= FIRST_COMPACT:
+    if column.values.dtype == np.float32 or not np.fmin.reduce(numbers) >= FIRST_COMPACT:
         return False
-    first = numbers[~np.isnan(numbers)][:20]
-    return _are_dates([f"{number:.0f}" for number in first])
+    return _are_dates([f"{number:.0f}" for number in numbers[~np.isnan(numbers)][:20]])
 
 
 def _are_dates(texts: list[str]) -> bool:
-    stamps = Stamps.of(text for text in texts if not is_placeholder(text))
-    return bool(np.isfinite(stamps.seconds("ymd")).all())
-
-
-def _are_clocks(texts: list[str]) -> bool:
-    """Whether the digits after the dates are times of day. A serial number, as in 20240131-0007,
-    would read as times that all lie within one hour."""
-    return not 0 < np.ptp(Stamps.of(texts).micros) < 3600e6
+    """Whether every text is a date with the year first, or stands for a missing cell."""
+    return bool(np.isfinite(Stamps.of(without_placeholders(texts)).seconds("ymd")).all())
 
 
 def _zone(column: Column, offsets: np.ndarray) -> Zone | None:
     """The zone that all cells share. Without one, each keeps its own clock."""
-    zone = getattr(column.example, "tzinfo", None) if len(offsets) else None
-    if zone:
-        zones = {str(cell.tzinfo) for cell in column.values if getattr(cell, "tzinfo", None)}
-        if len(zones) == 1:
-            return Zone.of(zone)
+    zone = getattr(column.example, "tzinfo", None)
+    zones = (str(cell.tzinfo) for cell in column.values if getattr(cell, "tzinfo", None))
+    if zone and len(offsets) and len(set(zones)) == 1:
+        return Zone.of(zone)
     return Zone(np.empty(0), offsets) if len(offsets) == 1 else None
 
 

@@ -104,12 +104,8 @@ class Column:
         texts, codes = self.distinct
         numbers = [math.nan if text is None else as_number(text) for text in texts]
         if None in numbers:
-            self.refuse_number(str(texts[numbers.index(None)]), "Numbers are expected there.")
+            self.refuse("must be numeric", str(texts[numbers.index(None)]), "is no plain number.")
         return np.array(numbers, np.float64)[codes]
-
-    def refuse_number(self, text: str, remedy: str) -> NoReturn:
-        """Raise the error for a cell that should be a number."""
-        self.refuse("looks numeric", text, f"is not a plain number. {remedy}")
 
     def refuse(self, nature: str, text: str, fault: str) -> NoReturn:
         """Raise an error that names the column, and the first row that holds `text`."""
@@ -141,11 +137,16 @@ class Column:
             return None if math.isnan(number) else repr(number).removesuffix(".0")
         if hasattr(cell, "start_time") and not self.declared_categorical:  # A period.
             return str(cell.start_time)
-        if self.declared_categorical or self.typed_categorical or kind in ("Interval", "UUID"):
-            return str(cell)
-        if isinstance(cell, date | time | timedelta):
+        has_text = kind in ("Interval", "UUID") or isinstance(cell, date | time | timedelta)
+        if has_text or self.declared_categorical or self.typed_categorical:
             return str(cell)
         raise TypeError(f"{self.label} holds a {kind}: each argument must be a string or a number.")
+
+
+def as_numbers(array: np.ndarray, label: str) -> np.ndarray:
+    """A vector or a matrix (rows, columns) of any cells as float64. Errors call it `label`."""
+    columns = [Column(label, cells).numbers() for cells in array.reshape(len(array), -1).T]
+    return np.column_stack(columns).reshape(array.shape)
 
 
 def plain_number(cell: Any) -> float | None:

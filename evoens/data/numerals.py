@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from evoens.data.cells import NUMERAL, Column, as_number, is_placeholder, some
+from evoens.data.cells import NUMERAL, Column, as_number, is_placeholder, some, without_placeholders
 from evoens.data.levels import FEW_LEVELS, has_recurring_cells, recurring_cells
 from evoens.data.spellings import MIN_ROWS
 from evoens.data.warning import warn
@@ -37,7 +37,7 @@ def is_categorical(column: Column) -> bool:
     odd = [text for text in column.texts if as_number(text) is None]
     if not odd:
         return False
-    filled = [text for text in some(column.texts) if not is_placeholder(text)]
+    filled = without_placeholders(some(column.texts))
     quantities = _quantities(filled)
     # One or two codes among numbers may be typing errors.
     codes = set(filter(_CODE.fullmatch, filled)).difference(quantities)
@@ -55,10 +55,11 @@ def is_categorical(column: Column) -> bool:
                 "repeat. If it is a quantity, replace such cells by numbers or by NaN."
             )
             return True
-    column.refuse_number(
+    column.refuse(
+        "looks numeric",
         next(filter(_is_damage, odd), odd[0]),
-        "Clean it (pandas.read_csv has decimal, thousands and na_values) or, if its values are "
-        "categories, list it in the `categorical` parameter.",
+        "is not a plain number. Clean it (pandas.read_csv has decimal, thousands and na_values) "
+        "or, if its values are categories, list it in the `categorical` parameter.",
     )
 
 

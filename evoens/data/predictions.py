@@ -1,12 +1,12 @@
 """Reading other models' predictions, for `blend`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from evoens.data.cells import Column, as_number
+from evoens.data.cells import Column, as_number, as_numbers
 from evoens.data.containers import as_array, header, series_of
 from evoens.data.frames import Frame
 from evoens.data.numerals import is_categorical
@@ -50,9 +50,8 @@ class Layout:
             raise ValueError(f"The blend needs the members {missing}, which were not given.")
         outputs = self.outputs({name: given[name] for name in needed})
         for name, values in zip(needed, outputs):
-            if np.isnan(values).any():
-                row = np.isnan(values).any(axis=0).argmax()
-                raise ValueError(f"The member {name!r} has no prediction (NaN) in row {row}.")
+            if len(rows := np.flatnonzero(np.isnan(values).any(axis=0))):
+                raise ValueError(f"The member {name!r} has no prediction (NaN) in row {rows[0]}.")
         return outputs
 
     def present(self, outputs: np.ndarray) -> np.ndarray:
@@ -90,8 +89,8 @@ def read_predictions(members: Any, y: Any, sample_weight: Any) -> tuple[Layout, 
     A row that any member has no prediction for gets the weight 0.
     """
     given, truth = _named(members), as_array(y, "y")
-    name, first = next(iter(given.items()))
-    first = _numbers(name, first)
+    arrays = {name: _numbers(name, member) for name, member in given.items()}
+    name, first = next(iter(arrays.items()))
     if truth.ndim not in (1, 2) or len(first) != len(truth):
         raise ValueError(
             f"The member {name!r} has shape {first.shape}, but y has shape {truth.shape}. Both "
@@ -99,7 +98,7 @@ def read_predictions(members: Any, y: Any, sample_weight: Any) -> tuple[Layout, 
         )
     n_rows, width = len(first), first[0].size
     target: Classes | Quantities
-    if truth.size == n_rows and (width > 1 or _two_classes(truth, given)):
+    if truth.size == n_rows and (width > 1 or _has_two_classes(truth, arrays.values())):
         labels = read_labels(truth.ravel(), n_rows)
         target = _classes(labels, max(width, 2), name)
         targets, classes = target.encode(labels), tuple(map(str, target.labels.tolist()))
@@ -109,11 +108,9 @@ def read_predictions(members: Any, y: Any, sample_weight: Any) -> tuple[Layout, 
         target = Quantities(np.zeros(width), np.ones(width), first.ndim == 1, floor)
         if len(targets) != width:
             raise ValueError(f"The member {name!r} has {width} outputs, but y has {len(targets)}.")
-        _refuse_labels(targets, given)
-    headers = [classes, *(header(member) or () for member in given.values())]
-    layout = Layout(
-        tuple(given), first.shape[1:], classes, tuple(dict.fromkeys(map(_header, headers)))
-    )
+        _refuse_labels(targets, arrays.values())
+    headers = map(_header, [classes, *(header(member) or () for member in given.values())])
+    layout = Layout(tuple(given), first.shape[1:], classes, tuple(dict.fromkeys(headers)))
     outputs = np.array(layout.outputs(given))
     missing = np.isnan(outputs).any(axis=1)
     wanted = read_weights(sample_weight, n_rows)
@@ -133,15 +130,15 @@ def _header(columns: Sequence[object]) -> tuple[str, ...]:
     return tuple(name if as_number(name) is None else str(as_number(name)) for name in names)
 
 
-def _refuse_labels(targets: np.ndarray, given: Mapping[str, Any]) -> None:
+def _refuse_labels(targets: np.ndarray, members: Iterable[np.ndarray]) -> None:
+    """Raise if y has a few whole numbers, and the members predict nothing but those numbers."""
     values = np.unique(targets)
-    if 1 < len(values) <= targets.size / 10 and not (values % 1).any():
-        members = (_numbers(name, member) for name, member in given.items())
-        if all((np.isin(member, values) | np.isnan(member)).all() for member in members):
-            raise ValueError(
-                "Every member holds class labels, whose mean is no class. Pass probabilities "
-                "(rows, classes) from predict_proba, or the labels one-hot."
-            )
+    are_labels = 1 < len(values) <= targets.size / 10 and not (values % 1).any()
+    if are_labels and all((np.isin(member, values) | np.isnan(member)).all() for member in members):
+        raise ValueError(
+            "Every member holds class labels, whose mean is no class. Pass probabilities "
+            "(rows, classes) from predict_proba, or the labels one-hot."
+        )
 
 
 def _named(members: Any, names: Sequence[str] = ()) -> dict[str, Any]:
@@ -173,24 +170,20 @@ def _numbers(name: str, member: Any) -> np.ndarray:
     array = as_array(member, label)
     if array.ndim not in (1, 2) or not array.size:
         raise ValueError(f"{label} must be (rows,) or (rows, classes); its shape is {array.shape}.")
-    values = np.column_stack(
-        [Column(label, part).numbers() for part in array.reshape(len(array), -1).T]
-    )
+    values = as_numbers(array, label)
     if np.isinf(values).any():
-        raise ValueError(f"{label} holds infinity in row {np.isinf(values).any(axis=1).argmax()}.")
-    return values.reshape(array.shape)
+        raise ValueError(f"{label} holds infinity in row {np.argwhere(np.isinf(values))[0, 0]}.")
+    return values
 
 
-def _two_classes(y: np.ndarray, given: Mapping[str, Any]) -> bool:
+def _has_two_classes(y: np.ndarray, members: Iterable[np.ndarray]) -> bool:
     """Whether vectors are the probabilities of the second of two classes, and not a regression."""
     column = Column("y", y.ravel())
     if y.dtype.kind == "b" or is_categorical(column):
         return True
     values = np.unique(column.numbers())
-    if len(values) != 2 or (values % 1).any():
-        return False
-    members = (_numbers(name, member) for name, member in given.items())
-    return not any(((member < 0) | (member > 1)).any() for member in members)
+    are_probabilities = not any(((member < 0) | (member > 1)).any() for member in members)
+    return len(values) == 2 and not (values % 1).any() and are_probabilities
 
 
 def _classes(labels: np.ndarray, count: int, member: str) -> Classes:
@@ -209,9 +202,8 @@ def _classes(labels: np.ndarray, count: int, member: str) -> Classes:
 
 
 def _check_probabilities(name: str, values: np.ndarray) -> None:
-    wrong = (values < -1e-6).any(axis=0) | (
-        abs(values.sum(axis=0) - 1) > _ROUNDING * len(values) ** 0.5
-    )
+    rounding = _ROUNDING * len(values) ** 0.5
+    wrong = (values < -1e-6).any(axis=0) | (abs(values.sum(axis=0) - 1) > rounding)
     if wrong.any():
         raise ValueError(
             f"The member {name!r} must hold probabilities, which lie in [0, 1] and sum to 1 over "

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from evoens.data.cells import Column
+from evoens.data.cells import Column, as_numbers
 from evoens.data.containers import as_array
 from evoens.data.spellings import folded, tidy, usual_spellings, warn_of_spellings
 from evoens.data.warning import warn
@@ -50,22 +50,18 @@ class Classes:
         found = {label: code for code, label in enumerate(known)}
         for label in set(given) - found.keys():
             text = str(label)
-            alike = [k for k, own in enumerate(known) if tidy(str(own)) == tidy(text)]
-            alike += [k for k, own in enumerate(known) if folded(str(own)) == folded(text)]
+            alike = [k for k, name in enumerate(known) if tidy(str(name)) == tidy(text)]
+            alike += [k for k, name in enumerate(known) if folded(str(name)) == folded(text)]
             found[label] = alike[0] if alike else -1
         return np.array([found[label] for label in given], np.intp)
 
-    def codes(self, labels: np.ndarray) -> np.ndarray:
-        """As `find`, for labels that must be known."""
+    def encode(self, labels: np.ndarray) -> np.ndarray:
+        """One-hot targets, (classes, rows). Raises for an unknown label."""
         codes = self.find(labels)
         if codes.min() < 0:
             label = labels.tolist()[codes.argmin()]
             raise ValueError(f"The label {label!r} is not among {self.labels.tolist()}.")
-        return codes
-
-    def encode(self, labels: np.ndarray) -> np.ndarray:
-        """One-hot targets, (classes, rows)."""
-        return (np.arange(len(self.labels))[:, None] == self.codes(labels)).astype(np.float64)
+        return (np.arange(len(self.labels))[:, None] == codes).astype(np.float64)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """Probabilities (rows, classes) with the arg-max of `outputs` (classes, rows).
@@ -130,11 +126,9 @@ class Quantities:
 
 def read_quantities(y: Any, n_rows: int, label: str = "y") -> np.ndarray:
     """`y` as finite float64, a vector or (rows, outputs)."""
-    array = _per_row(y, n_rows, label)
-    columns = [Column(label, part).numbers() for part in array.reshape(n_rows, -1).T]
-    values = np.column_stack(columns)
-    _refuse_missing(~np.isfinite(values).all(axis=1), label)
-    return values.reshape(array.shape)
+    values = as_numbers(_per_row(y, n_rows, label), label)
+    _refuse_missing(~np.isfinite(values.reshape(n_rows, -1)).all(axis=1), label)
+    return values
 
 
 def read_labels(y: Any, n_rows: int, label: str = "y") -> np.ndarray:
@@ -148,9 +142,8 @@ def read_labels(y: Any, n_rows: int, label: str = "y") -> np.ndarray:
             )
         warn_of_column_vector(label)
         labels = labels[:, 0]
-    column = Column(label, labels)
     if labels.dtype.kind not in "biuf":
-        texts, codes = column.distinct
+        texts, codes = Column(label, labels).distinct
         _refuse_missing(np.array([text is None for text in texts])[codes], label)
         kinds = {isinstance(cell, str | bytes) for cell in set(labels.tolist())}
         if len(kinds) > 1:

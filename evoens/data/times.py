@@ -14,7 +14,6 @@ from evoens.data.zones import Zone
 
 DAY = 86_400
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-PARTS = ("seconds", "season sine", "season cosine", "weekday", "hour", "hour sine", "hour cosine")
 _TOTAL = re.compile(r"\D*\b((sub)?totals?|sum)\b\D*", re.I)  # Such a row has no date.
 _REMEDY = "Clean it or, if its values are categories, list it in the `categorical` parameter."
 
@@ -81,29 +80,24 @@ class TimeColumn:
     def expand(self, seconds: np.ndarray) -> list[np.ndarray]:
         """The parts of what `seconds` gives."""
         parts = {"seconds": seconds}
-        if self.parts == ("seconds",):
-            return [seconds]
         nan_or_zero = 0.0 * seconds  # Adding this makes a missing cell NaN again.
         days = np.floor(np.where(np.isnan(seconds), 0.0, seconds)).astype(np.int64) // DAY
         if "season sine" in self.parts:
-            angle = 2 * math.pi * time_of_year(days) + nan_or_zero
-            parts |= waves("season", angle)
+            parts |= waves("season", 2 * math.pi * time_of_year(days) + nan_or_zero)
         if "weekday" in self.parts:
             codes = np.full(7, np.nan)
             codes[list(self.weekdays)] = range(len(self.weekdays))
             parts["weekday"] = codes[weekday(days)] + nan_or_zero
         if "hour" in self.parts:
-            hour = (seconds - days * DAY) / 3600
-            angle = math.pi / 12 * hour
-            parts |= {"hour": hour} | waves("hour", angle)
+            parts["hour"] = (seconds - days * DAY) / 3600
+            parts |= waves("hour", math.pi / 12 * parts["hour"])
         return [parts[part] for part in self.parts]
 
     def _dates(self, column: Column) -> np.ndarray:
         stamps = Stamps.of(column.texts)
         seconds = stamps.seconds(self.order or order_of(column, stamps) or "dmy")
-        if np.isnan(seconds).any():
-            written = f" with the {ORDERS[self.order]}" if self.order else ""
-            _refuse_unread(column, seconds, f"dates{written}")
+        written = f" with the {ORDERS[self.order]}" if self.order else ""
+        _refuse_unread(column, seconds, f"dates{written}")
         if self.zone is None:
             self._check_offsets(column, stamps.offsets[~np.isnan(stamps.offsets)])
             return seconds
@@ -125,13 +119,13 @@ def order_of(column: Column, stamps: Stamps) -> str | None:
     if stamps.need_no_order:
         return None
     readings = {order: stamps.seconds(order) for order in ORDERS}
-    counts = {order: np.isfinite(seconds).sum() for order, seconds in readings.items()}
-    best = {order: readings[order] for order in ORDERS if counts[order] == max(counts.values())}
-    if not max(counts.values()):
+    most = max(np.isfinite(seconds).sum() for seconds in readings.values())
+    if not most:
         return None
+    best = {order: read for order, read in readings.items() if np.isfinite(read).sum() == most}
     spans = {order: np.nanmax(seconds) - np.nanmin(seconds) for order, seconds in best.items()}
     # Nearly any 31/12/18 can be read with the year first, which then scatters it over decades.
-    if len(best) > 1 and "ymd" in best and spans["ymd"] > min(spans.values()):
+    if "ymd" in best and spans["ymd"] > min(spans.values()):
         del best["ymd"]
     for (one, first), (other, second) in combinations(best.items(), 2):
         if (differ := abs(first - second) > 0).any():

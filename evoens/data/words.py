@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from itertools import chain, count
 from unicodedata import normalize
 
@@ -29,25 +30,20 @@ def terms_of(word: str) -> list[str]:
     return [whole] + [whole[i : i + size] for size in sizes for i in range(len(whole) - size + 1)]
 
 
-def tokenised(texts: Sequence[str]) -> tuple[list[str], list[np.ndarray]]:
-    """The distinct words; and for blocks of the texts, the position of each word in turn.
+def tokenised(texts: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """The distinct words, and the position among them of every word of the texts in turn.
 
     Word 0 is empty, and ends every text. An e-mail address is the word "@".
     """
-    # Most runs between spaces recur, so each is cut into words only once.
-    runs, words = (defaultdict(count(1).__next__, {"": 0}) for _ in range(2))
-    blocks = []
-    for start in range(0, len(texts), _BLOCK):
-        parts = (part for text in texts[start : start + _BLOCK] for part in (text.split(), [""]))
-        every_run = chain.from_iterable(parts)
-        blocks.append(np.fromiter(map(runs.__getitem__, every_run), np.int32))
-    cut = [[words[word or "@"] for word in _WORD.findall(caseless(run))] or [0] for run in runs]
-    codes, sizes = np.fromiter(chain(*cut), np.int32), np.array(list(map(len, cut)))
-    ends = sizes.cumsum()
-    for number, block in enumerate(blocks):
-        shifts = np.repeat(ends[block] - sizes[block].cumsum(), sizes[block])
-        blocks[number] = codes[shifts + np.arange(len(shifts))]
-    return list(words), blocks
+    words = defaultdict(count(1).__next__, {"": 0})
+
+    @cache  # Most runs of characters between spaces recur, so each is cut into words only once.
+    def positions(run: str) -> list[int]:
+        return [words[word or "@"] for word in _WORD.findall(caseless(run))] or [0]
+
+    runs = chain.from_iterable([*text.split(), ""] for text in texts)
+    codes = np.fromiter(chain.from_iterable(map(positions, runs)), np.int64)
+    return list(words), codes
 
 
 class Scorer:
@@ -71,9 +67,10 @@ class Scorer:
 
     def __call__(self, texts: Sequence[str | None]) -> np.ndarray:
         """As (scores + 1, texts), with NaN for None."""
-        words, blocks = tokenised([text or "" for text in texts])
+        words, codes = tokenised([text or "" for text in texts])
+        blocks = np.split(codes, np.flatnonzero(codes == 0)[:-1][_BLOCK::_BLOCK] + 1)
         sums, numbers = self.sums(words), np.array([self._words.get(word, 0) for word in words])
-        return np.hstack([self._scores(codes, sums, numbers) for codes in blocks])
+        return np.hstack([self._scores(block, sums, numbers) for block in blocks])
 
     def sums(self, words: Sequence[str]) -> np.ndarray:
         """Over each word's terms, of their weights and then of idf ** 2."""

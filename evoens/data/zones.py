@@ -8,8 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_FIRST = -2_208_988_800  # The year 1900, in seconds since 1970.
-_LAST = 4_102_444_800  # The year 2100.
+_YEARS = (1900, 2100)  # A zone's rules are kept from the start of the first to that of the second.
 _WEEK = 7 * 86_400  # No offset lasts less, so looking once a week finds every change.
 
 
@@ -21,7 +20,7 @@ class Zone:
     offsets: np.ndarray
 
     @classmethod
-    def of(cls, zone: tzinfo, first: float = _FIRST, last: float = _LAST) -> "Zone":
+    def of(cls, zone: tzinfo, first: float = -np.inf, last: float = np.inf) -> "Zone":
         """The rules of `zone` between two instants."""
 
         def offset(instant: int) -> float:
@@ -32,7 +31,8 @@ class Zone:
             week = range(start, start + _WEEK)
             return start + bisect_left(week, True, key=lambda instant: offset(instant) != before)
 
-        start, stop = (int(min(max(end, _FIRST), _LAST)) for end in (first, last))
+        limits = [datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in _YEARS]
+        start, stop = map(int, np.clip([first, last], *limits))
         weeks = [(instant, offset(instant)) for instant in range(start - 1, stop + _WEEK, _WEEK)]
         steps = [(change(at, old), new) for (at, old), (_, new) in pairwise(weeks) if old != new]
         changes, offsets = np.array([(0, weeks[0][1]), *steps], np.float64).T

@@ -11,9 +11,9 @@ from scipy.sparse import block_diag, csr_array, diags_array, eye_array, hstack
 from evoens.data.levels import MIN_PRIVATE_ROWS
 from evoens.data.text import Documents, TextColumn
 from evoens.data.words import terms_of, tokenised
+from evoens.runtime.blocks import blocks
 
 _FRAGMENT_WEIGHT = 0.35  # A word has about eight fragments, which together should weigh as it does.
-_BLOCK = 2**13  # Texts whose fragments are counted at a time, so that they take little memory.
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +34,7 @@ class BagOfWords:
     @classmethod
     def of(cls, documents: Documents, used: np.ndarray, n_scores: int, room: float) -> "BagOfWords":
         """With the terms that most of the `used` rows share, as many as take `room` bytes."""
-        words, blocks = tokenised(documents.texts)
-        codes = np.concatenate(blocks, dtype=np.int64)
+        words, codes = tokenised(documents.texts)
         starts = np.append(0, np.flatnonzero(codes == 0) + 1)
         n_rows = np.bincount(documents.codes[used], minlength=len(documents.texts))
         by_word = _counted(codes, starts, len(words))[:, 1:]
@@ -109,10 +108,8 @@ def _spelled(words: list[str]) -> tuple[list[str], csr_array]:
 def _frequencies(counts: csr_array, spelling: csr_array, n_rows: np.ndarray) -> np.ndarray:
     """The number of rows that have each term, given that of the rows that have each text."""
     frequencies = np.zeros(spelling.shape[1])
-    for start in range(0, len(n_rows), _BLOCK):
-        block = counts[start : start + _BLOCK] @ spelling
-        block.data[:] = 1
-        frequencies += n_rows[start : start + _BLOCK] @ block
+    for block in blocks(len(n_rows), counts.nnz // len(n_rows)):
+        frequencies += n_rows[block] @ (counts[block] @ spelling).astype(bool)
     return frequencies
 
 

@@ -42,11 +42,11 @@ def with_text(task: Task, folds: Sequence[Fold], run: Run) -> Task:
         text, features = scoring(bag)
         scores = np.nan_to_num(features[: len(scoring.outputs)])
         is_read = any(own.column == text.column for own in sample.schema.texts)
-        if not is_read and not _helps(task, scoring.targets[: len(scores)], known, scores):
-            continue
         if not is_read:
-            sample = _with_room(_without_rare_levels(sample, documents, counted), text)
-        sample, known = _scored(sample, text, features), np.vstack([known, scores])
+            if not _helps(task, scoring.targets[: len(scores)], known, scores):
+                continue
+            sample = _without_rare_levels(sample, documents, counted)
+        sample, known = _with_text_features(sample, text, features), np.vstack([known, scores])
         kept.append(bag)
     run.cut_short |= deadline()
     tried = [documents.column for documents in sample.documents]
@@ -60,7 +60,7 @@ def rescored(task: Task, rows: np.ndarray, deadline: Deadline) -> Task:
         return task
     sample, scoring = task.sample, Scoring(task, rows, [], deadline)
     for bag in task.bags:
-        sample = _scored(sample, *scoring(bag))
+        sample = _with_text_features(sample, *scoring(bag))
     return replace(task, sample=sample)
 
 
@@ -110,8 +110,7 @@ def _helps(task: Task, targets: np.ndarray, known: np.ndarray, scores: np.ndarra
 def _without_copies(sample: Sample) -> np.ndarray:
     """The rows that count towards storing a term, as they do for a level."""
     numbers = [cells for cells, levels in zip(sample.table, sample.schema.levels) if not levels]
-    others = [cells.astype(float) for cells in sample.inputs]
-    rows = DistinctRows.of(sample.used, [*numbers, *sample.targets], others)
+    rows = DistinctRows.of(sample.used, [*numbers, *sample.targets], sample.inputs)
     return rows.distinct if rows.copies else rows.used
 
 
@@ -121,58 +120,39 @@ def _without_rare_levels(sample: Sample, documents: Documents, counted: np.ndarr
     if column in schema.left_out or documents.keeps_levels:
         return sample
     feature = int(schema.sources.searchsorted(column))
-    levels, slots = schema.levels[feature] or (), np.fmax(sample.table[feature], -1).astype(int)
-    common = np.bincount(slots[counted] + 1, minlength=len(levels) + 1)[1:] >= MIN_PRIVATE_ROWS
-    kept = tuple(level for level, is_common in zip(levels, common) if is_common)
-    spellings = schema.codes_by_spelling(column)
-    table = sample.table.copy()
-    table[feature] = np.append(np.where(common, common.cumsum() - 1, np.nan), np.nan)[slots]
-    schema = replace(
-        schema,
-        levels=(*schema.levels[:feature], kept, *schema.levels[feature + 1 :]),
-        spellings=tuple(
-            (own, text)
-            for own, text in schema.spellings
-            if own != column or common[spellings[text]]
-        ),
-    )
+    levels, table, codes = list(schema.levels), sample.table.copy(), sample.table[feature]
+    found, counts = np.unique(codes[counted], return_counts=True)
+    common = found[(counts >= MIN_PRIVATE_ROWS) & ~np.isnan(found)]
+    levels[feature] = tuple((levels[feature] or ())[int(code)] for code in common)
+    table[feature] = np.where(np.isin(codes, common), common.searchsorted(codes), np.nan)
+    code_of = schema.codes_by_spelling(column)
+    spellings = tuple((i, s) for i, s in schema.spellings if i != column or code_of[s] in common)
+    schema = replace(schema, levels=tuple(levels), spellings=spellings)
     return replace(sample, schema=schema, table=table)
 
 
-def _with_room(sample: Sample, text: TextColumn) -> Sample:
-    """With empty features for that text. They follow its category, if that has any level."""
-    schema, column = sample.schema, text.column
+def _with_text_features(sample: Sample, text: TextColumn, features: np.ndarray) -> Sample:
+    """The sample with `features` (scores and length, rows) for the text's column.
+
+    They replace the column's earlier scores, if any, and follow its category if that has a level.
+    """
+    schema, column, used = sample.schema, text.column, sample.used
     assert schema.ranges is not None
     start, end = (int(schema.sources.searchsorted(column, side)) for side in ("left", "right"))
     is_category = any(schema.levels[start:end])
-    start, count = start + is_category, len(text.parts)
-
-    def spliced(array: np.ndarray) -> np.ndarray:
-        return np.vstack([array[:start], np.full((count, array.shape[1]), np.nan), array[end:]])
-
+    start += is_category
+    table = np.vstack([sample.table[:start], features, sample.table[end:]])
+    texts = {known.column: known for known in schema.texts}
+    n_rows = max(texts.get(column, text).n_rows, len(used))
+    texts[column] = replace(text, is_category=is_category, n_rows=n_rows)
+    has_gaps = np.isnan(features[-1, used]).any()
     schema = replace(
         schema,
-        levels=(*schema.levels[:start], *[None] * count, *schema.levels[end:]),
+        levels=(*schema.levels[:start], *[None] * len(features), *schema.levels[end:]),
         left_out=np.setdiff1d(schema.left_out, column),
         idle=np.setdiff1d(schema.idle, column),
-        ranges=spliced(schema.ranges),
-        texts=(*schema.texts, replace(text, is_category=is_category)),
+        complete=schema.complete if has_gaps else np.union1d(schema.complete, column),
+        ranges=np.insert(schema.ranges, [start] * (len(table) - len(sample.table)), np.nan, axis=0),
+        texts=tuple(texts.values()),
     )
-    return replace(sample, schema=schema, table=spliced(sample.table))
-
-
-def _scored(sample: Sample, text: TextColumn, features: np.ndarray) -> Sample:
-    """With these features for that text, for which it has room."""
-    schema, table = sample.schema, sample.table.copy()
-    table[schema.features_of(text)] = features
-    texts = tuple(
-        replace(text, is_category=own.is_category, n_rows=max(own.n_rows, len(sample.used)))
-        if own.column == text.column
-        else own
-        for own in schema.texts
-    )
-    complete = schema.complete
-    if not np.isnan(features[-1, sample.used]).any():
-        complete = np.union1d(complete, text.column)
-    schema = replace(schema, texts=texts, complete=complete).widened(table[:, sample.used])
-    return replace(sample, schema=schema, table=table)
+    return replace(sample, schema=schema.widened(table[:, used]), table=table)

@@ -1,7 +1,6 @@
 """Cross-fitted ridge regression on a large sparse matrix, by conjugate gradients."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product as pairs
 from typing import NamedTuple
 
 import numpy as np
@@ -40,13 +39,6 @@ class Design(NamedTuple):
         return Design.of(left, block_diag([self.right, other.right], "csr"))
 
 
-class _Regression(NamedTuple):
-    """Of one output, on the training rows of one fold."""
-
-    fold: Fold
-    output: int
-
-
 class CrossFit:
     """A ridge regression of `targets` (outputs, rows) for each fold, and one for all `rows`.
 
@@ -65,7 +57,7 @@ class CrossFit:
         self._targets, self._row_weights = targets, row_weights
         # Rows that no fold holds out get the first regression, of all rows.
         folds = [Fold(rows, np.arange(len(row_weights))), *folds]
-        regressions = [_Regression(*pair) for pair in pairs(folds, range(len(targets)))]
+        regressions = [(fold, output) for fold in folds for output in range(len(targets))]
         self._batches = [regressions[at : at + WIDTH] for at in range(0, len(regressions), WIDTH)]
         best, self._solutions = -np.inf, tuple[np.ndarray, ...]()
         for solutions in zip(*(self._path(design, batch) for batch in self._batches)):
@@ -96,7 +88,7 @@ class CrossFit:
                 scores[output, test] = own[test] - mean + levels.setdefault(output, mean)
         return scores
 
-    def _path(self, design: Design, batch: Sequence[_Regression]) -> Iterator[np.ndarray]:
+    def _path(self, design: Design, batch: Sequence[tuple[Fold, int]]) -> Iterator[np.ndarray]:
         """For each penalty p, the solutions b of (X'WX + p) b = X'Wy, for centred X and y."""
 
         def moments(values: np.ndarray) -> np.ndarray:

@@ -34,7 +34,9 @@ class Scoring:
         sample = task.sample
         self._rows, self._row_weights, self._deadline = rows, sample.row_weights, deadline
         self._folds = [*folds, *_inner_folds(task, rows, folds)]
-        self.outputs = sample.targets[-1:] if _is_binary(sample) else sample.targets
+        # Of two classes, the first adds nothing to the second.
+        is_binary = sample.classify and len(sample.targets) == 2
+        self.outputs = sample.targets[1:] if is_binary else sample.targets
         self.targets = _targets(sample, self.outputs, rows)
         self._others = _other_columns(sample)
 
@@ -58,10 +60,6 @@ class Scoring:
     def _fitted(self, design: Design, targets: np.ndarray, factors: np.ndarray | float) -> CrossFit:
         parts = factors * self._row_weights, self._rows, self._folds, self._deadline
         return CrossFit(design, targets, *parts)
-
-
-def _is_binary(sample: Sample) -> bool:
-    return sample.classify and len(sample.targets) == 2
 
 
 def _inner_folds(task: Task, rows: np.ndarray, folds: Sequence[Fold]) -> list[Fold]:

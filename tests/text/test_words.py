@@ -19,7 +19,7 @@ from evoens.text.kernels import WIDTH, product
 
 
 def words_of(text):
-    words, [codes] = tokenised([text])
+    words, codes = tokenised([text])
     return [words[code] for code in codes[:-1]]
 
 
