@@ -135,9 +135,7 @@ def _by_column(
         spellings += sorted((index, cell) for cell in unusual if isinstance(cell, str))
 
     features = {i: times[i].levels if i in times else [levels.get(i)] for i in columns}
-    features = {
-        index: entries for index, entries in features.items() if entries and index not in ids
-    }
+    features = {i: entries for i, entries in features.items() if entries and i not in ids}
     features = features or {0: [_NO_LEVEL]}  # Learners need a table, if only an empty column.
     schema = Schema(
         frame.names,

@@ -63,18 +63,13 @@ class Schema(PlainData):
     @cached_property
     def signs(self) -> np.ndarray:
         """For each feature, 1 or -1 if predictions may only rise or fall with it, and else 0."""
-        signs = np.zeros(self.n_columns, np.intp)
-        for column, sign in self.monotone:
-            signs[column] = sign
-        return signs[self.sources]
+        signs = dict(self.monotone)
+        return np.array([signs.get(column, 0) for column in self.sources.tolist()], np.intp)
 
     @cached_property
     def from_words(self) -> np.ndarray:
         """For each feature, whether it is a text's score or length. A text's category is not."""
-        result = np.zeros(len(self.levels), bool)
-        for text in self.texts:
-            result[self.features_of(text)] = True
-        return result
+        return np.isin(self.sources, list(self._texts)) & self._is_number
 
     @cached_property
     def unordered_levels(self) -> list[tuple[str, ...] | None]:
@@ -120,8 +115,7 @@ class Schema(PlainData):
             return self
         low = np.fmin(self.ranges[:, 0], np.fmin.reduce(table, axis=1))
         high = np.fmax(self.ranges[:, 1], np.fmax.reduce(table, axis=1))
-        numbers = [[levels is None] for levels in self.levels]
-        return replace(self, ranges=np.where(numbers, np.column_stack([low, high]), np.nan))
+        return replace(self, ranges=np.where(self._is_number, [low, high], np.nan).T.copy())
 
     def frame(self, X: Any, owner: str, every_column: bool = False) -> Frame:
         """The user's table, which must have these columns. Dicts are put in their order, and need
@@ -215,6 +209,11 @@ class Schema(PlainData):
             )
 
     @cached_property
+    def _is_number(self) -> np.ndarray:
+        """For each feature, whether it is a number and not a category."""
+        return np.array([levels is None for levels in self.levels], bool)
+
+    @cached_property
     def _names(self) -> list[str]:
         return [self.column_name(index) for index in range(self.n_columns)]
 
@@ -249,12 +248,10 @@ class Schema(PlainData):
     @cached_property
     def _parts(self) -> dict[int, str]:
         """For each feature of a time or a text, the name of the part."""
-        firsts = (
-            (self.features_of(reader).start, reader.parts) for reader in self.times + self.texts
-        )
-        return {
-            feature: part for first, parts in firsts for feature, part in enumerate(parts, first)
-        }
+        parts: dict[int, str] = {}
+        for reader in self.times + self.texts:
+            parts.update(enumerate(reader.parts, self.features_of(reader).start))
+        return parts
 
     @cached_property
     def _worded(self) -> set[int]:

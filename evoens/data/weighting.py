@@ -15,7 +15,8 @@ from evoens.data.warning import warn
 _FEWEST_ROWS = 15  # Effective rows. Weights that leave fewer are capped: nothing could be learned.
 _FEW_COPIES = 5  # A join or a resampling seldom gives a typical row more copies.
 _Z_SCORES = (1.0, 2.0)  # From a shift in the classes' shares that is chance to one that is real.
-_MOST_DISTINCT = 0.8  # Share of the rows. With more distinct rows, repeats hardly bias a fit.
+_MOST_ORIGINALS = 0.7  # Share of distinct rows. A bootstrap sample has 0.63, a doubled table 0.5.
+_MOST_SPECIMENS = 0.8  # Share of distinct inputs. Rarer replicates hardly bias cross-validation.
 
 
 def counted(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
@@ -112,7 +113,7 @@ def replicates(sample: Sample) -> np.ndarray | None:
     across folds, they would reward a network for memorising each specimen's noise.
     """
     firsts, equals = equal_rows(sample.inputs, np.arange(len(sample)))
-    many_repeat = FEW_LEVELS < len(firsts) < _MOST_DISTINCT * len(sample)
+    many_repeat = FEW_LEVELS < len(firsts) < _MOST_SPECIMENS * len(sample)
     return equals if many_repeat and identifies_rows(_numbers(sample), firsts, 2) else None
 
 
@@ -129,7 +130,7 @@ def _are_copies(sample: Sample, firsts: np.ndarray, equals: np.ndarray) -> bool:
     if not MIN_DISTINCT <= len(firsts) < len(sample.used):
         return False
     measured = identifies_rows(chain(sample.targets, _numbers(sample)), firsts)
-    if not measured and len(firsts) > _MOST_DISTINCT * len(sample.used):
+    if not measured and len(firsts) > _MOST_ORIGINALS * len(sample.used):
         return False
     # If one category identifies the rows, equal rows are the records of its levels.
     categories = (cells for cells, levels in zip(sample.table, sample.schema.levels) if levels)
