@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import block_diag, csr_array, hstack
 
 from evoens.data.folds import Fold
-from evoens.text.kernels import WIDTH, product
+from evoens.runtime.blocks import blocks
 
 _PENALTIES = (27.0, 9.0, 3.0, 1.0, 1 / 3)  # For rows of about unit norm.
 _STEPS = 5  # From the last penalty's solution. More hardly change the held-out error.
@@ -19,24 +19,18 @@ class Design(NamedTuple):
     left: csr_array
     right: csr_array
 
-    @classmethod
-    def of(cls, left: csr_array, right: csr_array) -> "Design":
-        """In the types that the kernel reads."""
-        parts = ((m.data, m.indices.astype("i4"), m.indptr.astype("i4")) for m in (left, right))
-        return cls(*(csr_array(p, m.shape, np.float32) for p, m in zip(parts, (left, right))))
-
     def times(self, coefficients: np.ndarray) -> np.ndarray:
         """The matrix times (inputs, `WIDTH`)."""
-        return product(self.left, product(self.right, coefficients))
+        return self.left @ (self.right @ coefficients)
 
     def transposed_times(self, values: np.ndarray) -> np.ndarray:
         """Its transpose times (rows, `WIDTH`)."""
-        return product(self.right, product(self.left, values, True), True)
+        return self.right.T @ (self.left.T @ values)
 
     def beside(self, other: "Design") -> "Design":
         """With the inputs of the other after its own."""
         left = hstack([self.left, other.left], "csr")
-        return Design.of(left, block_diag([self.right, other.right], "csr"))
+        return Design(left, block_diag([self.right, other.right], "csr"))
 
 
 class CrossFit:
@@ -58,7 +52,7 @@ class CrossFit:
         # Rows that no fold holds out get the first regression, of all rows.
         folds = [Fold(rows, np.arange(len(row_weights))), *folds]
         regressions = [(fold, output) for fold in folds for output in range(len(targets))]
-        self._batches = [regressions[at : at + WIDTH] for at in range(0, len(regressions), WIDTH)]
+        self._batches = [regressions[at] for at in blocks(len(regressions), len(row_weights))]
         best, self._solutions = -np.inf, tuple[np.ndarray, ...]()
         for solutions in zip(*(self._path(design, batch) for batch in self._batches)):
             outputs = self._held_out(design, solutions)
@@ -95,7 +89,7 @@ class CrossFit:
             means = _dots(weights, values) / totals
             return design.transposed_times(weights * (values - means))
 
-        weights, targets = np.zeros((2, len(self._row_weights), WIDTH), np.float32)
+        weights, targets = np.zeros((2, len(self._row_weights), len(batch)), np.float32)
         for lane, ((train, _), output) in enumerate(batch):
             weights[train, lane], targets[:, lane] = self._row_weights[train], self._targets[output]
         totals = weights.sum(axis=0) + 1e-30

@@ -47,7 +47,7 @@ class Scoring:
 
     def __call__(self, bag: BagOfWords) -> tuple[TextColumn, np.ndarray]:
         """What a model keeps of the text, and the rows' out-of-fold features."""
-        words = Design.of(bag.counts, bag.spelling)
+        words = Design(bag.counts, bag.spelling)
         others = Design(_BESIDE * self._others.left, self._others.right)
         # The penalties suit rows of unit norm, and a text that repeats itself must not rule.
         usual = np.median(bag.repetition[self._rows])
@@ -103,6 +103,6 @@ def _other_columns(sample: Sample) -> Design:
         slots, fractions = np.divmod(np.nan_to_num(cells, nan=-1) + 1, 1)
         places = np.tile(every, 2), np.append(slots, slots + 1).astype(int)
         blocks.append(csr_array((np.append(1 - fractions, fractions), places)))
-    inputs = hstack(blocks, "csr")
+    inputs = hstack(blocks, "csr", np.float32)
     inputs.eliminate_zeros()
-    return Design.of(inputs, eye_array(inputs.shape[1], format="csr"))
+    return Design(inputs, eye_array(inputs.shape[1], dtype=np.float32, format="csr"))

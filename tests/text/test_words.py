@@ -15,7 +15,6 @@ from evoens.data.text import Documents
 from evoens.data.words import terms_of, tokenised
 from evoens.preprocessing.bag_of_words import BagOfWords
 from evoens.text import ridge
-from evoens.text.kernels import WIDTH, product
 
 
 def words_of(text):
@@ -74,15 +73,6 @@ def test_the_commonest_terms_fill_the_room():
     assert all(term.strip() in "usual" for term in bag.terms)
 
 
-@given(st.integers(1, 20), st.integers(1, 20), st.booleans())
-def test_the_sparse_product_is_the_dense_one(n_rows, n_columns, transposed):
-    rng = np.random.default_rng(n_rows)
-    dense = rng.normal(size=(n_rows, n_columns)) * (rng.random((n_rows, n_columns)) < 0.3)
-    left = dense.T if transposed else dense
-    columns = rng.normal(size=(left.shape[1], WIDTH))
-    assert_allclose(product(csr_array(dense), columns, transposed), left @ columns, atol=1e-5)
-
-
 def test_each_fold_solves_its_own_weighted_ridge_regression(monkeypatch):
     monkeypatch.setattr(ridge, "_PENALTIES", (9.0, 3.0))
     monkeypatch.setattr(ridge, "_explained", Mock(side_effect=[1, 2]))  # So the last is kept.
@@ -90,7 +80,7 @@ def test_each_fold_solves_its_own_weighted_ridge_regression(monkeypatch):
     X, weights = rng.normal(size=(90, 4)), rng.uniform(0.5, 2, 90)
     y = (X * [1, 1, 5, 5] @ rng.normal(size=(4, 7))).T + 3
     folds = [Fold(rows[rows % 3 != k], rows[k::3]) for k in range(3)]
-    design = ridge.Design.of(csr_array(X), eye_array(4, format="csr"))
+    design = ridge.Design(csr_array(X), eye_array(4, format="csr"))
     fit = ridge.CrossFit(design, y, weights, rows, folds, lambda: False)
 
     def exact(train):
