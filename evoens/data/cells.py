@@ -54,7 +54,8 @@ class Column:
         if kind in "biufmM":
             values, codes = np.unique(self.values, return_inverse=True)
             cells = values.astype(f"{kind}8[us]") if kind in "mM" else values
-            return [self._text(cell) for cell in cells.tolist()], codes
+            # `tolist` would widen a float32 0.1 to 0.10000000149, which is another level.
+            return list(map(self._text, cells if kind == "f" else cells.tolist())), codes
         index: dict[object, int] = {}
         try:
             found = [index.setdefault(cell, len(index)) for cell in self.values.tolist()]

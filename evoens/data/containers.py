@@ -55,15 +55,6 @@ def series_of(
     return every if wanted is None else [every[index] for index in wanted]
 
 
-def cells_of(frame: Any) -> list[Sequence[object]] | None:
-    """Each column's cells as objects, in one call; None if there is no such call."""
-    if hasattr(type(frame), "iloc"):
-        return frame.to_numpy(object).T.tolist()
-    if hasattr(type(frame), "get_columns"):
-        return list(zip(*frame.rows()))
-    return frame.T.tolist() if isinstance(frame, np.ndarray) and frame.dtype == object else None
-
-
 def as_array(data: Any, label: str) -> np.ndarray:
     """`data` as an array in which no cell has changed its meaning."""
     if hasattr(type(data), "toarray"):
@@ -102,12 +93,10 @@ def as_column(series: Any, label: str, declared: bool = False, first_row: int = 
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf" and series.ndim == 1 and not declared:
         return Column(label, np.asarray(series), first_row=first_row)
     series = _arrow(series)
-    dtype = getattr(series, "dtype", None)
-    typed = type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum")
-    typed |= hasattr(getattr(series, "type", None) if dtype is None else None, "index_type")
-    scale = _scale(series)
-    series = _decoded(series)
-    zone = _zone(getattr(series, "type", None) if dtype is None else dtype)
+    dtype = _dtype(series)
+    typed = type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum", "DictionaryType")
+    scale, series = _scale(series), _decoded(series)
+    zone = _zone(_dtype(series))
     if zone and hasattr(series, "iloc"):
         series = series.array.tz_convert(None)
     elif type(dtype).__name__ == "PeriodDtype" and not declared:
@@ -115,25 +104,27 @@ def as_column(series: Any, label: str, declared: bool = False, first_row: int = 
     values = as_array(series, label)
     if values.ndim != 1:
         raise ValueError(f"{label} holds several values in each cell: give each a column.")
-    if (declared or typed) and values.dtype.kind == "f":
-        if values.itemsize < 8:  # 0.1 is one level in any precision.
-            distinct, codes = np.unique(values, return_inverse=True)
-            values = distinct.astype(str).astype(np.float64)[codes]
-        elif (abs(values) >= 2**53).any() and not isinstance(series, np.ndarray):
-            # Beside a missing cell, long codes were rounded.
-            cells = series.to_pylist() if hasattr(type(series), "to_pylist") else list(series)
-            values = np.array(cells, object)
+    is_rounded = (declared or typed) and values.dtype == np.float64 and (abs(values) >= 2**53).any()
+    if is_rounded and not isinstance(series, np.ndarray):
+        # A missing cell made floats of long integer codes, so read the original cells.
+        cells = series.to_pylist() if hasattr(type(series), "to_pylist") else list(series)
+        values = np.array(cells, object)
     return Column(label, values, declared, first_row, typed, zone, scale)
+
+
+def _dtype(series: Any) -> Any:
+    """The type of the cells, which Arrow calls `type` and the other libraries `dtype`."""
+    return series.type if hasattr(type(series), "to_pylist") else series.dtype
 
 
 def _scale(series: Any) -> Sequence[object]:
     """The levels of an ordered category, lowest first; none for any other series."""
-    dtype = getattr(series, "dtype", None)
-    if dtype is None and getattr(getattr(series, "type", None), "ordered", False):
-        whole = series.combine_chunks() if hasattr(series, "chunks") else series
-        return whole.dictionary.to_pylist()
-    is_ordered = getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum"
-    return series.dtype.categories if is_ordered else ()
+    dtype = _dtype(series)
+    if not (getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum"):
+        return ()
+    if hasattr(dtype, "categories"):
+        return dtype.categories
+    return (series.combine_chunks() if hasattr(series, "chunks") else series).dictionary.to_pylist()
 
 
 def _arrow(series: Any) -> Any:

@@ -11,7 +11,6 @@ from evoens.data.cells import Column
 from evoens.data.containers import (
     as_array,
     as_column,
-    cells_of,
     header,
     index_columns,
     is_sparse_frame,
@@ -39,7 +38,6 @@ class Frame:
             )
         self.index_columns, data = index_columns(data), without_index(data)
         self.is_sparse = hasattr(type(data), "tocsr")
-        of_pandas = hasattr(type(data), "iloc")
         keyed = None if self.is_sparse else _by_key(data, label)
         self.keyed = keyed is not None
         self.header = header(data) if keyed is None else list(keyed)
@@ -49,12 +47,10 @@ class Frame:
             data = as_array(data, label)
         self.shape = (len(data[0]) if data else 0, len(data)) if self.keyed else tuple(data.shape)
         if len(self.shape) != 2:
-            column, row = (
-                ("X[[name]]", "X.iloc[[0]]") if of_pandas else ("reshape(-1, 1)", "reshape(1, -1)")
-            )
             raise ValueError(
                 f"{label} must be a table of (rows, columns), but its shape is {self.shape}. "
-                f"Reshape your data: {column} for one column, {row} for one row."
+                "Reshape your data: X[[name]] or reshape(-1, 1) for one column, X.iloc[[0]] or "
+                "reshape(1, -1) for one row."
             )
         if 0 in self.shape:
             raise ValueError(
@@ -115,7 +111,11 @@ class Frame:
         """Each column as Python's own objects, where that is quick: it suits a few rows."""
         if self.keyed:
             return [part.tolist() if part.dtype.kind not in "mM" else [part] for part in self.data]
-        return cells_of(self.data)
+        if hasattr(type(self.data), "iloc"):
+            return self.data.to_numpy(object).T.tolist()
+        if hasattr(type(self.data), "get_columns"):
+            return list(zip(*self.data.rows()))
+        return self.data.T.tolist() if getattr(self.data, "dtype", None) == "O" else None
 
     def columns(
         self, wanted: Iterable[int], categorical: Container[int] = (), rows: slice = slice(0, None)

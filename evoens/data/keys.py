@@ -15,9 +15,8 @@ def matched(
     unknown key came, or if it was `complete`: never missing in training.
     """
     rows = [X] if isinstance(X, Mapping) and not hasattr(X, "tocsr") else X  # DOK is a dict.
-    if not isinstance(rows, list | tuple) or not all(
-        issubclass(kind, Mapping) for kind in set(map(type, rows))
-    ):
+    kinds = set(map(type, rows)) if isinstance(rows, list | tuple) else set()
+    if not kinds or not all(issubclass(kind, Mapping) for kind in kinds):
         return X
     layouts = dict.fromkeys(map(tuple, rows))  # Dicts serve as sets that keep their order.
     if list(layouts) == [tuple(columns)]:
@@ -25,21 +24,16 @@ def matched(
     absent = list(read)
     others: dict[str, None] = {}
     for layout in layouts:
-        keys = list(map(str, layout))
-        given = set(map(columns.get, keys))
-        unknown = [key for key in keys if key not in columns]
+        given = {columns.get(str(key)) for key in layout}
+        unknown = {key.casefold(): key for key in map(str, layout) if key not in columns}
         absent = [name for name in absent if name not in given]
-        others |= dict.fromkeys(unknown)
-        folded = {key.casefold(): key for key in unknown}
-        for name in read:
-            if name not in given:
-                alike = get_close_matches(name.casefold(), folded, n=1, cutoff=0.75)
-                if alike:
-                    _refuse_absent([name], [folded[alike[0]]])
-    doubtful = [name for name in absent if others or name in complete]
-    if rows and doubtful:
+        others |= dict.fromkeys(unknown.values())
+        for name in (name for name in read if name not in given):
+            if alike := get_close_matches(name.casefold(), unknown, n=1, cutoff=0.75):
+                _refuse_absent([name], [unknown[alike[0]]])
+    if doubtful := [name for name in absent if others or name in complete]:
         _refuse_absent(doubtful, others)
-    blank = {read[0]: None} if rows is not X and rows else {}  # So that empty dicts still count.
+    blank = {read[0]: None} if rows is not X else {}  # So that empty dicts still count.
     kept = [blank | {columns[str(k)]: row[k] for k in row if str(k) in columns} for row in rows]
     return kept if rows is X else kept[0]
 

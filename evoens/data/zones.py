@@ -31,8 +31,8 @@ class Zone:
             week = range(start, start + _WEEK)
             return start + bisect_left(week, True, key=lambda instant: offset(instant) != before)
 
-        limits = [datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in _YEARS]
-        start, stop = map(int, np.clip([first, last], *limits))
+        earliest, latest = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in _YEARS)
+        start, stop = map(int, np.clip([first, last], earliest, latest))
         weeks = [(instant, offset(instant)) for instant in range(start - 1, stop + _WEEK, _WEEK)]
         steps = [(change(at, old), new) for (at, old), (_, new) in pairwise(weeks) if old != new]
         changes, offsets = np.array([(0, weeks[0][1]), *steps], np.float64).T
