@@ -1,6 +1,6 @@
 """Deciding, once for each fit, what every column holds."""
 
-from collections.abc import Collection
+from collections.abc import Set
 from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
@@ -17,7 +17,6 @@ from evoens.data.relevance import columns_to_read, is_numeric_id
 from evoens.data.schema import Schema
 from evoens.data.signs import read_signs
 from evoens.data.text import Documents, is_prose, is_wordy
-from evoens.data.times import TimeColumn
 from evoens.data.vocabulary import Vocabulary
 from evoens.data.warning import warn
 
@@ -51,7 +50,8 @@ def infer_schema(
     kept = {*declared, *signs} if named is None else {*declared, *signs, named}
     wanted = columns_to_read(frame, targets, weights, kept)
     left_out = np.delete(np.arange(frame.shape[1]), wanted)
-    schema = Schema(frame.names, (None,) * len(wanted), left_out)
+    levels, monotone = (None,) * len(wanted), tuple(signs.items())
+    schema = Schema(frame.names, levels, left_out, order=named, monotone=monotone)
     if frame.index_columns:
         warn(f"Left out, as a pandas index: {frame.index_columns}.")
     table = schema.read(frame) if frame.is_matrix and not declared else None
@@ -62,14 +62,15 @@ def infer_schema(
             columns[index] = replace(
                 columns[index], declared_categorical=False, typed_categorical=True
             )
-        schema, documents, unstored = _by_column(frame, columns, text, signs, targets, used, named)
+        schema, documents, unstored = _infer_columns(schema, columns, text, targets, used)
         table = schema.read(frame)
-    if not given.reads_text:
-        documents, unstored = (), replace(unstored, reads_text=False)
     seen = table if len(used) == len(weights) else table[:, used]
     schema = _with_statistics(schema, seen)
-    order = likeliest_date(schema, seen, targets[:, used]) if given.time is None else named
-    return replace(schema, order=order, monotone=tuple(signs.items())), table, documents, unstored
+    if given.time is None:
+        schema = replace(schema, order=likeliest_date(schema, seen, targets[:, used]))
+    if not given.reads_text:
+        documents, unstored = (), replace(unstored, reads_text=False)
+    return schema, table, documents, unstored
 
 
 def named_time(frame: Frame, time: object) -> int | None:
@@ -79,49 +80,42 @@ def named_time(frame: Frame, time: object) -> int | None:
     return frame.position(time, "time", "None, False, or the name or position of a column")
 
 
-def _by_column(
-    frame: Frame,
-    columns: dict[int, Column],
-    text: frozenset[int],
-    signed: Collection[int],
-    targets: np.ndarray,
-    used: np.ndarray,
-    order: int | None,
+def _infer_columns(
+    plain: Schema, columns: dict[int, Column], text: Set[int], y: np.ndarray, used: np.ndarray
 ) -> tuple[Schema, tuple[Documents, ...], Unstored]:
-    times: dict[int, TimeColumn] = {}
-    numbers: dict[int, np.ndarray] = {}
-    categories: dict[int, Column] = {}
+    signed, order, names = set(dict(plain.monotone)), plain.order, plain.names
+    times, numbers, categories = {}, {}, set()
     undeclared = {i: column for i, column in columns.items() if not column.declared_categorical}
     prose = {i for i, column in undeclared.items() if i in text or is_prose(column)}
     for index, column in columns.items():
         if index in prose or (index in signed and column.ordered_levels):
-            categories[index] = column
+            categories.add(index)
         elif time := infer_time(index, column, used):
             times[index] = time.rising() if index in signed else time
         elif is_categorical(column) and column.texts:
-            categories[index] = column
+            categories.add(index)
         else:
             numbers[index] = column.numbers()
     wordy = text | {i for i in categories if i in undeclared and is_wordy(columns[i])}
-    for index in categories.keys() & signed:
+    for index in categories & signed:
         if index in text or not columns[index].ordered_levels:
             raise ValueError(
-                f"{frame.label(index)} holds categories or text, which have no order for "
+                f"{columns[index].label} holds categories or text, which have no order for "
                 "monotonic_cst. Give it numbers, or make it an ordered pandas category."
             )
     if order in categories:
-        raise ValueError(f"{frame.label(order)} holds categories, but time needs dates or numbers.")
+        raise ValueError(f"{columns[order].label} holds categories; time needs dates or numbers.")
 
     # A signed category keeps all levels: one that read as missing would break the order.
-    levels = {index: columns[index].ordered_levels for index in categories.keys() & signed}
-    if unsigned := sorted(categories.keys() - prose - set(signed)):
+    levels = {index: columns[index].ordered_levels for index in categories & signed}
+    if unsigned := sorted(categories - prose - signed):
         others = [_codes(columns[index]) for index in (*categories, *times)]
-        rows = DistinctRows.of(used, list(numbers.values()), [*others, *targets])
+        rows = DistinctRows.of(used, list(numbers.values()), [*others, *y])
         levels |= {i: common for i in unsigned if (common := common_levels(columns[i], rows))}
-    ids, seen = categories.keys() - levels.keys(), targets[:, used]
-    if frame.names:
+    ids, seen = categories - levels.keys(), y[:, used]
+    if names:
         suspects = numbers.keys() - {order, *signed}
-        ids |= {i for i in suspects if is_numeric_id(frame.names[i], numbers[i][used], seen)}
+        ids |= {i for i in suspects if is_numeric_id(names[i], numbers[i][used], seen)}
 
     rare, complete, spellings = {}, [], []
     for index, stored in sorted(levels.items()):
@@ -137,15 +131,15 @@ def _by_column(
     features = {i: times[i].levels if i in times else [levels.get(i)] for i in columns}
     features = {i: entries for i, entries in features.items() if entries and i not in ids}
     features = features or {0: [_NO_LEVEL]}  # Learners need a table, if only an empty column.
-    schema = Schema(
-        frame.names,
-        tuple(chain(*features.values())),
-        np.delete(np.arange(frame.shape[1]), list(features)),
-        tuple(time for time in times.values() if time.parts),
+    schema = replace(
+        plain,
+        levels=tuple(chain(*features.values())),
+        left_out=np.delete(np.arange(plain.n_columns), list(features)),
+        times=tuple(time for time in times.values() if time.parts),
         complete=np.array(complete, np.int64),
         spellings=tuple(spellings),
     )
-    documents = tuple(Documents.of(i, columns[i]) for i in sorted(wordy.difference(signed)))
+    documents = tuple(Documents.of(i, columns[i]) for i in sorted(wordy - signed))
     return schema, documents, Unstored(sorted(ids), rare)
 
 
