@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array, hstack
+from scipy.sparse import csr_array, hstack
+from scipy.sparse.linalg import aslinearoperator
 
 from evoens.data.folds import Fold, random_folds
 from evoens.data.sample import Sample
@@ -12,13 +13,12 @@ from evoens.preprocessing.additive import screened
 from evoens.preprocessing.bag_of_words import BagOfWords
 from evoens.runtime.deadline import Deadline
 from evoens.stacking.task import Task
-from evoens.text.ridge import CrossFit, Design
+from evoens.text.ridge import cross_fit
 
 _FOLDS = 5
 _KNOTS = 9  # Of each number's piecewise-linear effect.
 _FURTHEST = 5.0  # In spreads. A target further out would decide the weights of its rare words.
 _REPETITIVE = 6.0  # Times the usual repetition. A text with more counts for less.
-_BESIDE = 0.25  # The size of the other columns' inputs. Larger ones take effects from the words.
 
 
 class Scoring:
@@ -28,38 +28,30 @@ class Scoring:
     holds out score each other.
     """
 
-    def __init__(
-        self, task: Task, rows: np.ndarray, folds: Sequence[Fold], deadline: Deadline
-    ) -> None:
-        sample = task.sample
-        self._rows, self._row_weights, self._deadline = rows, sample.row_weights, deadline
-        self._folds = [*folds, *_inner_folds(task, rows, folds)]
+    def __init__(self, task: Task, rows: np.ndarray, folds: Sequence[Fold], stop: Deadline) -> None:
+        self._sample = sample = task.sample
+        self._rows, self._stop = rows, stop
+        self._folds = [Fold(rows, np.arange(len(sample))), *folds, *_inner_folds(task, rows, folds)]
         # Of two classes, the first adds nothing to the second.
         is_binary = sample.classify and len(sample.targets) == 2
         self.outputs = sample.targets[1:] if is_binary else sample.targets
         self.targets = _targets(sample, self.outputs, rows)
-        self._others = _other_columns(sample)
 
     def baseline(self) -> np.ndarray:
         """The out-of-fold predictions (outputs, rows) of the other columns alone."""
-        fit = self._fitted(self._others, self.targets[: len(self.outputs)], 1.0)
-        return fit.scores(self._others)
+        X, y = aslinearoperator(_other_columns(self._sample)), self.targets[: len(self.outputs)]
+        return cross_fit(X, y, self._sample.row_weights, self._folds, self._stop)[1]
 
     def __call__(self, bag: BagOfWords) -> tuple[TextColumn, np.ndarray]:
         """What a model keeps of the text, and the rows' out-of-fold features."""
-        words = Design(bag.counts, bag.spelling)
-        others = Design(_BESIDE * self._others.left, self._others.right)
-        # The penalties suit rows of unit norm, and a text that repeats itself must not rule.
+        X = aslinearoperator(bag.counts) @ aslinearoperator(bag.spelling)
+        # The penalties suit rows of unit norm, and a text that repeats itself must not dominate.
         usual = np.median(bag.repetition[self._rows])
         excess = np.maximum(bag.repetition / (_REPETITIVE * usual), 1)
-        fit = self._fitted(words.beside(others), self.targets, 1 / (usual * excess))
-        scores, ordinary = fit.scores(words), self._rows[excess[self._rows] == 1]
-        text = bag.fitted(fit.coefficients(len(bag.terms)), scores[:, ordinary])
+        weights = self._sample.row_weights / (usual * excess)
+        coefficients, scores = cross_fit(X, self.targets, weights, self._folds, self._stop)
+        text = bag.fitted(coefficients, scores[:, self._rows[excess[self._rows] == 1]])
         return text, bag.features(scores.clip(*text.limits[:, :, None]))
-
-    def _fitted(self, design: Design, targets: np.ndarray, factors: np.ndarray | float) -> CrossFit:
-        parts = factors * self._row_weights, self._rows, self._folds, self._deadline
-        return CrossFit(design, targets, *parts)
 
 
 def _inner_folds(task: Task, rows: np.ndarray, folds: Sequence[Fold]) -> list[Fold]:
@@ -86,7 +78,7 @@ def _targets(sample: Sample, outputs: np.ndarray, rows: np.ndarray) -> np.ndarra
     return outputs.clip(-_FURTHEST, _FURTHEST)
 
 
-def _other_columns(sample: Sample) -> Design:
+def _other_columns(sample: Sample) -> csr_array:
     """An indicator for each level, and a hat function for each knot of a number."""
     every = np.arange(len(sample))
     blocks = [csr_array((len(sample), 0))]
@@ -103,6 +95,4 @@ def _other_columns(sample: Sample) -> Design:
         slots, fractions = np.divmod(np.nan_to_num(cells, nan=-1) + 1, 1)
         places = np.tile(every, 2), np.append(slots, slots + 1).astype(int)
         blocks.append(csr_array((np.append(1 - fractions, fractions), places)))
-    inputs = hstack(blocks, "csr", np.float32)
-    inputs.eliminate_zeros()
-    return Design(inputs, eye_array(inputs.shape[1], dtype=np.float32, format="csr"))
+    return hstack(blocks, "csr", np.float32)

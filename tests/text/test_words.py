@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import aslinearoperator
 
 from evoens.data.cells import Column
 from evoens.data.folds import Fold
@@ -75,13 +76,15 @@ def test_the_commonest_terms_fill_the_room():
 
 def test_each_fold_solves_its_own_weighted_ridge_regression(monkeypatch):
     monkeypatch.setattr(ridge, "_PENALTIES", (9.0, 3.0))
-    monkeypatch.setattr(ridge, "_explained", Mock(side_effect=[1, 2]))  # So the last is kept.
+    monkeypatch.setattr(
+        ridge, "_explained_variance", Mock(side_effect=[1, 2])
+    )  # So the last is kept.
     rng, rows = np.random.default_rng(0), np.arange(90)
     X, weights = rng.normal(size=(90, 4)), rng.uniform(0.5, 2, 90)
     y = (X * [1, 1, 5, 5] @ rng.normal(size=(4, 7))).T + 3
     folds = [Fold(rows[rows % 3 != k], rows[k::3]) for k in range(3)]
-    design = ridge.Design(csr_array(X), eye_array(4, format="csr"))
-    fit = ridge.CrossFit(design, y, weights, rows, folds, lambda: False)
+    design = aslinearoperator(csr_array(X))
+    found, scores = ridge.cross_fit(design, y, weights, [Fold(rows, rows), *folds], lambda: False)
 
     def exact(train):
         centred = X - np.average(X[train], 0, weights[train])
@@ -89,8 +92,8 @@ def test_each_fold_solves_its_own_weighted_ridge_regression(monkeypatch):
         gram = weighted @ centred[train] + 3 * np.eye(4)
         return centred, np.linalg.solve(gram, weighted @ y[:, train].T)
 
-    assert_allclose(fit.coefficients(4).T, exact(rows)[1], atol=1e-3)
+    assert_allclose(found.T, exact(rows)[1], atol=1e-3)
     level = np.average(X @ exact(rows)[1], 0, weights)
     for train, test in folds:
         centred, solution = exact(train)
-        assert_allclose(fit.scores(design).T[test], centred[test] @ solution + level, atol=1e-3)
+        assert_allclose(scores.T[test], centred[test] @ solution + level, atol=1e-3)
