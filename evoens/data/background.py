@@ -4,20 +4,20 @@ of the others, so that a model stores no real row."""
 import numpy as np
 from numpy.random import Generator
 
+from evoens.data.levels import MIN_DISTINCT
 from evoens.data.sample import Sample
 from evoens.data.schema import Schema
 from evoens.data.times import DAY, TimeColumn
 from evoens.runtime.blocks import MEMORY_CELLS
 
 _MAX_ROWS = 64  # More quantiles would hardly change an explanation.
-_MIN_ROWS = 8  # Fewer would not show a column's distribution.
 _CELLS = 1024  # Between those limits, rows times columns, on which an explanation's time depends.
 _POOLED = 4  # Each number is the mean of this many training cells, so that it reveals none.
 
 
 def background_size(n_columns: int) -> int:
     """An explanation costs rows times columns, so a wide table gets fewer rows."""
-    return int(np.clip(_CELLS // n_columns, _MIN_ROWS, _MAX_ROWS))
+    return int(np.clip(_CELLS // n_columns, MIN_DISTINCT, _MAX_ROWS))
 
 
 def make_background(sample: Sample) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Which column orders the rows in time."""
 
 import numpy as np
-from scipy.special import chdtri
 
 from evoens.data.relevance import SIGNIFICANCE
 from evoens.data.schema import Schema
@@ -27,9 +26,12 @@ def likeliest_date(schema: Schema, table: np.ndarray, targets: np.ndarray) -> in
 
 
 def _changes_along(dates: np.ndarray, targets: np.ndarray) -> bool:
+    from scipy.special import chdtri  # A model that only predicts need not import SciPy.
+
     known = ~np.isnan(dates)
     dates, targets = dates[known], targets[:, known]
     periods = np.quantile(dates, np.arange(1, _PERIODS) / _PERIODS).searchsorted(dates)
     counts = np.bincount(periods).clip(1)
-    between = [(np.bincount(periods, y - y.mean()) ** 2 / counts).sum() for y in targets]
-    return bool((between > chdtri(_PERIODS - 1, SIGNIFICANCE) * targets.var(axis=1)).any())
+    between = ((np.bincount(periods, y - y.mean()) ** 2 / counts).sum() for y in targets)
+    by_chance = chdtri(_PERIODS - 1, SIGNIFICANCE / len(targets))  # Bonferroni's correction.
+    return any(squares > by_chance * y.var() for squares, y in zip(between, targets))

@@ -5,8 +5,6 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.special import ndtr
 
 from evoens.data.frames import Frame
 from evoens.data.levels import FEW_LEVELS
@@ -17,7 +15,7 @@ _SMALL_TABLE = 2**22  # Cells of a dense table that is always affordable: 32 MB.
 _CELLS_PER_ENTRY = 8  # A larger one may have this many cells for each stored entry of the input.
 _FEWEST_COLUMNS = 32  # Kept however long and sparse the table is.
 _FALSE_DISCOVERIES = 0.1  # The accepted rate of chance associations among the clear ones.
-SIGNIFICANCE = 0.001
+SIGNIFICANCE = 0.01
 """The p-value below which a column counts as associated with y."""
 # It must not match "Reynolds number" or "phone price".
 _ID_NAME = re.compile(
@@ -44,7 +42,9 @@ def columns_to_read(
     room = max(max(_SMALL_TABLE, _CELLS_PER_ENTRY * frame.data.nnz) // n_rows, _FEWEST_COLUMNS)
     if room >= n_columns:
         return np.arange(n_columns)
-    from scipy.stats import false_discovery_control  # Slow to import, and seldom needed.
+    # SciPy is slow to import, and a model that only predicts does not need it.
+    from scipy.sparse import csr_array
+    from scipy.stats import false_discovery_control
 
     x = csr_array(frame.data[weights > 0], dtype=np.float64)
     x.sum_duplicates()
@@ -89,6 +89,8 @@ def _p_values(x: Any, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
     Ranks keep an outlier from deciding. Several outputs get Bonferroni's correction.
     """
+    from scipy.special import ndtr
+
     shares = weights / weights.sum()
     z = np.max([abs(x.T @ (shares * _standardised_ranks(y, shares))) for y in targets], axis=0)
     z /= np.sqrt((x * x).T @ shares**2) + 1e-300

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -61,31 +61,24 @@ class Stamps:
     """Texts cut into a day and a clock, so that each distinct one of either is parsed once."""
 
     days: list[str]
-    day_of: np.ndarray
     micros: np.ndarray
     offsets: np.ndarray
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> "Stamps":
         """`offsets` are seconds ahead of UTC, or NaN where a text states none."""
-        days: dict[str, int] = {}
-        clocks: dict[str, int] = {}
-        positions = []
-        for text in texts:
-            day, clock = _cut(text)
-            positions += [days.setdefault(day, len(days)), clocks.setdefault(clock, len(clocks))]
-        day_of, clock_of = np.array(positions, np.intp).reshape(-1, 2).T
-        micros, offsets = np.array([_clock(clock) for clock in clocks]).reshape(-1, 2)[clock_of].T
-        return cls(list(days), day_of, micros, offsets)
+        parts, parse = list(map(_cut, texts)), cache(_clock)
+        clocks = np.fromiter((parse(clock) for _, clock in parts), (float, 2))
+        return cls([day for day, _ in parts], *clocks.T)
 
     @property
     def need_no_order(self) -> bool:
         """Whether every day is the same in all `ORDERS`."""
-        return all(_day(day, "dmy") == _day(day, "mdy") == _day(day, "ymd") for day in self.days)
+        return all(_day(d, "dmy") == _day(d, "mdy") == _day(d, "ymd") for d in set(self.days))
 
     def seconds(self, order: str) -> np.ndarray:
         """Since 1970 by each text's own clock, or NaN where it is no date in this order."""
-        days = np.array([_day(day, order) for day in self.days])[self.day_of]
+        days = np.array([_day(day, order) for day in self.days])
         micros = np.where(self.micros <= 86_400 * _MICRO, self.micros, np.nan)
         return (days * (86_400 * _MICRO) + micros) / _MICRO
 

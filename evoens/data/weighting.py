@@ -13,7 +13,6 @@ from evoens.data.sample import Sample
 from evoens.data.warning import warn
 
 _FEWEST_ROWS = 15  # Effective rows. Weights that leave fewer are capped: nothing could be learned.
-_FEW_COPIES = 5  # A join or a resampling seldom gives a typical row more copies.
 _Z_SCORES = (1.0, 2.0)  # From a shift in the classes' shares that is chance to one that is real.
 _MOST_ORIGINALS = 0.7  # Share of distinct rows. A bootstrap sample has 0.63, a doubled table 0.5.
 _MOST_SPECIMENS = 0.8  # Share of distinct inputs. Rarer replicates hardly bias cross-validation.
@@ -134,9 +133,8 @@ def _are_copies(sample: Sample, firsts: np.ndarray, equals: np.ndarray) -> bool:
         return False
     # If one category identifies the rows, equal rows are the records of its levels.
     categories = (cells for cells, levels in zip(sample.table, sample.schema.levels) if levels)
-    log_combinations = np.log([len(np.unique(cells[firsts])) for cells in sample.inputs]).sum()
-    power = 1 if np.median(np.bincount(equals)) <= _FEW_COPIES else 2
-    if identifies_rows(categories, firsts) or log_combinations < power * np.log(len(firsts) / 2):
+    combinations = math.prod(len(np.unique(cells[firsts])) for cells in sample.inputs)
+    if identifies_rows(categories, firsts) or 2 * combinations < len(sample.used):
         return False
     same_inputs = _n_pairs(equal_rows(sample.inputs, sample.used)[1])
     same_targets = _n_pairs(equal_rows(sample.targets, sample.used)[1])

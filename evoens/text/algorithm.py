@@ -8,6 +8,7 @@ from scipy.special import stdtrit
 
 from evoens.data.folds import Fold
 from evoens.data.levels import MIN_PRIVATE_ROWS, DistinctRows
+from evoens.data.relevance import SIGNIFICANCE
 from evoens.data.sample import Sample
 from evoens.data.text import Documents, TextColumn
 from evoens.preprocessing.bag_of_words import BagOfWords
@@ -19,7 +20,6 @@ from evoens.text.scoring import Scoring
 _ROOM = 800_000  # Bytes of a model, for the terms of all its columns.
 _TIME = 0.4  # Of `max_time`.
 _ENOUGH = 0.5  # Of the rows that taught a text. Fewer would forget more than they teach.
-_CONFIDENCE = 0.99  # That a column which is kept is no noise.
 
 
 def with_text(task: Task, folds: Sequence[Fold], run: Run) -> Task:
@@ -103,7 +103,7 @@ def _helps(task: Task, targets: np.ndarray, known: np.ndarray, scores: np.ndarra
     if task.groups is not None:  # The rows of a group may all err alike.
         spread = max(spread, np.linalg.norm(np.bincount(task.groups[used], deviations)))
     # Any two rows score each other, which doubles the variance of the sum.
-    chance = np.sqrt(2) * spread * stdtrit(len(used) - 1, _CONFIDENCE)
+    chance = np.sqrt(2) * spread * stdtrit(len(used) - 1, 1 - SIGNIFICANCE)
     return bool(products.sum() > chance + 1e-9 * (roots @ roots))
 
 
