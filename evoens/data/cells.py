@@ -18,6 +18,7 @@ import numpy as np
 NUMERAL = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
 _PLACEHOLDERS = {"na", "n/a", "n.a.", "nd", "n.d.", "null", "none", "missing", "unknown", "<na>"}
 _NUMBERS = {float, int, bool, np.float64, np.int64, type(None)}
+_WRONG_TYPE = "each argument must be a string or a number."  # scikit-learn's checks expect this.
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -60,10 +61,7 @@ class Column:
         try:
             found = [index.setdefault(cell, len(index)) for cell in self.values.tolist()]
         except TypeError:
-            raise TypeError(
-                f"{self.label} holds a list or the like: each argument must be a string or a "
-                "number."
-            ) from None
+            raise TypeError(f"{self.label} holds a list or the like: {_WRONG_TYPE}") from None
         return [self._text(cell) for cell in index], np.array(found, np.intp)
 
     @cached_property
@@ -141,7 +139,7 @@ class Column:
         has_text = kind in ("Interval", "UUID") or isinstance(cell, date | time | timedelta)
         if has_text or self.declared_categorical or self.typed_categorical:
             return str(cell)
-        raise TypeError(f"{self.label} holds a {kind}: each argument must be a string or a number.")
+        raise TypeError(f"{self.label} holds a {kind}: {_WRONG_TYPE}")
 
 
 def as_numbers(array: np.ndarray, label: str) -> np.ndarray:

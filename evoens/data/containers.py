@@ -63,28 +63,21 @@ def as_array(data: Any, label: str) -> np.ndarray:
         if data.dtype.kind in "fmM":
             return data.filled(np.nan if data.dtype.kind == "f" else data.dtype.type("NaT"))
         return np.where(np.ma.getmaskarray(data), np.array(None), data.data.astype(object))
-    if type(data) is np.ndarray:
-        return data
     if header(data) and not hasattr(data, "iloc"):
         parts = [as_array(series, label) for series in series_of(data)]
         return np.array(parts, None if len({part.dtype for part in parts}) == 1 else object).T
     data = _decoded(_arrow(data))
     if type(getattr(data, "dtype", None)).__name__ in ("Int128", "UInt128"):
         return np.array(data.to_list(), object)  # NumPy has no such type.
-    is_list = isinstance(data, list | tuple)
     try:
-        # As soon as one cell of a list is text, NumPy makes all of them text of the longest's size.
-        if is_list and _has_text(cells := np.array(data, object)):
-            return cells
-        array = np.asarray(data)
+        # One cell of text or duration would make NumPy convert all cells of a list to that type.
+        if isinstance(data, list | tuple):
+            cells = np.array(data, object)
+            if any(issubclass(t, str | bytes | np.timedelta64) for t in set(map(type, cells.flat))):
+                return cells
+        return np.asarray(data)
     except ValueError:
         raise ValueError(f"The rows of {label} are not all of one length.") from None
-    # It also turns the numbers beside a duration into durations.
-    return cells if is_list and array.dtype.kind == "m" else array
-
-
-def _has_text(cells: np.ndarray) -> bool:
-    return any(issubclass(kind, str | bytes) for kind in set(map(type, cells.flat)))
 
 
 def as_column(series: Any, label: str, declared: bool = False, first_row: int = 0) -> Column:

@@ -18,9 +18,8 @@ def native(empty_table: Any, X: Any, frame: Frame) -> Any:
     if frame.keyed:
         return like(empty_table, frame.data)
     X = without_index(X)
-    if type(X) is type(empty_table) and _categories(X) == _categories(empty_table):
-        return X
-    if hasattr(empty_table, "tocsr") and frame.is_sparse:
+    is_alike = type(X) is type(empty_table) and _categories(X) == _categories(empty_table)
+    if is_alike or (frame.is_sparse and hasattr(empty_table, "tocsr")):
         return X
     if frame.header is None:
         return like(empty_table, list(frame.block(slice(None), np.arange(frame.shape[1]))))

@@ -154,12 +154,8 @@ class Unstored:
             cells = "; ".join(self.rare[index] for index in rare)
             sentences.append(f"Cells read as missing, since their levels are too rare: {cells}.")
         if useless := [index for index in left_out if index in tried]:
-            sentences.append(
-                f"Tried as text, without lowering the held-out loss: column {listed(useless)}."
-            )
-        sentences.append(
-            "The model stores nothing of them. To keep every level, use `categorical`."
-        )
+            sentences.append(f"As text, did not lower the held-out loss: column {listed(useless)}.")
+        sentences.append("None of these is stored. To keep every level, use `categorical`.")
         if self.reads_text and any(index not in tried for index in (*left_out, *rare)):
             sentences.append("To try the parts of codes, use `text`.")
         warn(" ".join(sentences))

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from evoens.data.relevance import SIGNIFICANCE
+from evoens.data.relevance import N_BINS, SIGNIFICANCE
 from evoens.data.schema import Schema
-
-_PERIODS = 10
 
 
 def likeliest_date(schema: Schema, table: np.ndarray, targets: np.ndarray) -> int | None:
@@ -30,8 +28,8 @@ def _changes_along(dates: np.ndarray, targets: np.ndarray) -> bool:
 
     known = ~np.isnan(dates)
     dates, targets = dates[known], targets[:, known]
-    periods = np.quantile(dates, np.arange(1, _PERIODS) / _PERIODS).searchsorted(dates)
+    periods = np.quantile(dates, np.arange(1, N_BINS) / N_BINS).searchsorted(dates)
     counts = np.bincount(periods).clip(1)
     between = ((np.bincount(periods, y - y.mean()) ** 2 / counts).sum() for y in targets)
-    by_chance = chdtri(_PERIODS - 1, SIGNIFICANCE / len(targets))  # Bonferroni's correction.
+    by_chance = chdtri(N_BINS - 1, SIGNIFICANCE / len(targets))  # Bonferroni's correction.
     return any(squares > by_chance * y.var() for squares, y in zip(between, targets))

@@ -17,6 +17,8 @@ _FEWEST_COLUMNS = 32  # Kept however long and sparse the table is.
 _FALSE_DISCOVERIES = 0.1  # The accepted rate of chance associations among the clear ones.
 SIGNIFICANCE = 0.01
 """The p-value below which a column counts as associated with y."""
+N_BINS = 10
+"""A test for an effect of any shape cuts a column into this many bins with equally many rows."""
 # It must not match "Reynolds number" or "phone price".
 _ID_NAME = re.compile(
     r"id .*|(.* )?(id|uid|uuid|guid|ssn|iban|mrn|tel|mobile|account|(tele)?phone"

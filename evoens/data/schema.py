@@ -260,11 +260,8 @@ class Schema(PlainData):
 
     @cached_property
     def _vocabularies(self) -> dict[int, Vocabulary]:
-        return {
-            column: Vocabulary(levels)
-            for column, levels in zip(self.sources.tolist(), self.levels)
-            if levels is not None and column not in self._times
-        }
+        categories = {i: self.levels[first] for i, first in self._first.items()}
+        return {i: Vocabulary(levels) for i, levels in categories.items() if levels is not None}
 
 
 def _name_mismatch(fitted: tuple[str, ...], given: tuple[str, ...]) -> str:
@@ -272,14 +269,10 @@ def _name_mismatch(fitted: tuple[str, ...], given: tuple[str, ...]) -> str:
 
     def listed(title: str, names: list[str]) -> str:
         shown = names if len(names) <= 5 else [*names[:5], "..."]
-        return "\n- ".join([title, *shown]) + "\n" if names else ""
+        return "\n- ".join([f"Feature names {title}", *shown]) + "\n" if names else ""
 
-    details = listed("Feature names unseen at fit time:", sorted({*given} - {*fitted}))
-    details += listed(
-        "Feature names seen at fit time, yet now missing:", sorted({*fitted} - {*given})
-    )
-    details = details or listed(
-        "Feature names must be in the same order as they were in fit.",
-        [f"{now} stands in the place of {then}" for then, now in zip(fitted, given) if then != now],
-    )
+    moved = [f"{new} stands in the place of {old}" for old, new in zip(fitted, given) if old != new]
+    details = listed("unseen at fit time:", sorted({*given} - {*fitted}))
+    details += listed("seen at fit time, yet now missing:", sorted({*fitted} - {*given}))
+    details = details or listed("must be in the same order as they were in fit.", moved)
     return "The feature names should match those that were passed during fit.\n" + details

@@ -13,7 +13,8 @@ from evoens.data.spellings import folded, tidy, usual_spellings, warn_of_spellin
 from evoens.data.warning import warn
 
 MAX_CLASSES = 200
-_ROUNDING = 1e-3  # In spreads of y.
+ROUNDING = 1e-4
+"""A difference in y below this share of y's size may be no more than rounding errors."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +108,7 @@ class Quantities:
         As y is not negative, it does so if they fall below it by more than an exact fit's rounding.
         """
         below = self.floor - (outputs.T * self.scale + self.centre).min(axis=0)
-        return replace(self, floor=np.where(below > _ROUNDING * self.scale, self.floor, -np.inf))
+        return replace(self, floor=np.where(below > ROUNDING * self.scale, self.floor, -np.inf))
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         """Standardised targets, (outputs, rows)."""

@@ -73,8 +73,7 @@ class TimeColumn:
         texts, codes = column.distinct
         seconds = np.full(len(texts), np.nan)
         if column.texts:
-            filled = np.array([text is not None for text in texts])
-            seconds[filled] = self._dates(column) if self.holds_dates else _durations(column)
+            seconds[[text is not None for text in texts]] = self._parse(column)
         return seconds[codes]
 
     def expand(self, seconds: np.ndarray) -> list[np.ndarray]:
@@ -93,7 +92,11 @@ class TimeColumn:
             parts |= waves("hour", math.pi / 12 * parts["hour"])
         return [parts[part] for part in self.parts]
 
-    def _dates(self, column: Column) -> np.ndarray:
+    def _parse(self, column: Column) -> np.ndarray:
+        if not self.holds_dates:
+            seconds = np.array([duration(text) for text in column.texts])
+            _refuse_unread(column, seconds, "times or durations")
+            return seconds
         stamps = Stamps.of(column.texts)
         seconds = stamps.seconds(self.order or order_of(column, stamps) or "dmy")
         written = f" with the {ORDERS[self.order]}" if self.order else ""
@@ -155,12 +158,6 @@ def time_of_year(days: np.ndarray) -> np.ndarray:
 def weekday(days: np.ndarray) -> np.ndarray:
     """Counted from Monday. 1970 began on a Thursday."""
     return (days + 3) % 7
-
-
-def _durations(column: Column) -> np.ndarray:
-    seconds = np.array([duration(text) for text in column.texts])
-    _refuse_unread(column, seconds, "times or durations")
-    return seconds
 
 
 def _refuse_unread(column: Column, seconds: np.ndarray, nature: str) -> None:

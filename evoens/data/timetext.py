@@ -29,26 +29,11 @@ _IN_DIGITS = re.compile(
 _COMPACT = re.compile(
     r"((?:19|20)\d\d)(\d\d)(\d\d)(?:[T _-]?([01]\d|2[0-3])([0-5]\d)([0-5]\d)?)?(?!\d)"
 )
-# By the fields of a date: Y has four digits, n one or two, and b is a month's name.
-_FORMATS = {
-    "Ynn": "%Y %m %d",
-    "Ybn": "%Y %m %d",
-    "nbY": "%d %m %Y",
-    "bnY": "%m %d %Y",
-    "nbn": "%d %m %y",
-    "bnn": "%m %d %y",
-    "Yn": "%Y %m",
-    "Yb": "%Y %m",
-    "nY": "%m %Y",
-    "bY": "%m %Y",
-    "bn": "%m %y",
-    "Ywnn": "%G w %V %u",
-    "nnY dmy": "%d %m %Y",
-    "nnY mdy": "%m %d %Y",
-    "nnn dmy": "%d %m %y",
-    "nnn mdy": "%m %d %y",
-    "nnn ymd": "%y %m %d",
-}
+# The orders of fields that can be read in one way only, in the letters of `strptime`: Y is a year
+# of four digits, y one of two, and b the name of a month. A layout is looked up by its shape, in
+# which n stands for any number of one or two digits.
+_UNAMBIGUOUS = ("Ymd", "Ybd", "dbY", "bdY", "dby", "bdy", "Ym", "Yb", "mY", "bY", "by")
+_LAYOUTS = {re.sub("[dmy]", "n", layout): layout for layout in _UNAMBIGUOUS}
 _DAYS = re.compile(r"([+-]?\d+) days?,? ?\+?|([+-]?)", re.I)
 _ISO_DURATION = re.compile(
     r"(-?)P(?=T?\d)(?:(\d+)W)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?"
@@ -134,19 +119,20 @@ def _day(text: str, order: str) -> float:
     words = [word for word in re.findall(r"\d+|[a-z]+", text) if not _FILLER.fullmatch(word)]
     if not words or re.search(r"[^-\da-z\s/.,'年月日]", text):
         return math.nan
-    shape, fields = map(list, zip(*map(_field, words)))
-    key = "".join(shape)
-    if key in ("Yqn", "qnY"):
-        year, quarter = (fields[shape.index(letter)] for letter in "Yn")
-        key, fields = "Yb", [year, str(3 * int(quarter) - 2)]
-    elif key == "Ywn":
-        key, fields = "Ywnn", [*fields, "1"]
-    elif set(key) <= {"Y", "n"} and not _IN_DIGITS.search(text):
+    letters, fields = zip(*map(_field, words))
+    shape = "".join(letters)
+    layout = (_LAYOUTS | {"nnn": order, "nnY": order.replace("y", "Y")}).get(shape)
+    if shape in ("Yqn", "qnY"):  # A quarter stands for its first month.
+        year, quarter = fields[shape.index("Y")], int(fields[shape.index("n")])
+        layout, fields = "Ym", (year, str(3 * quarter - 2))
+    elif shape in ("Ywn", "Ywnn"):  # An ISO week without a weekday stands for its Monday.
+        layout, fields = "GVu", (fields[0], *fields[2:], "1")[:3]
+    if not layout or (set(shape) <= {"Y", "n"} and not _IN_DIGITS.search(text)):
         return math.nan
     try:
-        form = _FORMATS.get(key) or _FORMATS[f"{key} {order}"]
+        form = " ".join("%" + letter for letter in layout.replace("b", "m"))
         return (datetime.strptime(" ".join(fields), form).date() - date(1970, 1, 1)).days
-    except (KeyError, ValueError):
+    except ValueError:
         return math.nan
 
 

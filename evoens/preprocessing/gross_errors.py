@@ -8,6 +8,7 @@ from scipy.special import gammainc
 
 from evoens.data.levels import MIN_DISTINCT
 from evoens.data.sample import Sample
+from evoens.data.targets import ROUNDING
 from evoens.data.warning import warn
 
 MAX_ROWS = 3
@@ -15,7 +16,6 @@ _RARE = 0.05  # A larger share of the rows is a group of its own, as a country's
 _LEAST_RATIO = 3.0  # Between a gross error and the next value, however light the tail is.
 _SURPRISE = 9.0  # Minus the log of the chance that a true tail leaves so wide a gap.
 _FADE = 0.3  # A weight falls from 1 to 0 while the log of the error's size grows by this much.
-_ROUNDING = 1e-4  # Of a total: what the rounding of its terms may add up to.
 _COINCIDENCE = 0.05  # Rows that chance would put so close together less often have a common cause.
 
 
@@ -133,6 +133,6 @@ def _has_total(values: np.ndarray) -> bool:
     In a series that doubles, each value is nearly that too, but only twice the next.
     """
     total = values[abs(values).argmax()]
-    if abs(values.sum() - 2 * total) > _ROUNDING:
+    if abs(values.sum() - 2 * total) > ROUNDING:
         return False
     return len(np.unique(values)) > MIN_DISTINCT and np.count_nonzero(abs(values) > 0.45) == 1

@@ -7,6 +7,7 @@ from scipy.sparse import csr_array, hstack
 from scipy.sparse.linalg import aslinearoperator
 
 from evoens.data.folds import Fold, random_folds
+from evoens.data.relevance import N_BINS
 from evoens.data.sample import Sample
 from evoens.data.text import TextColumn
 from evoens.preprocessing.additive import screened
@@ -16,7 +17,6 @@ from evoens.stacking.task import Task
 from evoens.text.ridge import cross_fit
 
 _FOLDS = 5
-_KNOTS = 9  # Of each number's piecewise-linear effect.
 _FURTHEST = 5.0  # In spreads. A target further out would decide the weights of its rare words.
 _REPETITIVE = 6.0  # Times the usual repetition. A text with more counts for less.
 
@@ -88,7 +88,7 @@ def _other_columns(sample: Sample) -> csr_array:
         cells = sample.table[feature]
         if sample.schema.levels[feature] is None and sample.varies[feature]:
             known = cells[sample.used][~np.isnan(cells[sample.used])]
-            knots = np.unique(np.quantile(known, np.linspace(0, 1, _KNOTS), method="lower"))
+            knots = np.unique(np.quantile(known, np.linspace(0, 1, N_BINS + 1), method="lower"))
             cells = np.interp(cells, knots, np.arange(len(knots)))
         elif sample.schema.levels[feature] is None:
             cells = 0 * cells
