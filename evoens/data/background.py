@@ -1,5 +1,8 @@
-"""Background rows for explanations: each column is distributed as in training, but independently
-of the others, so that a model stores no real row."""
+"""The default background of `explain`: synthetic rows against which contributions are measured.
+
+Each column has the distribution that it had in training, but is shuffled independently of the other
+columns. So a model stores no real row.
+"""
 
 import numpy as np
 from numpy.random import Generator
@@ -11,92 +14,109 @@ from evoens.data.times import DAY, TimeColumn
 from evoens.runtime.blocks import MEMORY_CELLS
 
 _MAX_ROWS = 64  # More quantiles would hardly change an explanation.
-_CELLS = 1024  # Between those limits, rows times columns, on which an explanation's time depends.
-_POOLED = 4  # Each number is the mean of this many training cells, so that it reveals none.
+_CELLS = 1024  # The size of a background, in rows times columns. It sets an explanation's time.
+_GROUP_SIZE = 4  # Each number is the mean of this many training cells, and so reveals none.
 
 
 def background_size(n_columns: int) -> int:
-    """An explanation costs rows times columns, so a wide table gets fewer rows."""
+    """The number of background rows. The cost of `explain` grows with rows times columns, so a wide
+    table gets fewer rows.
+    """
     return int(np.clip(_CELLS // n_columns, MIN_DISTINCT, _MAX_ROWS))
 
 
 def make_background(sample: Sample) -> np.ndarray:
-    """A table (features, rows): each column's evenly spaced quantiles, shuffled separately."""
+    """The background as a table (features, rows): each column's evenly spaced quantiles, shuffled.
+
+    A text column and a time column each give several features that must agree within a row, so
+    those features are drawn together.
+    """
     schema, rng = sample.schema, np.random.default_rng(0)
     size = background_size(schema.n_columns)
-    table = sample.table[:, sample.some(max(MEMORY_CELLS // len(sample.table), _POOLED * size))]
+    table = sample.table[:, sample.some(max(MEMORY_CELLS // len(sample.table), _GROUP_SIZE * size))]
     coded = np.array([[levels is not None] for levels in schema.levels])
-    background = _quantiles(table, size, rng, coded)
+    background = _draw_quantiles(table, size, rng, coded)
     for text in schema.texts:
-        own, unnamed = schema.features_of(text), np.ones(size, bool)
-        features = table[own]
-        if text.is_category:  # A level has its own words, and other rows stand for the rare ones.
-            code = own.start - 1
-            features, unnamed = features[:, np.isnan(table[code])], np.isnan(background[code])
+        words, no_level = schema.features_of(text), np.ones(size, bool)
+        features = table[words]
+        if text.is_category:
+            # A background row with a stored level gets the scores of that level's text. Other rows
+            # get scores like those of the training rows whose level was too rare to store.
+            code = words.start - 1
+            features, no_level = features[:, np.isnan(table[code])], np.isnan(background[code])
             by_level = text.scorer(schema.levels[code] or ())
-            background[own, ~unnamed] = by_level[:, background[code, ~unnamed].astype(int)]
-        background[own, unnamed] = _typical_texts(features, int(unnamed.sum()), rng)
+            background[words, ~no_level] = by_level[:, background[code, ~no_level].astype(int)]
+        background[words, no_level] = _typical_texts(features, int(no_level.sum()), rng)
     for time in schema.times:
         timed = schema.sources == time.column
-        seconds = _seconds(time, table[timed])
-        # Days and times of day are drawn apart: the mean of several mornings need not be one.
+        seconds = _seconds_of(time, table[timed])
+        # The day and the time of day are averaged separately, because the mean of several morning
+        # timestamps can fall at night.
         parts = [seconds // DAY, seconds % DAY] if time.holds_dates else [0 * seconds, seconds]
-        days, rest = _quantiles(np.array(parts), size, rng)
+        days, rest = _draw_quantiles(np.array(parts), size, rng)
         rest = np.where(np.isnan(rest), np.fmax.reduce(rest), rest.round(6))
         background[timed] = time.expand(days * DAY + rest)
     return background
 
 
 def as_cells(schema: Schema, table: np.ndarray) -> np.ndarray:
-    """A table (features, rows) as a user would write it: (rows, columns), with None for a
-    missing level or time, and for a text that is no level."""
-    plain = not (schema.times or schema.texts) and all(levels is None for levels in schema.levels)
-    cells = np.full((table.shape[1], schema.n_columns), np.nan, float if plain else object)
+    """Convert a table (features, rows) back to cells (rows, columns) as a user would write them.
+
+    Codes become levels, and seconds become dates or durations. A missing level or time is None, and
+    so is free text, which cannot be recovered from its scores.
+    """
+    numeric = not (schema.times or schema.texts) and all(levels is None for levels in schema.levels)
+    cells = np.full((table.shape[1], schema.n_columns), np.nan, float if numeric else object)
     cells[:, schema.sources] = table.T
     cells[:, [text.column for text in schema.texts]] = None
     for column, levels, codes in zip(schema.sources, schema.levels, table):
         if levels is not None:
             cells[:, column] = np.array([*levels, None])[np.fmax(codes, -1).astype(int)]
     for time in schema.times:
-        ticks = (1e6 * _seconds(time, table[schema.sources == time.column])).round()
+        ticks = (1e6 * _seconds_of(time, table[schema.sources == time.column])).round()
         cells[:, time.column] = ticks.astype("M8[us]" if time.holds_dates else "m8[us]").tolist()
     return cells
 
 
 def _typical_texts(features: np.ndarray, size: int, rng: Generator) -> np.ndarray:
-    """A text's features belong together, so each is a mean of rows with like scores."""
+    """`size` synthetic rows of one text column's features (scores and length, rows).
+
+    Each synthetic row is the mean of a few training rows with similar scores.
+    """
     order = np.lexsort((features[0], features[:-1].argmax(axis=0), np.isnan(features[0])))
-    return rng.permutation(_pooled(features[:, order], size).mean(axis=2), axis=1)
+    return rng.permutation(_neighbour_groups(features[:, order], size).mean(axis=2), axis=1)
 
 
-def _seconds(time: TimeColumn, features: np.ndarray) -> np.ndarray:
+def _seconds_of(time: TimeColumn, features: np.ndarray) -> np.ndarray:
+    """A time column's seconds, from its first feature, which is in hours for a time of day."""
     return features[0] * (3600 if time.parts[0] == "hour" else 1)
 
 
-def _quantiles(
+def _draw_quantiles(
     table: np.ndarray, size: int, rng: Generator, coded: np.ndarray | bool = False
 ) -> np.ndarray:
-    """`size` shuffled quantiles of each feature, each the mean of `_POOLED` neighbouring values.
+    """`size` shuffled quantiles of each feature, each the mean of a few neighbouring values.
 
-    Whole numbers stay whole, and `coded` features keep real codes. Missing values sort last, so
-    they keep their proportion.
+    Whole numbers stay whole. A `coded` feature is a category, and takes a real code in place of a
+    mean. Missing values sort last, so they keep their proportion.
     """
     ordered = np.sort(table, axis=1)
-    near = _pooled(ordered, size)
+    near = _neighbour_groups(ordered, size)
     # Averaging the differences from the first keeps equal values exact.
-    means = near[..., 0] + ((near - near[..., :1]) / _POOLED).sum(axis=2)
+    means = near[..., 0] + ((near - near[..., :1]) / _GROUP_SIZE).sum(axis=2)
     whole = ~(abs(ordered - ordered.round()) > 0).any(axis=1, keepdims=True)
     means = np.where(whole, means.round(), means)
-    return rng.permuted(np.where(coded, near[..., _POOLED // 2], means), axis=1)
+    return rng.permuted(np.where(coded, near[..., _GROUP_SIZE // 2], means), axis=1)
 
 
-def _pooled(ordered: np.ndarray, size: int) -> np.ndarray:
-    """Evenly spaced groups of neighbouring rows, as (features, size, `_POOLED`).
+def _neighbour_groups(ordered: np.ndarray, size: int) -> np.ndarray:
+    """`size` evenly spaced groups of neighbouring rows, as (features, size, `_GROUP_SIZE`).
 
-    They never overlap in part, or a difference of means would reveal a cell.
+    Two groups are either identical or disjoint. If they overlapped in part, the difference of their
+    means would reveal a cell.
     """
     n_rows = ordered.shape[1]
-    if not (slices := min(n_rows // _POOLED, size)):
-        return np.full((len(ordered), size, _POOLED), np.nan)
+    if not (slices := min(n_rows // _GROUP_SIZE, size)):
+        return np.full((len(ordered), size, _GROUP_SIZE), np.nan)
     middles = (np.arange(size) * slices // size + 0.5) * n_rows / slices
-    return ordered[:, middles.astype(int)[:, None] + np.arange(_POOLED) - _POOLED // 2]
+    return ordered[:, middles.astype(int)[:, None] + np.arange(_GROUP_SIZE) - _GROUP_SIZE // 2]

@@ -1,4 +1,6 @@
-"""Deciding whether a column holds times, and which of their parts can be learned from the rows."""
+"""Deciding in `fit` whether a column holds dates, times of day or durations, and which features
+(trend, season, weekday, hour) the training rows can teach.
+"""
 
 import re
 from dataclasses import replace
@@ -6,7 +8,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from evoens.data.cells import Column, as_number, some, without_placeholders
+from evoens.data.cells import Column, as_number, excerpt_of, without_placeholders
 from evoens.data.levels import FEW_LEVELS
 from evoens.data.spellings import MIN_ROWS
 from evoens.data.times import DAY, TimeColumn, order_of, time_of_year, weekday
@@ -14,25 +16,30 @@ from evoens.data.timetext import ORDERS, Stamps, duration
 from evoens.data.zones import Zone
 
 _HOUR = ("hour", "hour sine", "hour cosine")
-FIRST_COMPACT = 19_000_101
+FIRST_COMPACT = 19_000_101  # 1 January 1900. No smaller number is a compact date like 20240131.
 _SERIAL = re.compile(r"\d{8}[-_]\d+")  # A day with a time, or with a running number.
-_YEAR = 357 * DAY  # What a year of weekly rows spans.
+_YEAR = 357 * DAY  # 51 weeks: the span from the first to the last of a year's weekly rows.
 
 
 def infer_time(index: int, column: Column, used: np.ndarray) -> TimeColumn | None:
-    """The reading of a column of times, by its `used` rows; None for any other column."""
+    """How to read the column at position `index` as times; None if it holds no times.
+
+    `used` has the positions of the rows with weight, which alone decide on the features. If those
+    rows all have one time, the result has no `parts`.
+    """
     if column.declared_categorical or (column.is_numeric and not _may_be_compact(column)):
         return None
     time = None
     try:
-        time = _reading(index, column)
+        time = _detect_time(index, column)
         if time is None:
             return None
         seconds = time.seconds(column)[used]
     except ValueError:
-        # Not an error for a categorical type, or for a few levels like "30 days" and "prepaid".
-        few = time and not time.holds_dates and len(column.texts) <= FEW_LEVELS
-        if column.typed_categorical or few:
+        # Unreadable cells are no error if the column can be a category instead: if it has a
+        # categorical dtype, or only a few values such as "30 days" and "prepaid".
+        few_durations = time and not time.holds_dates and len(column.texts) <= FEW_LEVELS
+        if column.typed_categorical or few_durations:
             return None
         raise
     seconds = seconds[~np.isnan(seconds)]
@@ -40,14 +47,15 @@ def infer_time(index: int, column: Column, used: np.ndarray) -> TimeColumn | Non
         return time
     if time.holds_dates:
         return _with_cycles(time, seconds)
-    return replace(time, parts=_HOUR if _is_clock(column, seconds) else ("seconds",))
+    return replace(time, parts=_HOUR if _is_time_of_day(column, seconds) else ("seconds",))
 
 
-def _reading(index: int, column: Column) -> TimeColumn | None:
+def _detect_time(index: int, column: Column) -> TimeColumn | None:
+    """A `TimeColumn` without parts, if the dtype or most of the texts are dates or durations."""
     if column.values.dtype.kind in "mM":
         zone = Zone.of(column.zone) if column.zone else None
         return TimeColumn(index, column.values.dtype.kind == "M", zone=zone)
-    texts = without_placeholders(some(column.texts))
+    texts = without_placeholders(excerpt_of(column.texts))
     if all(as_number(text) is not None or _SERIAL.fullmatch(text) for text in texts):
         # If even one cell is no date, all are quantities or codes. Running numbers after the date,
         # as in 20240131-0007, would read as times that all lie within one hour.
@@ -61,12 +69,16 @@ def _reading(index: int, column: Column) -> TimeColumn | None:
         return None
     stamps = Stamps.of(column.texts)
     offsets = np.unique(stamps.offsets[~np.isnan(stamps.offsets)])
-    time = TimeColumn(index, True, order=order_of(column, stamps), zone=_zone(column, offsets))
+    time = TimeColumn(index, True, order=order_of(column, stamps), zone=_zone_of(column, offsets))
     return time if time.zone else replace(time, offsets=tuple(offsets.tolist()))
 
 
 def _may_be_compact(column: Column) -> bool:
-    """Whether numbers may be dates like 20240131. It is quick, unlike reading them as text."""
+    """Whether a numeric column may hold dates like 20240131, judging by its first cells.
+
+    This check spares most numeric columns a slow conversion to text. float32 cannot hold eight
+    digits.
+    """
     numbers = column.numbers()
     if column.values.dtype == np.float32 or not np.fmin.reduce(numbers) >= FIRST_COMPACT:
         return False
@@ -78,8 +90,12 @@ def _are_dates(texts: list[str]) -> bool:
     return bool(np.isfinite(Stamps.of(without_placeholders(texts)).seconds("ymd")).all())
 
 
-def _zone(column: Column, offsets: np.ndarray) -> Zone | None:
-    """The zone that all cells share. Without one, each keeps its own clock."""
+def _zone_of(column: Column, offsets: np.ndarray) -> Zone | None:
+    """The time zone that all cells share, or None.
+
+    It is the `tzinfo` of datetime objects, or else the only one of the UTC `offsets` that the texts
+    state.
+    """
     zone = getattr(column.example, "tzinfo", None)
     zones = (str(cell.tzinfo) for cell in column.values if getattr(cell, "tzinfo", None))
     if zone and len(offsets) and len(set(zones)) == 1:
@@ -87,16 +103,19 @@ def _zone(column: Column, offsets: np.ndarray) -> Zone | None:
     return Zone(np.empty(0), offsets) if len(offsets) == 1 else None
 
 
-def _is_clock(column: Column, seconds: np.ndarray) -> bool:
+def _is_time_of_day(column: Column, seconds: np.ndarray) -> bool:
+    """Whether cells such as "14:30" are readings of a clock, and not durations."""
     if column.values.dtype.kind == "m" or isinstance(column.example, timedelta | np.timedelta64):
         return False
-    lengths = any("day" in text.lower() or text.startswith("P") for text in some(column.texts))
+    lengths = any("day" in text.lower() or text[0] == "P" for text in excerpt_of(column.texts))
     return not lengths and seconds.min() >= 0 and seconds.max() <= DAY
 
 
 def _with_cycles(time: TimeColumn, seconds: np.ndarray) -> TimeColumn:
-    """Add the yearly, weekly and daily cycles of which the rows span a full period. Over less, a
-    cycle only mimics the trend, and misleads a forecast."""
+    """Give a date column its trend, and each cycle (year, week, day) that the rows span in full.
+
+    Over less than a full period, a cycle only mimics the trend, and misleads a forecast.
+    """
     days = (seconds // DAY).astype(np.int64)
     span = np.ptp(seconds)
     parts = ["seconds"]
@@ -104,7 +123,7 @@ def _with_cycles(time: TimeColumn, seconds: np.ndarray) -> TimeColumn:
     if span >= _YEAR and np.ptp(time_of_year(distinct)) > 0:
         parts += ["season sine", "season cosine"]
     weekdays = np.flatnonzero(np.bincount(weekday(days)) >= MIN_ROWS)
-    # Monthly rows fall on any weekday, which says nothing about them.
+    # The weekday of monthly rows is an accident of the calendar, so the rows must be denser.
     if span >= 7 * DAY and len(weekdays) > 1 and np.diff(distinct).min() < 28:
         parts.append("weekday")
         time = replace(time, weekdays=tuple(weekdays.tolist()))

@@ -1,4 +1,4 @@
-"""The cells of one column, as text or as numbers."""
+"""One column of the user's table, whose cells can be read as text or as numbers."""
 
 import math
 import re
@@ -24,11 +24,13 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 
 @dataclass(frozen=True)
 class Column:
-    """One column's cells. Errors name it by `label`, and count rows from `first_row`.
+    """The cells `values` of one column, as a NumPy vector of any dtype.
 
-    It is categorical if the user has declared that, or its type says so. Where there is a
-    `zone`, the values are dates in UTC that the user sees in that zone. An ordered category has
-    a `scale` of its levels, lowest first.
+    - `label` names the column in errors, and `first_row` is the row number of `values[0]` there.
+    - `declared_categorical`: the user listed the column in `categorical`.
+    - `typed_categorical`: the column came with a categorical dtype.
+    - `zone`: the time zone in which the user sees the dates. `values` then holds them in UTC.
+    - `level_order`: the levels of an ordered category, lowest first.
     """
 
     label: str
@@ -37,7 +39,7 @@ class Column:
     first_row: int = 0
     typed_categorical: bool = False
     zone: tzinfo | None = None
-    scale: Sequence[object] = ()
+    level_order: Sequence[object] = ()
 
     def __post_init__(self) -> None:
         if self.values.dtype.kind == "c":
@@ -45,24 +47,24 @@ class Column:
 
     @property
     def is_numeric(self) -> bool:
-        """Whether its type is one of numbers."""
+        """Whether the dtype is boolean, integer or float."""
         return self.values.dtype.kind in "biuf"
 
     @cached_property
     def distinct(self) -> tuple[list[str | None], np.ndarray]:
-        """The distinct cells as text, None for a missing one, and each row's index among them."""
+        """The distinct cells as text (None if missing), and each row's index into that list."""
         kind = self.values.dtype.kind
         if kind in "biufmM":
             values, codes = np.unique(self.values, return_inverse=True)
             cells = values.astype(f"{kind}8[us]") if kind in "mM" else values
             # `tolist` would widen a float32 0.1 to 0.10000000149, which is another level.
-            return list(map(self._text, cells if kind == "f" else cells.tolist())), codes
+            return list(map(self._as_text, cells if kind == "f" else cells.tolist())), codes
         index: dict[object, int] = {}
         try:
             found = [index.setdefault(cell, len(index)) for cell in self.values.tolist()]
         except TypeError:
             raise TypeError(f"{self.label} holds a list or the like: {_WRONG_TYPE}") from None
-        return [self._text(cell) for cell in index], np.array(found, np.intp)
+        return [self._as_text(cell) for cell in index], np.array(found, np.intp)
 
     @cached_property
     def texts(self) -> list[str]:
@@ -71,8 +73,8 @@ class Column:
 
     @property
     def ordered_levels(self) -> tuple[str, ...]:
-        """Its `scale`, as text."""
-        return tuple(dict.fromkeys(filter(None, map(self._text, self.scale))))
+        """The levels of an ordered category as text, lowest first; empty for any other column."""
+        return tuple(dict.fromkeys(filter(None, map(self._as_text, self.level_order))))
 
     def counts(self, rows: np.ndarray | slice = slice(None)) -> Counter[str]:
         """How often each text occurs in these rows."""
@@ -85,8 +87,8 @@ class Column:
 
     @property
     def example(self) -> object:
-        """A cell that is not missing, as it was given. There must be one."""
-        return self.values[self._row(self.texts[0])]
+        """A cell that is not missing, as the user gave it. The column must have such a cell."""
+        return self.values[self._first_row_with(self.texts[0])]
 
     def numbers(self) -> np.ndarray:
         """The cells as float64, with NaN for the missing ones."""
@@ -107,15 +109,18 @@ class Column:
         return np.array(numbers, np.float64)[codes]
 
     def refuse(self, nature: str, text: str, fault: str) -> NoReturn:
-        """Raise an error that names the column, and the first row that holds `text`."""
-        row = self.first_row + self._row(text)
+        """Raise an error that names the column, what it holds (`nature`), the first row with the
+        cell `text`, and the `fault` of that cell.
+        """
+        row = self.first_row + self._first_row_with(text)
         raise ValueError(f"{self.label} {nature}, but row {row} holds {text!r}, which {fault}")
 
-    def _row(self, text: str) -> int:
+    def _first_row_with(self, text: str) -> int:
         texts, codes = self.distinct
         return int(np.argmax(codes == texts.index(text)))
 
-    def _text(self, cell: object) -> str | None:
+    def _as_text(self, cell: object) -> str | None:
+        """A cell as text, so that equal values of different types are equal; None if missing."""
         if isinstance(cell, bytes):
             cell = cell.decode(errors="backslashreplace")
         if isinstance(cell, str):
@@ -125,16 +130,16 @@ class Column:
         if cell is None or kind in ("NAType", "NaTType", "MaskedConstant"):
             return None
         if isinstance(cell, np.datetime64 | np.timedelta64):
-            return self._text(cell.astype(f"{cell.dtype.kind}8[us]").item())
+            return self._as_text(cell.astype(f"{cell.dtype.kind}8[us]").item())
         if isinstance(cell, bool | np.bool_):
             return str(bool(cell))
         if isinstance(cell, Integral):
             return str(int(cell))
         if isinstance(cell, Real | Decimal):
-            # 0.1 is one level in any precision.
+            # Going through `str` makes 0.1 the same level in float32 as in float64.
             number = float(str(cell) if isinstance(cell, np.floating) else cell)
             return None if math.isnan(number) else repr(number).removesuffix(".0")
-        if hasattr(cell, "start_time") and not self.declared_categorical:  # A period.
+        if hasattr(cell, "start_time") and not self.declared_categorical:  # A pandas Period.
             return str(cell.start_time)
         has_text = kind in ("Interval", "UUID") or isinstance(cell, date | time | timedelta)
         if has_text or self.declared_categorical or self.typed_categorical:
@@ -149,7 +154,7 @@ def as_numbers(array: np.ndarray, label: str) -> np.ndarray:
 
 
 def plain_number(cell: Any) -> float | None:
-    """The cell if it is already a number, NaN for None, and None if it needs parsing."""
+    """The cell itself if it is a number, NaN if it is None, and None if it needs parsing."""
     if cell is None:
         return math.nan
     return cell if type(cell) in _NUMBERS and not abs(cell) > 1e300 else None
@@ -161,7 +166,7 @@ def as_number(text: str) -> float | None:
 
 
 def is_placeholder(text: str) -> bool:
-    """Whether people write this for a missing cell: '?', '-', 'n/a', '#DIV/0!'."""
+    """Whether people write this text for a missing cell: '?', '-', 'n/a', '#DIV/0!'."""
     if text[0] == "#":
         return not text[1:2].isdigit()  # '#1042' is a code.
     return text.lower() in _PLACEHOLDERS or not any(map(str.isalnum, text))
@@ -172,6 +177,7 @@ def without_placeholders(texts: list[str]) -> list[str]:
     return [text for text in texts if not is_placeholder(text)]
 
 
-def some(texts: list[str]) -> list[str]:
-    """An even sample of up to 500 texts, cut short: enough to tell what most of them are."""
+def excerpt_of(texts: list[str]) -> list[str]:
+    """An even sample of up to 500 texts, each cut short: enough to tell what kind most texts
+    are."""
     return [text[:200] for text in texts[:: 1 + len(texts) // 500]]

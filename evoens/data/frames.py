@@ -1,4 +1,4 @@
-"""Arrays, lists, sparse matrices, dicts and data frames, all seen as columns."""
+"""One view of every table that users pass: arrays, lists, sparse matrices, dicts and frames."""
 
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -19,15 +19,19 @@ from evoens.data.containers import (
 )
 
 LARGE_BATCH = 30
-"""Fewer rows are read faster cell by cell than by column, and a column of theirs may be empty by
-coincidence."""
+"""A batch of fewer rows is read faster cell by cell than column by column. It is also so small that
+a column may be empty in it by coincidence."""
 
 
 class Frame:
-    """A two-dimensional input. `names` is None unless its columns have names of their own.
+    """The user's table, checked for its shape, from which columns can be taken.
 
-    `header` holds their labels as given. The columns of a `keyed` input, which is a dict or a
-    list of dicts, have no order. `index_columns` came with an Arrow table, and are left out.
+    - `data`: a NumPy array, a CSR matrix if `is_sparse`, a data frame, or a list of columns if
+      `keyed`.
+    - `keyed`: the input was a dict or a list of dicts, so its columns are matched by name.
+    - `header`: the column labels as given, or None for an array.
+    - `names`: the labels as text; None if there are none, or only pandas' default 0, 1, 2, ...
+    - `index_columns`: the columns of an Arrow table that held a pandas index, and were dropped.
     """
 
     def __init__(self, data: Any, label: str = "X") -> None:
@@ -38,11 +42,11 @@ class Frame:
             )
         self.index_columns, data = index_columns(data), without_index(data)
         self.is_sparse = hasattr(type(data), "tocsr")
-        keyed = None if self.is_sparse else _by_key(data, label)
-        self.keyed = keyed is not None
-        self.header = header(data) if keyed is None else list(keyed)
-        if keyed is not None:
-            data = list(keyed.values())
+        by_key = None if self.is_sparse else _columns_by_key(data, label)
+        self.keyed = by_key is not None
+        self.header = header(data) if by_key is None else list(by_key)
+        if by_key is not None:
+            data = list(by_key.values())
         elif self.header is None and not self.is_sparse:
             data = as_array(data, label)
         self.shape = (len(data[0]) if data else 0, len(data)) if self.keyed else tuple(data.shape)
@@ -69,7 +73,7 @@ class Frame:
 
     @property
     def is_matrix(self) -> bool:
-        """Whether it is a dense or sparse array of numbers."""
+        """Whether `data` is a dense or sparse array of numbers."""
         return (self.header is None or self.is_sparse) and self.data.dtype.kind in "biuf"
 
     def label(self, index: int) -> str:
@@ -96,20 +100,28 @@ class Frame:
         )
 
     def arranged(self, names: Sequence[str]) -> "Frame":
-        """A keyed input with these columns in this order. One that it lacks is empty."""
+        """For a keyed input: a frame with the columns `names`, in order. Absent ones are empty."""
         if self.names == tuple(names):
             return self
         given, empty = dict(zip(self.names or (), self.data)), np.full(self.shape[0], np.nan)
         return Frame({name: given.get(name, empty) for name in names})
 
     def block(self, rows: slice, wanted: np.ndarray) -> np.ndarray:
-        """Of an array, the ascending `wanted` columns as (columns, rows); a view if it can be."""
+        """For an array: the columns at the ascending positions `wanted`, as (columns, rows).
+
+        The result is dense, and a view of the user's array where possible.
+        """
         block = self.data[rows] if len(wanted) == self.shape[1] else self.data[rows][:, wanted]
         return (block.toarray() if self.is_sparse else block).T
 
     def cells(self) -> list[Sequence[object]] | None:
-        """Each column as Python's own objects, where that is quick: it suits a few rows."""
+        """Each column as a list of Python objects; None if the container has no fast way to that.
+
+        For a few rows, this is much faster than `columns`.
+        """
         if self.keyed:
+            # `tolist` would turn dates into integers. An array as the only cell sends the caller to
+            # `columns` instead.
             return [part.tolist() if part.dtype.kind not in "mM" else [part] for part in self.data]
         if hasattr(type(self.data), "iloc"):
             return self.data.to_numpy(object).T.tolist()
@@ -120,7 +132,10 @@ class Frame:
     def columns(
         self, wanted: Iterable[int], categorical: Container[int] = (), rows: slice = slice(0, None)
     ) -> Iterator[tuple[int, Column]]:
-        """The columns at the ascending positions `wanted`, cut to `rows`, with their positions."""
+        """The columns at the ascending positions `wanted`, cut to `rows`, with their positions.
+
+        Columns whose positions are in `categorical` are marked as declared categories.
+        """
         if not (wanted := list(map(int, wanted))):
             return
         if self.header is None or self.is_sparse:
@@ -133,8 +148,8 @@ class Frame:
             yield index, as_column(part, self.label(index), index in categorical, rows.start)
 
 
-def _by_key(data: Any, label: str) -> dict[object, np.ndarray] | None:
-    """The columns of a dict of cells, a dict of columns, or a list of dicts."""
+def _columns_by_key(data: Any, label: str) -> dict[object, np.ndarray] | None:
+    """The columns of a dict of cells, a dict of columns, or a list of dicts; otherwise None."""
     kinds = set(map(type, data)) if isinstance(data, list | tuple) else set()
     if kinds and all(issubclass(kind, Mapping) for kind in kinds):
         keys = dict.fromkeys(key for layout in dict.fromkeys(map(tuple, data)) for key in layout)
@@ -146,13 +161,14 @@ def _by_key(data: Any, label: str) -> dict[object, np.ndarray] | None:
             f"{label} is a dict of dicts, whose keys may be rows or columns. Pass a data frame, or "
             'use to_dict("list") or to_dict("records").'
         )
-    columns = {key: _cells(part) for key, part in data.items()}
+    columns = {key: _as_vector(part) for key, part in data.items()}
     if len({len(column) for column in columns.values()}) > 1:
         raise ValueError(f"The columns of {label} are not all of one length.")
     return columns
 
 
-def _cells(part: Any) -> np.ndarray:
+def _as_vector(part: Any) -> np.ndarray:
+    """A dict's value, which is one cell or a column of cells, as a vector."""
     if isinstance(part, float | int | str | bytes) or not np.iterable(part):
         return np.fromiter([part], object)
     if isinstance(part, np.ndarray):

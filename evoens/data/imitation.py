@@ -1,6 +1,8 @@
-"""Converting rows to the container and column types that an external estimator was fitted on.
+"""Converting new rows to the container and dtypes that an external estimator was fitted on.
 
-`empty_table` is that estimator's training table without its rows.
+An external estimator is a user's model in the pool, such as a scikit-learn pipeline. evoens accepts
+any container in `predict`, but that estimator may not. Throughout, `empty_table` is its training
+table with no rows, which still shows the container, labels and dtypes.
 """
 
 from collections.abc import Sequence
@@ -14,37 +16,38 @@ from evoens.data.spellings import folded
 
 
 def native(empty_table: Any, X: Any, frame: Frame) -> Any:
-    """X, which was read as `frame`, as the kind of table that `empty_table` is."""
+    """X in the container and dtypes of `empty_table`. `frame` is the `Frame` that was made of X."""
     if frame.keyed:
-        return like(empty_table, frame.data)
+        return _build_table(empty_table, frame.data)
     X = without_index(X)
-    is_alike = type(X) is type(empty_table) and _categories(X) == _categories(empty_table)
+    is_alike = type(X) is type(empty_table) and _is_category(X) == _is_category(empty_table)
     if is_alike or (frame.is_sparse and hasattr(empty_table, "tocsr")):
         return X
     if frame.header is None:
-        return like(empty_table, list(frame.block(slice(None), np.arange(frame.shape[1]))))
-    return like(empty_table, [as_array(series, "X") for series in series_of(X)])
+        return _build_table(empty_table, list(frame.block(slice(None), np.arange(frame.shape[1]))))
+    return _build_table(empty_table, [as_array(series, "X") for series in series_of(X)])
 
 
-def _categories(table: Any) -> list[bool]:
+def _is_category(table: Any) -> list[bool]:
+    """For each column of a data frame, whether its dtype is categorical."""
     return [hasattr(dtype, "categories") for dtype in getattr(table, "dtypes", ())]
 
 
-def like(empty_table: Any, columns: Sequence[np.ndarray]) -> Any:
-    """The `columns` in the container of `empty_table`, with its labels and types.
+def _build_table(empty_table: Any, columns: Sequence[np.ndarray]) -> Any:
+    """Put the `columns` into the container of `empty_table`, with that table's labels and dtypes.
 
-    A column of whole numbers becomes one of floats where that keeps a fraction or a NaN.
+    An integer column becomes a float column where it would otherwise lose a fraction or a NaN.
     """
     kind = type(empty_table)
-    cells = [[_cell(cell) for cell in column] for column in columns]
+    cells = [[_none_if_missing(cell) for cell in column] for column in columns]
     if hasattr(kind, "iloc"):
-        typed = (_as_pandas(kind, own, dtype) for own, dtype in zip(cells, empty_table.dtypes))
+        typed = (_as_pandas(kind, *pair) for pair in zip(cells, empty_table.dtypes))
         return kind(dict(enumerate(typed))).set_axis(empty_table.columns, axis=1)
     if hasattr(kind, "column_names"):
-        typed = (_as_arrow(kind, own, dtype) for own, dtype in zip(cells, empty_table.schema.types))
+        typed = (_as_arrow(kind, *pair) for pair in zip(cells, empty_table.schema.types))
         return kind.from_arrays(list(typed), empty_table.column_names)
     if hasattr(kind, "get_columns"):
-        typed = (_as_polars(kind, own, dtype) for own, dtype in zip(cells, empty_table.dtypes))
+        typed = (_as_polars(kind, *pair) for pair in zip(cells, empty_table.dtypes))
         return kind(dict(zip(empty_table.columns, typed)))
     rows = [[np.nan if cell is None else cell for cell in row] for row in zip(*cells)]
     if isinstance(empty_table, list):
@@ -53,8 +56,8 @@ def like(empty_table: Any, columns: Sequence[np.ndarray]) -> Any:
     return kind(array) if hasattr(kind, "tocsr") else array
 
 
-def _cell(cell: object) -> object:
-    """Every kind of missing value as None."""
+def _none_if_missing(cell: object) -> object:
+    """None for every kind of missing value, and any other cell as it is."""
     return None if type(cell).__name__ == "NAType" or cell != cell else cell
 
 
@@ -63,24 +66,30 @@ def _has_fractions(cells: list[Any]) -> bool:
 
 
 def _as_pandas(kind: type, cells: list[Any], dtype: Any) -> Any:
+    """The cells as a pandas series of `dtype`. `kind` is the DataFrame class.
+
+    A category's cell may differ from its level by case or spaces; an unknown cell becomes NaN.
+    """
     series = kind({0: [np.nan if cell is None else cell for cell in cells]}, dtype=object)[0]
     if hasattr(dtype, "categories"):
         known = {folded(str(level)): level for level in dtype.categories}
-        stray = series.map(lambda cell: known.get(folded(str(cell)), np.nan))
-        return series.where(series.isin(dtype.categories), stray).astype(dtype)
-    needs_nan = isinstance(dtype, np.dtype) and None in cells  # Pandas' own integers have NA.
+        respelled = series.map(lambda cell: known.get(folded(str(cell)), np.nan))
+        return series.where(series.isin(dtype.categories), respelled).astype(dtype)
+    needs_nan = isinstance(dtype, np.dtype) and None in cells  # Nullable dtypes can hold NA.
     if dtype.kind in "biu" and (needs_nan or _has_fractions(cells)):
         return series.astype(float)
     return series.astype(dtype)
 
 
 def _as_arrow(kind: Any, cells: list[Any], dtype: Any) -> Any:
+    """The cells as an Arrow array of `dtype`. `kind` is the table's class."""
     array = kind.from_pydict({"cells": cells})["cells"]
-    cut = str(dtype).startswith(("int", "uint")) and _has_fractions(cells)
-    return array.cast("double" if cut else dtype)
+    would_truncate = str(dtype).startswith(("int", "uint")) and _has_fractions(cells)
+    return array.cast("double" if would_truncate else dtype)
 
 
 def _as_polars(kind: type, cells: list[Any], dtype: Any) -> Any:
+    """The cells as a polars series of `dtype`. `kind` is the DataFrame class."""
     series = kind({"cells": cells}, strict=False)["cells"]
     if dtype.is_temporal() and any(isinstance(cell, str) for cell in cells):
         series = series.str.to_datetime()

@@ -1,4 +1,5 @@
-"""Deciding, once for each fit, what every column holds."""
+"""Deciding, once for each fit, whether each column holds numbers, categories, times, text or
+ids."""
 
 from collections.abc import Set
 from dataclasses import replace
@@ -24,9 +25,9 @@ _NO_LEVEL = ("",)  # Empty text is missing, so no cell has this level.
 
 
 class Declared(NamedTuple):
-    """What the user says of the columns: the parameters of these names, as they came.
+    """The estimator's parameters that describe columns, unchecked and as the user gave them.
 
-    An estimator that has no parameter `text` says so by `reads_text`.
+    `reads_text` is False for an estimator that has no parameter `text`.
     """
 
     categorical: object = None
@@ -39,52 +40,66 @@ class Declared(NamedTuple):
 def infer_schema(
     frame: Frame, given: Declared, targets: np.ndarray, weights: np.ndarray
 ) -> tuple[Schema, np.ndarray, tuple[Documents, ...], Unstored]:
-    """The schema, the table that it reads, the columns that may be text, and what is not stored.
+    """Decide how to read the training table. Rows whose weight is zero do not count.
 
-    Rows without weight have no say.
+    Returns four things:
+
+    - the schema;
+    - the table (features, rows) that the schema reads from the frame;
+    - the columns that may be free text, which a later step of the fit scores and keeps or drops;
+    - the columns and rare levels that the model will not store, for a warning.
     """
     categorical = declared_columns(frame, "categorical", given.categorical)
     text = declared_columns(frame, "text", given.text)
-    named, used = named_time(frame, given.time), np.flatnonzero(weights)
+    time_column, used = named_time(frame, given.time), np.flatnonzero(weights)
     signs, declared = read_signs(frame, given.monotonic_cst), categorical | text
-    kept = {*declared, *signs} if named is None else {*declared, *signs, named}
+    kept = {*declared, *signs} if time_column is None else {*declared, *signs, time_column}
     wanted = columns_to_read(frame, targets, weights, kept)
     left_out = np.delete(np.arange(frame.shape[1]), wanted)
     levels, monotone = (None,) * len(wanted), tuple(signs.items())
-    schema = Schema(frame.names, levels, left_out, order=named, monotone=monotone)
+    schema = Schema(frame.names, levels, left_out, order=time_column, monotone=monotone)
     if frame.index_columns:
         warn(f"Left out, as a pandas index: {frame.index_columns}.")
+    # A matrix of numbers needs no look at each column, unless one may hold dates like 20240131.
     table = schema.read(frame) if frame.is_matrix and not declared else None
     documents, unstored = tuple[Documents, ...](), Unstored()
     if table is None or (np.fmin.reduce(table, axis=1) >= FIRST_COMPACT).any():
         columns = dict(frame.columns(wanted, declared))
+        # Columns in `text` were read like declared categories, but must not keep every level.
         for index in text - categorical:
             columns[index] = replace(
                 columns[index], declared_categorical=False, typed_categorical=True
             )
         schema, documents, unstored = _infer_columns(schema, columns, text, targets, used)
         table = schema.read(frame)
-    seen = table if len(used) == len(weights) else table[:, used]
-    schema = _with_statistics(schema, seen)
+    weighted = table if len(used) == len(weights) else table[:, used]
+    schema = _with_statistics(schema, weighted)
     if given.time is None:
-        schema = replace(schema, order=likeliest_date(schema, seen, targets[:, used]))
+        schema = replace(schema, order=likeliest_date(schema, weighted, targets[:, used]))
     if not given.reads_text:
         documents, unstored = (), replace(unstored, reads_text=False)
     return schema, table, documents, unstored
 
 
 def named_time(frame: Frame, time: object) -> int | None:
-    """The column that the parameter `time` names, if it names one."""
+    """The position of the column that the parameter `time` names; None if it names no column."""
     if time is None or time is False or time is np.False_:
         return None
     return frame.position(time, "time", "None, False, or the name or position of a column")
 
 
 def _infer_columns(
-    plain: Schema, columns: dict[int, Column], text: Set[int], y: np.ndarray, used: np.ndarray
+    base: Schema, columns: dict[int, Column], text: Set[int], y: np.ndarray, used: np.ndarray
 ) -> tuple[Schema, tuple[Documents, ...], Unstored]:
-    signed, order, names = set(dict(plain.monotone)), plain.order, plain.names
+    """Decide what each of the `columns` holds, and which levels of the categories to store.
+
+    `base` is a schema that takes every column for a number, and has the user's `time` and
+    `monotonic_cst`. `text` has the columns that the user listed as text, and `used` the rows with
+    weight. The results are those of `infer_schema`, without the table.
+    """
+    signed, order, names = set(dict(base.monotone)), base.order, base.names
     times, numbers, categories = {}, {}, set()
+    # Prose is read as text alone. A wordy column is tried as text, and may be a category as well.
     undeclared = {i: column for i, column in columns.items() if not column.declared_categorical}
     prose = {i for i, column in undeclared.items() if i in text or is_prose(column)}
     for index, column in columns.items():
@@ -106,21 +121,24 @@ def _infer_columns(
     if order in categories:
         raise ValueError(f"{columns[order].label} holds categories; time needs dates or numbers.")
 
-    # A signed category keeps all levels: one that read as missing would break the order.
+    # A category with a monotonic constraint keeps every level: a missing value has no place in the
+    # order. A category of which no level can be stored is taken for an id.
     levels = {index: columns[index].ordered_levels for index in categories & signed}
     if unsigned := sorted(categories - prose - signed):
-        others = [_codes(columns[index]) for index in (*categories, *times)]
+        others = [_cell_codes(columns[index]) for index in (*categories, *times)]
         rows = DistinctRows.of(used, list(numbers.values()), [*others, *y])
         levels |= {i: common for i in unsigned if (common := common_levels(columns[i], rows))}
-    ids, seen = categories - levels.keys(), y[:, used]
+    ids, used_y = categories - levels.keys(), y[:, used]
     if names:
         suspects = numbers.keys() - {order, *signed}
-        ids |= {i for i in suspects if is_numeric_id(names[i], numbers[i][used], seen)}
+        ids |= {i for i in suspects if is_numeric_id(names[i], numbers[i][used], used_y)}
 
+    # Note each category's cells that are missing, too rare to store, or spelled unlike their level.
     rare, complete, spellings = {}, [], []
     for index, stored in sorted(levels.items()):
         column = columns[index]
-        is_filled, is_known = _codes(column)[used] >= 0, Vocabulary(stored).read(column)[used] >= 0
+        is_filled = _cell_codes(column)[used] >= 0
+        is_known = Vocabulary(stored).read(column)[used] >= 0
         if is_filled.all():
             complete.append(index)
         if (is_filled & ~is_known).any():
@@ -132,9 +150,9 @@ def _infer_columns(
     features = {i: entries for i, entries in features.items() if entries and i not in ids}
     features = features or {0: [_NO_LEVEL]}  # Learners need a table, if only an empty column.
     schema = replace(
-        plain,
+        base,
         levels=tuple(chain(*features.values())),
-        left_out=np.delete(np.arange(plain.n_columns), list(features)),
+        left_out=np.delete(np.arange(base.n_columns), list(features)),
         times=tuple(time for time in times.values() if time.parts),
         complete=np.array(complete, np.int64),
         spellings=tuple(spellings),
@@ -143,8 +161,8 @@ def _infer_columns(
     return schema, documents, Unstored(sorted(ids), rare)
 
 
-def _codes(column: Column) -> np.ndarray:
-    """Numbers that are equal where the cells are, and NaN where they are missing."""
+def _cell_codes(column: Column) -> np.ndarray:
+    """A number for each row, equal where the cells are equal; NaN for a missing text or number."""
     if column.values.dtype.kind in "mM":
         return column.values.astype(np.int64).astype(np.float64)
     texts, rows = column.distinct
@@ -152,18 +170,19 @@ def _codes(column: Column) -> np.ndarray:
 
 
 def _with_statistics(schema: Schema, table: np.ndarray) -> Schema:
-    """With the features' ranges, and the columns that never varied or were never missing."""
+    """The schema with the `ranges` of the table's features, and its `idle` and `complete`
+    columns."""
     low, high = np.fmin.reduce(table, axis=1), np.fmax.reduce(table, axis=1)
-    full = ~np.isnan(table.max(axis=1))
-    idle = np.isnan(low) | (low == high) & full
-    complete = np.union1d(schema.complete, schema.sources[full])
+    never_missing = ~np.isnan(table.max(axis=1))
+    idle = np.isnan(low) | (low == high) & never_missing
+    complete = np.union1d(schema.complete, schema.sources[never_missing])
     idle = np.setdiff1d(schema.sources, schema.sources[~idle])
     schema = replace(schema, ranges=np.full((len(table), 2), np.nan)).widened(table)
     return replace(schema, idle=idle, complete=np.setdiff1d(complete, idle))
 
 
 def declared_columns(frame: Frame, parameter: str, listed: Any) -> frozenset[int]:
-    """The columns that a parameter lists."""
+    """The positions of the columns that the user `listed` in a parameter, such as `categorical`."""
     if listed is None:
         return frozenset()
     entries = listed if np.iterable(listed) and not isinstance(listed, str) else [listed]

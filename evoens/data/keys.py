@@ -1,4 +1,7 @@
-"""Dicts and lists of dicts, matched to a model's columns by their keys."""
+"""Matching the keys of a dict, or of a list of dicts, to a model's columns.
+
+The Python export holds a copy of this file, so it must not import evoens.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
@@ -8,37 +11,44 @@ from typing import Any, NoReturn
 def matched(
     X: Any, columns: Mapping[str, str], read: Sequence[str], complete: Collection[str]
 ) -> Any:
-    """If X is a dict or a list of dicts, keep the keys in `columns`, renamed as that maps them.
+    """X with only the keys that the model knows. Any X but a dict or a list of dicts is unchanged.
 
-    The model uses the columns in `read`. Leaving one out means a missing value, but is refused as
-    a likely mistake if a row has a similar unknown key. So is a column that no row has, if any
-    unknown key came, or if it was `complete`: never missing in training.
+    `columns` maps each accepted key to its column's name, `read` names the columns that the model
+    uses, and `complete` those that were never missing in training.
+
+    An absent key means a missing value, except in three cases that are likely mistakes and raise:
+
+    - a row lacks the key, and has a similar unknown key;
+    - no row has the key, and some row has an unknown key;
+    - no row has the key, and its column is `complete`.
     """
-    rows = [X] if isinstance(X, Mapping) and not hasattr(X, "tocsr") else X  # DOK is a dict.
+    rows = [X] if isinstance(X, Mapping) and not hasattr(X, "tocsr") else X  # Not SciPy's DOK.
     kinds = set(map(type, rows)) if isinstance(rows, list | tuple) else set()
     if not kinds or not all(issubclass(kind, Mapping) for kind in kinds):
         return X
-    layouts = dict.fromkeys(map(tuple, rows))  # Dicts serve as sets that keep their order.
+    # A layout is the keys of a row. Dicts serve here as sets that keep their order.
+    layouts = dict.fromkeys(map(tuple, rows))
     if list(layouts) == [tuple(columns)]:
         return X
     absent = list(read)
-    others: dict[str, None] = {}
+    unknown_keys: dict[str, None] = {}
     for layout in layouts:
         given = {columns.get(str(key)) for key in layout}
         unknown = {key.casefold(): key for key in map(str, layout) if key not in columns}
         absent = [name for name in absent if name not in given]
-        others |= dict.fromkeys(unknown.values())
+        unknown_keys |= dict.fromkeys(unknown.values())
         for name in (name for name in read if name not in given):
-            if alike := get_close_matches(name.casefold(), unknown, n=1, cutoff=0.75):
-                _refuse_absent([name], [unknown[alike[0]]])
-    if doubtful := [name for name in absent if others or name in complete]:
-        _refuse_absent(doubtful, others)
-    blank = {read[0]: None} if rows is not X else {}  # So that empty dicts still count.
+            if similar := get_close_matches(name.casefold(), unknown, n=1, cutoff=0.75):
+                _refuse_absent([name], [unknown[similar[0]]])
+    if refused := [name for name in absent if unknown_keys or name in complete]:
+        _refuse_absent(refused, unknown_keys)
+    blank = {read[0]: None} if rows is not X else {}  # So that an empty dict is still a row.
     kept = [blank | {columns[str(k)]: row[k] for k in row if str(k) in columns} for row in rows]
     return kept if rows is X else kept[0]
 
 
 def _refuse_absent(names: Sequence[str], others: Iterable[str]) -> NoReturn:
+    """Raise the error for the absent keys `names`, and show the unknown keys `others`."""
     lacking, unknown = (", ".join(map(repr, list(keys)[:5])) for keys in (names, others))
     instead = f", and has {unknown}, which the model does not know" if unknown else ""
     raise ValueError(f"X lacks the key {lacking}{instead}. For a missing cell, pass None.")

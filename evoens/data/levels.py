@@ -1,4 +1,8 @@
-"""Which levels a model may store. A rare one would point at a row, and give its target away."""
+"""Which levels of a category a model may store, and which rows are copies of each other.
+
+A level that only one or two rows have would point at those rows, and give their targets away. So a
+level is stored only if enough different rows share it.
+"""
 
 import re
 import reprlib
@@ -9,26 +13,28 @@ from itertools import islice
 
 import numpy as np
 
-from evoens.data.cells import Column, some
+from evoens.data.cells import Column, excerpt_of
 from evoens.data.spellings import MIN_ROWS, usual_spellings, warn_of_spellings
 from evoens.data.warning import warn
 
-_TINY_TABLE = 12  # With so few rows, any level that repeats is common.
-FEW_LEVELS = 24  # A column with no more different cells is plainly a set of kinds.
+_TINY_TABLE = 12  # In a table of up to this many rows, two rows are enough to store a level.
+FEW_LEVELS = 24  # A column with at most this many distinct cells is a category, and no id or text.
 MIN_PRIVATE_ROWS = 5
 """The rows that must share a word, or a level that may name a person, before a model stores it."""
 MIN_DISTINCT = 8
 """Fewer distinct values neither identify rows nor show which values are ordinary."""
-_MIN_COVERAGE = 0.25  # With fewer of its cells in common levels, a column names rows and not kinds.
+_MIN_COVERAGE = 0.25  # A column with a smaller share of its cells in common levels holds ids.
 _EMAIL = re.compile(r"[^@\s]@[^@\s]+\.\w")
 
 
 @dataclass(frozen=True)
 class DistinctRows:
-    """The positions of the rows that have weight, and of one of each set of equal ones.
+    """The rows of a table with and without their repeats.
 
-    Equal rows are `copies` if some number all but identifies them. In a table of categories
-    alone, they may as well be separate observations.
+    `used` has the positions of the rows with weight, and `distinct` one position for each set of
+    equal rows. `copies` says that equal rows are duplicates of one observation, because some
+    numeric column nearly identifies a row. Without such a column, equal rows may be separate
+    observations.
     """
 
     used: np.ndarray
@@ -39,17 +45,22 @@ class DistinctRows:
     def of(
         cls, used: np.ndarray, numbers: Sequence[np.ndarray], others: Sequence[np.ndarray]
     ) -> "DistinctRows":
-        """From the table's number columns, and its other columns and targets as numbers."""
+        """Compare the `used` rows on the numeric columns `numbers` and on the `others`.
+
+        The `others` are codes or targets: they tell rows apart, but have no say in `copies`.
+        """
         distinct = equal_rows([*numbers, *others], used)[0]
         return cls(used, distinct, identifies_rows(numbers, distinct))
 
 
 def equal_rows(columns: Iterable[np.ndarray], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One of each set of equal `rows`, in lexicographic order; and each row's set.
+    """Group the `rows` into sets that are equal in all `columns`. NaN equals NaN.
 
-    Each column only breaks the ties that those before it left, so most columns are never read.
+    Returns the first row of each set, with the sets in lexicographic order, and for each of the
+    `rows` the number of its set. This is `np.unique(axis=1)`, but each column only breaks the ties
+    that earlier columns left, so most columns are never sorted.
     """
-    below = np.zeros(len(rows), np.intp)  # For each row, the number that sort before it.
+    below = np.zeros(len(rows), np.intp)  # For each row, how many rows sort strictly before it.
     tied = np.arange(len(rows))
     for column in columns:
         if not len(tied):
@@ -58,7 +69,8 @@ def equal_rows(columns: Iterable[np.ndarray], rows: np.ndarray) -> tuple[np.ndar
         keys, sets, counts = np.unique(
             below[tied] * len(values) + codes, return_inverse=True, return_counts=True
         )
-        # A new set moves up by the rows of its former set that now sort before it.
+        # The column splits each former set into new sets. A new set's `below` grows by the sizes of
+        # the earlier new sets that came from the same former set.
         before, former_sets = counts.cumsum() - counts, keys // len(values)
         first_of_former = former_sets.searchsorted(former_sets)
         below[tied] += (before - before[first_of_former])[sets]
@@ -75,18 +87,21 @@ def identifies_rows(columns: Iterable[np.ndarray], rows: np.ndarray, needed: int
 
 
 def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
-    """The levels to store, sorted. A column of ids, names or free text has none, and one that the
-    user declared has all."""
-    everywhere = column.counts(rows.used)
+    """The levels of a category that a model stores, sorted.
+
+    A declared category keeps all levels. Otherwise spellings are joined, and a level needs enough
+    rows. A column of ids, names, e-mail addresses or free text has no levels to store.
+    """
+    by_text = column.counts(rows.used)
     if column.declared_categorical:
-        return tuple(sorted(set(usual_spellings(everywhere, join_cases=False).values())))
+        return tuple(sorted(set(usual_spellings(by_text, join_cases=False).values())))
     if has_addresses(column):
         return ()
-    usual = usual_spellings(everywhere)
+    usual = usual_spellings(by_text)
     counts, without_copies = Counter[str](), Counter[str]()
     distinct = column.counts(rows.distinct)
     for text, level in usual.items():
-        counts[level] += everywhere[text]
+        counts[level] += by_text[text]
         without_copies[level] += distinct[text]
     least = 2 if len(rows.used) <= _TINY_TABLE else MIN_ROWS
     levels = {level for level in counts if without_copies[level] >= least}
@@ -96,7 +111,7 @@ def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
         levels |= {level for level in counts if counts[level] >= least}
     if sum(counts[level] for level in levels) < _MIN_COVERAGE * counts.total():
         return ()
-    warn_of_spellings(column.label, {text: own for text, own in usual.items() if own in levels})
+    warn_of_spellings(column.label, {text: usual[text] for text in usual if usual[text] in levels})
     return tuple(sorted(levels))
 
 
@@ -112,12 +127,12 @@ def has_recurring_cells(column: Column) -> bool:
 
 def has_addresses(column: Column) -> bool:
     """Whether most cells hold an e-mail address."""
-    examples = some(column.texts)
+    examples = excerpt_of(column.texts)
     return 2 * sum(bool(_EMAIL.search(text)) for text in examples) > len(examples)
 
 
 def describe_rare_cells(column: Column, rows: np.ndarray) -> str:
-    """How many these are, and the first few, for a warning."""
+    """A phrase for a warning: how many `rows` hold a rare level, with the first and the last."""
     texts, codes = column.distinct
     ends = np.unique(rows[[0, -1]])
     shown = [f"{reprlib.repr(texts[codes[row]])} in row {row}" for row in ends]
@@ -127,9 +142,10 @@ def describe_rare_cells(column: Column, rows: np.ndarray) -> str:
 
 @dataclass(frozen=True)
 class Unstored:
-    """The columns that are `left_out`, and the words for each column's cells in `rare` levels.
+    """What a model does not store of the training table, kept for one warning.
 
-    `reads_text` is whether the estimator can.
+    `left_out` has the columns that are ignored. `rare` has, for each category with rare levels, a
+    phrase that describes their cells. `reads_text` says whether the estimator can read free text.
     """
 
     left_out: Sequence[int] = ()
@@ -139,12 +155,17 @@ class Unstored:
     def warn(
         self, names: Sequence[str] | None, tried: Container[int] = (), kept: Container[int] = ()
     ) -> None:
-        """Once, for all columns but those that were `tried` as text and are `kept` as such."""
+        """Give the warning, if anything is not stored.
+
+        `tried` has the columns that were tried as free text. Those of them that were `kept` are
+        used after all, and are not mentioned.
+        """
 
         def listed(columns: Sequence[int]) -> str:
             return ", ".join(repr(names[index]) if names else str(index) for index in columns)
 
-        left_out, rare = ([i for i in own if i not in kept] for own in (self.left_out, self.rare))
+        left_out = [index for index in self.left_out if index not in kept]
+        rare = [index for index in self.rare if index not in kept]
         if not (left_out or rare):
             return
         sentences = []

@@ -1,4 +1,9 @@
-"""Tables made of other tables' cells, in the user's own container, for external estimators."""
+"""Recombining the cells of the user's table, in the user's container.
+
+Explanations, importances and partial dependence predict rows whose cells come from different rows.
+An external estimator must get such rows in the container that it was fitted on. pandas, Arrow and
+SciPy are taken from `sys.modules`: a user who passes their tables has imported them.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -11,7 +16,7 @@ from evoens.data.frames import Frame
 
 
 def take_cells(data: Any, rows: np.ndarray) -> Any:
-    """The table whose j-th column is that of `data` at `rows[j]`."""
+    """A table whose column j holds the cells of column j of `data` at the positions `rows[j]`."""
     data = without_index(data)
     if (labels := header(data)) is not None:
         columns = list(map(take_rows, series_of(data), rows))
@@ -26,7 +31,7 @@ def take_cells(data: Any, rows: np.ndarray) -> Any:
 
 
 def joined(first: Any, second: Any) -> Any:
-    """The rows of one table, and then those of another of its kind."""
+    """The rows of `first` followed by the rows of `second`, two tables of one kind of container."""
     if hasattr(first, "iloc"):
         both = sys.modules["pandas"].concat([first, second])
         return both.astype(dict.fromkeys(first.select_dtypes("category"), "category"))

@@ -1,33 +1,45 @@
-"""Telling a column of numbers written as text from one of categories."""
+"""Deciding whether a column of text holds numbers, categories, or numbers with damaged cells."""
 
 import re
 from collections import defaultdict
 
 import numpy as np
 
-from evoens.data.cells import NUMERAL, Column, as_number, is_placeholder, some, without_placeholders
+from evoens.data.cells import (
+    NUMERAL,
+    Column,
+    as_number,
+    excerpt_of,
+    is_placeholder,
+    without_placeholders,
+)
 from evoens.data.levels import FEW_LEVELS, has_recurring_cells, recurring_cells
 from evoens.data.spellings import MIN_ROWS
 from evoens.data.warning import warn
 
 _MONEY = r"[$€£¥₹₩₽₺₪₫฿₦]|r\$|us\$|(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|pln|rs|kr)\b\.?"
-# Thousands come in threes, unlike the parts of a telephone number or a version.
+# Digits with a decimal mark or thousands separators. The separators must leave groups of three
+# digits, unlike the marks in a telephone number or a version.
 _DIGITS = (
     r"(\d*[.,]?\d+[.,]?"
     r"|\d{1,3}(?P<mark>[\s.,'’_])(\d{2,3}(?P=mark))*\d{3}((?!(?P=mark))[.,]\d+)?)(e[-+]?\d+)?"
 )
-# 3,5   1 200   1'200.50   $5   USD 5   (12)   <0.1   12%   3 €, and a typographic minus sign.
+# Matches 3,5   1 200   1'200.50   $5   USD 5   (12)   <0.1   12%   3 €   −5
 _FORMATTED = re.compile(rf"([-+−–<>≤≥~≈(\s]|{_MONEY})*{_DIGITS}([-\s%‰)*]|{_MONEY})*", re.I)
-# 12kg   5 m2   20 °C   637.9 sq ft   5.1 mg / dL
+# Matches 12kg   5 m2   20 °C   637.9 sq ft   5.1 mg / dL
 _WITH_UNIT = re.compile(r"[-+−]?\d[\d\s.,]*(?P<unit>(?:[^\W\d_]|°)(\S{0,11}|\D{0,6}))")
-_ANSWER = re.compile(r"[<>≤≥]=?\s*[\d.]+|[\d.]+\s*\+|\d+-")  # <5   90+   1990-
+_ANSWER = re.compile(r"[<>≤≥]=?\s*[\d.]+|[\d.]+\s*\+|\d+-")  # As in surveys: <5   90+   1990-
 _CODE = re.compile(r"[A-Za-z]+\d+[A-Za-z]*|\d+[A-Za-z]+")  # C170   14B
 _ZERO_PADDED = re.compile(r"0\d+")
 _SECTION = re.compile(r"\d+(\.(0|[1-9]\d*))?")  # 1.10, but not 1.05 or 2.00.
 
 
 def is_categorical(column: Column) -> bool:
-    """Whether the column holds categories. Raises where it looks like damaged numbers."""
+    """Whether the column holds categories, and not numbers.
+
+    Raises if most cells are quantities but some are not plain numerals, such as "3,5", "12 kg" or
+    "?". Reading such a column as categories would silently throw away its order.
+    """
     if column.declared_categorical or column.typed_categorical:
         return True
     if column.is_numeric:
@@ -37,7 +49,7 @@ def is_categorical(column: Column) -> bool:
     odd = [text for text in column.texts if as_number(text) is None]
     if not odd:
         return False
-    filled = without_placeholders(some(column.texts))
+    filled = without_placeholders(excerpt_of(column.texts))
     quantities = _quantities(filled)
     # One or two codes among numbers may be typing errors.
     codes = set(filter(_CODE.fullmatch, filled)).difference(quantities)
@@ -76,6 +88,7 @@ def _are_codes(column: Column) -> bool:
     if not all(_SECTION.fullmatch(text) or is_placeholder(text) for text in column.texts):
         return False
     minors = {text.partition(".")[2] for text in column.texts if not is_placeholder(text)}
+    # Counting on from 9, no step between the minor numbers may be large.
     if (np.diff(np.unique([9.0, *(float(m) for m in minors if len(m) > 1)])) > 3).any():
         return False
     recurring = recurring_cells(column)
@@ -83,7 +96,10 @@ def _are_codes(column: Column) -> bool:
 
 
 def _quantities(texts: list[str]) -> list[str]:
-    """Those that are numbers in any notation, or with the commonest unit. Codes have many."""
+    """The texts that are numbers in any notation, or numbers followed by the commonest unit.
+
+    Only one unit counts, because the letters of codes such as 2B and 4D look like many units.
+    """
     numbers, by_unit = [], defaultdict(list)
     for text in texts:
         if NUMERAL.fullmatch(text) or _FORMATTED.fullmatch(text):
@@ -94,5 +110,5 @@ def _quantities(texts: list[str]) -> list[str]:
 
 
 def _is_damage(text: str) -> bool:
-    """Whether it can only be a missing cell, or a number in another notation."""
+    """Whether the text can only be a missing cell, or a number in a notation like "3,5" or "$5"."""
     return is_placeholder(text) or bool(_FORMATTED.fullmatch(text) and not _ANSWER.fullmatch(text))

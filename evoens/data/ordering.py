@@ -1,4 +1,4 @@
-"""Which column orders the rows in time."""
+"""Choosing the date column that orders the rows in time, where the user has named none."""
 
 import numpy as np
 
@@ -7,9 +7,11 @@ from evoens.data.schema import Schema
 
 
 def likeliest_date(schema: Schema, table: np.ndarray, targets: np.ndarray) -> int | None:
-    """The date of the row itself, among such as those of birth, purchase, refund and expiry.
+    """The position of the date column that says when each row came to be; None if there is no date.
 
-    It is seldom missing, the targets change along it, and it is the latest of those that remain.
+    A table may have several dates, such as those of birth, purchase, refund and expiry. The choice
+    prefers, in this order: a date that is seldom missing, a date along which the targets change,
+    and the date with the latest median.
     """
     columns = [time.column for time in schema.times if time.holds_dates]
     if len(columns) < 2:
@@ -17,13 +19,15 @@ def likeliest_date(schema: Schema, table: np.ndarray, targets: np.ndarray) -> in
     dates = table[schema.sources.searchsorted(columns)]
     known = (~np.isnan(dates)).sum(axis=1)
     merits = [
-        (2 * count > known.max(), _changes_along(own, targets), np.nanmedian(own))
-        for own, count in zip(dates, known)
+        (2 * count > known.max(), _targets_change_along(date, targets), np.nanmedian(date))
+        for date, count in zip(dates, known)
     ]
     return columns[merits.index(max(merits))]
 
 
-def _changes_along(dates: np.ndarray, targets: np.ndarray) -> bool:
+def _targets_change_along(dates: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether the mean of some target differs between periods of the dates, by a chi-squared
+    test."""
     from scipy.special import chdtri  # A model that only predicts need not import SciPy.
 
     known = ~np.isnan(dates)

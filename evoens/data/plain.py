@@ -1,11 +1,14 @@
-"""The base of fitted records that cache what they derive."""
+"""A base class that keeps cached properties out of pickles."""
 
 from functools import cached_property
 from typing import Any
 
 
 class PlainData:
-    """It pickles without its cached properties, so predicting never enlarges a pickle."""
+    """Base of the dataclasses in a fitted model that use `cached_property`.
+
+    The cached values are not pickled, so a model's pickle is as small after `predict` as before.
+    """
 
     def __getstate__(self) -> dict[str, Any]:
         return {

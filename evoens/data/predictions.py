@@ -1,4 +1,8 @@
-"""Reading other models' predictions, for `blend`."""
+"""Reading and checking the input of `blend`: other models' predictions, and the true y.
+
+Each model's predictions are a *member*. Inside evoens, a member is an array (outputs, rows) with
+one output for each class or numeric target.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,14 +25,18 @@ from evoens.data.targets import (
     read_weights,
 )
 
-_ROUNDING = 0.02  # How far probabilities that were rounded may be from a sum of 1.
+_ROUNDING = 0.02  # How far rounding may move the sum of probabilities from 1, per root of classes.
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """The members' names, the shape of one row of a member, and the classes if there are any.
+    """How the members of a blend were given, so that later predictions are read in the same way.
 
-    `headers` are orders of column names: a frame with the same names is put into that order.
+    - `names`: the members' names.
+    - `row_shape`: the shape of one row of a member; () if a member is a vector.
+    - `classes`: the class labels as text; empty for a regression.
+    - `headers`: known orders of column names. A member that is a data frame with one of these sets
+      of names has its columns put into that order.
     """
 
     names: tuple[str, ...]
@@ -38,12 +46,12 @@ class Layout:
 
     @property
     def n_outputs(self) -> int:
-        """Classes, or numeric outputs."""
+        """The number of classes, or of numeric targets."""
         return len(self.classes) or int(np.prod(self.row_shape))
 
     def read(self, members: Any, needed: Sequence[str]) -> list[np.ndarray]:
-        """The needed members as (outputs, rows), with no prediction missing."""
-        given = _named(members, self.names)
+        """The `needed` members as arrays (outputs, rows). Raises if a prediction is missing."""
+        given = _members_by_name(members, self.names)
         if unknown := [name for name in given if name not in self.names]:
             raise ValueError(f"The member {unknown[0]!r} is not among {list(self.names)}.")
         if missing := [name for name in needed if name not in given]:
@@ -55,27 +63,27 @@ class Layout:
         return outputs
 
     def present(self, outputs: np.ndarray) -> np.ndarray:
-        """Outputs (outputs, rows) in the shape that each member had."""
+        """Convert `outputs` (outputs, rows) to the shape in which the user gave each member."""
         one_of_two = len(self.classes) > np.prod(self.row_shape)
         shown = outputs[1:] if one_of_two else outputs
         return shown.T.reshape(-1, *self.row_shape)
 
     def outputs(self, given: Mapping[str, Any]) -> list[np.ndarray]:
-        """Each member as (outputs, rows); NaN marks a missing prediction."""
+        """Each given member as a checked array (outputs, rows), with NaN for no prediction."""
         _check_row_order(given)
         outputs: list[np.ndarray] = []
         for name, member in given.items():
-            values = _numbers(name, member)
-            own = _header(header(member) or ())
-            alike = [known for known in self.headers if sorted(known) == sorted(own)]
-            if own and alike:
-                values = values[:, [own.index(column) for column in alike[0]]]
+            values = _member_as_numbers(name, member)
+            columns = _column_names(header(member) or ())
+            orders = [known for known in self.headers if sorted(known) == sorted(columns)]
+            if columns and orders:
+                values = values[:, [columns.index(column) for column in orders[0]]]
             expected = (outputs[0].shape[1] if outputs else len(values), *self.row_shape)
             is_one_column = values.size == len(values) and values.size == np.prod(expected)
             if values.shape != expected and not is_one_column:
                 raise ValueError(f"The member {name!r} has shape {values.shape}, not {expected}.")
             values = values.reshape(len(values), -1).T
-            if len(values) < len(self.classes):
+            if len(values) < len(self.classes):  # Only the second of two classes was given.
                 values = np.vstack([1 - values, values])
             if self.classes:
                 _check_probabilities(name, values)
@@ -84,12 +92,13 @@ class Layout:
 
 
 def read_predictions(members: Any, y: Any, sample_weight: Any) -> tuple[Layout, np.ndarray, Sample]:
-    """The layout, the members (members, outputs, rows), and a sample that has only targets.
+    """Read the arguments of `blend`, and decide whether y holds classes or quantities.
 
-    A row that any member has no prediction for gets the weight 0.
+    Returns the layout, the members as one array (members, outputs, rows), and a sample with targets
+    and weights but no features. A row for which any member has no prediction gets the weight 0.
     """
-    given, truth = _named(members), as_array(y, "y")
-    arrays = {name: _numbers(name, member) for name, member in given.items()}
+    given, truth = _members_by_name(members), as_array(y, "y")
+    arrays = {name: _member_as_numbers(name, member) for name, member in given.items()}
     name, first = next(iter(arrays.items()))
     if truth.ndim not in (1, 2) or len(first) != len(truth):
         raise ValueError(
@@ -100,7 +109,7 @@ def read_predictions(members: Any, y: Any, sample_weight: Any) -> tuple[Layout, 
     target: Classes | Quantities
     if truth.size == n_rows and (width > 1 or _has_two_classes(truth, arrays.values())):
         labels = read_labels(truth.ravel(), n_rows)
-        target = _classes(labels, max(width, 2), name)
+        target = _infer_classes(labels, max(width, 2), name)
         targets, classes = target.encode(labels), tuple(map(str, target.labels.tolist()))
     else:
         targets, classes = read_quantities(truth, n_rows).reshape(n_rows, -1).T, ()
@@ -109,13 +118,13 @@ def read_predictions(members: Any, y: Any, sample_weight: Any) -> tuple[Layout, 
         if len(targets) != width:
             raise ValueError(f"The member {name!r} has {width} outputs, but y has {len(targets)}.")
         _refuse_labels(targets, arrays.values())
-    headers = map(_header, [classes, *(header(member) or () for member in given.values())])
+    headers = map(_column_names, [classes, *(header(member) or () for member in given.values())])
     layout = Layout(tuple(given), first.shape[1:], classes, tuple(dict.fromkeys(headers)))
     outputs = np.array(layout.outputs(given))
     missing = np.isnan(outputs).any(axis=1)
-    wanted = read_weights(sample_weight, n_rows)
-    weights = wanted * ~missing.any(axis=0)
-    if np.count_nonzero(weights) <= 0.1 * (~missing[:, wanted > 0]).sum(axis=1).max():
+    given_weights = read_weights(sample_weight, n_rows)
+    weights = given_weights * ~missing.any(axis=0)
+    if np.count_nonzero(weights) <= 0.1 * (~missing[:, given_weights > 0]).sum(axis=1).max():
         raise ValueError(
             f"Only {np.count_nonzero(weights)} rows have a prediction from every member; "
             f"{layout.names[missing.sum(axis=1).argmax()]!r} has the fewest. Leave it out."
@@ -124,8 +133,8 @@ def read_predictions(members: Any, y: Any, sample_weight: Any) -> tuple[Layout, 
     return layout, outputs, sample
 
 
-def _header(columns: Sequence[object]) -> tuple[str, ...]:
-    """Names in which 1, 1.0 and True are the same."""
+def _column_names(columns: Sequence[object]) -> tuple[str, ...]:
+    """Column labels as text, written so that 1, 1.0 and True are the same name."""
     names = list(map(str, columns))
     return tuple(name if as_number(name) is None else str(as_number(name)) for name in names)
 
@@ -141,8 +150,8 @@ def _refuse_labels(targets: np.ndarray, members: Iterable[np.ndarray]) -> None:
         )
 
 
-def _named(members: Any, names: Sequence[str] = ()) -> dict[str, Any]:
-    """Members by name. Those in an array take `names`, or else m0, m1, ..."""
+def _members_by_name(members: Any, names: Sequence[str] = ()) -> dict[str, Any]:
+    """The members as a dict by name. Members in an array take `names`, or else m0, m1, ..."""
     if isinstance(members, Mapping):
         named = {str(name): member for name, member in members.items()}
         if len(named) < len(members):
@@ -165,7 +174,8 @@ def _named(members: Any, names: Sequence[str] = ()) -> dict[str, Any]:
     return named
 
 
-def _numbers(name: str, member: Any) -> np.ndarray:
+def _member_as_numbers(name: str, member: Any) -> np.ndarray:
+    """One member as a float64 vector or matrix, without infinity."""
     label = f"The member {name!r}"
     array = as_array(member, label)
     if array.ndim not in (1, 2) or not array.size:
@@ -177,7 +187,10 @@ def _numbers(name: str, member: Any) -> np.ndarray:
 
 
 def _has_two_classes(y: np.ndarray, members: Iterable[np.ndarray]) -> bool:
-    """Whether vectors are the probabilities of the second of two classes, and not a regression."""
+    """For members that are vectors: whether they are probabilities of the second of two classes.
+
+    Otherwise they are the predictions of a regression.
+    """
     column = Column("y", y.ravel())
     if y.dtype.kind == "b" or is_categorical(column):
         return True
@@ -186,13 +199,15 @@ def _has_two_classes(y: np.ndarray, members: Iterable[np.ndarray]) -> bool:
     return len(values) == 2 and not (values % 1).any() and are_probabilities
 
 
-def _classes(labels: np.ndarray, count: int, member: str) -> Classes:
-    # The members' own models may have taken a stray spelling for a class.
+def _infer_classes(labels: np.ndarray, count: int, member: str) -> Classes:
+    """The classes of y, which must be as many as the `count` of probabilities in a member's row."""
+    # Labels are first taken literally: the members' models may have made a class of a misspelling.
     classes = Classes(np.unique(labels))
     if len(classes.labels) != count or count > MAX_CLASSES:
         classes = Classes.infer(labels)
     if len(classes.labels) == count:
         return classes
+    # Labels 0, 1, 2, ... say which column is theirs even if some class does not occur.
     if labels.dtype.kind in "iuf" and labels.min() == 0 and labels.max() < count:
         return Classes(np.arange(count))
     raise ValueError(
@@ -202,6 +217,7 @@ def _classes(labels: np.ndarray, count: int, member: str) -> Classes:
 
 
 def _check_probabilities(name: str, values: np.ndarray) -> None:
+    """Raise unless each row of `values` (classes, rows) is a probability distribution or NaN."""
     rounding = _ROUNDING * len(values) ** 0.5
     wrong = (values < -1e-6).any(axis=0) | (abs(values.sum(axis=0) - 1) > rounding)
     if wrong.any():
@@ -212,7 +228,10 @@ def _check_probabilities(name: str, values: np.ndarray) -> None:
 
 
 def _check_row_order(given: Mapping[str, Any]) -> None:
-    """Rows are matched by position, so pandas objects must not hold the same rows shuffled."""
+    """Raise if pandas members have the same index in different orders.
+
+    Rows are matched by position, so such members would silently be mismatched.
+    """
     indexed = [(name, member.index) for name, member in given.items() if hasattr(member, "iloc")]
     for name, index in indexed[1:]:
         if not index.equals(indexed[0][1]) and set(index) == set(indexed[0][1]):

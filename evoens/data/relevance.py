@@ -1,4 +1,4 @@
-"""Columns of numbers that are not worth reading: most of a large sparse table, and ids."""
+"""Finding numeric columns that are not worth reading: ids, and most of a large sparse table."""
 
 import re
 from collections.abc import Collection
@@ -12,14 +12,14 @@ from evoens.data.spellings import MIN_ROWS
 from evoens.data.warning import warn
 
 _SMALL_TABLE = 2**22  # Cells of a dense table that is always affordable: 32 MB.
-_CELLS_PER_ENTRY = 8  # A larger one may have this many cells for each stored entry of the input.
-_FEWEST_COLUMNS = 32  # Kept however long and sparse the table is.
-_FALSE_DISCOVERIES = 0.1  # The accepted rate of chance associations among the clear ones.
+_CELLS_PER_ENTRY = 8  # A larger dense table may have this many cells for each stored entry of X.
+_FEWEST_COLUMNS = 32  # This many columns are read, however long and sparse the table is.
+_FALSE_DISCOVERIES = 0.1  # The accepted share of chance among the columns chosen for their p-value.
 SIGNIFICANCE = 0.01
 """The p-value below which a column counts as associated with y."""
 N_BINS = 10
 """A test for an effect of any shape cuts a column into this many bins with equally many rows."""
-# It must not match "Reynolds number" or "phone price".
+# An id's name in lower-case words, like "customer id", but not "reynolds number" or "phone price".
 _ID_NAME = re.compile(
     r"id .*|(.* )?(id|uid|uuid|guid|ssn|iban|mrn|tel|mobile|account|(tele)?phone"
     r"|(customer|client|user|member|patient|order|account)id|(account|card|case|client|customer|employee"
@@ -27,16 +27,18 @@ _ID_NAME = re.compile(
     r"(no|nr|num|number|key))"
 )
 _INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: 0|")  # From Parquet, and from a CSV file.
-_RUNNING = 20  # The largest median step of a serial number; the table may be a sample of rows.
+_RUNNING = 20  # The largest median step of a serial number, which has gaps in a sampled table.
 
 
 def columns_to_read(
     frame: Frame, targets: np.ndarray, weights: np.ndarray, declared: Collection[int]
 ) -> np.ndarray:
-    """The columns of a sparse table that fit into a dense one of a few times its size.
+    """The positions of the columns that the model reads: all, unless X is large and sparse.
 
-    Columns with a significant rank correlation with y come first, and then those with the most
-    entries. Ranking all by correlation would pick chance ones, and bias the held-out loss too.
+    The model makes X dense, so only as many columns are read as fit into a few times the memory of
+    the sparse X. Columns that correlate significantly with y come first, and then the columns with
+    the most entries. Ranking all columns by correlation would pick many by chance, and make the
+    held-out loss too optimistic. The `declared` columns are always read.
     """
     n_rows, n_columns = frame.shape
     if not (frame.is_sparse and frame.is_matrix):
@@ -66,10 +68,11 @@ def columns_to_read(
 
 
 def is_numeric_id(name: str, values: np.ndarray, targets: np.ndarray) -> bool:
-    """Whether a column is a saved pandas index; or is named as an id, and is scattered whole
-    numbers that say nothing of y.
+    """Whether a numeric column is an id, which the model should leave out.
 
-    A serial number is kept: it orders the rows in time, and its range reveals nothing private.
+    That is a saved pandas index, or a column that is named like an id and holds scattered whole
+    numbers that do not correlate with y. A serial number is no id: it orders the rows in time, and
+    its range reveals nothing private.
     """
     if _INDEX_NAME.fullmatch(name):
         return len(np.unique(values)) == len(values) and bool((values == values.round()).all())

@@ -1,4 +1,8 @@
-"""The columns that a model was fitted on, and the reading of any table by them."""
+"""The columns that a model was fitted on, and the conversion of any such table to numbers.
+
+A *column* is one of the user's. A *feature* is a row of the numeric table (features, rows) that
+learners see. A number or a category gives one feature, and a time or a text gives several.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,15 +28,19 @@ def _no_columns() -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Schema(PlainData):
-    """How the user's columns become the features that learners see, in the same order.
+    """How the user's columns become features. Features are in the order of their columns.
 
-    `levels` has each feature's categories, or None for a number. A column gives one feature,
-    unless it is `left_out`, or among the `times` or `texts`. In training, the `idle` columns never
-    varied and the `complete` ones were never missing.
-
-    `ranges` (features, 2) has each number's lowest and highest value there, and NaN for a category.
-    `spellings` has, each with its column, the other ways in which training wrote a level. The
-    column `order` orders the rows in time. `monotone` has each constrained column with its sign.
+    - `names`: the columns' names, or None if they had none.
+    - `levels`: for each feature, its category's levels, or None for a number. A category's feature
+      holds the position of the cell's level, its *code*.
+    - `left_out`: the columns that give no feature.
+    - `times`, `texts`: the readers of the columns that hold times or free text.
+    - `idle`: the columns that never varied in training.
+    - `complete`: the columns that were never missing in training.
+    - `ranges` (features, 2): each number's lowest and highest training value; NaN for a category.
+    - `spellings`: pairs of a column and another way in which training wrote one of its levels.
+    - `order`: the column that orders the rows in time, if any.
+    - `monotone`: pairs of a column and its sign in `monotonic_cst`.
     """
 
     names: tuple[str, ...] | None
@@ -49,7 +57,7 @@ class Schema(PlainData):
 
     @property
     def n_columns(self) -> int:
-        """The columns of the user's table."""
+        """The number of columns in the user's table."""
         return len(self.levels) + len(self.left_out) - sum(n - 1 for n in self._widths.values())
 
     @cached_property
@@ -73,44 +81,53 @@ class Schema(PlainData):
 
     @cached_property
     def unordered_levels(self) -> list[tuple[str, ...] | None]:
-        """The `levels` as learners see them: a category with a sign is its code, as a number."""
+        """`levels` as learners see it: None also for a category with a monotonic constraint.
+
+        Such a category is ordered, so learners treat its code as a number.
+        """
         return [None if sign else levels for levels, sign in zip(self.levels, self.signs)]
 
     @property
     def time_feature(self) -> int | None:
         """The feature that orders the rows in time."""
-        return None if self.order is None else self._first.get(self.order)
+        return None if self.order is None else self._starts.get(self.order)
 
     def column_name(self, index: int) -> str:
         """A column's name, or x0, x1, ... where it had none."""
         return self.names[index] if self.names else f"x{index}"
 
-    def features_of(self, text: TextColumn | TimeColumn) -> slice:
-        """Its scores and its length."""
-        end = self._first[text.column] + self._widths[text.column]
-        return slice(end - len(text.parts), end)
+    def features_of(self, reader: TextColumn | TimeColumn) -> slice:
+        """The features that a text or a time gives, without the code of a text's category."""
+        end = self._starts[reader.column] + self._widths[reader.column]
+        return slice(end - len(reader.parts), end)
 
     def feature_name(self, feature: int) -> str:
-        """Its column's name, and for a part of a date or a text also which."""
+        """The name of a feature's column, with the part if there are several: "when (weekday)"."""
         column = int(self.sources[feature])
         if feature in self._parts and self._widths[column] > 1:
             return f"{self.column_name(column)} ({self._parts[feature]})"
         return self.column_name(column)
 
     def part(self, feature: int) -> str:
-        """Which part of a time or a text a feature is, if any. A date's seconds are its "date"."""
+        """Which part of a time or a text a feature is, such as "weekday" or "length"; else "".
+
+        The seconds of a date are called "date".
+        """
         part, time = self._parts.get(feature, ""), self._times.get(self.sources[feature])
         return "date" if time and time.holds_dates and part == "seconds" else part
 
     def codes_by_spelling(self, column: int) -> dict[str, int]:
-        """For exports, which match text literally: a category's levels, then their spellings."""
-        levels = self.levels[self._first[column]] or ()
-        others = [text for own, text in self.spellings if own == column]
+        """A category's code for each level, and for each other spelling that training had.
+
+        Exports need this, because they match text literally.
+        """
+        levels = self.levels[self._starts[column]] or ()
+        others = [text for index, text in self.spellings if index == column]
         codes = self._vocabularies[column].read(Column("", np.array(others, object)))
         return dict(zip([*levels, *others], [*range(len(levels)), *map(int, codes)]))
 
     def widened(self, table: np.ndarray) -> "Schema":
-        """With `ranges` that also hold these further training rows."""
+        """The schema with `ranges` extended to cover the training rows in `table`."""
         if self.ranges is None:
             return self
         low = np.fmin(self.ranges[:, 0], np.fmin.reduce(table, axis=1))
@@ -118,9 +135,13 @@ class Schema(PlainData):
         return replace(self, ranges=np.where(self._is_number, [low, high], np.nan).T.copy())
 
     def frame(self, X: Any, owner: str, every_column: bool = False) -> Frame:
-        """The user's table, which must have these columns. Dicts are put in their order, and need
-        no key for a column that is left out, unless an external estimator reads `every_column`."""
-        keys, read, complete = self._keys
+        """X as a `Frame`. Raises unless X has the columns of training.
+
+        `owner` is the estimator's name, for errors. The keys of dicts are put into the order of the
+        columns. A dict needs no key for a column that is left out, unless `every_column` is set
+        because an external estimator reads all columns.
+        """
+        keys, read, complete = self._key_rules
         frame = Frame(matched(X, keys, self._names if every_column else read, complete))
         if frame.keyed:
             return frame.arranged(self._names)
@@ -138,19 +159,19 @@ class Schema(PlainData):
         return frame
 
     def read(self, frame: Frame, rows: slice = slice(0, None)) -> np.ndarray:
-        """`rows` as float64 (features, rows): numbers, or category codes, with NaN for missing.
+        """The frame's `rows` as a float64 table (features, rows), with NaN for a missing cell.
 
         The result may be a view of the user's array: never write to it.
         """
-        if frame.is_matrix and not self._worded and not self.times:
+        if frame.is_matrix and not self._read_as_text and not self.times:
             table = frame.block(rows, self.sources).astype(np.float64, copy=False)
         else:
             table = np.empty((len(self.levels), len(range(frame.shape[0])[rows])))
             cells = frame.cells() if table.shape[1] == frame.shape[0] < LARGE_BATCH else None
-            wanted = self._read_plain(cells, table) if cells else list(self._first)
-            for index, column in frame.columns(wanted, self._worded, rows):
-                for feature, values in enumerate(self._features(index, column), self._first[index]):
-                    table[feature] = values
+            wanted = self._read_plain_cells(cells, table) if cells else list(self._starts)
+            for index, column in frame.columns(wanted, self._read_as_text, rows):
+                features = self._read_column(index, column)
+                table[self._starts[index] : self._starts[index] + len(features)] = features
         if not np.isfinite(table).all():
             if np.isinf(table).any():
                 feature, row = np.argwhere(np.isinf(table))[0]
@@ -162,10 +183,13 @@ class Schema(PlainData):
                 self._check_empty_columns(frame, table)
         return table
 
-    def _read_plain(self, cells: list[Sequence[object]], table: np.ndarray) -> list[int]:
-        """Fill in the columns that hold only numbers, or known levels. Gives the other columns."""
+    def _read_plain_cells(self, cells: list[Sequence[object]], table: np.ndarray) -> list[int]:
+        """The fast path for a few rows: fill `table` for columns of plain numbers or exact levels.
+
+        Returns the positions of the other columns, which need `_read_column`.
+        """
         others = []
-        for index, feature in self._first.items():
+        for index, feature in self._starts.items():
             vocabulary = self._vocabularies.get(index)
             values = list(map(vocabulary.exact if vocabulary else plain_number, cells[index]))
             if index in self._widths or None in values:
@@ -174,15 +198,17 @@ class Schema(PlainData):
                 table[feature] = values
         return others
 
-    def _features(self, index: int, column: Column) -> list[np.ndarray]:
+    def _read_column(self, index: int, column: Column) -> list[np.ndarray]:
+        """The features of the column at position `index`, each as a vector."""
         if index in self._times:
             return self._times[index].read(column)
-        if index in self._worded:
+        if index in self._read_as_text:
             codes = [self._vocabularies[index].read(column)] if index in self._vocabularies else []
             return codes + (self._texts[index].read(column) if index in self._texts else [])
         if column.is_numeric or index not in self.idle:
             return [column.numbers()]
-        with suppress(TypeError, ValueError):  # It taught nothing, so it may hold anything.
+        # The model learned nothing from an idle column, so the column may now hold anything.
+        with suppress(TypeError, ValueError):
             return [column.numbers()]
         return [np.full(len(column.values), np.nan)]
 
@@ -192,11 +218,11 @@ class Schema(PlainData):
         `table` is the first block of rows. Only columns that are empty there are read in full.
         """
         large = frame.shape[0] >= LARGE_BATCH
-        suspects = set(self._first if large else self._vocabularies).difference(self.idle.tolist())
+        suspects = set(self._starts if large else self._vocabularies).difference(self.idle.tolist())
         suspects -= set(self.sources[~np.isnan(table).all(axis=1)].tolist())
         lacking = []
-        for index, column in frame.columns(sorted(suspects), self._worded):
-            if np.isnan(self._features(index, column)).all():
+        for index, column in frame.columns(sorted(suspects), self._read_as_text):
+            if np.isnan(self._read_column(index, column)).all():
                 if index in self._vocabularies:
                     self._vocabularies[index].refuse_foreign(column)
                 if large and index in self.complete:
@@ -218,16 +244,19 @@ class Schema(PlainData):
         return [self.column_name(index) for index in range(self.n_columns)]
 
     @cached_property
-    def _keys(self) -> tuple[dict[str, str], list[str], set[str]]:
-        """What `matched` takes. A column without a name also answers to its position."""
+    def _key_rules(self) -> tuple[dict[str, str], list[str], set[str]]:
+        """The arguments of `matched`: the accepted keys, the columns read, the complete columns.
+
+        A column without a name has two keys, such as "0" and "x0".
+        """
         names = self._names
         keys = {} if self.names else {str(index): name for index, name in enumerate(names)}
-        read, complete = [names[i] for i in self._first], {names[i] for i in self.complete}
+        read, complete = [names[i] for i in self._starts], {names[i] for i in self.complete}
         return keys | dict(zip(names, names)), read, complete
 
     @cached_property
-    def _first(self) -> dict[int, int]:
-        """For each column that is read, its first feature."""
+    def _starts(self) -> dict[int, int]:
+        """For each column that is read, the position of its first feature."""
         columns, firsts = np.unique(self.sources, return_index=True)
         return dict(zip(columns.tolist(), firsts.tolist()))
 
@@ -241,7 +270,7 @@ class Schema(PlainData):
 
     @cached_property
     def _widths(self) -> dict[int, int]:
-        """The number of features of each time and each text."""
+        """For each time or text column, its number of features."""
         widths = {time.column: len(time.parts) for time in self.times}
         return widths | {text.column: text.is_category + len(text.parts) for text in self.texts}
 
@@ -254,18 +283,19 @@ class Schema(PlainData):
         return parts
 
     @cached_property
-    def _worded(self) -> set[int]:
-        """The columns whose cells are read as text, whatever they hold."""
+    def _read_as_text(self) -> set[int]:
+        """The category and text columns, whose cells are read as text even if they are numbers."""
         return self._vocabularies.keys() | self._texts.keys()
 
     @cached_property
     def _vocabularies(self) -> dict[int, Vocabulary]:
-        categories = {i: self.levels[first] for i, first in self._first.items()}
+        """For each category column, the look-up from cells to codes."""
+        categories = {i: self.levels[first] for i, first in self._starts.items()}
         return {i: Vocabulary(levels) for i, levels in categories.items() if levels is not None}
 
 
 def _name_mismatch(fitted: tuple[str, ...], given: tuple[str, ...]) -> str:
-    """scikit-learn's checks, and so its users, know this message by its wording."""
+    """The error message for wrong column names, in the words that scikit-learn's checks expect."""
 
     def listed(title: str, names: list[str]) -> str:
         shown = names if len(names) <= 5 else [*names[:5], "..."]

@@ -10,7 +10,7 @@ from evoens.parameters import refuse
 
 
 def read_signs(frame: Frame, monotonic_cst: Any) -> dict[int, int]:
-    """The sign of each column that has one."""
+    """The sign, 1 or -1, of each constrained column, by the column's position."""
     if monotonic_cst is None:
         return {}
     accepted = f"a dict by name, or one sign for each of the {frame.shape[1]} columns"

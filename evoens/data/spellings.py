@@ -1,4 +1,4 @@
-"""Levels and labels that differ only by case, spaces or invisible marks."""
+"""Joining the levels, or class labels, that differ only by case, spaces or invisible marks."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -7,32 +7,32 @@ from unicodedata import normalize
 from evoens.data.warning import warn
 
 MIN_ROWS = 3
-"""A value in so many rows recurs: it is no slip of the hand, and points at no single row."""
+"""A value that this many rows hold *recurs*: it is no typing error, and points at no single row."""
 
 
 def tidy(text: str) -> str:
-    """The text as a sheet shows it: without stray spaces, and with accents in one form."""
+    """The text as a spreadsheet shows it: no stray spaces, and accents in one Unicode form."""
     return normalize("NFC", " ".join(text.replace("\u200b", "").replace("\ufeff", "").split()))
 
 
 def folded(text: str) -> str:
-    """What its spellings have in common."""
+    """The tidy text without case, which is equal for all spellings of a level."""
     return tidy(text).casefold()
 
 
 def usual_spellings(counts: Mapping[str, int], join_cases: bool = True) -> dict[str, str]:
-    """For each text, the spelling that stands for it.
+    """Map each text to the spelling that stands for it. `counts` has each text's number of rows.
 
-    Texts that look the same are one. With `join_cases`, one that does not recur also joins the
-    only spelling in another case that does.
+    Texts that look identical become the commonest among them. With `join_cases`, a rare text also
+    joins a text that differs only by case, if exactly one such text recurs.
     """
     usual, totals = dict[str, str](), Counter[str]()
-    for group in _groups(counts, tidy):
+    for group in _group_by(counts, tidy):
         commonest = min(group, key=lambda text: (-counts[text], text != tidy(text), text))
         usual |= dict.fromkeys(group, commonest)
         totals[commonest] = sum(counts[text] for text in group)
     joined: dict[str, str] = {}
-    for group in _groups(totals, folded) if join_cases else ():
+    for group in _group_by(totals, folded) if join_cases else ():
         recurring = [text for text in group if totals[text] >= MIN_ROWS]
         if len(recurring) == 1:
             joined |= dict.fromkeys(group, recurring[0])
@@ -40,9 +40,12 @@ def usual_spellings(counts: Mapping[str, int], join_cases: bool = True) -> dict[
 
 
 def warn_of_spellings(label: str, usual: Mapping[str, str]) -> None:
-    """Name the texts that joined another case of theirs, and those that stay apart."""
-    joined = [f"{text!r} as {own!r}" for text, own in usual.items() if tidy(text) != tidy(own)]
-    groups = _groups(dict.fromkeys(usual.values()), folded)
+    """Warn of texts that were joined to a spelling in another case, and of those that were not.
+
+    `usual` is a result of `usual_spellings`, and `label` names the column.
+    """
+    joined = [f"{text!r} as {new!r}" for text, new in usual.items() if tidy(text) != tidy(new)]
+    groups = _group_by(dict.fromkeys(usual.values()), folded)
     apart = [" and ".join(map(repr, sorted(group))) for group in groups if len(group) > 1]
     if joined:
         warn(
@@ -56,7 +59,8 @@ def warn_of_spellings(label: str, usual: Mapping[str, str]) -> None:
         )
 
 
-def _groups(texts: Iterable[str], key: Callable[[str], str]) -> Iterable[list[str]]:
+def _group_by(texts: Iterable[str], key: Callable[[str], str]) -> Iterable[list[str]]:
+    """The texts in groups that have an equal `key`."""
     groups = defaultdict(list)
     for text in texts:
         groups[key(text)].append(text)

@@ -1,4 +1,4 @@
-"""Reading y and row weights."""
+"""Reading and checking y and `sample_weight`, and converting y to and from networks' targets."""
 
 import sys
 from dataclasses import dataclass, field, replace
@@ -19,13 +19,13 @@ ROUNDING = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class Classes:
-    """Class labels, sorted. Networks see them one-hot."""
+    """The sorted class labels of a classifier. Networks see a label as a one-hot vector."""
 
     labels: np.ndarray
 
     @classmethod
     def infer(cls, labels: np.ndarray) -> "Classes":
-        """The classes in checked `labels`. A stray spelling of a label is no class of its own."""
+        """The classes in `labels` from `read_labels`. A rare misspelling joins its usual label."""
         found, counts = np.unique(labels, return_counts=True)
         if isinstance(found[0], str):
             usual = usual_spellings(dict(zip(found.tolist(), counts.tolist())))
@@ -39,7 +39,7 @@ class Classes:
         return cls(found)
 
     def plain(self) -> "Classes":
-        """With text for the labels that a file cannot hold, such as the intervals of pandas.cut."""
+        """These classes, as text if a file cannot hold their labels, such as pandas intervals."""
         kinds = str | bytes | int | float | np.number | np.bool_
         if self.labels.dtype != object or all(isinstance(label, kinds) for label in self.labels):
             return self
@@ -65,24 +65,26 @@ class Classes:
         return (np.arange(len(self.labels))[:, None] == codes).astype(np.float64)
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
-        """Probabilities (rows, classes) with the arg-max of `outputs` (classes, rows).
+        """Convert `outputs` (classes, rows) to probabilities (rows, classes) with the same arg-max.
 
-        Softmax outputs are probabilities already. Others are raised to zero and scaled.
+        Softmax outputs are probabilities already. Other outputs are shifted until none is negative,
+        and scaled to a sum of 1.
         """
         raised = outputs - np.minimum(outputs.min(axis=0), 0.0) + 1e-300
         return (raised / raised.sum(axis=0)).T
 
     def for_metrics(self, outputs: np.ndarray) -> np.ndarray:
-        """Probabilities as scikit-learn's metrics take them: of two classes, only the second's."""
+        """Probabilities as scikit-learn's metrics take them: for two classes, only the second."""
         return self.decode(outputs)[:, 1] if len(self.labels) == 2 else self.decode(outputs)
 
 
 @dataclass(frozen=True, eq=False)
 class Quantities:
-    """Numeric targets. Networks see them standardised; `flat` means that y was a vector.
+    """The scaling of a regressor's targets. Networks see (y - `centre`) / `scale`.
 
-    `floor` is 0 or minus infinity for each output. While fitting, it is 0 wherever y was never
-    negative; a finished model keeps it only where it is of use.
+    `flat` means that y was a vector. `floor` is each output's lowest prediction, 0 or minus
+    infinity. During a fit it is 0 wherever y was never negative; `floored_where_useful` then
+    decides whether the model keeps that floor.
     """
 
     centre: np.ndarray
@@ -92,10 +94,10 @@ class Quantities:
 
     @classmethod
     def infer(cls, values: np.ndarray, weights: np.ndarray) -> "Quantities":
-        """The scaling of checked `values`. A constant output has scale 0, and so stays constant."""
+        """The weighted scaling of y. A constant output has scale 0, and so stays constant."""
         columns = values.reshape(len(values), -1)
         used = columns[weights > 0]
-        size = np.abs(used).max(axis=0) + 1e-300  # Dividing by it keeps the squares finite.
+        size = np.abs(used).max(axis=0) + 1e-300  # A divisor that keeps the squares finite.
         shifted = used / size - used[0] / size
         mean = np.average(shifted, axis=0, weights=weights[weights > 0])
         variance = np.average((shifted - mean) ** 2, axis=0, weights=weights[weights > 0])
@@ -103,9 +105,10 @@ class Quantities:
         return cls(used[0] + mean * size, np.sqrt(variance) * size, values.ndim == 1, floor)
 
     def floored_where_useful(self, outputs: np.ndarray) -> "Quantities":
-        """With a floor only where it lowers the loss of these held-out `outputs` (outputs, rows).
+        """Keep a floor only where it lowers the loss of the held-out `outputs` (outputs, rows).
 
-        As y is not negative, it does so if they fall below it by more than an exact fit's rounding.
+        An output with a floor has no negative targets, so the floor helps whenever a prediction is
+        below zero by more than rounding errors.
         """
         below = self.floor - (outputs.T * self.scale + self.centre).min(axis=0)
         return replace(self, floor=np.where(below > ROUNDING * self.scale, self.floor, -np.inf))
@@ -127,14 +130,14 @@ class Quantities:
 
 def read_quantities(y: Any, n_rows: int, label: str = "y") -> np.ndarray:
     """`y` as finite float64, a vector or (rows, outputs)."""
-    values = as_numbers(_per_row(y, n_rows, label), label)
+    values = as_numbers(_one_per_row(y, n_rows, label), label)
     _refuse_missing(~np.isfinite(values.reshape(n_rows, -1)).all(axis=1), label)
     return values
 
 
 def read_labels(y: Any, n_rows: int, label: str = "y") -> np.ndarray:
     """`y` as a vector of labels of one kind, none of them missing."""
-    labels = _per_row(y, n_rows, label)
+    labels = _one_per_row(y, n_rows, label)
     if labels.ndim == 2:
         if labels.shape[1] > 1:
             raise ValueError(
@@ -162,16 +165,17 @@ def read_labels(y: Any, n_rows: int, label: str = "y") -> np.ndarray:
 
 
 def warn_of_column_vector(label: str = "y") -> None:
-    """In the words, and with the class, that scikit-learn's users know."""
+    """Warn that y is a column and not a vector, with scikit-learn's words and warning class."""
     known = sys.modules.get("sklearn.exceptions")
     message = f"A column-vector {label} was passed when a 1d array was expected."
     warn(message, known.DataConversionWarning if known else UserWarning)
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    """Checked row weights, of which only the ratios count.
+    """Checked row weights, rescaled, since only their ratios count.
 
-    Whole multiples of the smallest become whole numbers, which sum exactly as repeated rows do.
+    If all weights are whole multiples of the smallest, they become whole numbers, whose sums are
+    exactly those of repeated rows.
     """
     if sample_weight is None:
         return np.ones(n_rows)
@@ -191,7 +195,8 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     return weights / weights[weights > 0].mean()
 
 
-def _per_row(data: Any, n_rows: int, label: str) -> np.ndarray:
+def _one_per_row(data: Any, n_rows: int, label: str) -> np.ndarray:
+    """`data` as a vector or a matrix. Raises unless it has one entry for each row of X."""
     if data is None:
         raise ValueError(f"fit requires {label} to be passed, but the target {label} is None.")
     array = as_array(data, label)
@@ -204,6 +209,7 @@ def _per_row(data: Any, n_rows: int, label: str) -> np.ndarray:
 
 
 def _refuse_missing(bad: np.ndarray, label: str) -> None:
+    """Raise if the mask `bad` marks any row as missing."""
     if bad.any():
         raise ValueError(
             f"{label} holds NaN, infinity or an empty cell in row {bad.argmax()} "

@@ -1,4 +1,4 @@
-"""Columns of free text: which they are, their cells in a fit, and what a model keeps of them."""
+"""Columns of free text: recognising them, holding their cells in a fit, and reading them later."""
 
 import re
 from dataclasses import dataclass, replace
@@ -7,23 +7,29 @@ from unicodedata import normalize
 
 import numpy as np
 
-from evoens.data.cells import Column, some
+from evoens.data.cells import Column, excerpt_of
 from evoens.data.levels import FEW_LEVELS, has_addresses, has_recurring_cells
 from evoens.data.plain import PlainData
 from evoens.data.words import Scorer
 
-_SENTENCE = 8  # Words. A label, such as a job title, has fewer.
-# Letters that no digit adjoins, as one does in a code. Thai, Lao, Burmese, Khmer, Chinese and
-# Japanese have no spaces, and there two characters count as a word.
+_SENTENCE = 8  # The fewest words of a sentence. A label, such as a job title, has fewer.
+# A word is two or more letters with no digit beside them, so that a code like AB12 is none. Thai,
+# Lao, Burmese, Khmer, Chinese and Japanese have no spaces, so two characters count as a word there.
 _PLAIN_WORD = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]{2}|\b[^\W\d_]{2,}\b")
 
 
 @dataclass(frozen=True, eq=False)
 class TextColumn(PlainData):
-    """How a `column` of text becomes features: its scores, and its length.
+    """What a model keeps to turn a column of text into features: a few scores, and the length.
 
-    `vocabulary` has the terms in UTF-8, one to a line, and the arrays are as for `Scorer`. If the
-    column `is_category` too, its code comes first. `n_rows` is the most rows that have taught it.
+    A *score* is a ridge regression's prediction of a target from the text's *terms*, which are its
+    words, pairs of words and fragments of words.
+
+    - `column`: the position in the user's table.
+    - `vocabulary`: the terms as UTF-8 bytes, one term to a line.
+    - `idf`, `weights`, `limits`: the arguments of `Scorer`.
+    - `is_category`: the column is read as a category too, whose code precedes the scores.
+    - `n_rows`: the number of rows in the largest fit that trained the weights.
     """
 
     column: int
@@ -36,7 +42,7 @@ class TextColumn(PlainData):
 
     @property
     def parts(self) -> list[str]:
-        """The names of its features."""
+        """The names of the features."""
         count = len(self.weights)
         return [*(f"score{k}" if count > 1 else "score" for k in range(count)), "length"]
 
@@ -51,12 +57,15 @@ class TextColumn(PlainData):
         return Scorer(self.terms, self.idf, self.weights, self.limits)
 
     def read(self, column: Column) -> list[np.ndarray]:
-        """Its features."""
+        """The features of the column's cells, each as a vector."""
         texts, codes = column.distinct
         return list(self.scorer(texts)[:, codes])
 
     def word_effects(self) -> tuple[list[str], np.ndarray]:
-        """The whole words, and the spread (scores, words) that each causes over the rows."""
+        """The whole words, and their effects (scores, words), for the model's summary.
+
+        An effect is a word's summed weight times the standard deviation of its presence in a row.
+        """
         whole = {k: t.strip() for k, t in enumerate(self.terms) if t == f" {t.split()[0]} "}
         words = list(whole.values())
         shares = np.exp(1 - self.idf[list(whole)].astype(float))  # idf = 1 - log(share of rows)
@@ -66,8 +75,12 @@ class TextColumn(PlainData):
 
 @dataclass(frozen=True, eq=False)
 class Documents:
-    """A `column` that may be read as text: its distinct `texts`, sorted, and each row's position
-    among them. A missing cell is the empty text. A declared category `keeps_levels`."""
+    """The cells of a column that a fit will try as free text.
+
+    `column` is the position in the user's table, `texts` has the distinct cells, sorted, and
+    `codes` each row's index into `texts`. A missing cell is the empty text. `keeps_levels` says
+    that the user also listed the column in `categorical`.
+    """
 
     column: int
     texts: list[str]
@@ -76,7 +89,7 @@ class Documents:
 
     @classmethod
     def of(cls, index: int, column: Column) -> "Documents":
-        """From the user's cells."""
+        """Collect the cells of the column at position `index`."""
         cells, codes = column.distinct
         texts, ranks = np.unique(np.array([c or "" for c in cells], object), return_inverse=True)
         return cls(index, texts.tolist(), ranks[codes], column.declared_categorical)
@@ -87,18 +100,22 @@ class Documents:
 
 
 def is_wordy(column: Column) -> bool:
-    """Whether it has many different cells, and most have several words. Ids and codes have not,
-    and neither has a name beside its e-mail address."""
+    """Whether a column is worth trying as text: it has many distinct cells of several words.
+
+    Ids and codes have too few words. E-mail addresses must stand in sentences, and not only beside
+    names.
+    """
     if column.is_numeric or column.values.dtype.kind in "mM" or len(column.texts) <= FEW_LEVELS:
         return False
     return _mean_words(column) >= (_SENTENCE if has_addresses(column) else 2)
 
 
 def is_prose(column: Column) -> bool:
-    """Whether it has sentences, and too few of its rows hold one that recurs to be a category."""
+    """Whether a column holds sentences that repeat too seldom to be the levels of a category."""
     has_sentences = is_wordy(column) and _mean_words(column) >= _SENTENCE
     return has_sentences and not has_recurring_cells(column)
 
 
 def _mean_words(column: Column) -> float:
-    return float(np.mean([len(_PLAIN_WORD.findall(text)) for text in some(column.texts)]))
+    """The mean number of words in the column's distinct cells."""
+    return float(np.mean([len(_PLAIN_WORD.findall(text)) for text in excerpt_of(column.texts)]))

@@ -1,4 +1,4 @@
-"""A column of dates, times of day or durations, and the inputs that it gives."""
+"""Turning a column of dates, times of day or durations into numeric features."""
 
 import math
 import re
@@ -14,19 +14,24 @@ from evoens.data.zones import Zone
 
 DAY = 86_400
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_TOTAL = re.compile(r"\D*\b((sub)?totals?|sum)\b\D*", re.I)  # Such a row has no date.
+_TOTAL = re.compile(r"\D*\b((sub)?totals?|sum)\b\D*", re.I)  # A row of totals has no date.
 _REMEDY = "Clean it or, if its values are categories, list it in the `categorical` parameter."
 
 
 @dataclass(frozen=True, eq=False)
 class TimeColumn:
-    """The user's `column` gives one input for each of `parts`, which are among `PARTS`.
+    """What a model keeps to read a column of times.
 
-    It holds dates, or else times of day or durations. `order` is how its text writes day, month
-    and year, if training showed that. Dates that state a zone are moved to `zone`. The levels of
-    its weekday are `weekdays`, counted from Monday. It is `compact` if training had numbers such as
-    20240131, which exports then take as well as seconds. Where training stated several `offsets`
-    from UTC, there is no zone, and each cell is read by its own clock.
+    - `column`: the position in the user's table.
+    - `holds_dates`: True for dates and timestamps, False for times of day and durations.
+    - `parts`: the names of the features, among "seconds", "season sine", "season cosine",
+      "weekday", "hour", "hour sine" and "hour cosine".
+    - `order`: the order of day, month and year in text (a key of `ORDERS`), if training showed one.
+    - `zone`: the time zone of training, to which dates in other zones are converted.
+    - `weekdays`: the levels of the part "weekday", counted from Monday.
+    - `compact`: training had numbers such as 20240131, so exports accept those as well as seconds.
+    - `offsets`: the offsets from UTC, if training text stated several. Then `zone` is None, and
+      each cell is read in its local time.
     """
 
     column: int
@@ -45,16 +50,20 @@ class TimeColumn:
         return [days if part == "weekday" else None for part in self.parts]
 
     def rising(self) -> "TimeColumn":
-        """Without what turns back in time: the season, weekday and hour, and summer time."""
+        """A reader for a column with a monotonic constraint, whose feature never falls over time.
+
+        It has only the first part, so no season, weekday or hour of a date. Its zone has no summer
+        time.
+        """
         zone = self.zone and Zone(self.zone.changes[:0], self.zone.offsets[-1:])
         return replace(self, parts=self.parts[:1], zone=zone)
 
     def read(self, column: Column) -> list[np.ndarray]:
-        """The parts of each cell, with NaN where it is missing."""
+        """The features of the column's cells, each as a vector, with NaN for a missing cell."""
         return self.expand(self.seconds(column))
 
     def seconds(self, column: Column) -> np.ndarray:
-        """A duration's length, or what a clock shows: seconds since 1970 or since midnight."""
+        """Each cell in seconds: since 1970 in local time, since midnight, or of a duration."""
         values = column.values
         if values.dtype.kind == "m" and not self.holds_dates:
             return values / np.timedelta64(1, "s")
@@ -77,7 +86,7 @@ class TimeColumn:
         return seconds[codes]
 
     def expand(self, seconds: np.ndarray) -> list[np.ndarray]:
-        """The parts of what `seconds` gives."""
+        """The features, one for each of `parts`, from the result of `seconds`."""
         parts = {"seconds": seconds}
         nan_or_zero = 0.0 * seconds  # Adding this makes a missing cell NaN again.
         days = np.floor(np.where(np.isnan(seconds), 0.0, seconds)).astype(np.int64) // DAY
@@ -93,6 +102,7 @@ class TimeColumn:
         return [parts[part] for part in self.parts]
 
     def _parse(self, column: Column) -> np.ndarray:
+        """The seconds of each of the column's distinct texts, with NaN for a placeholder."""
         if not self.holds_dates:
             seconds = np.array([duration(text) for text in column.texts])
             _refuse_unread(column, seconds, "times or durations")
@@ -104,10 +114,12 @@ class TimeColumn:
         if self.zone is None:
             self._check_offsets(column, stamps.offsets[~np.isnan(stamps.offsets)])
             return seconds
+        # A text that states no offset is taken to be in the training zone already.
         instants = seconds - stamps.offsets
         return np.where(np.isnan(instants), seconds, instants + self.zone.offset(instants))
 
     def _check_offsets(self, column: Column, offsets: np.ndarray) -> None:
+        """Warn of a UTC offset that training never had, if training had several and no zone."""
         if self.offsets and len(new := np.setdiff1d(offsets, self.offsets)):
             known = ", ".join(f"UTC{offset / 3600:+g}" for offset in self.offsets)
             warn(
@@ -118,7 +130,11 @@ class TimeColumn:
 
 
 def order_of(column: Column, stamps: Stamps) -> str | None:
-    """The order of day, month and year that fits the column; None if it makes no difference."""
+    """The order of day, month and year in which most of the column's texts are valid dates.
+
+    None if the order makes no difference. Raises if two orders fit equally well but give different
+    dates. `stamps` must be made of `column.texts`.
+    """
     if stamps.need_no_order:
         return None
     readings = {order: stamps.seconds(order) for order in ORDERS}
@@ -127,7 +143,7 @@ def order_of(column: Column, stamps: Stamps) -> str | None:
         return None
     best = {order: read for order, read in readings.items() if np.isfinite(read).sum() == most}
     spans = {order: np.nanmax(seconds) - np.nanmin(seconds) for order, seconds in best.items()}
-    # Nearly any 31/12/18 can be read with the year first, which then scatters it over decades.
+    # Dates like 31/12/18 are also valid with the year first, but are then scattered over decades.
     if "ymd" in best and spans["ymd"] > min(spans.values()):
         del best["ymd"]
     for (one, first), (other, second) in combinations(best.items(), 2):
@@ -143,24 +159,30 @@ def order_of(column: Column, stamps: Stamps) -> str | None:
 
 
 def waves(cycle: str, angle: np.ndarray) -> dict[str, np.ndarray]:
-    """Rounded, or a network could tell sin(a) from sin(pi - a) by one library's last bit."""
+    """The sine and cosine of a cycle's angle, by the names of their features.
+
+    They are rounded. Otherwise a network could tell sin(a) from sin(pi - a) by the last bit, which
+    differs between maths libraries.
+    """
     pair = {"sine": np.sin(angle), "cosine": np.cos(angle)}
     return {f"{cycle} {name}": np.floor(x * 2.0**33 + 0.5) / 2.0**33 for name, x in pair.items()}
 
 
 def time_of_year(days: np.ndarray) -> np.ndarray:
-    """From 0 to 1, and the same for one day and month in every year."""
+    """The share of its year that has passed on each day since 1970. A leap year shifts no date."""
     dates = days.astype("M8[D]")
     months = dates.astype("M8[M]")
     return (months.astype(np.int64) % 12 + (dates - months).astype(np.int64) / 31) / 12
 
 
 def weekday(days: np.ndarray) -> np.ndarray:
-    """Counted from Monday. 1970 began on a Thursday."""
+    """The weekday of each day since 1970, with 0 for Monday. 1970 began on a Thursday."""
     return (days + 3) % 7
 
 
 def _refuse_unread(column: Column, seconds: np.ndarray, nature: str) -> None:
+    """Raise for the first text whose `seconds` are NaN, unless the text stands for a missing
+    cell."""
     for position in np.flatnonzero(np.isnan(seconds)):
         if not (is_placeholder(text := column.texts[position]) or _TOTAL.fullmatch(text)):
             column.refuse(f"is read as {nature}", text, f"cannot be read so. {_REMEDY}")

@@ -1,4 +1,7 @@
-"""Dates, times of day and durations, written as text."""
+"""Parsing dates, times of day and durations that are written as text.
+
+The Python export holds a copy of this file, so it must not import evoens.
+"""
 
 import math
 import re
@@ -14,18 +17,20 @@ _MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july", "august"),
     *("september", "october", "november", "december"),
 )
+# Words in a date that add nothing to it: weekdays, the endings of ordinals, and ISO's "T".
 _FILLER = re.compile(r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|t|of|at")
+# A time of day, such as 2:30 pm or 14:30:15.25+01:00. `_parse_clock` names the groups.
 _CLOCK = re.compile(
     r"(\d+):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)?(?:\s*([ap])\.?m\.?)?"
     r"\s*(?:(z|utc|gmt)|(?-i:[A-Z]{2,3}T))?\s*(?:([+-])(\d\d):?(\d\d)?)?",
     re.I,
 )
-# Without a month's name, only these marks tell a date from a number or a code.
+# A date without the name of a month must match this, or it could be a number or a code.
 _IN_DIGITS = re.compile(
     r"\d+([-/])\d+\1\d+|\d{4}\.\d+\.\d+|\d+\. ?\d+\. ?\d{4}|\d\d\.\d\d\.\d\d"
     r"|(19|20)\d\d[-/]\d\d|\d\d?[-/](19|20)\d\d|\d{4}年\d+月(\d+日)?"
 )
-# 20240131, 20240131T1200 and 20240131120000. Ten digits may as well be Unix seconds.
+# Matches 20240131, 20240131T1200 and 20240131120000, but not ten digits, which may be Unix seconds.
 _COMPACT = re.compile(
     r"((?:19|20)\d\d)(\d\d)(\d\d)(?:[T _-]?([01]\d|2[0-3])([0-5]\d)([0-5]\d)?)?(?!\d)"
 )
@@ -34,16 +39,21 @@ _COMPACT = re.compile(
 # which n stands for any number of one or two digits.
 _UNAMBIGUOUS = ("Ymd", "Ybd", "dbY", "bdY", "dby", "bdy", "Ym", "Yb", "mY", "bY", "by")
 _LAYOUTS = {re.sub("[dmy]", "n", layout): layout for layout in _UNAMBIGUOUS}
+# What may precede the clock in a duration: "2 days", "-1 day,", a sign, or nothing.
 _DAYS = re.compile(r"([+-]?\d+) days?,? ?\+?|([+-]?)", re.I)
 _ISO_DURATION = re.compile(
     r"(-?)P(?=T?\d)(?:(\d+)W)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?"
 )
-_MICRO = 1e6  # Whole microseconds add up exactly, so text gives the same numbers as real dates.
+_MICRO = 1e6  # Whole microseconds add up exactly, so text gives the same seconds as datetimes.
 
 
 @dataclass(frozen=True)
 class Stamps:
-    """Texts cut into a day and a clock, so that each distinct one of either is parsed once."""
+    """Timestamps in text, parsed as far as is possible without knowing the order of day and month.
+
+    For each text, `days` has the part that names the day, `micros` the microseconds since midnight,
+    and `offsets` the seconds ahead of UTC, or NaN if the text states no offset.
+    """
 
     days: list[str]
     micros: np.ndarray
@@ -51,19 +61,20 @@ class Stamps:
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> "Stamps":
-        """`offsets` are seconds ahead of UTC, or NaN where a text states none."""
-        parts, parse = list(map(_cut, texts)), cache(_clock)
+        """Split each text into its day and its time of day, and parse the time of day."""
+        parts, parse = list(map(_split_day_and_clock, texts)), cache(_parse_clock)
         clocks = np.fromiter((parse(clock) for _, clock in parts), (float, 2))
         return cls([day for day, _ in parts], *clocks.T)
 
     @property
     def need_no_order(self) -> bool:
-        """Whether every day is the same in all `ORDERS`."""
-        return all(_day(d, "dmy") == _day(d, "mdy") == _day(d, "ymd") for d in set(self.days))
+        """Whether every text is a valid date, and the same date in each of the `ORDERS`."""
+        readings = ([_parse_day(day, order) for order in ORDERS] for day in set(self.days))
+        return all(dmy == mdy == ymd for dmy, mdy, ymd in readings)
 
     def seconds(self, order: str) -> np.ndarray:
-        """Since 1970 by each text's own clock, or NaN where it is no date in this order."""
-        days = np.array([_day(day, order) for day in self.days])
+        """Each text as seconds since 1970 in its local time; NaN if it is no date in `order`."""
+        days = np.array([_parse_day(day, order) for day in self.days])
         micros = np.where(self.micros <= 86_400 * _MICRO, self.micros, np.nan)
         return (days * (86_400 * _MICRO) + micros) / _MICRO
 
@@ -73,17 +84,18 @@ def duration(text: str) -> float:
     if iso := _ISO_DURATION.fullmatch(text):
         units = zip(iso.groups()[1:], (604_800, 86_400, 3600, 60, 1))
         return (-1 if iso[1] else 1) * sum(float(count or 0) * unit for count, unit in units)
-    day, clock = _cut(text)
+    day, clock = _split_day_and_clock(text)
     days = _DAYS.fullmatch(day.strip())
     if not days or not (days[1] or clock):
         return math.nan
-    if re.match(r"\d+:\d\d\s*-", clock):  # 08:00-12:00 is a shift's name, and has no time zone.
+    if re.match(r"\d+:\d\d\s*-", clock):  # 08:00-12:00 is a range, and not a time with an offset.
         return math.nan
-    micros = _clock(clock)[0] * (-1 if days[2] == "-" else 1)
+    micros = _parse_clock(clock)[0] * (-1 if days[2] == "-" else 1)
     return (float(days[1] or 0) * 86_400 * _MICRO + micros) / _MICRO
 
 
-def _cut(text: str) -> tuple[str, str]:
+def _split_day_and_clock(text: str) -> tuple[str, str]:
+    """The text without its time of day, and that time of day, which is empty if there is none."""
     if compact := _COMPACT.match(text):
         year, month, day, hour, minute, second = compact.groups("00")
         time = f" {hour}:{minute}:{second}" if compact[4] else ""
@@ -96,15 +108,15 @@ def _cut(text: str) -> tuple[str, str]:
     return (text[:start] + text[clock.end() :], clock[0]) if clock else (text, "")
 
 
-def _clock(text: str) -> tuple[float, float]:
-    """Microseconds since midnight, and the offset from UTC in seconds."""
+def _parse_clock(text: str) -> tuple[float, float]:
+    """A time of day as microseconds since midnight, and its offset from UTC in seconds, or NaN."""
     clock = _CLOCK.match(text)
     if not clock:
         return 0.0, math.nan
-    hours, minutes, seconds, fraction, half, utc, sign, ahead, minutes_ahead = clock.groups("")
+    hours, minutes, seconds, fraction, am_pm, utc, sign, ahead, minutes_ahead = clock.groups("")
     hour = float(hours)
-    if half:
-        hour = hour % 12 + (12 if half in "pP" else 0)
+    if am_pm:
+        hour = hour % 12 + (12 if am_pm in "pP" else 0)
     whole = 3600 * hour + 60 * int(minutes) + int(seconds or 0)
     offset = 0.0 if utc else math.nan
     if sign:
@@ -113,13 +125,13 @@ def _clock(text: str) -> tuple[float, float]:
 
 
 @lru_cache(2**14)
-def _day(text: str, order: str) -> float:
-    """Days since 1970, or NaN."""
+def _parse_day(text: str, order: str) -> float:
+    """A date as days since 1970, or NaN. `order` decides only where all fields are numbers."""
     text = text.lower()
     words = [word for word in re.findall(r"\d+|[a-z]+", text) if not _FILLER.fullmatch(word)]
     if not words or re.search(r"[^-\da-z\s/.,'年月日]", text):
         return math.nan
-    letters, fields = zip(*map(_field, words))
+    letters, fields = zip(*map(_classify_field, words))
     shape = "".join(letters)
     layout = (_LAYOUTS | {"nnn": order, "nnY": order.replace("y", "Y")}).get(shape)
     if shape in ("Yqn", "qnY"):  # A quarter stands for its first month.
@@ -136,9 +148,13 @@ def _day(text: str, order: str) -> float:
         return math.nan
 
 
-def _field(word: str) -> tuple[str, str]:
-    """A word's letter in a key of `_FORMATS`, and its text. A month's name becomes its number,
-    because `strptime` would read the name in the user's locale."""
+def _classify_field(word: str) -> tuple[str, str]:
+    """One word of a date as its letter in the date's shape, and as text for `strptime`.
+
+    The letter is Y for four digits, n for one or two, b for a month's name, q or w for the mark of
+    a quarter or a week, and ? otherwise. A month's name becomes its number, because `strptime`
+    would read the name in the user's locale.
+    """
     if word.isdigit():
         return {1: "n", 2: "n", 4: "Y"}.get(len(word), "?"), word
     for number, month in enumerate(_MONTHS, 1):

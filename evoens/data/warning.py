@@ -1,4 +1,4 @@
-"""Warnings that point at the user's own line."""
+"""Warnings that point at the line in the user's code that called evoens."""
 
 import sys
 import traceback
@@ -6,7 +6,7 @@ import warnings
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """From the line that called evoens, however deep within it the cause was found."""
+    """Like `warnings.warn`, with the `stacklevel` of the outermost call into evoens."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     modules = (str(frame.f_globals.get("__name__")) for frame in frames)
     outermost = max(at for at, name in enumerate(modules) if name.startswith("evoens."))

@@ -1,4 +1,10 @@
-"""Text as words and their terms, and the scores that a model gives it."""
+"""Cutting text into words and terms, and scoring it with a fitted model's term weights.
+
+A *term* is a word, a pair of neighbouring words, or a fragment of a word. Spaces in a term mark the
+ends of words: " cat ", " not good ", " ca".
+
+The Python export holds a copy of this file, so it must not import evoens.
+"""
 
 import re
 from collections import defaultdict
@@ -15,16 +21,16 @@ _LETTERS = r"0-9a-z\xc0-\u1fff"
 _ADDRESS = rf"[{_LETTERS}._%+'-]{{1,64}}@[{_LETTERS}][{_LETTERS}.-]*"
 _WORD = re.compile(rf"{_ADDRESS}|([{_LETTERS}]+|.)")  # An address leaves the group empty.
 _FRAGMENT_SIZES = (3, 4)
-_BLOCK = 2**10  # So many texts' words stay in the processor's cache.
+_BLOCK = 2**10  # Texts that are scored at a time, so that the temporary arrays stay small.
 
 
 def caseless(text: str) -> str:
-    """Without case, and with each accent as a character of its own."""
+    """The text without case, and with each accent as a separate character."""
     return normalize("NFD", text).casefold()
 
 
 def terms_of(word: str) -> list[str]:
-    """The word between two spaces, and the character n-grams of that."""
+    """A word's terms: the word between two spaces, and the character n-grams of that string."""
     whole = f" {word} "
     sizes = (size for size in _FRAGMENT_SIZES if size < len(whole))
     return [whole] + [whole[i : i + size] for size in sizes for i in range(len(whole) - size + 1)]
@@ -47,44 +53,53 @@ def tokenised(texts: Sequence[str]) -> tuple[list[str], np.ndarray]:
 
 
 class Scorer:
-    """Gives each text its scores, and then the logarithm of its length in words.
+    """A function from texts to features: the scores, and then log(1 + number of words).
 
-    A text's scores are sum(weights) / sqrt(sum(idf ** 2)) over the occurrences of known `terms`,
-    held within `limits` (2, scores). Two neighbouring words, as " not good ", are a term too.
+    `terms` are the known terms, `idf` their inverse document frequencies, and `weights` (scores,
+    terms) their coefficients times `idf`. A score is sum(weights) / sqrt(sum(idf ** 2)) over all
+    occurrences of known terms in the text, clipped to `limits` (2, scores).
     """
 
     def __init__(
         self, terms: Sequence[str], idf: np.ndarray, weights: np.ndarray, limits: np.ndarray
     ) -> None:
         self._limits, self._positions = limits, dict(zip(terms, count()))
-        # An unknown term has the position -1, and so these zeros.
+        # One column for each term, and a last column of zeros, at position -1, for unknown terms.
         self._values = np.pad(np.vstack([weights, np.square(idf, dtype=float)]), [(0, 0), (0, 1)])
+        # To look up pairs with NumPy, their words are numbered from 1, and a pair's key holds both
+        # numbers. The keys are sorted, and end with one that is larger than any other.
         pairs = {at: term[1:-1].split(" ") for at, term in enumerate(terms) if " " in term[1:-1]}
-        self._words = dict(zip(dict.fromkeys(chain(*pairs.values())), count(1)))
-        keys = np.array([self._words[a] << 32 | self._words[b] for a, b in pairs.values()], int)
-        self._keys = np.append(np.sort(keys), 2**62)
-        self._pairs = np.append(np.array(list(pairs), int)[keys.argsort()], -1)
+        self._number = dict(zip(dict.fromkeys(chain(*pairs.values())), count(1)))
+        keys = np.array([self._number[a] << 32 | self._number[b] for a, b in pairs.values()], int)
+        self._pair_keys = np.append(np.sort(keys), 2**62)
+        self._pair_terms = np.append(np.array(list(pairs), int)[keys.argsort()], -1)
 
     def __call__(self, texts: Sequence[str | None]) -> np.ndarray:
-        """As (scores + 1, texts), with NaN for None."""
+        """The features as (scores + 1, texts), with NaN for None or a text without words."""
         words, codes = tokenised([text or "" for text in texts])
         blocks = np.split(codes, np.flatnonzero(codes == 0)[:-1][_BLOCK::_BLOCK] + 1)
-        sums, numbers = self.sums(words), np.array([self._words.get(word, 0) for word in words])
+        sums, numbers = self.sums(words), np.array([self._number.get(word, 0) for word in words])
         return np.hstack([self._scores(block, sums, numbers) for block in blocks])
 
     def sums(self, words: Sequence[str]) -> np.ndarray:
-        """Over each word's terms, of their weights and then of idf ** 2."""
+        """For each word, the sums over its terms of the weights and, in the last row, of idf **
+        2."""
         terms = list(map(terms_of, words))
         known = np.array([self._positions.get(term, -1) for term in chain(*terms)], int)
         firsts = np.cumsum([0, *map(len, terms)])[:-1]
         return np.add.reduceat(self._values[:, known], firsts, axis=1)
 
     def _scores(self, codes: np.ndarray, by_word: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """The features of one block of texts, whose words `tokenised` gave as `codes`.
+
+        For each distinct word, `by_word` has its `sums`, and `numbers` its number in the keys of
+        pairs, or 0 if the word is in no known pair.
+        """
         ends = np.flatnonzero(codes == 0)
-        starts, own = np.append(0, ends[:-1] + 1), numbers.take(codes)
-        keys, places = np.unique(np.roll(own, 1) << 32 | own, return_inverse=True)
-        found = self._keys.searchsorted(keys)
-        pairs = np.where(self._keys[found] == keys, self._pairs[found], -1)[places]
+        starts, word_numbers = np.append(0, ends[:-1] + 1), numbers.take(codes)
+        keys, places = np.unique(np.roll(word_numbers, 1) << 32 | word_numbers, return_inverse=True)
+        found = self._pair_keys.searchsorted(keys)
+        pairs = np.where(self._pair_keys[found] == keys, self._pair_terms[found], -1)[places]
         parts = (word.take(codes) + term.take(pairs) for word, term in zip(by_word, self._values))
         *sums, squares = (np.add.reduceat(part, starts) for part in parts)
         scores = np.clip(sums / np.sqrt(squares + 1e-300), *self._limits[:, :, None])

@@ -1,4 +1,4 @@
-"""A time zone as plain data, so that a model needs no database of zones."""
+"""A time zone as two arrays, so that a saved model needs no database of zones."""
 
 from bisect import bisect_left
 from dataclasses import dataclass
@@ -8,26 +8,31 @@ from itertools import pairwise
 import numpy as np
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_YEARS = (1900, 2100)  # A zone's rules are kept from the start of the first to that of the second.
+_YEARS = (1900, 2100)  # A model keeps a zone's rules between these years.
 _WEEK = 7 * 86_400  # No offset lasts less, so looking once a week finds every change.
 
 
 @dataclass(frozen=True, eq=False)
 class Zone:
-    """Offsets from UTC, and the instants at which one gives way to the next, all in seconds."""
+    """A zone's `offsets` from UTC, and the instants at which the offset `changes`.
+
+    All are in seconds, and an instant counts from 1970 in UTC. There is one more offset than
+    changes.
+    """
 
     changes: np.ndarray
     offsets: np.ndarray
 
     @classmethod
     def of(cls, zone: tzinfo, first: float = -np.inf, last: float = np.inf) -> "Zone":
-        """The rules of `zone` between two instants."""
+        """Tabulate the rules of `zone` between the instants `first` and `last`, within `_YEARS`."""
 
         def offset(instant: int) -> float:
             local = (_EPOCH + timedelta(seconds=instant)).astimezone(zone)
             return (local.utcoffset() or timedelta()).total_seconds()
 
         def change(start: int, before: float) -> int:
+            """The first instant in the week from `start` at which the offset is not `before`."""
             week = range(start, start + _WEEK)
             return start + bisect_left(week, True, key=lambda instant: offset(instant) != before)
 
@@ -39,5 +44,5 @@ class Zone:
         return cls(changes[1:].copy(), offsets.copy())
 
     def offset(self, instants: np.ndarray) -> np.ndarray:
-        """The seconds by which its clocks are ahead of UTC at these instants."""
+        """The seconds by which the zone's clocks are ahead of UTC at each of the instants."""
         return self.offsets[self.changes.searchsorted(instants, "right")]

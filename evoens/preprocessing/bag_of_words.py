@@ -13,15 +13,24 @@ from evoens.data.text import Documents, TextColumn
 from evoens.data.words import terms_of, tokenised
 from evoens.runtime.blocks import blocks
 
-_FRAGMENT_WEIGHT = 0.35  # A word has about eight fragments, which together should weigh as it does.
+# A word's fragments, about eight, should together weigh as much as the word.
+_FRAGMENT_WEIGHT = 0.35
 
 
 @dataclass(frozen=True, eq=False)
 class BagOfWords:
-    """The matrix (rows, terms) is `counts` @ `spelling`, which is many times larger than they are.
+    """The TF-IDF matrix (rows, terms) of one text column, stored as `counts` @ `spelling`.
 
-    `counts` (rows, words and pairs) is divided by each row's norm, and `spelling` has the `idf` of
-    the terms of each word or pair. `lengths` counts each row's words.
+    The two factors are many times smaller than their product, because a word's fragments are stored
+    once and not for every occurrence.
+
+    - `column`: the position in the user's table.
+    - `terms`, `idf`: the terms that are kept, and their inverse document frequencies.
+    - `counts` (rows, words and pairs): how often each word or pair occurs, divided by the row's
+      norm.
+    - `spelling` (words and pairs, terms): how often each term occurs in a word or pair, times
+      `idf`.
+    - `lengths`: each row's number of words.
     """
 
     column: int
@@ -33,18 +42,23 @@ class BagOfWords:
 
     @classmethod
     def of(cls, documents: Documents, used: np.ndarray, n_scores: int, room: float) -> "BagOfWords":
-        """With the terms that most of the `used` rows share, as many as take `room` bytes."""
+        """Build the matrix from the terms that the most of the `used` rows share.
+
+        As many terms are kept as a model can store in `room` bytes, with `n_scores` weights for
+        each.
+        """
         words, codes = tokenised(documents.texts)
         starts = np.append(0, np.flatnonzero(codes == 0) + 1)
         n_rows = np.bincount(documents.codes[used], minlength=len(documents.texts))
-        by_word = _counted(codes, starts, len(words))[:, 1:]
-        by_pair, pairs = _pairs(words, codes, starts, n_rows)
-        word_terms, spelling = _spelled(words[1:])
+        by_word = _count_codes(codes, starts, len(words))[:, 1:]
+        by_pair, pairs = _count_pairs(words, codes, starts, n_rows)
+        word_terms, spelling = _count_terms(words[1:])
 
         terms = word_terms + pairs
         counts = hstack([by_word, by_pair], "csr")
         spelling = block_diag([spelling, eye_array(len(pairs))], "csr")
-        frequencies = _frequencies(counts, spelling, n_rows)
+        frequencies = _document_frequencies(counts, spelling, n_rows)
+        # Beside its text, a term stores its idf and its weights, as float16 of two bytes each.
         kept = _commonest(terms, frequencies, 2 * (1 + n_scores), room)
         terms, spelling = [terms[k] for k in kept], spelling[:, kept]
 
@@ -64,49 +78,61 @@ class BagOfWords:
 
     @cached_property
     def repetition(self) -> np.ndarray:
-        """About each row's squared norm: 1 if none of its terms repeats, and more as they do."""
+        """Roughly each row's squared norm: 1 if no term repeats in the row, and more if terms
+        do."""
         return np.maximum(self.counts.power(2) @ self.spelling.power(2).sum(axis=1), 1.0)
 
     def features(self, scores: np.ndarray) -> np.ndarray:
-        """With the rows' `scores`, as a `TextColumn` gives them."""
+        """The rows' `scores` followed by their log lengths, as `TextColumn.read` would give
+        them."""
         return np.where(self.lengths > 0, np.vstack([scores, np.log1p(self.lengths)]), np.nan)
 
     def fitted(self, coefficients: np.ndarray, scores: np.ndarray) -> TextColumn:
-        """What a model keeps, for coefficients (scores, terms) and the training rows' scores."""
+        """The `TextColumn` for a regression's `coefficients` (scores, terms).
+
+        The extremes of the training rows' `scores` become the limits of later scores.
+        """
         vocabulary = np.frombuffer("\n".join(self.terms).encode(errors="surrogatepass"), np.uint8)
         weights = (coefficients * self.idf).astype(np.float16)
         limits = np.array([scores.min(axis=1), scores.max(axis=1)], float)
         return TextColumn(self.column, vocabulary, self.idf, weights, limits)
 
 
-def _counted(codes: np.ndarray, starts: np.ndarray, width: int) -> csr_array:
-    """How often each code occurs from each of the `starts` to the next."""
+def _count_codes(codes: np.ndarray, starts: np.ndarray, width: int) -> csr_array:
+    """A matrix (segments, `width`) of how often each code occurs between consecutive `starts`."""
     ones = np.ones(len(codes), np.float32)
     counts = csr_array((ones, codes, starts), (len(starts) - 1, width), copy=True)
     counts.sum_duplicates()
     return counts
 
 
-def _pairs(
+def _count_pairs(
     words: list[str], codes: np.ndarray, starts: np.ndarray, n_rows: np.ndarray
 ) -> tuple[csr_array, list[str]]:
-    """The counts (texts, pairs) of the pairs of words that are not rare, and their terms."""
+    """The counts (texts, pairs) of the pairs of neighbouring words that are common, and their
+    terms.
+
+    `codes` is from `tokenised`, `starts` has where each text begins in it, and `n_rows` the number
+    of rows that hold each text.
+    """
     keys, positions = np.unique(np.roll(codes, 1) * len(words) + codes, return_inverse=True)
-    counts = _counted(positions, starts, len(keys))
+    counts = _count_codes(positions, starts, len(keys))
     common = np.flatnonzero((n_rows @ counts >= MIN_PRIVATE_ROWS) & (keys > 0))
     pairs = zip(*np.divmod(keys[common], len(words)))
     return counts[:, common], [f" {words[first]} {words[second]} " for first, second in pairs]
 
 
-def _spelled(words: list[str]) -> tuple[list[str], csr_array]:
-    """The terms of these words, and their counts (words, terms)."""
+def _count_terms(words: list[str]) -> tuple[list[str], csr_array]:
+    """The distinct terms of the words, and how often each occurs in each word, as (words,
+    terms)."""
     positions, terms = defaultdict[str, int](count().__next__), list(map(terms_of, words))
     codes = np.fromiter(map(positions.__getitem__, chain(*terms)), np.intp)
-    return list(positions), _counted(codes, np.cumsum([0, *map(len, terms)]), len(positions))
+    return list(positions), _count_codes(codes, np.cumsum([0, *map(len, terms)]), len(positions))
 
 
-def _frequencies(counts: csr_array, spelling: csr_array, n_rows: np.ndarray) -> np.ndarray:
-    """The number of rows that have each term, given that of the rows that have each text."""
+def _document_frequencies(counts: csr_array, spelling: csr_array, n_rows: np.ndarray) -> np.ndarray:
+    """The number of rows in which each term occurs. `n_rows` counts the rows that hold each
+    text."""
     frequencies = np.zeros(spelling.shape[1])
     for block in blocks(len(n_rows), counts.nnz // len(n_rows)):
         frequencies += n_rows[block] @ (counts[block] @ spelling).astype(bool)
@@ -114,7 +140,10 @@ def _frequencies(counts: csr_array, spelling: csr_array, n_rows: np.ndarray) -> 
 
 
 def _commonest(terms: list[str], frequencies: np.ndarray, extra: int, room: float) -> np.ndarray:
-    """The positions of those that fit into the room, where each takes `extra` bytes and a line."""
+    """The positions of the commonest terms that fit into `room` bytes, and are not too rare.
+
+    A term takes its text, a line break and `extra` bytes.
+    """
     common = np.flatnonzero(frequencies >= MIN_PRIVATE_ROWS)
     order = common[np.argsort(-frequencies[common], kind="stable")]
     sizes = [len(terms[k].encode(errors="surrogatepass")) + 1 + extra for k in order]

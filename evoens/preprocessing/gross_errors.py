@@ -1,6 +1,7 @@
-"""Gross errors: the very few targets that are all but certain to be mistakes.
+"""Gross errors: the very few values of y that are all but certain to be mistakes.
 
-A slipped decimal or a totals row is one. Whatever recurs, or belongs to a long tail, is data.
+A slipped decimal point or a row of totals is a gross error, and its row loses weight. A value that
+recurs, belongs to a long tail, or is explained by a column of X is data, and is fitted.
 """
 
 import numpy as np
@@ -11,23 +12,24 @@ from evoens.data.sample import Sample
 from evoens.data.targets import ROUNDING
 from evoens.data.warning import warn
 
-MAX_ROWS = 3
-_RARE = 0.05  # A larger share of the rows is a group of its own, as a country's few cities are.
-_LEAST_RATIO = 3.0  # Between a gross error and the next value, however light the tail is.
-_SURPRISE = 9.0  # Minus the log of the chance that a true tail leaves so wide a gap.
-_FADE = 0.3  # A weight falls from 1 to 0 while the log of the error's size grows by this much.
-_COINCIDENCE = 0.05  # Rows that chance would put so close together less often have a common cause.
+MAX_ROWS = 3  # The most gross errors in one output. More far-out values are a pattern.
+# The largest share of gross errors. More rows are a real group, like a region's cities.
+_RARE = 0.05
+_LEAST_RATIO = 3.0  # A gross error is at least this many times as far out as the next value.
+_SURPRISE = 9.0  # A real tail leaves the gap below a gross error with probability exp(-9).
+_FADE = 0.3  # The discount goes from none to full while the log of the error grows by this much.
+_COMMON_CAUSE = 0.05  # The p-value below which rows that are neighbours in a column are related.
 
 
 def discounts(sample: Sample, y: np.ndarray) -> dict[int, float]:
-    """The factor on the weight of each row that has a gross error in y (outputs, rows).
+    """For each row with a gross error in y (outputs, rows), the factor on the row's weight.
 
-    Each output has at most `MAX_ROWS` of them, and a warning names them.
+    Each output has at most `MAX_ROWS` gross errors. A warning names the rows.
     """
     factors, used = np.ones(len(sample)), sample.used
     for values in y[:, used]:
         values = values / (abs(values).max() + 1e-300)  # Keeps the squares finite.
-        positions, factor = _isolated(values, sample.row_weights[used])
+        positions, factor = _find_isolated(values, sample.row_weights[used])
         if len(positions) and not _foretold(sample, used[positions]):
             factors[used[positions]] *= factor
         if _has_total(values):
@@ -44,12 +46,15 @@ def discounts(sample: Sample, y: np.ndarray) -> dict[int, float]:
 
 
 def warn_of_codes(sample: Sample, y: np.ndarray) -> None:
-    """Name a far-out value that recurs and that no column foretells: it may stand for "unknown"."""
+    """Warn of a far-out value of y that recurs and that no column predicts.
+
+    Such a value, like -9999, may be a code for "unknown". The rows are fitted all the same.
+    """
     for values in y[:, sample.used] / 2:  # Halves, so that nothing overflows.
         distinct, counts = np.unique(values, return_counts=True)
         if len(distinct) <= MAX_ROWS:
             continue
-        for end, inner in (0, 1), (-1, -2):
+        for end, inner in (0, 1), (-1, -2):  # The lowest or highest value, and the one next to it.
             others = values[values != distinct[end]]
             if not MAX_ROWS < counts[end] < len(others):
                 continue
@@ -65,8 +70,11 @@ def warn_of_codes(sample: Sample, y: np.ndarray) -> None:
 
 
 def _foretold(sample: Sample, rows: np.ndarray) -> bool:
-    """Whether some column sets these rows apart: they lie far out in it too, have a level of their
-    own, or are neighbours in it more often than chance explains."""
+    """Whether some feature sets the `rows` apart, and so may explain their far-out targets.
+
+    It does if the rows are far out in that feature too, have levels that no other row has, or are
+    neighbours in the feature's order more often than chance explains.
+    """
     marked = np.isin(sample.used, rows)
     by_chance = len(rows) * (len(rows) - 1) / len(marked)
     for column, levels in zip(sample.table, sample.schema.levels):
@@ -75,25 +83,33 @@ def _foretold(sample: Sample, rows: np.ndarray) -> bool:
             return True
         # Among random rows, the count of neighbours has about a Poisson distribution.
         neighbours = _n_neighbours(cells, marked, levels is None)
-        if neighbours and len(sample.table) * gammainc(neighbours, by_chance) < _COINCIDENCE:
+        if neighbours and len(sample.table) * gammainc(neighbours, by_chance) < _COMMON_CAUSE:
             return True
     return False
 
 
-def _lie_apart(own: np.ndarray, others: np.ndarray, ordered: bool) -> bool:
-    """Whether the `own` cells are half a range beyond the others, or hold levels of their own."""
-    if np.isnan(own).all() and len(own) > 1:
+def _lie_apart(far: np.ndarray, others: np.ndarray, ordered: bool) -> bool:
+    """Whether one feature's cells in the `far` rows are clearly unlike those in the `others`.
+
+    They are if only the far rows are missing. Otherwise a number (`ordered`) must lie half a range
+    beyond the others, and a category must have levels that the others lack.
+    """
+    if np.isnan(far).all() and len(far) > 1:
         return not np.isnan(others).any()
-    if np.isnan(own).any() or np.isnan(others).all():
+    if np.isnan(far).any() or np.isnan(others).all():
         return False
     if not ordered:
-        return not np.isin(own, others).any()
+        return not np.isin(far, others).any()
     low, high = np.nanmin(others) / 2, np.nanmax(others) / 2  # Halves, so that nothing overflows.
-    return bool((np.maximum(low - own / 2, own / 2 - high) > (high - low) / 2).all())
+    return bool((np.maximum(low - far / 2, far / 2 - high) > (high - low) / 2).all())
 
 
 def _n_neighbours(cells: np.ndarray, marked: np.ndarray, ordered: bool) -> float:
-    """How often one marked row follows another when the cells are sorted, with ties at random."""
+    """How often one `marked` row is expected to follow another when the cells are sorted.
+
+    Equal cells come in random order. Unless the cells are `ordered`, only equal cells are
+    neighbours.
+    """
     _, groups, sizes = np.unique(cells, return_inverse=True, return_counts=True)
     counts = np.bincount(groups, marked)
     shares = counts / sizes
@@ -107,11 +123,13 @@ def tail_index(ranked: np.ndarray) -> float:
     return float(np.mean(top[:-1] - top[-1])) if len(top) > 1 else 1.0
 
 
-def _isolated(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
-    """The few values that lie beyond the tail and each outweigh the rest, and their discount.
+def _find_isolated(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    """The positions of the few values that are gross errors, and the factor on their weights.
 
-    In a tail of index g, the log of the ratio between the k-th largest value and the next is
-    exponential with mean g / k.
+    Values are ranked by their distance from the median. The furthest few are errors if they each
+    outweigh all the rest in a squared loss, and if the gap to the next value is too wide for the
+    tail of the rest. In a tail of index g, the log of the ratio between the k-th largest distance
+    and the next is exponentially distributed with mean g / k.
     """
     sizes = abs(values - np.median(values))
     order = np.argsort(-sizes)[: np.count_nonzero(sizes)]
@@ -128,9 +146,10 @@ def _isolated(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, floa
 
 
 def _has_total(values: np.ndarray) -> bool:
-    """Whether the largest value, which is 1 or -1, is the sum of many others.
+    """Whether the largest of the values, which are scaled to at most 1, is the sum of all others.
 
-    In a series that doubles, each value is nearly that too, but only twice the next.
+    In a series that doubles, the last value is nearly that sum too. So no other value may come near
+    half of the largest.
     """
     total = values[abs(values).argmax()]
     if abs(values.sum() - 2 * total) > ROUNDING:

@@ -27,7 +27,8 @@ def cross_fit(
     last fold that holds the row out. The predictions have no intercept.
     """
     regressions = [(fold, output) for fold in folds for output in range(len(y))]
-    coefficients, predicted, full_means = [], np.empty(y.shape), dict[int, float]()
+    coefficients: list[np.ndarray] = []
+    predicted, full_means = np.empty(y.shape), dict[int, float]()
     for block in blocks(len(regressions), len(weights)):
         solution = _solve(X, y, weights, regressions[block], stop)
         coefficients += list(solution.T[: len(y) - len(coefficients)])

@@ -1,4 +1,4 @@
-"""What a text is scored for, and beside which other columns."""
+"""Setting up the ridge regressions that score a text: their folds, targets and row weights."""
 
 from collections.abc import Sequence
 
@@ -16,16 +16,20 @@ from evoens.runtime.deadline import Deadline
 from evoens.stacking.task import Task
 from evoens.text.ridge import cross_fit
 
-_FOLDS = 5
-_FURTHEST = 5.0  # In spreads. A target further out would decide the weights of its rare words.
-_REPETITIVE = 6.0  # Times the usual repetition. A text with more counts for less.
+_FOLDS = 5  # For the rows that none of the fit's folds holds out.
+# Targets are clipped at this many standard deviations, or outliers sway rare words.
+_FURTHEST = 5.0
+_REPETITIVE = 6.0  # A text that repeats its terms this many times more than usual loses weight.
 
 
 class Scoring:
-    """Scores that learn from the task's `rows`, none of them from its own target.
+    """Scores text columns by learning from the task's `rows`, so that no row sees its own target.
 
-    A row that a fold holds out is scored by that fold's training rows alone, and the rows that none
-    holds out score each other.
+    A row that one of the `folds` holds out is scored from that fold's training rows. The remaining
+    rows are divided into further folds. `stop` is the deadline.
+
+    `outputs` are the sample's targets, and `targets` what the regressions predict, one for each
+    score.
     """
 
     def __init__(self, task: Task, rows: np.ndarray, folds: Sequence[Fold], stop: Deadline) -> None:
@@ -35,17 +39,17 @@ class Scoring:
         # Of two classes, the first adds nothing to the second.
         is_binary = sample.classify and len(sample.targets) == 2
         self.outputs = sample.targets[1:] if is_binary else sample.targets
-        self.targets = _targets(sample, self.outputs, rows)
+        self.targets = _regression_targets(sample, self.outputs, rows)
 
     def baseline(self) -> np.ndarray:
-        """The out-of-fold predictions (outputs, rows) of the other columns alone."""
-        X, y = aslinearoperator(_other_columns(self._sample)), self.targets[: len(self.outputs)]
+        """The out-of-fold predictions (outputs, rows) of an additive model of the other columns."""
+        X, y = aslinearoperator(_additive_design(self._sample)), self.targets[: len(self.outputs)]
         return cross_fit(X, y, self._sample.row_weights, self._folds, self._stop)[1]
 
     def __call__(self, bag: BagOfWords) -> tuple[TextColumn, np.ndarray]:
-        """What a model keeps of the text, and the rows' out-of-fold features."""
+        """Score one text column: the `TextColumn` for the model, and the out-of-fold features."""
         X = aslinearoperator(bag.counts) @ aslinearoperator(bag.spelling)
-        # The penalties suit rows of unit norm, and a text that repeats itself must not dominate.
+        # The penalty suits rows of unit norm, and a text that repeats itself must not dominate.
         usual = np.median(bag.repetition[self._rows])
         excess = np.maximum(bag.repetition / (_REPETITIVE * usual), 1)
         weights = self._sample.row_weights / (usual * excess)
@@ -55,20 +59,24 @@ class Scoring:
 
 
 def _inner_folds(task: Task, rows: np.ndarray, folds: Sequence[Fold]) -> list[Fold]:
-    """Of those rows that no fold holds out."""
+    """Further folds that cover the `rows` that none of the `folds` holds out."""
     for fold in folds:
         rows = np.setdiff1d(rows, fold.test)
-    if len(rows) < 2:
+    if len(rows) < 2:  # A single row cannot be split, so the first fold's held-out rows score it.
         return [Fold(fold.test, rows) for fold in folds[: len(rows)]]
     groups = task.groups
     if groups is not None and len(np.unique(groups[rows])) < 2:
-        groups = None  # Nothing is judged on these rows, so one group may be divided.
+        groups = None  # No loss is measured on these rows, so their only group may be split.
     return random_folds(task.sample, rows, groups, 1 / _FOLDS, np.random.default_rng(0), _FOLDS)
 
 
-def _targets(sample: Sample, outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The outputs; and for a single quantity also how far its rank is from the middle, since the
-    words of a middling review are no mix of those of good and bad ones."""
+def _regression_targets(sample: Sample, outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """What the scores predict, as (scores, rows): the `outputs`, clipped for a regression.
+
+    A single numeric output gets a second target: the squared distance of its rank from the middle.
+    The words of a middling review are no mix of the words of good and bad reviews, so one linear
+    score cannot find them.
+    """
     if sample.classify:
         return outputs
     if len(outputs) == 1:
@@ -78,8 +86,12 @@ def _targets(sample: Sample, outputs: np.ndarray, rows: np.ndarray) -> np.ndarra
     return outputs.clip(-_FURTHEST, _FURTHEST)
 
 
-def _other_columns(sample: Sample) -> csr_array:
-    """An indicator for each level, and a hat function for each knot of a number."""
+def _additive_design(sample: Sample) -> csr_array:
+    """The design matrix (rows, inputs) of an additive model of the features that are not text.
+
+    A category has an indicator for each level. A number has a hat function at each of its deciles,
+    which makes its effect piecewise linear. Missing cells have an indicator of their own.
+    """
     every = np.arange(len(sample))
     blocks = [csr_array((len(sample), 0))]
     for feature in screened(*sample.excerpt()):
@@ -92,6 +104,7 @@ def _other_columns(sample: Sample) -> csr_array:
             cells = np.interp(cells, knots, np.arange(len(knots)))
         elif sample.schema.levels[feature] is None:
             cells = 0 * cells
+        # A cell at 2.3 is 0.7 of input 2 and 0.3 of input 3, shifted by one for the missing cells.
         slots, fractions = np.divmod(np.nan_to_num(cells, nan=-1) + 1, 1)
         places = np.tile(every, 2), np.append(slots, slots + 1).astype(int)
         blocks.append(csr_array((np.append(1 - fractions, fractions), places)))
