@@ -1,7 +1,6 @@
-"""Matching the keys of a dict, or of a list of dicts, to a model's columns.
+"""Matching the keys of a dict, or of a list of dicts, to a model's columns."""
 
-The Python export holds a copy of this file, so it must not import evoens.
-"""
+# The Python export holds a copy of this file, so it must not import evoens.
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches

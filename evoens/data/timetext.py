@@ -1,7 +1,6 @@
-"""Parsing dates, times of day and durations that are written as text.
+"""Parsing dates, times of day and durations that are written as text."""
 
-The Python export holds a copy of this file, so it must not import evoens.
-"""
+# The Python export holds a copy of this file, so it must not import evoens.
 
 import math
 import re
