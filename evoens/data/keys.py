@@ -15,11 +15,8 @@ def matched(
     `columns` maps each accepted key to its column's name, `read` names the columns that the model
     uses, and `complete` those that were never missing in training.
 
-    An absent key means a missing value, except in three cases that are likely mistakes and raise:
-
-    - a row lacks the key, and has a similar unknown key;
-    - no row has the key, and some row has an unknown key;
-    - no row has the key, and its column is `complete`.
+    An absent key means a missing value, but is refused as a likely mistake if the row has a similar
+    unknown key. It is also refused if no row has it, and any key is unknown or it is `complete`.
     """
     rows = [X] if isinstance(X, Mapping) and not hasattr(X, "tocsr") else X  # Not SciPy's DOK.
     kinds = set(map(type, rows)) if isinstance(rows, list | tuple) else set()

@@ -1,7 +1,7 @@
 """Cutting text into words and terms, and scoring it with a fitted model's term weights."""
 
-# A *term* is a word, a pair of neighbouring words, or a fragment of a word. Spaces in a term mark the
-# ends of words: " cat ", " not good ", " ca".
+# A *term* is a word, a pair of neighbouring words, or a fragment of a word. Spaces in a term mark
+# the ends of words: " cat ", " not good ", " ca".
 # The Python export holds a copy of this file, so it must not import evoens.
 
 import re
