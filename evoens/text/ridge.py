@@ -4,50 +4,56 @@ Each pair of a fold and an output is one regression. A batch of regressions is s
 the columns of dense arrays, so that one pass over the sparse matrix serves the whole batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from evoens.data.folds import Fold
 from evoens.runtime.blocks import blocks
-from evoens.runtime.deadline import Deadline
 
-_PENALTY = 3.0  # It suits rows of about unit norm. Choosing one for each table gains very little.
-_STEPS = 12  # Of conjugate gradients. More hardly change the held-out error.
+_PENALTIES = (27.0, 9.0, 3.0, 1.0, 1 / 3)  # Tried in turn. They suit rows of about unit norm.
+_STEPS = 5  # Conjugate gradient steps for each penalty. More hardly change the held-out error.
 
 
 def cross_fit(
-    X: LinearOperator, y: np.ndarray, weights: np.ndarray, folds: Sequence[Fold], stop: Deadline
+    X: LinearOperator, y: np.ndarray, weights: np.ndarray, folds: Sequence[Fold], stop: Callable
 ) -> tuple[np.ndarray, np.ndarray]:
     """Regress y (outputs, rows) on X (rows, inputs) with row `weights`, once for each fold.
 
     The first fold must train on all usable rows, and list every row as held out. Returns that
     fold's coefficients (outputs, inputs), and for each row the predictions (outputs, rows) of the
     last fold that holds the row out. The predictions have no intercept.
+
+    The penalty falls for as long as the held-out predictions improve, and `stop()` is false.
     """
     regressions = [(fold, output) for fold in folds for output in range(len(y))]
-    coefficients: list[np.ndarray] = []
-    predicted, full_means = np.empty(y.shape), dict[int, float]()
-    for block in blocks(len(regressions), len(weights)):
-        solution = _solve(X, y, weights, regressions[block], stop)
-        coefficients += list(solution.T[: len(y) - len(coefficients)])
-        for ((train, test), output), values in zip(regressions[block], (X @ solution).T):
+    batches = [regressions[block] for block in blocks(len(regressions), len(weights))]
+    best, rows = -np.inf, folds[0].train
+    for solutions in zip(*(_solution_path(X, y, weights, batch) for batch in batches)):
+        predicted, full_means = np.empty(y.shape), dict[int, float]()
+        fitted = (column for solution in solutions for column in (X @ solution).T)
+        for ((train, test), output), values in zip(regressions, fitted):
             # A fold's mean prediction depends on its training targets, and so would reveal the
-            # held-out ones. Therefore every fold is shifted to the mean of the first fold.
+            # held-out ones. Therefore every fold is shifted to the mean of the first.
             mean = float(np.average(values[train], weights=weights[train]))
             predicted[output, test] = values[test] - mean + full_means.setdefault(output, mean)
-    return np.array(coefficients), predicted
+        explained = _explained_variance(predicted[:, rows], y[:, rows], weights[rows])
+        if explained <= best:
+            break
+        best, result = explained, (np.hstack(solutions)[:, : len(y)].T, predicted)
+        if stop():
+            break
+    return result
 
 
-def _solve(
-    X: LinearOperator, y: np.ndarray, row_weights: np.ndarray, batch: list, stop: Deadline
-) -> np.ndarray:
-    """The solutions b (inputs, regressions) of (X'WX + penalty) b = X'Wy.
+def _solution_path(
+    X: LinearOperator, y: np.ndarray, row_weights: np.ndarray, batch: Sequence[tuple[Fold, int]]
+) -> Iterator[np.ndarray]:
+    """For each penalty p, the solutions b (inputs, regressions) of (X'WX + p) b = X'Wy.
 
-    `batch` has a fold and an output for each regression. W holds the weights of the fold's training
-    rows, and X and y count as centred on those rows. Once the deadline `stop` has passed, the
-    solutions are returned as they are.
+    W holds the weights of a fold's training rows, and X and y count as centred on those rows. Each
+    penalty starts from the previous penalty's solution.
     """
 
     def moments(values: np.ndarray) -> np.ndarray:
@@ -58,17 +64,28 @@ def _solve(
     for column, ((train, _), output) in enumerate(batch):
         weights[train, column], targets[:, column] = row_weights[train], y[output]
     totals = weights.sum(axis=0) + 1e-30
-    direction = residual = moments(targets)
-    solution, norm = np.zeros_like(residual), _dots(residual, residual)
-    for _ in range(_STEPS):
-        change = moments(X @ direction) + _PENALTY * direction
-        step = norm / (_dots(direction, change) + 1e-30)
-        solution, residual = solution + step * direction, residual - step * change
-        norm, last_norm = _dots(residual, residual), norm
-        direction = residual + norm / (last_norm + 1e-30) * direction
-        if stop():
-            break
-    return solution
+    residual = moments(targets)
+    solution, last_penalty = np.zeros_like(residual), 0.0
+    for penalty in _PENALTIES:
+        residual = residual + (last_penalty - penalty) * solution
+        direction, norm, last_penalty = residual, _dots(residual, residual), penalty
+        for _ in range(_STEPS):
+            change = moments(X @ direction) + penalty * direction
+            step = norm / (_dots(direction, change) + 1e-30)
+            solution, residual = solution + step * direction, residual - step * change
+            norm, last_norm = _dots(residual, residual), norm
+            direction = residual + norm / (last_norm + 1e-30) * direction
+        yield solution
+
+
+def _explained_variance(predicted: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
+    """The targets' variance that the best positive multiple of the predictions explains.
+
+    A network rescales its inputs anyway, so a strong penalty's shrinkage must not count as error.
+    """
+    x, y = (array - np.average(array, 1, weights, keepdims=True) for array in (predicted, targets))
+    covariances = ((x * y) @ weights).clip(0)
+    return float((covariances**2 / (x**2 @ weights + 1e-300)).sum())
 
 
 def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -49,7 +49,7 @@ class Scoring:
     def __call__(self, bag: BagOfWords) -> tuple[TextColumn, np.ndarray]:
         """Score one text column: the `TextColumn` for the model, and the out-of-fold features."""
         X = aslinearoperator(bag.counts) @ aslinearoperator(bag.spelling)
-        # The penalty suits rows of unit norm, and a text that repeats itself must not dominate.
+        # The penalties suit rows of unit norm, and a text that repeats itself must not dominate.
         usual = np.median(bag.repetition[self._rows])
         excess = np.maximum(bag.repetition / (_REPETITIVE * usual), 1)
         weights = self._sample.row_weights / (usual * excess)

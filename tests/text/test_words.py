@@ -1,5 +1,7 @@
 """The words of a text, and the linear algebra on them, against slow and obvious versions."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -72,7 +74,9 @@ def test_the_commonest_terms_fill_the_room():
     assert all(term.strip() in "usual" for term in bag.terms)
 
 
-def test_each_fold_solves_its_own_weighted_ridge_regression():
+def test_each_fold_solves_its_own_weighted_ridge_regression(monkeypatch):
+    monkeypatch.setattr(ridge, "_PENALTIES", (9.0, 3.0))
+    monkeypatch.setattr(ridge, "_explained_variance", Mock(side_effect=[1, 2]))
     rng, rows = np.random.default_rng(0), np.arange(90)
     X, weights = rng.normal(size=(90, 4)), rng.uniform(0.5, 2, 90)
     y = (X * [1, 1, 5, 5] @ rng.normal(size=(4, 7))).T + 3
