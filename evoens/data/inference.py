@@ -1,33 +1,33 @@
-"""Deciding, once for each fit, what every column holds."""
+"""Deciding, once for each fit, whether each column holds numbers, categories, times, text or
+ids."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Set
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evoens.data.calendars import FIRST_COMPACT, infer_time
 from evoens.data.cells import Column
 from evoens.data.frames import Frame
-from evoens.data.levels import DistinctRows, Unstored, common_levels, rare_cells
+from evoens.data.levels import DistinctRows, Unstored, common_levels, describe_rare_cells
 from evoens.data.numerals import is_categorical
 from evoens.data.ordering import likeliest_date
-from evoens.data.relevance import is_numeric_id, worth_reading
+from evoens.data.relevance import columns_to_read, is_numeric_id
 from evoens.data.schema import Schema
 from evoens.data.signs import read_signs
 from evoens.data.text import Documents, is_prose, is_wordy
-from evoens.data.times import TimeColumn
 from evoens.data.vocabulary import Vocabulary
 from evoens.data.warning import warn
-from evoens.parameters import refuse
 
 _NO_LEVEL = ("",)  # Empty text is missing, so no cell has this level.
 
 
 class Declared(NamedTuple):
-    """What the user says of the columns: the parameters of these names, as they came.
+    """The estimator's parameters that describe columns, unchecked and as the user gave them.
 
-    An estimator that has no parameter `text` says so by `reads_text`.
+    `reads_text` is False for an estimator that has no parameter `text`.
     """
 
     categorical: object = None
@@ -40,132 +40,129 @@ class Declared(NamedTuple):
 def infer_schema(
     frame: Frame, given: Declared, targets: np.ndarray, weights: np.ndarray
 ) -> tuple[Schema, np.ndarray, tuple[Documents, ...], Unstored]:
-    """The schema, the table that it reads, the columns that may be text, and what is not stored.
+    """Decide how to read the training table. Rows whose weight is zero do not count.
 
-    Rows without weight have no say.
+    Returns four things:
+
+    - the schema;
+    - the table (features, rows) that the schema reads from the frame;
+    - the columns that may be free text, which a later step of the fit scores and keeps or drops;
+    - the columns and rare levels that the model will not store, for a warning.
     """
     categorical = declared_columns(frame, "categorical", given.categorical)
     text = declared_columns(frame, "text", given.text)
-    named, used = named_time(frame, given.time), np.flatnonzero(weights)
+    time_column, used = named_time(frame, given.time), np.flatnonzero(weights)
     signs, declared = read_signs(frame, given.monotonic_cst), categorical | text
-    kept = {*declared, *signs} if named is None else {*declared, *signs, named}
-    every = wanted = np.arange(frame.shape[1])
-    if frame.is_sparse:
-        wanted = worth_reading(frame, targets, weights, kept)
-    if len(wanted) < len(every):
-        warn(
-            f"Of the {len(every):,} columns of the sparse X, the model reads the {len(wanted):,} "
-            "that are fullest or clearly tied to y. The rest are left out."
-        )
-    schema = Schema(frame.names, (None,) * len(wanted), np.delete(every, wanted))
+    kept = {*declared, *signs} if time_column is None else {*declared, *signs, time_column}
+    wanted = columns_to_read(frame, targets, weights, kept)
+    left_out = np.delete(np.arange(frame.shape[1]), wanted)
+    levels, monotone = (None,) * len(wanted), tuple(signs.items())
+    schema = Schema(frame.names, levels, left_out, order=time_column, monotone=monotone)
     if frame.index_columns:
         warn(f"Left out, as a pandas index: {frame.index_columns}.")
+    # A matrix of numbers needs no look at each column, unless one may hold dates like 20240131.
     table = schema.read(frame) if frame.is_matrix and not declared else None
     documents, unstored = tuple[Documents, ...](), Unstored()
     if table is None or (np.fmin.reduce(table, axis=1) >= FIRST_COMPACT).any():
         columns = dict(frame.columns(wanted, declared))
+        # Columns in `text` were read like declared categories, but must not keep every level.
         for index in text - categorical:
             columns[index] = replace(
                 columns[index], declared_categorical=False, typed_categorical=True
             )
-        schema, documents, unstored = _by_column(frame, columns, text, signs, targets, used, named)
+        schema, documents, unstored = _infer_columns(schema, columns, text, targets, used)
         table = schema.read(frame)
+    weighted = table if len(used) == len(weights) else table[:, used]
+    schema = _with_statistics(schema, weighted)
+    if given.time is None:
+        schema = replace(schema, order=likeliest_date(schema, weighted, targets[:, used]))
     if not given.reads_text:
         documents, unstored = (), replace(unstored, reads_text=False)
-    seen = table if len(used) == len(weights) else table[:, used]
-    schema = _with_statistics(schema, seen)
-    order = likeliest_date(schema, seen, targets[:, used]) if given.time is None else named
-    return replace(schema, order=order, monotone=tuple(signs.items())), table, documents, unstored
+    return schema, table, documents, unstored
 
 
 def named_time(frame: Frame, time: object) -> int | None:
-    """The column that the parameter `time` names, if it names one."""
+    """The position of the column that the parameter `time` names; None if it names no column."""
     if time is None or time is False or time is np.False_:
         return None
-    [position] = frame.positions([time])
-    if position is None:
-        refuse("time", time, "None, False, or the name or position of a column in X")
-    return position
+    return frame.position(time, "time", "None, False, or the name or position of a column")
 
 
-def _by_column(
-    frame: Frame,
-    columns: dict[int, Column],
-    text: frozenset[int],
-    signed: Collection[int],
-    targets: np.ndarray,
-    used: np.ndarray,
-    order: int | None,
+def _infer_columns(
+    base: Schema, columns: dict[int, Column], text: Set[int], y: np.ndarray, used: np.ndarray
 ) -> tuple[Schema, tuple[Documents, ...], Unstored]:
-    times: dict[int, TimeColumn] = {}
-    numbers: dict[int, np.ndarray] = {}
-    categories: dict[int, Column] = {}
+    """Decide what each of the `columns` holds, and which levels of the categories to store.
+
+    `base` is a schema that takes every column for a number, and has the user's `time` and
+    `monotonic_cst`. `text` has the columns that the user listed as text, and `used` the rows with
+    weight. The results are those of `infer_schema`, without the table.
+    """
+    signed, order, names = set(dict(base.monotone)), base.order, base.names
+    times, numbers, categories = {}, {}, set()
+    # Prose is read as text alone. A wordy column is tried as text, and may be a category as well.
     undeclared = {i: column for i, column in columns.items() if not column.declared_categorical}
     prose = {i for i, column in undeclared.items() if i in text or is_prose(column)}
     for index, column in columns.items():
         if index in prose or (index in signed and column.ordered_levels):
-            categories[index] = column
+            categories.add(index)
         elif time := infer_time(index, column, used):
             times[index] = time.rising() if index in signed else time
         elif is_categorical(column) and column.texts:
-            categories[index] = column
+            categories.add(index)
         else:
             numbers[index] = column.numbers()
-    wordy = text | prose | {i for i in categories if i in undeclared and is_wordy(columns[i])}
-
-    for index in categories.keys() & signed:
+    wordy = text | {i for i in categories if i in undeclared and is_wordy(columns[i])}
+    for index in categories & signed:
         if index in text or not columns[index].ordered_levels:
             raise ValueError(
-                f"{frame.label(index)} holds categories or text, which have no order for "
+                f"{columns[index].label} holds categories or text, which have no order for "
                 "monotonic_cst. Give it numbers, or make it an ordered pandas category."
             )
-    wordy -= set(signed)
     if order in categories:
-        raise ValueError(f"{frame.label(order)} holds categories, but time needs dates or numbers.")
+        raise ValueError(f"{columns[order].label} holds categories; time needs dates or numbers.")
 
-    levels: dict[int, tuple[str, ...]] = {}
-    if categories:
-        others = [_codes(columns[index]) for index in (*categories, *times)]
-        rows = DistinctRows.of(used, list(numbers.values()), [*others, *targets])
-        for index, column in categories.items():
-            if index in signed:  # A rare level that read as missing would break the order.
-                levels[index] = column.ordered_levels
-            else:
-                levels[index] = () if index in prose else common_levels(column, rows)
-    ids, seen = [index for index in levels if not levels[index]], targets[:, used]
-    if frame.names:
-        numbers = {index: x for index, x in numbers.items() if index not in (order, *signed)}
-        ids += [i for i, x in numbers.items() if is_numeric_id(frame.names[i], x[used], seen)]
-    codes = {i: Vocabulary(own).read(columns[i]) for i, own in levels.items() if own}
-    unread = {i: used[(np.isnan(codes[i]) & ~np.isnan(_codes(columns[i])))[used]] for i in codes}
-    rare = {i: rare_cells(columns[i], own) for i, own in unread.items() if len(own)}
+    # A category with a monotonic constraint keeps every level: a missing value has no place in the
+    # order. A category of which no level can be stored is taken for an id.
+    levels = {index: columns[index].ordered_levels for index in categories & signed}
+    if unsigned := sorted(categories - prose - signed):
+        others = [_cell_codes(columns[index]) for index in (*categories, *times)]
+        rows = DistinctRows.of(used, list(numbers.values()), [*others, *y])
+        levels |= {i: common for i in unsigned if (common := common_levels(columns[i], rows))}
+    ids, used_y = categories - levels.keys(), y[:, used]
+    if names:
+        suspects = numbers.keys() - {order, *signed}
+        ids |= {i for i in suspects if is_numeric_id(names[i], numbers[i][used], used_y)}
 
-    inputs = {i: times[i].levels if i in times else [levels.get(i)] for i in columns}
-    inputs = {index: own for index, own in inputs.items() if own and index not in ids}
-    complete = [i for i in inputs if levels.get(i) and not np.isnan(_codes(columns[i])[used]).any()]
-    inputs = inputs or {0: [_NO_LEVEL]}  # Learners need a table, if only an empty column.
-    schema = Schema(
-        frame.names,
-        tuple(entry for own in inputs.values() for entry in own),
-        np.delete(np.arange(frame.shape[1]), list(inputs)),
-        tuple(time for time in times.values() if time.parts),
+    # Note each category's cells that are missing, too rare to store, or spelled unlike their level.
+    rare, complete, spellings = {}, [], []
+    for index, stored in sorted(levels.items()):
+        column = columns[index]
+        is_filled = _cell_codes(column)[used] >= 0
+        is_known = Vocabulary(stored).read(column)[used] >= 0
+        if is_filled.all():
+            complete.append(index)
+        if (is_filled & ~is_known).any():
+            rare[index] = describe_rare_cells(column, used[is_filled & ~is_known])
+        unusual = set(column.values[used[is_known]].tolist()).difference(stored)
+        spellings += sorted((index, cell) for cell in unusual if isinstance(cell, str))
+
+    features = {i: times[i].levels if i in times else [levels.get(i)] for i in columns}
+    features = {i: entries for i, entries in features.items() if entries and i not in ids}
+    features = features or {0: [_NO_LEVEL]}  # Learners need a table, if only an empty column.
+    schema = replace(
+        base,
+        levels=tuple(chain(*features.values())),
+        left_out=np.delete(np.arange(base.n_columns), list(features)),
+        times=tuple(time for time in times.values() if time.parts),
         complete=np.array(complete, np.int64),
-        spellings=tuple(
-            (index, text)
-            for index, own in codes.items()
-            for text in _other_spellings(columns[index].values[used[own[used] >= 0]], levels[index])
-        ),
+        spellings=tuple(spellings),
     )
-    documents = tuple(Documents.of(index, columns[index]) for index in sorted(wordy))
+    documents = tuple(Documents.of(i, columns[i]) for i in sorted(wordy - signed))
     return schema, documents, Unstored(sorted(ids), rare)
 
 
-def _other_spellings(cells: np.ndarray, levels: tuple[str, ...]) -> list[str]:
-    return sorted(cell for cell in set(cells.tolist()).difference(levels) if isinstance(cell, str))
-
-
-def _codes(column: Column) -> np.ndarray:
-    """Numbers that are equal where the cells are, and NaN where they are missing."""
+def _cell_codes(column: Column) -> np.ndarray:
+    """A number for each row, equal where the cells are equal; NaN for a missing text or number."""
     if column.values.dtype.kind in "mM":
         return column.values.astype(np.int64).astype(np.float64)
     texts, rows = column.distinct
@@ -173,24 +170,21 @@ def _codes(column: Column) -> np.ndarray:
 
 
 def _with_statistics(schema: Schema, table: np.ndarray) -> Schema:
-    """With the features' ranges, and the columns that never varied or were never missing."""
+    """The schema with the `ranges` of the table's features, and its `idle` and `complete`
+    columns."""
     low, high = np.fmin.reduce(table, axis=1), np.fmax.reduce(table, axis=1)
-    full = ~np.isnan(table.max(axis=1))
-    idle = np.isnan(low) | (low == high) & full
-    complete = np.union1d(schema.complete, schema.sources[full])
+    never_missing = ~np.isnan(table.max(axis=1))
+    idle = np.isnan(low) | (low == high) & never_missing
+    complete = np.union1d(schema.complete, schema.sources[never_missing])
     idle = np.setdiff1d(schema.sources, schema.sources[~idle])
     schema = replace(schema, ranges=np.full((len(table), 2), np.nan)).widened(table)
     return replace(schema, idle=idle, complete=np.setdiff1d(complete, idle))
 
 
-def declared_columns(frame: Frame, parameter: str, listed: object) -> frozenset[int]:
-    """The columns that a parameter lists."""
+def declared_columns(frame: Frame, parameter: str, listed: Any) -> frozenset[int]:
+    """The positions of the columns that the user `listed` in a parameter, such as `categorical`."""
     if listed is None:
         return frozenset()
-    several = isinstance(listed, Iterable) and not isinstance(listed, str)
-    entries = list(listed) if several else [listed]  # type: ignore[call-overload]
-    positions = frame.positions(entries)
-    if None in positions:
-        wrong = entries[positions.index(None)]
-        refuse(parameter, wrong, "a list of the names or positions of columns in X")
-    return frozenset(position for position in positions if position is not None)
+    entries = listed if np.iterable(listed) and not isinstance(listed, str) else [listed]
+    accepted = "a list of the names or positions of columns"
+    return frozenset(frame.position(entry, parameter, accepted) for entry in entries)

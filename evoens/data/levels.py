@@ -1,31 +1,40 @@
-"""Which levels a model may store. A rare one would point at a row, and give its target away."""
+"""Which levels of a category a model may store, and which rows are copies of each other.
+
+A level that only one or two rows have would point at those rows, and give their targets away. So a
+level is stored only if enough different rows share it.
+"""
 
 import re
 import reprlib
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
-from evoens.data.cells import Column, some
+from evoens.data.cells import Column, excerpt_of
 from evoens.data.spellings import MIN_ROWS, usual_spellings, warn_of_spellings
 from evoens.data.warning import warn
 
-_TINY_TABLE = 12  # With so few rows, any level that repeats is common.
-FEW_LEVELS = 24  # A column with no more different cells is plainly a set of kinds.
-_MANY_EQUALS = 5  # Equal rows that then keep a level all the same.
-COVERED = 0.25  # With fewer of its cells in common levels, a column names rows and not kinds.
-_SHOWN = 2  # Rare levels that a warning names.
+_TINY_TABLE = 12  # In a table of up to this many rows, two rows are enough to store a level.
+FEW_LEVELS = 24  # A column with at most this many distinct cells is a category, and no id or text.
+MIN_PRIVATE_ROWS = 5
+"""The rows that must share a word, or a level that may name a person, before a model stores it."""
+MIN_DISTINCT = 8
+"""Fewer distinct values neither identify rows nor show which values are ordinary."""
+_MIN_COVERAGE = 0.25  # A column with a smaller share of its cells in common levels holds ids.
 _EMAIL = re.compile(r"[^@\s]@[^@\s]+\.\w")
 
 
 @dataclass(frozen=True)
 class DistinctRows:
-    """The positions of the rows that have weight, and of one of each set of equal ones.
+    """The rows of a table with and without their repeats.
 
-    Equal rows are `copies` if some number all but identifies them. In a table of categories
-    alone, they may as well be separate observations.
+    `used` has the positions of the rows with weight, and `distinct` one position for each set of
+    equal rows. `copies` says that equal rows are duplicates of one observation, because some
+    numeric column nearly identifies a row. Without such a column, equal rows may be separate
+    observations.
     """
 
     used: np.ndarray
@@ -36,65 +45,107 @@ class DistinctRows:
     def of(
         cls, used: np.ndarray, numbers: Sequence[np.ndarray], others: Sequence[np.ndarray]
     ) -> "DistinctRows":
-        """From the table's number columns, and its other columns and targets as numbers."""
-        key = np.zeros(len(used), np.uint64)  # A hash of each row, by Fibonacci hashing.
-        for column in (*numbers, *others):
-            key ^= np.where(np.isnan(column), np.inf, column + 0.0)[used].view(np.uint64)
-            key ^= key >> np.uint64(32)
-            key *= np.uint64(0x9E3779B97F4A7C15)
-            key ^= key >> np.uint64(29)
-        distinct = used[np.unique(key, return_index=True)[1]]
-        sizes = (len(np.unique(column[distinct])) for column in numbers)
-        copies = len(distinct) == len(used) or any(n > max(len(distinct) / 2, 7) for n in sizes)
-        return cls(used, distinct, copies)
+        """Compare the `used` rows on the numeric columns `numbers` and on the `others`.
+
+        The `others` are codes or targets: they tell rows apart, but have no say in `copies`.
+        """
+        distinct = equal_rows([*numbers, *others], used)[0]
+        return cls(used, distinct, identifies_rows(numbers, distinct))
+
+
+def equal_rows(columns: Iterable[np.ndarray], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Group the `rows` into sets that are equal in all `columns`. NaN equals NaN.
+
+    Returns the first row of each set, with the sets in lexicographic order, and for each of the
+    `rows` the number of its set. This is `np.unique(axis=1)`, but each column only breaks the ties
+    that earlier columns left, so most columns are never sorted.
+    """
+    below = np.zeros(len(rows), np.intp)  # For each row, how many rows sort strictly before it.
+    tied = np.arange(len(rows))
+    for column in columns:
+        if not len(tied):
+            break
+        values, codes = np.unique(column[rows[tied]], return_inverse=True)
+        keys, sets, counts = np.unique(
+            below[tied] * len(values) + codes, return_inverse=True, return_counts=True
+        )
+        # The column splits each former set into new sets. A new set's `below` grows by the sizes of
+        # the earlier new sets that came from the same former set.
+        before, former_sets = counts.cumsum() - counts, keys // len(values)
+        first_of_former = former_sets.searchsorted(former_sets)
+        below[tied] += (before - before[first_of_former])[sets]
+        tied = tied[counts[sets] > 1]
+    _, firsts, equals = np.unique(below, return_index=True, return_inverse=True)
+    return rows[firsts], equals
+
+
+def identifies_rows(columns: Iterable[np.ndarray], rows: np.ndarray, needed: int = 1) -> bool:
+    """Whether at least `needed` of the columns each have a different value in most of the rows."""
+    sizes = (len(np.unique(cells[rows])) for cells in columns)
+    identifying = (size for size in sizes if size >= MIN_DISTINCT and 2 * size > len(rows))
+    return len(list(islice(identifying, needed))) == needed
 
 
 def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
-    """The levels to store, sorted. A column of ids, names or free text has none, and one that the
-    user declared has all."""
-    everywhere = column.counts(rows.used)
+    """The levels of a category that a model stores, sorted.
+
+    A declared category keeps all levels. Otherwise spellings are joined, and a level needs enough
+    rows. A column of ids, names, e-mail addresses or free text has no levels to store.
+    """
+    by_text = column.counts(rows.used)
     if column.declared_categorical:
-        return tuple(sorted(set(usual_spellings(everywhere, join_cases=False).values())))
+        return tuple(sorted(set(usual_spellings(by_text, join_cases=False).values())))
     if has_addresses(column):
         return ()
-    usual = usual_spellings(everywhere)
-    counts, apart = Counter[str](), Counter[str]()
-    for text, count in everywhere.items():
-        counts[usual[text]] += count
-    for text, count in column.counts(rows.distinct).items():
-        apart[usual[text]] += count
+    usual = usual_spellings(by_text)
+    counts, without_copies = Counter[str](), Counter[str]()
+    distinct = column.counts(rows.distinct)
+    for text, level in usual.items():
+        counts[level] += by_text[text]
+        without_copies[level] += distinct[text]
     least = 2 if len(rows.used) <= _TINY_TABLE else MIN_ROWS
-    # Many levels may be names of people, whose equal rows are likelier to be copies.
-    equals: float = least if len(counts) <= FEW_LEVELS else _MANY_EQUALS
-    if rows.copies:
-        equals = np.inf
-    levels = {text for text in counts if apart[text] >= least or counts[text] >= equals}
-    if sum(counts[level] for level in levels) < COVERED * counts.total():
+    levels = {level for level in counts if without_copies[level] >= least}
+    if not rows.copies:
+        # Many levels may be the names of people, whose equal rows are likelier to be copies.
+        least = least if len(counts) <= FEW_LEVELS else MIN_PRIVATE_ROWS
+        levels |= {level for level in counts if counts[level] >= least}
+    if sum(counts[level] for level in levels) < _MIN_COVERAGE * counts.total():
         return ()
-    warn_of_spellings(column.label, {text: own for text, own in usual.items() if own in levels})
+    warn_of_spellings(column.label, {text: usual[text] for text in usual if usual[text] in levels})
     return tuple(sorted(levels))
+
+
+def recurring_cells(column: Column) -> Counter[str]:
+    """The texts that at least `MIN_ROWS` rows hold, with their numbers of rows."""
+    return Counter({text: rows for text, rows in column.counts().items() if rows >= MIN_ROWS})
+
+
+def has_recurring_cells(column: Column) -> bool:
+    """Whether enough of the column's cells hold a recurring text for it to be a category."""
+    return recurring_cells(column).total() >= _MIN_COVERAGE * column.counts().total()
 
 
 def has_addresses(column: Column) -> bool:
     """Whether most cells hold an e-mail address."""
-    examples = some(column.texts)
+    examples = excerpt_of(column.texts)
     return 2 * sum(bool(_EMAIL.search(text)) for text in examples) > len(examples)
 
 
-def rare_cells(column: Column, rows: np.ndarray) -> str:
-    """How many these are, and the first few, for a warning."""
+def describe_rare_cells(column: Column, rows: np.ndarray) -> str:
+    """A phrase for a warning: how many `rows` hold a rare level, with the first and the last."""
     texts, codes = column.distinct
-    firsts = rows[np.sort(np.unique(codes[rows], return_index=True)[1])]
-    shown = [f"{reprlib.repr(texts[codes[row]])} in row {row}" for row in firsts[:_SHOWN]]
+    ends = np.unique(rows[[0, -1]])
+    shown = [f"{reprlib.repr(texts[codes[row]])} in row {row}" for row in ends]
     label = column.label.removeprefix("Column ")
     return f"{len(rows):,} in column {label}, such as {' and '.join(shown)}"
 
 
 @dataclass(frozen=True)
 class Unstored:
-    """The columns that are `left_out`, and the words for each column's cells in `rare` levels.
+    """What a model does not store of the training table, kept for one warning.
 
-    `reads_text` is whether the estimator can.
+    `left_out` has the columns that are ignored. `rare` has, for each category with rare levels, a
+    phrase that describes their cells. `reads_text` says whether the estimator can read free text.
     """
 
     left_out: Sequence[int] = ()
@@ -104,12 +155,17 @@ class Unstored:
     def warn(
         self, names: Sequence[str] | None, tried: Container[int] = (), kept: Container[int] = ()
     ) -> None:
-        """Once, for all columns but those that were `tried` as text and are `kept` as such."""
+        """Give the warning, if anything is not stored.
+
+        `tried` has the columns that were tried as free text. Those of them that were `kept` are
+        used after all, and are not mentioned.
+        """
 
         def listed(columns: Sequence[int]) -> str:
             return ", ".join(repr(names[index]) if names else str(index) for index in columns)
 
-        left_out, rare = ([i for i in own if i not in kept] for own in (self.left_out, self.rare))
+        left_out = [index for index in self.left_out if index not in kept]
+        rare = [index for index in self.rare if index not in kept]
         if not (left_out or rare):
             return
         sentences = []
@@ -119,14 +175,8 @@ class Unstored:
             cells = "; ".join(self.rare[index] for index in rare)
             sentences.append(f"Cells read as missing, since their levels are too rare: {cells}.")
         if useless := [index for index in left_out if index in tried]:
-            sentences.append(
-                f"Tried as text, without lowering the held-out loss: column {listed(useless)}."
-            )
-        sentences.append(
-            "The model stores nothing of them. To keep every level, use `categorical`."
-        )
-        if not self.reads_text:
-            sentences.append("This estimator reads no text.")
-        elif any(index not in tried for index in (*left_out, *rare)):
+            sentences.append(f"As text, did not lower the held-out loss: column {listed(useless)}.")
+        sentences.append("None of these is stored. To keep every level, use `categorical`.")
+        if self.reads_text and any(index not in tried for index in (*left_out, *rare)):
             sentences.append("To try the parts of codes, use `text`.")
         warn(" ".join(sentences))

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import aslinearoperator
 
 from evoens.data.cells import Column
 from evoens.data.folds import Fold
@@ -15,11 +16,10 @@ from evoens.data.text import Documents
 from evoens.data.words import terms_of, tokenised
 from evoens.preprocessing.bag_of_words import BagOfWords
 from evoens.text import ridge
-from evoens.text.kernels import WIDTH, product
 
 
 def words_of(text):
-    words, [codes] = tokenised([text])
+    words, codes = tokenised([text])
     return [words[code] for code in codes[:-1]]
 
 
@@ -74,24 +74,15 @@ def test_the_commonest_terms_fill_the_room():
     assert all(term.strip() in "usual" for term in bag.terms)
 
 
-@given(st.integers(1, 20), st.integers(1, 20), st.booleans())
-def test_the_sparse_product_is_the_dense_one(n_rows, n_columns, transposed):
-    rng = np.random.default_rng(n_rows)
-    dense = rng.normal(size=(n_rows, n_columns)) * (rng.random((n_rows, n_columns)) < 0.3)
-    left = dense.T if transposed else dense
-    columns = rng.normal(size=(left.shape[1], WIDTH))
-    assert_allclose(product(csr_array(dense), columns, transposed), left @ columns, atol=1e-5)
-
-
 def test_each_fold_solves_its_own_weighted_ridge_regression(monkeypatch):
     monkeypatch.setattr(ridge, "_PENALTIES", (9.0, 3.0))
-    monkeypatch.setattr(ridge, "_explained", Mock(side_effect=[1, 2]))  # So the last is kept.
+    monkeypatch.setattr(ridge, "_explained_variance", Mock(side_effect=[1, 2]))
     rng, rows = np.random.default_rng(0), np.arange(90)
     X, weights = rng.normal(size=(90, 4)), rng.uniform(0.5, 2, 90)
     y = (X * [1, 1, 5, 5] @ rng.normal(size=(4, 7))).T + 3
     folds = [Fold(rows[rows % 3 != k], rows[k::3]) for k in range(3)]
-    design = ridge.Design.of(csr_array(X), eye_array(4, format="csr"))
-    fit = ridge.CrossFit(design, y, weights, rows, folds, lambda: False)
+    design = aslinearoperator(csr_array(X))
+    found, scores = ridge.cross_fit(design, y, weights, [Fold(rows, rows), *folds], lambda: False)
 
     def exact(train):
         centred = X - np.average(X[train], 0, weights[train])
@@ -99,8 +90,8 @@ def test_each_fold_solves_its_own_weighted_ridge_regression(monkeypatch):
         gram = weighted @ centred[train] + 3 * np.eye(4)
         return centred, np.linalg.solve(gram, weighted @ y[:, train].T)
 
-    assert_allclose(fit.coefficients(4).T, exact(rows)[1], atol=1e-3)
+    assert_allclose(found.T, exact(rows)[1], atol=1e-3)
     level = np.average(X @ exact(rows)[1], 0, weights)
     for train, test in folds:
         centred, solution = exact(train)
-        assert_allclose(fit.scores(design).T[test], centred[test] @ solution + level, atol=1e-3)
+        assert_allclose(scores.T[test], centred[test] @ solution + level, atol=1e-3)
