@@ -15,7 +15,7 @@ _SMALL_TABLE = 2**22  # Cells of a dense table that is always affordable: 32 MB.
 _CELLS_PER_ENTRY = 8  # A larger dense table may have this many cells for each stored entry of X.
 _FEWEST_COLUMNS = 32  # This many columns are read, however long and sparse the table is.
 _FALSE_DISCOVERIES = 0.1  # The accepted share of chance among the columns chosen for their p-value.
-SIGNIFICANCE = 0.01
+SIGNIFICANCE = 0.001
 """The p-value below which a column counts as associated with y."""
 N_BINS = 10
 """A test for an effect of any shape cuts a column into this many bins with equally many rows."""

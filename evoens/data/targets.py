@@ -70,8 +70,12 @@ class Classes:
         Softmax outputs are probabilities already. Other outputs are shifted until none is negative,
         and scaled to a sum of 1.
         """
-        raised = outputs - np.minimum(outputs.min(axis=0), 0.0) + 1e-300
-        return (raised / raised.sum(axis=0)).T
+        return self.restore(outputs).T
+
+    def restore(self, outputs: Any) -> Any:
+        """As `decode`, but in the shape of `outputs`, which may be an array or operations."""
+        raised = outputs + np.maximum((-outputs).max(axis=0), 0.0) + 1e-300
+        return raised / raised.sum(axis=0)
 
     def for_metrics(self, outputs: np.ndarray) -> np.ndarray:
         """Probabilities as scikit-learn's metrics take them: for two classes, only the second."""
@@ -122,8 +126,12 @@ class Quantities:
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """Predictions in the units and shape of y, from `outputs` (outputs, rows)."""
-        values = np.maximum(outputs.T * self.scale + self.centre, self.floor)
-        return values[:, 0] if self.flat else values
+        return self.restore(outputs)[0] if self.flat else self.restore(outputs).T
+
+    def restore(self, outputs: Any) -> Any:
+        """As `decode`, but in the shape of `outputs`, which may be an array or operations."""
+        y = outputs * self.scale[:, None] + self.centre[:, None]
+        return np.maximum(y, self.floor[:, None]) if np.isfinite(self.floor).any() else y
 
     for_metrics = decode
 

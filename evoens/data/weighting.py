@@ -13,7 +13,6 @@ from evoens.data.sample import Sample
 from evoens.data.warning import warn
 
 _FEWEST_ROWS = 15  # Weights that leave fewer effective rows are capped, or nothing is learned.
-_Z_SCORES = (1.0, 2.0)  # From a shift in the classes' shares that is chance to one that is real.
 _MOST_ORIGINALS = 0.7  # Share of distinct rows. A bootstrap sample has 0.63, a doubled table 0.5.
 _MOST_SPECIMENS = 0.8  # Share of distinct inputs. Rarer replicates hardly bias cross-validation.
 
@@ -34,7 +33,7 @@ def counted(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
         order = np.lexsort((weights, set_of))
         firsts, set_of = used[order], np.argsort(order)
     totals = np.bincount(set_of, weights)
-    capped = _capped(sample, firsts, totals, _FEWEST_ROWS)
+    capped = _capped(sample, firsts, totals)
     lowered = np.sort(firsts[~np.isclose(capped / totals, 1)])
     if len(lowered):
         warn(
@@ -61,35 +60,14 @@ def as_evidence(weights: np.ndarray) -> np.ndarray:
     return weights * (np.sqrt(weights).sum() / weights.sum()) ** 2
 
 
-def evened(sample: Sample) -> np.ndarray | None:
-    """Row weights, capped so that half of the rows count; None if they already do.
-
-    Each class gets its total back, as far as the cap took more from it than chance explains.
-    """
-    rows, given = sample.used, sample.row_weights[sample.used]
-    capped, labels = _capped(sample, rows, given, np.inf), sample.labels[rows]
-    if np.allclose(capped, given, 1e-6, 0):
-        return None
-    lost = given / given.sum() - capped / capped.sum()
-    one_hot = sample.targets[:, rows]
-    class_shares = one_hot @ capped / capped.sum()
-    shifts = (one_hot - class_shares[:, None]) * lost
-    z_scores = abs(shifts.sum(axis=1)) / (np.linalg.norm(shifts, axis=1) + 1e-300)
-    restored = np.interp(z_scores.max(), _Z_SCORES, [0, 1])
-    factors = np.bincount(labels, given)[labels] / np.bincount(labels, capped)[labels]
-    weights = np.zeros(len(sample))
-    weights[rows] = as_evidence(capped * factors**restored)
-    return weights
-
-
-def _capped(sample: Sample, rows: np.ndarray, weights: np.ndarray, enough: float) -> np.ndarray:
+def _capped(sample: Sample, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The `weights` of the `rows`, with the heaviest lowered until enough rows count.
 
-    The cap is the highest one at which Kish's effective number of rows is `enough`, or half of the
-    rows if that is fewer. A weight is compared with the typical weight of its class, and rows with
-    equal inputs are lowered by the same factor, so that the cap changes no class's probability.
+    The cap is the highest one at which Kish's effective number of rows is `_FEWEST_ROWS`, or half
+    of the rows if that is fewer. A weight is compared with the typical weight of its class, and
+    rows with equal inputs are lowered alike, so that the cap changes no class's probability.
     """
-    labels, enough = sample.labels[rows], min(len(rows) / 2, enough)
+    labels, enough = sample.labels[rows], min(len(rows) / 2, _FEWEST_ROWS)
     typical = np.bincount(labels, np.log(weights)) / np.maximum(np.bincount(labels), 1)
     relative = weights / np.exp(typical)[labels]
     relative /= relative.max()

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from evoens.data.schema import Schema
-from evoens.data.targets import Classes, Quantities
 from evoens.model.calendar import parts_of
 from evoens.operations.derivatives import gradients
 from evoens.operations.interpreter import Interpreter, split_missing
@@ -32,7 +31,7 @@ class Program:
         self.table = Table.inputs(len(self.inputs))
         self.features = _features(schema, self.inputs, self.table)
         combined = model.outputs(self.features)
-        self.prediction: Value = labelled(_decoded(model.target, combined), "prediction")
+        self.prediction: Value = labelled(model.target.restore(combined), "prediction")
         self.seed = variable(self.prediction.width)
         self._levels_off = any(member.levels_off for member in model.members)
 
@@ -97,12 +96,3 @@ def _features(schema: Schema, inputs: np.ndarray, table: Table) -> Table:
     # The parts hold the numbers, then the categories, then the times.
     places = np.argsort(np.argsort(np.where(timed, 2, coded), kind="stable"))
     return Table(*(concatenate(values)[places] for values in zip(*parts)))
-
-
-def _decoded(target: Classes | Quantities, outputs: Value) -> Value:
-    """As `target.decode`."""
-    if isinstance(target, Classes):
-        raised = outputs + np.maximum((-outputs).max(), 0.0) + 1e-300
-        return raised / raised.sum()
-    values = outputs * target.scale[:, None] + target.centre[:, None]
-    return np.maximum(values, target.floor[:, None]) if np.isfinite(target.floor).any() else values

@@ -17,7 +17,6 @@ from evoens.model.first_layer import FirstLayer
 from evoens.model.forecast import DampedForecast
 from evoens.model.interface import BaseMember
 from evoens.model.intervals import ResidualQuantiles
-from evoens.model.legacy import RampedForecast
 from evoens.model.lowering import Program
 from evoens.model.mix import Mix
 from evoens.model.nearest import Nearest
@@ -29,7 +28,8 @@ class Model(PlainData):
     """Members, and the combiner that makes one answer of theirs.
 
     `loss_name` says what the members' losses are. A regression that held rows out has `intervals`,
-    and a model whose rows had an order in time has a `forecast`.
+    and a model whose rows had an order in time has a `forecast`. From a version 3 file, that is
+    a `RampedForecast`, which has the same methods.
     """
 
     schema: Schema
@@ -38,7 +38,7 @@ class Model(PlainData):
     combiner: Mix | Nearest = field(default_factory=lambda: Mix(np.ones(1)))
     loss_name: str = "loss"
     intervals: ResidualQuantiles | None = None
-    forecast: DampedForecast | RampedForecast | None = None
+    forecast: DampedForecast | None = None
 
     def __call__(self, X: Any, owner: str = "the model") -> np.ndarray:
         """Probabilities (rows, classes), or predictions in the units and shape of y."""

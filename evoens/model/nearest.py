@@ -54,13 +54,3 @@ class Nearest(PlainData):
         from scipy.spatial import KDTree
 
         return KDTree(self.points)
-
-
-def closest(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """For each row, the member of `outputs` (members, outputs, rows) with the smallest error."""
-    return ((outputs - targets) ** 2).sum(axis=1).argmin(axis=0)
-
-
-def pick(outputs: np.ndarray, members: np.ndarray) -> np.ndarray:
-    """For each row, the output of the given member."""
-    return outputs[members, :, np.arange(len(members))].T

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from evoens.model.mix import Mix
-from evoens.model.nearest import Nearest, closest, pick
+from evoens.model.nearest import Nearest
 from evoens.preprocessing.encodings import Encoding
 from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
@@ -84,3 +84,13 @@ class Decision:
                 if len(asking) and len(known):
                     neighbours[asking] = known[KDTree(points[known]).query(points[asking])[1]]
         return neighbours
+
+
+def closest(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """For each row, the member of `outputs` (members, outputs, rows) with the smallest error."""
+    return ((outputs - targets) ** 2).sum(axis=1).argmin(axis=0)
+
+
+def pick(outputs: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """For each row, the output of the given member."""
+    return outputs[members, :, np.arange(len(members))].T

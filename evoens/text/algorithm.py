@@ -12,7 +12,6 @@ from scipy.special import stdtrit
 
 from evoens.data.folds import Fold
 from evoens.data.levels import MIN_PRIVATE_ROWS, DistinctRows
-from evoens.data.relevance import SIGNIFICANCE
 from evoens.data.sample import Sample
 from evoens.data.text import Documents, TextColumn
 from evoens.preprocessing.bag_of_words import BagOfWords
@@ -21,6 +20,7 @@ from evoens.runtime.run import Run
 from evoens.stacking.task import Given, Task
 from evoens.text.scoring import Scoring
 
+_CONFIDENCE = 0.99  # With which a text must lower the held-out loss to be kept.
 _ROOM = 800_000  # The bytes that a model may spend on the terms of all its text columns.
 _TIME_SHARE = 0.4  # The share of `max_time` that scoring may take.
 # A warm start learns a text anew only from at least this share of the earlier fit's rows. With
@@ -114,7 +114,7 @@ def _helps(task: Task, targets: np.ndarray, known: np.ndarray, scores: np.ndarra
         spread = max(spread, np.linalg.norm(np.bincount(task.groups[used], deviations)))
     # Each row's target enters the other rows' scores, so every pair of rows appears in the sum
     # twice, which doubles the variance.
-    chance = np.sqrt(2) * spread * stdtrit(len(used) - 1, 1 - SIGNIFICANCE)
+    chance = np.sqrt(2) * spread * stdtrit(len(used) - 1, _CONFIDENCE)
     return bool(products.sum() > chance + 1e-9 * (roots @ roots))
 
 
