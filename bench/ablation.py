@@ -23,7 +23,7 @@ from bench.intervals import MISSED, interval_score
 from bench.medium_tables import MEDIUM
 from bench.report import geometric_mean, show
 from bench.tables import SUITE, load
-from evoens.preprocessing.knots import Cuts
+from evoens.stacking.transforms.knots import Cuts
 
 ROOT = Path(__file__).parent.parent
 FAULT_TESTS = [
@@ -63,46 +63,46 @@ def argument(position: int) -> Callable[..., Any]:
 NO_CUTS = Cuts(np.empty(0, np.intp), np.empty(0), np.empty(0), np.empty(0))
 # fmt: off
 SWITCHES = [
-    Switch("trend", "evoens.preprocessing.trend.may_trend", returning(False)),
-    Switch("trend: weights for noise that grows", "evoens.preprocessing.trend._noise_variances",
+    Switch("trend", "evoens.stacking.transforms.trend.may_trend", returning(False)),
+    Switch("trend: weights for noise that grows", "evoens.stacking.transforms.trend._noise_variances",
            returning(None)),
     Switch("trend: no such weights if a column bends",
-           "evoens.preprocessing.additive.Additive.bend_statistic", returning(0.0)),
-    Switch("trend: seasonal adjustment", "evoens.preprocessing.trend._without_season", argument(0)),
-    Switch("trend: further reach in a heavy tail", "evoens.preprocessing.trend._tail_reach",
+           "evoens.stacking.transforms.additive.Additive.bend_statistic", returning(0.0)),
+    Switch("trend: seasonal adjustment", "evoens.stacking.transforms.trend._without_season", argument(0)),
+    Switch("trend: further reach in a heavy tail", "evoens.stacking.transforms.trend._tail_reach",
            returning(0.0)),
-    Switch("trend: no weak line in a column with tails", "evoens.preprocessing.trend._has_tails",
+    Switch("trend: no weak line in a column with tails", "evoens.stacking.transforms.trend._has_tails",
            returning(False)),
     Switch("gross errors", "evoens.stacking.task.discounts", returning({})),
-    Switch("gross errors: totals", "evoens.preprocessing.gross_errors._has_total",
+    Switch("gross errors: totals", "evoens.stacking.gross_errors._has_total",
            returning(False)),
     Switch("gross errors: kept if a column marks them",
-           "evoens.preprocessing.gross_errors._foretold", returning(False)),
-    Switch("merging copies", "evoens.data.weighting._are_copies", returning(False)),
+           "evoens.stacking.gross_errors._foretold", returning(False)),
+    Switch("merging copies", "evoens.data.sample._are_copies", returning(False)),
     Switch("replicates share a fold", "evoens.stacking.task.replicates", returning(None)),
-    Switch("weight cap", "evoens.data.weighting._capped", argument(2)),
-    Switch("weights as evidence", "evoens.data.weighting.as_evidence",
+    Switch("weight cap", "evoens.data.sample._capped", argument(2)),
+    Switch("weights as evidence", "evoens.data.sample.as_evidence",
            lambda weights: weights / weights.mean()),
     Switch("MLP: heavy rows", "evoens.mlp.algorithm.tempered", argument(1)),
     Switch("MLP: log link", "evoens.mlp.sizing._origin", returning(())),
     Switch("MLP: a larger network must win significantly", "evoens.mlp.sizing._beats",
            lambda data, rival, best: rival.error < best.error),
-    Switch("GEMS: log link", "evoens.stacking.transforms.Transforms.allows_log", False),
-    Switch("level effects", "evoens.preprocessing.encodings.effects", returning(())),
-    Switch("level slopes", "evoens.preprocessing.levels._interactions",
+    Switch("GEMS: log link", "evoens.stacking.cvdata.Transforms.allows_log", False),
+    Switch("level effects", "evoens.stacking.transforms.encodings.effects", returning(())),
+    Switch("level slopes", "evoens.stacking.transforms.encodings._interactions",
            lambda sample, slots, n_slots, context, target: np.empty((0, len(context)))),
     Switch("floor at 0", "evoens.stacking.cvdata.CVData.final_target",
            lambda data, outputs: data.sample.target if data.sample.classify
            else data.sample.target.floored_where_useful(np.full_like(outputs, np.inf))),
-    Switch("intervals: scale by column", "evoens.stacking.calibration._log_scale",
+    Switch("intervals: scale by column", "evoens.stacking.intervals._log_scale",
            lambda sample, sizes, weights: (None, np.zeros(sizes.shape)), intervals=True),
-    Switch("output limits", "evoens.stacking.response.rounded_down",
+    Switch("output limits", "evoens.stacking.transforms.response.rounded_down",
            lambda limit, margin: limit + 1e9 * margin),
-    Switch("wide: bias correction", "evoens.nn.wide.training.Trainer._correct_biases",
+    Switch("wide: bias correction", "evoens.nn.wide_training.Trainer._correct_biases",
            returning(None), in_place=True),
-    Switch("wide: tree cuts", "evoens.preprocessing.training_table.find_cuts", returning(NO_CUTS)),
-    Switch("refit", "evoens.learners.lm.LMConfig.refit", argument(3)),
-    Switch("asinh tails", "evoens.preprocessing.encodings._HEAVY_TAILS", np.inf),
+    Switch("wide: tree cuts", "evoens.stacking.transforms.knots.find_cuts", returning(NO_CUTS)),
+    Switch("refit", "evoens.stacking.small_networks.LMConfig.refit", argument(3)),
+    Switch("asinh tails", "evoens.stacking.transforms.encodings._HEAVY_TAILS", np.inf),
 ]
 # fmt: on
 

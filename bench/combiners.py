@@ -15,8 +15,8 @@ from bench.tables import SUITE, Table, load, task_of
 from evoens import blend
 from evoens.data.frames import Frame
 from evoens.gems.algorithm import split, train_pool
+from evoens.gems.blending import greedy
 from evoens.gems.metrics import make_metric
-from evoens.gems.rivals import greedy
 from evoens.options import GEMSOptions
 from evoens.runtime.run import Run
 from evoens.stacking.crossfit import members

@@ -12,7 +12,7 @@ from bench.features import fitted
 from bench.planted import PLANTED, is_found, planted_table
 from bench.report import compile_kernels, geometric_mean, show, timed
 from evoens import GEMSRegressor, gp
-from evoens.features import search
+from evoens.gems import features as search
 
 # The tables that the defaults were chosen on, and on which some search finds a feature.
 TABLES = ("california", "flights", "diamonds", "adult", "phone_churn", "inspections", "hpc_jobs")

@@ -26,13 +26,13 @@ from evoens.model.results import ColumnReport, Result
 from evoens.nn.network import uniform_layers
 from evoens.nn.training import Settings
 from evoens.options import SelfAGPOptions
-from evoens.preprocessing.trend import fit_trend
 from evoens.runtime.run import Run
 from evoens.selfagp.architecture import MAX_WIDTH, Architecture, Blueprints
 from evoens.selfagp.evaluator import ArchitectureEvaluator
 from evoens.selfagp.operators import edits, random_architecture
 from evoens.stacking.crossfit import Candidate, cross_fit, members
 from evoens.stacking.cvdata import CVData
+from evoens.stacking.transforms.trend import fit_trend
 
 SIZES = np.geomspace(2, 512, 81).round()
 SHOWN = (8, 16, 32, 64, 128, 256, 512)

@@ -22,15 +22,13 @@ from evoens.data.frames import Frame
 from evoens.data.reading import read_sample
 from evoens.gems.algorithm import split
 from evoens.gems.portfolio import budget
-from evoens.learners.lm import linear
-from evoens.learners.templates import ConfigTemplate
-from evoens.learners.wide import Wide
-from evoens.learners.wide_setup import WideConfig
 from evoens.runtime.run import Run
 from evoens.stacking.crossfit import Candidate, cross_fit, members
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
+from evoens.stacking.small_networks import ConfigTemplate, linear
 from evoens.stacking.task import Given, Task
+from evoens.stacking.wide_networks import Wide, WideConfig
 
 SIZE = 12
 LOG_PLACE = 3  # Kept for a log link: few tuning tables need one, but prices and counts do.

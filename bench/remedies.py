@@ -17,12 +17,12 @@ from evoens.gems.language import Language
 from evoens.gems.metrics import make_metric
 from evoens.gems.portfolio import PORTFOLIO
 from evoens.gems.search import Fitness, start
-from evoens.learners.templates import ConfigTemplate
 from evoens.model.mix import Mix
 from evoens.options import SearchOptions
 from evoens.runtime.run import Run
 from evoens.stacking.crossfit import Candidate, cross_fit, members
 from evoens.stacking.cvdata import CVData
+from evoens.stacking.small_networks import ConfigTemplate
 
 TEMPLATES = [t for t in PORTFOLIO if isinstance(t, ConfigTemplate) and not t.log]
 LANGUAGE, SEARCH = Language([f"ann{i}" for i in range(len(TEMPLATES))]), SearchOptions()

@@ -15,8 +15,8 @@ import pandas as pd
 from bench.medium_tables import r_tables
 from bench.report import show
 from evoens.data.frames import Frame
+from evoens.data.levels import tidy
 from evoens.data.reading import read_sample
-from evoens.data.spellings import tidy
 from evoens.options import ClassificationOptions, RegressionOptions
 from evoens.stacking.task import Given, Task
 

@@ -7,15 +7,14 @@ import numpy as np
 
 from bench.report import fastest, show
 from bench.tables import friedman_1
-from evoens.compiling import kernel
 from evoens.data.folds import WeightedRows
-from evoens.learners.wide_setup import WideConfig, prepare, vector_width
 from evoens.losses import SquaredError
-from evoens.nn.wide.buffers import Matrices
-from evoens.nn.wide.kernels import WHITENING_INTERVAL
-from evoens.nn.wide.layer_kernels import multiply
-from evoens.nn.wide.training import Batches
-from evoens.preprocessing.training_table import TrainingTable
+from evoens.nn.wide_kernels import WHITENING_INTERVAL, multiply
+from evoens.nn.wide_layers import Matrices
+from evoens.nn.wide_training import Batches
+from evoens.runtime.compiling import kernel
+from evoens.stacking.transforms.knots import TrainingTable
+from evoens.stacking.wide_networks import WideConfig, prepare, vector_width
 
 
 @kernel

@@ -9,7 +9,7 @@ from types import ModuleType
 
 import evoens
 from evoens import datasets, gp, options, plot, symbolic
-from evoens.estimators import base, gems, mlp, predictor, selfagp
+from evoens.estimators import base, ensembles, mlp, predictor
 from evoens.gp import strategies
 
 # A title, then the group of parameters and the class that it covers, less what came before.
@@ -21,8 +21,8 @@ SECTIONS = {
     "MLP": (mlp.MLPRegressor, mlp.MLPRegressor),
     "The search for a tree, in GEMS and blend": (options.SearchOptions, None),
     "GEMS and SelfAGP": (None, base.Ensemble),
-    "GEMS": (options.GEMSOptions, gems.GEMSClassifier),
-    "SelfAGP": (options.SelfAGPOptions, selfagp.SelfAGPRegressor),
+    "GEMS": (options.GEMSOptions, ensembles.GEMSClassifier),
+    "SelfAGP": (options.SelfAGPOptions, ensembles.SelfAGPRegressor),
     "SymbolicRegressor": (options.SymbolicOptions, evoens.SymbolicRegressor),
     "Member": (None, predictor.Member),
     "Blend": (None, evoens.Blend),

@@ -1,6 +1,9 @@
-"""Checks of users' parameters. Every error names the parameter and what it accepts."""
+"""Checks of users' parameters, and warnings. An error names the parameter and what it accepts."""
 
 import math
+import sys
+import traceback
+import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping
 from inspect import signature
 from numbers import Integral, Real
@@ -77,3 +80,11 @@ def generator(random_state: Any) -> np.random.Generator:
 
 def _bounds(low: float, high: float) -> str:
     return f"from {low}" + (f" to {high}" if high < math.inf else " up")
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Like `warnings.warn`, with the `stacklevel` of the outermost call into evoens."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    modules = (str(frame.f_globals.get("__name__")) for frame in frames)
+    outermost = max(at for at, name in enumerate(modules) if name.startswith("evoens."))
+    warnings.warn(message, category, stacklevel=outermost + 2)

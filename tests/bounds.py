@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from evoens.compiling import kernel
-from evoens.compiling.arrays import part
 from evoens.gp import kernels
+from evoens.runtime.compiling import kernel, part
 
 
 def test_a_kernels_read_past_the_end_is_caught():

@@ -17,8 +17,7 @@ from evoens import (
     SelfAGPClassifier,
     SelfAGPRegressor,
 )
-from evoens.data.inference import Declared
-from evoens.data.reading import read_sample
+from evoens.data.reading import Declared, read_sample
 from evoens.gems.algorithm import split
 from evoens.runtime.run import Run
 from evoens.stacking.task import Given, Task

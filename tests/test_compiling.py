@@ -6,8 +6,8 @@ import sys
 import numba
 import pytest
 
-from evoens.compiling import caching, kernel
 from evoens.nn import intrinsics
+from evoens.runtime.compiling import caching, kernel
 from tests.support import printed, python
 
 FIT = """
@@ -24,14 +24,14 @@ TOY = {
     "unrelated": "",
     "constants": "FACTOR = 2",
     "helpers": """
-from evoens.compiling import subroutine
+from evoens.runtime.compiling import subroutine
 from . import constants
 @subroutine()
 def scaled(x):
     return constants.FACTOR * x
 """,
     "kernels": """
-from evoens.compiling import caching, kernel
+from evoens.runtime.compiling import caching, kernel
 from toy.helpers import scaled
 @kernel
 def entry(x):
@@ -83,7 +83,7 @@ def test_compiling_is_announced_once_and_only_when_it_happens(toy):
 
 
 def test_another_librarys_compiling_is_not_announced():
-    code = "import evoens.compiling, numba; numba.njit(lambda x: x)(1)"
+    code = "import evoens.runtime.compiling, numba; numba.njit(lambda x: x)(1)"
     assert python(code).communicate() == ("", "")
 
 

@@ -68,5 +68,5 @@ def test_imports_run_one_way():
 
 
 def test_what_the_python_export_prints_needs_nothing_of_evoens():
-    for name in "data/keys.py", "data/timetext.py", "data/words.py", "operations/functions.py":
+    for name in "data/keys.py", "data/timetext.py", "data/words.py", "array_operations.py":
         assert not any(names[0] == "evoens" for names in imported(SOURCE / name))

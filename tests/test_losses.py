@@ -9,8 +9,7 @@ from evoens import GEMSRegressor, MLPRegressor
 from evoens.data.reading import read_sample
 from evoens.losses import CrossEntropy
 from evoens.nn.network import Network
-from evoens.nn.objective import Rows
-from evoens.nn.reweighted import Reweighted
+from evoens.nn.objective import Reweighted, Rows
 from evoens.options import RegressionOptions
 from evoens.stacking.task import Given, Task
 from tests import naive

@@ -18,11 +18,11 @@ import evoens
 PUBLIC = ("numba.extending.", "llvmlite.ir", "llvmlite.binding")
 PUBLIC_NAMES = {"numba", "numba.config", "numba.njit", "numba.types", "numba.core.event"}
 PRIVATE_IMPORTS = {
-    "numba.core.caching.FunctionCache": "compiling/caching.py",
-    "numba.core.compiler.CompileResult": "compiling/caching.py",
-    "numba.core.serialize.dumps": "compiling/caching.py",
-    "numba.np.arrayobj.populate_array": "compiling/arrays.py",
-    "numba.core.cgutils": "compiling/arrays.py, nn/intrinsics.py and nn/products.py",
+    "numba.core.caching.FunctionCache": "runtime/compiling.py",
+    "numba.core.compiler.CompileResult": "runtime/compiling.py",
+    "numba.core.serialize.dumps": "runtime/compiling.py",
+    "numba.np.arrayobj.populate_array": "runtime/compiling.py",
+    "numba.core.cgutils": "runtime/compiling.py, nn/intrinsics.py and nn/intrinsics.py",
 }
 
 
@@ -65,7 +65,7 @@ def test_the_options_that_leave_out_reference_counts_and_wrappers():
     with relying_on("the option _nrt, no_cfunc_wrapper or no_cpython_wrapper", "compiling/"):
         from numba import njit
 
-        from evoens.compiling import subroutine
+        from evoens.runtime.compiling import subroutine
 
         def markers(decorator):
             identity = decorator(lambda array: array)
@@ -77,11 +77,11 @@ def test_the_options_that_leave_out_reference_counts_and_wrappers():
 
 
 def test_a_dispatcher_uses_the_cache_that_it_is_given(tmp_path, monkeypatch):
-    with relying_on("Dispatcher._cache or the inside of FunctionCache", "compiling/caching.py"):
+    with relying_on("Dispatcher._cache or the inside of FunctionCache", "runtime/compiling.py"):
         from numba import config
         from numba.core.caching import FunctionCache
 
-        from evoens.compiling import kernel
+        from evoens.runtime.compiling import kernel
 
         monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path))
         assert "_cache_file" in vars(FunctionCache(double))
@@ -93,26 +93,26 @@ def test_a_dispatcher_uses_the_cache_that_it_is_given(tmp_path, monkeypatch):
 
 
 def test_an_intrinsic_can_make_a_view_of_an_array():
-    with relying_on("populate_array, make_array or StarArgTuple", "compiling/arrays.py"):
+    with relying_on("populate_array, make_array or StarArgTuple", "runtime/compiling.py"):
         from numba import njit
 
-        from evoens.compiling.arrays import part
+        from evoens.runtime.compiling import part
 
         assert njit(lambda array: part(array, 1, 2, 3)[1, 2])(np.arange(7.0)) == 6
 
 
 def test_an_intrinsic_can_check_bounds():
-    with relying_on("enable_boundscheck or do_boundscheck", "compiling/arrays.py"):
+    with relying_on("enable_boundscheck or do_boundscheck", "runtime/compiling.py"):
         from numba import njit
 
-        from evoens.compiling.arrays import part
+        from evoens.runtime.compiling import part
 
         with pytest.raises(IndexError):
             njit(boundscheck=True)(lambda array: len(part(array, 1, 5)))(np.zeros(5))
 
 
 def test_an_intrinsic_can_learn_the_processors_features():
-    with relying_on("the result of codegen().magic_tuple()", "nn/products.py"):
+    with relying_on("the result of codegen().magic_tuple()", "nn/intrinsics.py"):
         from llvmlite import binding
         from numba import config, njit
 
@@ -122,10 +122,10 @@ def test_an_intrinsic_can_learn_the_processors_features():
 
 
 def test_an_intrinsic_can_emit_loops_over_vectors():
-    with relying_on("the loops of cgutils, or get_data_type", "nn/products.py"):
+    with relying_on("the loops of cgutils, or get_data_type", "nn/intrinsics.py"):
         from numba import njit
 
-        from evoens.nn.products import LANES, multiplier
+        from evoens.nn.intrinsics import LANES, multiplier
 
         multiply = multiplier(1)
         b, out = np.ones((2, LANES)), np.zeros((1, LANES))

@@ -1,21 +1,26 @@
-"""Which levels of a category a model may store, and which rows are copies of each other.
+"""Which levels of a category a model stores, and how new cells are matched to them.
 
 A level that only one or two rows have would point at those rows, and give their targets away. So a
 level is stored only if enough different rows share it.
 """
 
+import math
 import re
 import reprlib
-from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from unicodedata import normalize
 
 import numpy as np
 
-from evoens.data.cells import Column, excerpt_of
-from evoens.data.spellings import MIN_ROWS, usual_spellings, warn_of_spellings
-from evoens.data.warning import warn
+from evoens.data.cells import Column, as_number, excerpt_of, without_placeholders
+from evoens.data.frames import LARGE_BATCH
+from evoens.parameters import warn
+
+MIN_ROWS = 3
+"""A value that this many rows hold *recurs*: it is no typing error, and points at no single row."""
 
 _TINY_TABLE = 12  # In a table of up to this many rows, two rows are enough to store a level.
 FEW_LEVELS = 24  # A column with at most this many distinct cells is a category, and no id or text.
@@ -25,6 +30,65 @@ MIN_DISTINCT = 8
 """Fewer distinct values neither identify rows nor show which values are ordinary."""
 _MIN_COVERAGE = 0.25  # A column with a smaller share of its cells in common levels holds ids.
 _EMAIL = re.compile(r"[^@\s]@[^@\s]+\.\w")
+
+_CODE = re.compile(r"[A-Za-z]{1,2}|[A-Z]{3}|\S*\d\S*")
+
+
+def tidy(text: str) -> str:
+    """The text as a spreadsheet shows it: no stray spaces, and accents in one Unicode form."""
+    return normalize("NFC", " ".join(text.replace("\u200b", "").replace("\ufeff", "").split()))
+
+
+def folded(text: str) -> str:
+    """The tidy text without case, which is equal for all spellings of a level."""
+    return tidy(text).casefold()
+
+
+def usual_spellings(counts: Mapping[str, int], join_cases: bool = True) -> dict[str, str]:
+    """Map each text to the spelling that stands for it. `counts` has each text's number of rows.
+
+    Texts that look identical become the commonest among them. With `join_cases`, a rare text also
+    joins a text that differs only by case, if exactly one such text recurs.
+    """
+    usual, totals = dict[str, str](), Counter[str]()
+    for group in _group_by(counts, tidy):
+        commonest = min(group, key=lambda text: (-counts[text], text != tidy(text), text))
+        usual |= dict.fromkeys(group, commonest)
+        totals[commonest] = sum(counts[text] for text in group)
+    joined: dict[str, str] = {}
+    for group in _group_by(totals, folded) if join_cases else ():
+        recurring = [text for text in group if totals[text] >= MIN_ROWS]
+        if len(recurring) == 1:
+            joined |= dict.fromkeys(group, recurring[0])
+    return {text: joined.get(usual[text], usual[text]) for text in counts}
+
+
+def warn_of_spellings(label: str, usual: Mapping[str, str]) -> None:
+    """Warn of texts that were joined to a spelling in another case, and of those that were not.
+
+    `usual` is a result of `usual_spellings`, and `label` names the column.
+    """
+    joined = [f"{text!r} as {new!r}" for text, new in usual.items() if tidy(text) != tidy(new)]
+    groups = _group_by(dict.fromkeys(usual.values()), folded)
+    apart = [" and ".join(map(repr, sorted(group))) for group in groups if len(group) > 1]
+    if joined:
+        warn(
+            f"{label} holds stray spellings of under {MIN_ROWS} rows each, and reads "
+            f"{'; '.join(joined[:5])}."
+        )
+    if apart:
+        warn(
+            f"{label} holds values that differ only by case, and they are kept apart: "
+            f"{'; '.join(apart[:5])}. If they mean the same, spell them alike."
+        )
+
+
+def _group_by(texts: Iterable[str], key: Callable[[str], str]) -> Iterable[list[str]]:
+    """The texts in groups that have an equal `key`."""
+    groups = defaultdict(list)
+    for text in texts:
+        groups[key(text)].append(text)
+    return groups.values()
 
 
 @dataclass(frozen=True)
@@ -180,3 +244,88 @@ class Unstored:
         if self.reads_text and any(index not in tried for index in (*left_out, *rare)):
             sentences.append("To try the parts of codes, use `text`.")
         warn(" ".join(sentences))
+
+
+class Vocabulary:
+    """Maps a cell to the code of its level, which is the level's position in `levels`.
+
+    A cell that equals no level may still match one *loosely*: up to case, stray spaces, or the way
+    a number is written. A loose match counts only if it fits a single level.
+    """
+
+    def __init__(self, levels: tuple[str, ...]) -> None:
+        keys = loose_keys(levels)
+        counts = Counter(keys)
+        self._exact = {level: code for code, level in enumerate(levels)}
+        self._loose = {key: code for code, key in enumerate(keys) if counts[key] == 1}
+
+    def read(self, column: Column) -> np.ndarray:
+        """Each cell's code, or NaN where it is missing or unknown."""
+        texts, rows = column.distinct
+        return np.array([self._code(text) for text in texts], np.float64)[rows]
+
+    def exact(self, cell: object) -> float | None:
+        """A fast look-up: the code of a cell that equals a level, or NaN for the cell None.
+
+        For any other cell the result is None, and `read` must decide.
+        """
+        if cell is None:
+            return math.nan
+        return self._exact.get(cell) if type(cell) is str and cell else None
+
+    def refuse_foreign(self, column: Column) -> None:
+        """For a column in which no cell is a known level: raise if the cells are of another kind.
+
+        Numbers in place of names, for instance, suggest that the column was encoded differently in
+        training.
+        """
+        texts, levels = without_placeholders(column.texts), list(self._exact)
+        if not texts or len(levels) < 2:
+            return
+        given, known = set(map(_kind_of, texts)), set(map(_kind_of, levels))
+        numerals_for_names = given == {"numeral"} and "numeral" not in known
+        if column.counts().total() < LARGE_BATCH:
+            foreign = numerals_for_names and not isinstance(column.example, str | bytes)
+        else:
+            # The rows of one new shop, or of new shops with names like the old, are only unknown.
+            foreign = numerals_for_names or (len(set(texts)) > 1 and given.isdisjoint(known))
+        if foreign:
+            raise ValueError(
+                f"{column.label} holds none of the levels that it had in training: it holds values "
+                f"such as {texts[:3]}, and had {levels[:3]}. Pass them as in training, or as "
+                "missing cells if they are all new."
+            )
+
+    def _code(self, text: str | None) -> float:
+        """The code of the level that a text matches exactly or loosely, or NaN."""
+        if text is None:
+            return math.nan
+        code = self._exact.get(text)
+        return self._loose.get(_loose_key(text), math.nan) if code is None else code
+
+
+def loose_keys(levels: tuple[str, ...]) -> list[str | float]:
+    """For each level, the key by which cells match it loosely.
+
+    If two levels such as "1.1" and "1.10" are the same number, the column holds versions. Its
+    decimals then keep their text as the key, so that "1.20" does not match "1.2".
+    """
+    keys = [_loose_key(level) for level in levels]
+    fractions = [key for key in keys if isinstance(key, float) and key % 1]
+    spelled = set(fractions) if len(set(fractions)) < len(fractions) else set()
+    return [folded(level) if key in spelled else key for level, key in zip(levels, keys)]
+
+
+def _loose_key(level: str) -> str | float:
+    """A numeral's value, in single precision if it has a fraction; any other text without case."""
+    value = as_number(level)
+    if value is None or abs(value) >= 2**53:
+        return folded(level)
+    return value if value.is_integer() else float(np.float32(value))
+
+
+def _kind_of(text: str) -> str:
+    """Whether the text is a "numeral", a "code" such as TX or S104, or a "name"."""
+    if as_number(text) is not None:
+        return "numeral"
+    return "code" if _CODE.fullmatch(text) else "name"

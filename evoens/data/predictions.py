@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from evoens.data.cells import Column, as_number, as_numbers
-from evoens.data.containers import as_array, header, series_of
-from evoens.data.frames import Frame
-from evoens.data.numerals import is_categorical
+from evoens.data.detection import is_categorical
+from evoens.data.frames import Frame, as_array, header, series_of
 from evoens.data.sample import Sample
 from evoens.data.schema import Schema
 from evoens.data.targets import (

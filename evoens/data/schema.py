@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from evoens.data import PlainData
 from evoens.data.cells import Column, plain_number
 from evoens.data.frames import LARGE_BATCH, Frame
 from evoens.data.keys import matched
-from evoens.data.plain import PlainData
+from evoens.data.levels import Vocabulary
 from evoens.data.text import TextColumn
 from evoens.data.times import TimeColumn
-from evoens.data.vocabulary import Vocabulary
-from evoens.data.warning import warn
+from evoens.parameters import warn
 
 
 def _no_columns() -> np.ndarray:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from evoens.data.cells import Column, as_numbers
-from evoens.data.containers import as_array
-from evoens.data.spellings import folded, tidy, usual_spellings, warn_of_spellings
-from evoens.data.warning import warn
+from evoens.data.frames import as_array
+from evoens.data.levels import folded, tidy, usual_spellings, warn_of_spellings
+from evoens.parameters import warn
 
 MAX_CLASSES = 200
 ROUNDING = 1e-4

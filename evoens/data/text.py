@@ -7,9 +7,9 @@ from unicodedata import normalize
 
 import numpy as np
 
+from evoens.data import PlainData
 from evoens.data.cells import Column, excerpt_of
 from evoens.data.levels import FEW_LEVELS, has_addresses, has_recurring_cells
-from evoens.data.plain import PlainData
 from evoens.data.words import Scorer
 
 _SENTENCE = 8  # The fewest words of a sentence. A label, such as a job title, has fewer.

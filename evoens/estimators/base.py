@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evoens.data.folds import is_random
-from evoens.data.inference import Declared
-from evoens.data.reading import read_sample
+from evoens.data.reading import Declared, read_sample
 from evoens.estimators.conventions import Conventions
 from evoens.estimators.predictor import Member, Predictor, Probabilistic
 from evoens.estimators.summary import table

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from evoens.data.predictions import read_predictions
-from evoens.estimators.documenting import parameters_of, section
+from evoens.estimators.conventions import parameters_of, section
 from evoens.estimators.summary import remarks, table
-from evoens.io import files
 from evoens.model.intervals import ResidualQuantiles
-from evoens.model.legacy import fenced
+from evoens.model.io import files
+from evoens.model.io.migration import fenced
 from evoens.model.results import BlendResult
 from evoens.options import SearchOptions
 from evoens.parameters import flag, generator, refuse

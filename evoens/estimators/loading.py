@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 
 from evoens.estimators.blending import Blend
-from evoens.estimators.gems import GEMSClassifier, GEMSRegressor
+from evoens.estimators.ensembles import (
+    GEMSClassifier,
+    GEMSRegressor,
+    SelfAGPClassifier,
+    SelfAGPRegressor,
+)
 from evoens.estimators.mlp import MLPClassifier, MLPRegressor
 from evoens.estimators.predictor import Member
-from evoens.estimators.selfagp import SelfAGPClassifier, SelfAGPRegressor
 from evoens.estimators.symbolic import Formula, SymbolicRegressor
-from evoens.io import files
+from evoens.model.io import files
 from evoens.model.mix import BUILT_IN_NODES, Mix, Node, named_nodes
 
 _PREDICTORS = {

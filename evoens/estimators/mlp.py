@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from evoens.data.reading import read_like, read_sample
 from evoens.estimators.base import Classifier, NetworkEstimator, Regressor
-from evoens.estimators.documenting import documented
+from evoens.estimators.conventions import documented
 from evoens.model.member import as_networks
 from evoens.options import MLPOptions, OutputOptions
 from evoens.parameters import generator
@@ -38,9 +38,9 @@ class MLP(NetworkEstimator, MLPOptions):
         split divides one of `groups`. An `executor` runs the folds and the restarts.
         """
         from evoens.mlp import algorithm
-        from evoens.mlp.further_rows import read_further
+        from evoens.mlp.warm_start import read_further
         from evoens.stacking.task import Given, Task
-        from evoens.text.algorithm import with_text
+        from evoens.stacking.transforms.text import with_text
 
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")

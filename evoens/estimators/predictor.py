@@ -17,13 +17,11 @@ from evoens.estimators.summary import (
     sign_lines,
     word_lines,
 )
-from evoens.io import files
-from evoens.io.export import export
-from evoens.model import experience
 from evoens.model.explanation import Explanation, explain
 from evoens.model.interface import BaseMember
+from evoens.model.io import export, files
 from evoens.model.member import as_networks
-from evoens.model.model import Model
+from evoens.model.model import Model, bounds, outside
 from evoens.model.results import ColumnReport, Result
 
 
@@ -80,7 +78,7 @@ class Predictor:
         """Whether each cell of X is unlike those in training, as (rows, columns): a number or time
         beyond its column's range, an unknown category, a text of a length beyond those seen, or
         missing in a column that never was."""
-        return experience.outside(self.model_, X, type(self).__name__)
+        return outside(self.model_, X, type(self).__name__)
 
     @property
     def bounds_(self) -> np.ndarray:
@@ -88,7 +86,7 @@ class Predictor:
 
         They are infinite for a column that is not read as numbers.
         """
-        return experience.bounds(self.model_.schema)
+        return bounds(self.model_.schema)
 
     def explain(self, X: Any, background: Any = None) -> Explanation:
         """Each column's contribution to the prediction, or the probabilities, of each row of X.

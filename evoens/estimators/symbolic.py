@@ -5,11 +5,10 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from evoens.data.inference import Declared
-from evoens.data.reading import read_sample
+from evoens.data.reading import Declared, read_sample
 from evoens.data.targets import warn_of_column_vector
 from evoens.estimators.base import Estimator
-from evoens.estimators.documenting import documented
+from evoens.estimators.conventions import documented
 from evoens.estimators.predictor import Member, Predictor
 from evoens.estimators.summary import table
 from evoens.model.formula import FormulaMember

@@ -10,14 +10,11 @@ from numpy.random import Generator
 
 from evoens.data.folds import make_folds
 from evoens.data.frames import Frame
-from evoens.extrapolation.algorithm import extrapolate
-from evoens.gems.growing import with_features
+from evoens.gems.features import with_features
 from evoens.gems.language import Language, read_nodes
 from evoens.gems.metrics import LossMetric, Metric, SquaredErrorMetric, check_metric, make_metric
-from evoens.gems.portfolio import PORTFOLIO, budget
+from evoens.gems.portfolio import PORTFOLIO, budget, race
 from evoens.gems.search import evolve
-from evoens.learners.external import ExternalLearner, read_estimators
-from evoens.learners.lm import LMConfig, linear
 from evoens.losses import CrossEntropy, SquaredError
 from evoens.model.mix import BUILT_IN_NODES
 from evoens.model.results import Result
@@ -26,17 +23,17 @@ from evoens.nn.solver import Damping
 from evoens.nn.training import Settings
 from evoens.options import GEMSOptions
 from evoens.parameters import number, refuse
-from evoens.preprocessing.trend import fit_trend
-from evoens.runtime.deadline import Deadline
-from evoens.runtime.run import Run
+from evoens.runtime.run import Deadline, Run
 from evoens.stacking.crossfit import Candidate, cross_fit, members
 from evoens.stacking.cvdata import CVData, floored
+from evoens.stacking.external import ExternalLearner, read_estimators
+from evoens.stacking.finishing import extrapolate, findings
 from evoens.stacking.importance import column_report
 from evoens.stacking.learner import Learner
-from evoens.stacking.racing import race
-from evoens.stacking.report import findings
+from evoens.stacking.small_networks import LMConfig, linear
 from evoens.stacking.task import Task
-from evoens.text.algorithm import nested, with_text
+from evoens.stacking.transforms.text import nested, with_text
+from evoens.stacking.transforms.trend import fit_trend
 
 _POOL_TIME = 0.8  # Of `max_time`; the tree, the importances and the refit share the rest.
 _TREE_TIME = 0.4  # Of what the pool has left.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evoens.compiling import kernel, subroutine
+from evoens.runtime.compiling import kernel, subroutine
 
 Array = np.ndarray
 

@@ -11,16 +11,23 @@ A `Grammar` says which trees exist, a `Forest` holds many, and `Evolution` breed
 """
 
 from evoens.gp.adaptation import SelfAdjusting, SuccessRates
-from evoens.gp.archive import Archive, non_dominated
-from evoens.gp.checking import check_operator
+from evoens.gp.checking import check_operator, time_operator
 from evoens.gp.engine import Evolution, Generation, Recipe
-from evoens.gp.forest import Forest, Tree
+from evoens.gp.forest import Forest, Memo, Tree
 from evoens.gp.grammar import Constant, Grammar
-from evoens.gp.memo import Memo
-from evoens.gp.pareto import crowding, fronts
-from evoens.gp.selection import NSGA2, Tournament, all_criteria, lexicase, proportional, vega
+from evoens.gp.selection import (
+    NSGA2,
+    Archive,
+    Tournament,
+    all_criteria,
+    crowding,
+    fronts,
+    lexicase,
+    non_dominated,
+    proportional,
+    vega,
+)
 from evoens.gp.text import parse, to_text
-from evoens.gp.timing import time_operator
 from evoens.gp.variation import (
     Chain,
     PointMutation,

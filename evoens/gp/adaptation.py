@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from evoens.gp.archive import non_dominated
+from evoens.gp.selection import non_dominated
 from evoens.parameters import whole
 
 _MEMORY = 100  # Children after which an outcome counts 1 / e as much.

@@ -1,17 +1,18 @@
-"""The two forms of trees. `Tree` is one tree as nested tuples, for Python code. `Forest` is a whole
-population as three flat arrays, for compiled code."""
+"""Trees, populations as flat arrays, and a cache of results by tree."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from itertools import pairwise
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from evoens.gp import kernels
 from evoens.gp.grammar import Grammar
 
-Result = TypeVar("Result")
 Path = tuple[int, ...]
 _SHOWN_NODES = 40
+
+Result = TypeVar("Result")
 
 
 class Tree(NamedTuple):
@@ -209,3 +210,37 @@ def _symbol(grammar: Grammar, node: Tree) -> int:
     if (node.value is None) == (node.name in grammar.constants):
         raise ValueError(f"{node.name!r} {'needs a' if node.value is None else 'takes no'} value.")
     return code
+
+
+class Memo(Generic[Result]):
+    """A cache around `evaluate`, which gives one result for each tree of a forest.
+
+    `evaluate` never sees a tree twice. `asked` counts all trees, and `evaluated` counts the trees
+    that reached `evaluate`. Results are kept for ever, so a tree's result must not depend on chance
+    or on the other trees.
+    """
+
+    def __init__(self, evaluate: Callable[[Forest], Iterable[Result]]) -> None:
+        self.evaluated = self.asked = 0
+        self._evaluate = evaluate
+        self._known: dict[Grammar, dict[bytes, Result]] = {}
+
+    def __call__(self, trees: Forest) -> list[Result]:
+        """The result for each of `trees`."""
+        known, keys = self._known.setdefault(trees.grammar, {}), _keys(trees)
+        new = {key: position for position, key in enumerate(keys) if key not in known}
+        if new:
+            results = list(self._evaluate(trees.take(list(new.values()))))
+            if len(results) != len(new):
+                raise ValueError(f"Expected results for {len(new)} trees, got {len(results)}.")
+            known.update(zip(new, results))
+        self.evaluated += len(new)
+        self.asked += len(keys)
+        return [known[key] for key in keys]
+
+
+def _keys(trees: Forest) -> list[bytes]:
+    """Bytes for each tree, which are equal only for equal trees."""
+    symbols, values, offsets = trees.arrays
+    nodes = np.column_stack([symbols, values])
+    return [nodes[start:stop].tobytes() for start, stop in pairwise(offsets.tolist())]

@@ -16,7 +16,7 @@ import math
 
 import numpy as np
 
-from evoens.compiling import kernel, subroutine
+from evoens.runtime.compiling import kernel, subroutine
 
 Array = np.ndarray
 Trees = tuple[Array, Array, Array]

@@ -1,4 +1,4 @@
-"""Choosing parents: `select(fitness, n, rng)` gives `n` positions. Higher fitness is better."""
+"""Selection of parents, Pareto fronts, and the archive of unbeaten trees."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ import numpy as np
 from numpy.random import Generator
 
 from evoens.gp.checking import operator_name
-from evoens.gp.pareto import crowding, fronts
+from evoens.gp.forest import Forest, Tree
 from evoens.parameters import whole
+from evoens.runtime.compiling import kernel
 
 Select = Callable[[np.ndarray, int, Generator], np.ndarray]
 Marked = TypeVar("Marked", bound=Select)
@@ -143,3 +144,99 @@ def _standing(fitness: np.ndarray) -> np.ndarray:
     standing = np.full(len(fitness), -np.inf)
     standing[first] = -front - 0.5 / (1 + room)  # Crowding only breaks ties within a front.
     return standing
+
+
+def fronts(fitness: np.ndarray) -> np.ndarray:
+    """The Pareto front of each row of `fitness` (trees, criteria), counted from 0.
+
+    Front 0 has the rows that no row dominates, front 1 the rows that only rows of front 0 dominate,
+    and so on.
+    """
+    rows, front = np.ascontiguousarray(fitness, np.float64), np.zeros(len(fitness), np.int64)
+    _fronts(rows, np.lexsort(-rows.T[::-1]), front)
+    return front
+
+
+def crowding(fitness: np.ndarray) -> np.ndarray:
+    """The crowding distance of each row of one front's `fitness` (trees, criteria).
+
+    It is the gap between a row's two neighbours, as a fraction of the criterion's finite range,
+    summed over the criteria. The ends have infinity. A criterion without a range adds nothing.
+    """
+    distances = np.zeros(len(fitness))
+    for column in fitness.T:
+        order = np.argsort(column, kind="stable")
+        order = order[np.isfinite(column[order])]
+        halves = column[order] / 2  # Their differences cannot overflow.
+        if len(order) and halves[-1] > halves[0]:
+            distances[order[1:-1]] += (halves[2:] - halves[:-2]) / (halves[-1] - halves[0])
+            distances[order[[0, -1]]] = np.inf
+    return distances
+
+
+@kernel
+def _fronts(rows: np.ndarray, order: np.ndarray, front: np.ndarray) -> None:
+    """Fill `front`. `order` sorts the rows lexicographically, best first, so only an earlier row
+    can dominate a row."""
+    for turn in range(len(order)):
+        row = order[turn]
+        for earlier in range(turn - 1, -1, -1):
+            rival = order[earlier]
+            if front[rival] >= front[row]:
+                better, worse = False, False
+                for criterion in range(rows.shape[1]):
+                    better |= rows[rival, criterion] > rows[row, criterion]
+                    worse |= rows[rival, criterion] < rows[row, criterion]
+                if not worse:
+                    front[row] = front[rival] + better
+
+
+def non_dominated(fitness: np.ndarray) -> np.ndarray:
+    """Positions of the rows of `fitness` (trees, criteria) that no other row dominates.
+
+    Higher is better. They come best first by criterion 0; of equal rows, only the first.
+    """
+    remaining, front = np.lexsort(-fitness.T[::-1]), []
+    while len(remaining):
+        front.append(remaining[0])
+        remaining = remaining[(fitness[remaining] > fitness[front[-1]]).any(axis=1)]
+    return np.array(front, np.intp)
+
+
+class Archive:
+    """The non-dominated `trees` seen so far, best first by criterion 0.
+
+    Their `fitness` is (trees, criteria), and higher is better.
+    """
+
+    def __init__(self, trees: Forest, fitness: np.ndarray) -> None:
+        front = non_dominated(fitness)
+        self.trees, self.fitness = trees.take(front), fitness[front]
+
+    @property
+    def best(self) -> Tree:
+        """The best tree by the first criterion."""
+        return self.trees[0]
+
+    def add(self, trees: Forest, fitness: np.ndarray) -> bool:
+        """Offer `trees` with their `fitness` (trees, criteria); True if any got in."""
+        new = _unmatched(fitness, self.fitness)
+        if not len(new):
+            return False
+        # Old rows are not compared with each other again: with many criteria there are thousands.
+        new = new[non_dominated(fitness[new])]
+        old = _unmatched(self.fitness, fitness[new])
+        fitness = np.concatenate([self.fitness[old], fitness[new]])
+        order = np.lexsort(-fitness.T[::-1])
+        self.trees = Forest.join([self.trees.take(old), trees.take(new)]).take(order)
+        self.fitness = fitness[order]
+        return True
+
+
+def _unmatched(fitness: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    """Positions of the rows of `fitness` that no row of `rivals` equals or beats on all
+    criteria."""
+    ahead = np.zeros((len(fitness), len(rivals)), bool)
+    for column, rival_column in zip(fitness.T, rivals.T.copy()):
+        ahead |= column[:, None] > rival_column
+    return np.flatnonzero(ahead.all(axis=1))

@@ -7,16 +7,15 @@ import numpy as np
 from numpy.random import Generator
 
 from evoens.data.folds import Fold, WeightedRows, make_folds
-from evoens.learners.lm import Inputs, LMConfig, linear, widths_for
 from evoens.losses import SquaredError
 from evoens.nn.network import Checkpoint, Network, uniform_layers
 from evoens.options import MLPOptions
-from evoens.runtime.deadline import Deadline
-from evoens.runtime.run import Run
+from evoens.runtime.run import Deadline, Run
 from evoens.stacking.crossfit import Candidate, cross_fit
 from evoens.stacking.cvdata import CVData, floored
-from evoens.stacking.response import Origin
+from evoens.stacking.small_networks import Inputs, LMConfig, linear, widths_for
 from evoens.stacking.task import Task
+from evoens.stacking.transforms.response import Origin
 
 # The sizes that are tried, as weights and hidden layers. Each is over twice the one before.
 _LADDER = ((25, 1), (60, 2), (130, 3), (330, 3))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from evoens.data.times import DAY, TimeColumn
-from evoens.operations.values import Table, elementwise, interpolate, straight_through
+from evoens.operations import Table, elementwise, interpolate, straight_through
 
 _EPOCH = 719_468  # Days from 1 March of the year 0 to 1 January 1970.
 _ERA = 146_097  # Days in 400 years, after which the calendar repeats.

@@ -1,12 +1,24 @@
-"""Members that are not plain data: the user's own estimators, and other learners' models."""
+"""The user's own estimators as members, and tables in the containers that they expect.
 
-from collections.abc import Callable, Iterator
+An external estimator is a user's model in the pool, such as a scikit-learn pipeline. evoens accepts
+any container in `predict`, but that estimator may not. Throughout, `empty_table` is its training
+table with no rows, which still shows the container, labels and dtypes.
+
+Explanations, importances and partial dependence predict rows whose cells come from different rows.
+An external estimator must get such rows in the container that it was fitted on. pandas, Arrow and
+SciPy are taken from `sys.modules`: a user who passes their tables has imported them.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 
+from evoens.data.frames import Frame, as_array, header, series_of, take_rows, without_index
+from evoens.data.levels import folded
 from evoens.data.targets import Classes, Quantities
 from evoens.model.interface import BaseMember, counted_copies
 from evoens.operations import Table, Value
@@ -83,3 +95,113 @@ class OpaqueMember(BaseMember):
 
     def outputs(self, table: Any) -> np.ndarray:
         return np.mean([model(table) for model in self.models], axis=0)
+
+
+def native(empty_table: Any, X: Any, frame: Frame) -> Any:
+    """X in the container and dtypes of `empty_table`. `frame` is the `Frame` that was made of X."""
+    if frame.keyed:
+        return _build_table(empty_table, frame.data)
+    X = without_index(X)
+    is_alike = type(X) is type(empty_table) and _is_category(X) == _is_category(empty_table)
+    if is_alike or (frame.is_sparse and hasattr(empty_table, "tocsr")):
+        return X
+    if frame.header is None:
+        return _build_table(empty_table, list(frame.block(slice(None), np.arange(frame.shape[1]))))
+    return _build_table(empty_table, [as_array(series, "X") for series in series_of(X)])
+
+
+def _is_category(table: Any) -> list[bool]:
+    """For each column of a data frame, whether its dtype is categorical."""
+    return [hasattr(dtype, "categories") for dtype in getattr(table, "dtypes", ())]
+
+
+def _build_table(empty_table: Any, columns: Sequence[np.ndarray]) -> Any:
+    """Put the `columns` into the container of `empty_table`, with that table's labels and dtypes.
+
+    An integer column becomes a float column where it would otherwise lose a fraction or a NaN.
+    """
+    kind = type(empty_table)
+    cells = [[_none_if_missing(cell) for cell in column] for column in columns]
+    if hasattr(kind, "iloc"):
+        typed = (_as_pandas(kind, *pair) for pair in zip(cells, empty_table.dtypes))
+        return kind(dict(enumerate(typed))).set_axis(empty_table.columns, axis=1)
+    if hasattr(kind, "column_names"):
+        typed = (_as_arrow(kind, *pair) for pair in zip(cells, empty_table.schema.types))
+        return kind.from_arrays(list(typed), empty_table.column_names)
+    if hasattr(kind, "get_columns"):
+        typed = (_as_polars(kind, *pair) for pair in zip(cells, empty_table.dtypes))
+        return kind(dict(zip(empty_table.columns, typed)))
+    rows = [[np.nan if cell is None else cell for cell in row] for row in zip(*cells)]
+    if isinstance(empty_table, list):
+        return rows
+    array = np.array(rows, float if empty_table.dtype.kind in "biuf" else object)
+    return kind(array) if hasattr(kind, "tocsr") else array
+
+
+def _none_if_missing(cell: object) -> object:
+    """None for every kind of missing value, and any other cell as it is."""
+    return None if type(cell).__name__ == "NAType" or cell != cell else cell
+
+
+def _has_fractions(cells: list[Any]) -> bool:
+    return any(float(cell) % 1 for cell in cells if cell is not None)
+
+
+def _as_pandas(kind: type, cells: list[Any], dtype: Any) -> Any:
+    """The cells as a pandas series of `dtype`. `kind` is the DataFrame class.
+
+    A category's cell may differ from its level by case or spaces; an unknown cell becomes NaN.
+    """
+    series = kind({0: [np.nan if cell is None else cell for cell in cells]}, dtype=object)[0]
+    if hasattr(dtype, "categories"):
+        known = {folded(str(level)): level for level in dtype.categories}
+        respelled = series.map(lambda cell: known.get(folded(str(cell)), np.nan))
+        return series.where(series.isin(dtype.categories), respelled).astype(dtype)
+    needs_nan = isinstance(dtype, np.dtype) and None in cells  # Nullable dtypes can hold NA.
+    if dtype.kind in "biu" and (needs_nan or _has_fractions(cells)):
+        return series.astype(float)
+    return series.astype(dtype)
+
+
+def _as_arrow(kind: Any, cells: list[Any], dtype: Any) -> Any:
+    """The cells as an Arrow array of `dtype`. `kind` is the table's class."""
+    array = kind.from_pydict({"cells": cells})["cells"]
+    would_truncate = str(dtype).startswith(("int", "uint")) and _has_fractions(cells)
+    return array.cast("double" if would_truncate else dtype)
+
+
+def _as_polars(kind: type, cells: list[Any], dtype: Any) -> Any:
+    """The cells as a polars series of `dtype`. `kind` is the DataFrame class."""
+    series = kind({"cells": cells}, strict=False)["cells"]
+    if dtype.is_temporal() and any(isinstance(cell, str) for cell in cells):
+        series = series.str.to_datetime()
+    return series.cast(float if dtype.is_integer() and _has_fractions(cells) else dtype)
+
+
+def take_cells(data: Any, rows: np.ndarray) -> Any:
+    """A table whose column j holds the cells of column j of `data` at the positions `rows[j]`."""
+    data = without_index(data)
+    if (labels := header(data)) is not None:
+        columns = list(map(take_rows, series_of(data), rows))
+        if hasattr(data, "iloc"):
+            return sys.modules["pandas"].concat([c.reset_index(drop=True) for c in columns], axis=1)
+        return getattr(type(data), "from_pydict", type(data))(dict(zip(labels, columns)))
+    if (frame := Frame(data)).keyed:
+        return dict(zip(frame.header or (), map(take_rows, frame.data, rows)))
+    if frame.is_sparse:
+        return type(data)(np.take_along_axis(data.toarray(), rows.T, axis=0))
+    return np.take_along_axis(frame.data, rows.T, axis=0)
+
+
+def joined(first: Any, second: Any) -> Any:
+    """The rows of `first` followed by the rows of `second`, two tables of one kind of container."""
+    if hasattr(first, "iloc"):
+        both = sys.modules["pandas"].concat([first, second])
+        return both.astype(dict.fromkeys(first.select_dtypes("category"), "category"))
+    if hasattr(first, "column_names"):
+        return sys.modules["pyarrow"].concat_tables([first, second])
+    if hasattr(first, "vstack"):
+        return first.vstack(second)
+    if hasattr(first, "toarray"):
+        return sys.modules["scipy.sparse"].vstack([first, second], "csr")
+    return [*first, *second] if isinstance(first, Sequence) else np.vstack([first, second])

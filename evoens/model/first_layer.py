@@ -10,10 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from evoens.operations.derivatives import gradients
-from evoens.operations.functions import scatter
-from evoens.operations.interpreter import Interpreter, split_missing
-from evoens.operations.values import ELEMENTWISE, Table, Value, in_order, variable
+from evoens.array_operations import scatter
+from evoens.model.interpreter import Interpreter, gradients, split_missing
+from evoens.operations import ELEMENTWISE, Table, Value, in_order, variable
 
 
 class FirstLayer:

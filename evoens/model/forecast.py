@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evoens.model.interface import BaseMember
-from evoens.operations.values import Table, labelled, read
+from evoens.operations import Table, labelled, read
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from evoens.model.interface import BaseMember
-from evoens.operations.values import Table, Value
+from evoens.operations import Table, Value
 
 _MAX_FACTORS = 16  # A higher power would be too many operations as a plain product.
 

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from evoens.data.plain import PlainData
+from evoens.data import PlainData
 from evoens.model.first_layer import FirstLayer
-from evoens.operations.interpreter import Interpreter, split_missing
-from evoens.operations.values import Table, Value, constant, in_order
+from evoens.model.interpreter import Interpreter, split_missing
+from evoens.operations import Table, Value, constant, in_order
 
 
 class BaseMember(PlainData):

@@ -1,4 +1,4 @@
-"""The member that evoens trains: the mean of some networks."""
+"""The member that evoens trains: the mean of some networks, which may read evolved features."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,14 +8,43 @@ from typing import Any
 
 import numpy as np
 
+from evoens.data import PlainData
 from evoens.losses import Link
-from evoens.model.embedding import Embedding
-from evoens.model.encoder import Encoder
-from evoens.model.featured import EvolvedFeatures
-from evoens.model.interface import BaseMember, counted_copies
+from evoens.model.encoders import Embedding, Encoder
+from evoens.model.interface import BaseMember, LoweredMember, Operation, counted_copies
 from evoens.nn.network import Network, count_weights, describe, forward, weights_and_biases
-from evoens.operations.values import Table, Value, labelled
+from evoens.operations import Table, Value, concatenate, labelled
 from evoens.runtime.blocks import CACHE_CELLS, blocks
+
+
+@dataclass(frozen=True, eq=False)
+class EvolvedFeatures(PlainData):
+    """Further features, made of the `columns` of a table of `n_features`. The last of the `steps`
+    gives their cells, and then their flags for missing values.
+
+    Each has one of the `texts` and of the `gains`, and `n_levels`, which is 0 for a number.
+    """
+
+    steps: tuple[Operation, ...]
+    n_features: int
+    columns: np.ndarray
+    texts: tuple[str, ...]
+    gains: tuple[float, ...]
+    n_levels: tuple[int, ...]
+
+    def __call__(self, table: np.ndarray) -> np.ndarray:
+        """The table (features, rows), with these features after its own."""
+        both, count = self._lowered.outputs(table), len(self.texts)
+        return np.concatenate([table, np.where(both[count:] > 0, np.nan, both[:count])])
+
+    def operations(self, table: Table) -> Table:
+        """The same, as operations."""
+        both, count = labelled(Operation.replayed(self.steps, table), "evolved"), len(self.texts)
+        return Table(*map(concatenate, zip(table, (both[:count], both[count:]))))
+
+    @cached_property
+    def _lowered(self) -> LoweredMember:
+        return LoweredMember(self.steps, self.n_features, "evolved features")
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +155,7 @@ class BaggedMember(BaseMember):
     @cached_property
     def _packed(self) -> list[Callable[[np.ndarray], np.ndarray]]:
         """Empty for networks that the kernels do not know."""
-        from evoens.nn.wide.inference import PackedNetwork, can_pack
+        from evoens.nn.wide_layers import PackedNetwork, can_pack
 
         encoders: Any = self.encoders
         parts = [

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from evoens.operations.values import Value, largest
+from evoens.operations import Value, largest
 from evoens.parameters import refuse
 
 Node = Callable[..., np.ndarray]

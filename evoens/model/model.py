@@ -1,4 +1,4 @@
-"""A whole fitted model: from the user's table to predictions."""
+"""A whole fitted model: from the user's table to predictions, slopes and quantiles."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -7,20 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from evoens.data import PlainData
 from evoens.data.frames import Frame
-from evoens.data.imitation import native
-from evoens.data.plain import PlainData
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
-from evoens.model.external import ExternalModel, OpaqueMember, blamed
+from evoens.model.calendar import parts_of
+from evoens.model.external import ExternalModel, OpaqueMember, blamed, native
 from evoens.model.first_layer import FirstLayer
 from evoens.model.forecast import DampedForecast
 from evoens.model.interface import BaseMember
+from evoens.model.interpreter import Interpreter, gradients, split_missing
 from evoens.model.intervals import ResidualQuantiles
-from evoens.model.lowering import Program
 from evoens.model.mix import Mix
 from evoens.model.nearest import Nearest
+from evoens.operations import Table, Value, concatenate, in_order, labelled, variable
 from evoens.runtime.blocks import blocks
+
+_CELLS = 2**18
+_FEWEST_ROWS = 64  # With fewer, the time would go into NumPy's calls.
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +80,7 @@ class Model(PlainData):
         return np.full(len(self.members), 1 / len(self.members))
 
     @cached_property
-    def program(self) -> Program:
+    def program(self) -> "Program":
         """The model as operations. It refuses a member or a node that is code."""
         return Program(self)
 
@@ -120,3 +124,127 @@ class Model(PlainData):
             table = self.schema.read(frame, rows)
             for part in blocks(table.shape[1], 1, most_rows):
                 yield slice(rows.start + part.start, rows.start + part.stop), table[:, part]
+
+
+class Program:
+    """Its input `table` has what the user's `columns` are read as: a number, a level's code, a
+    time's seconds, or a text's scores and length. Those are the features at `inputs`, and from
+    them come all `features` and the `prediction`."""
+
+    def __init__(self, model: Model) -> None:
+        self._schema = schema = model.schema
+        firsts = np.unique(schema.sources, return_index=True)[1]
+        self.inputs = np.union1d(firsts, np.flatnonzero(schema.from_words))
+        self.columns = schema.sources[self.inputs]
+        self.table = Table.inputs(len(self.inputs))
+        self.features = _features(schema, self.inputs, self.table)
+        combined = model.outputs(self.features)
+        self.prediction: Value = labelled(model.target.restore(combined), "prediction")
+        self.seed = variable(self.prediction.width)
+        self._levels_off = any(member.levels_off for member in model.members)
+
+    @cached_property
+    def gradient(self) -> Value:
+        """Of the sum of `seed` * `prediction`, by the table's cells."""
+        [gradient] = gradients(self.prediction, self.seed, [self.table.cells])
+        has_slope = ~self._schema.from_words[self.inputs]  # A text cannot change by a little.
+        if has_slope.all():  # A product with ones would only lengthen the exports.
+            return gradient
+        return gradient * has_slope[:, None].astype(float)
+
+    @cached_property
+    def block_size(self) -> int:
+        """So many rows' values, which the gradient needs again, stay in the processor's cache."""
+        steps = in_order([self.prediction])
+        return _FEWEST_ROWS + _CELLS // sum(step.width for step in steps if step.operands)
+
+    @cached_property
+    def tops(self) -> np.ndarray:
+        """Each column's highest training value if it holds numbers, or else the highest float.
+
+        A slope there is taken just below, so that an optimiser on that bound sees a way back. Only
+        a model that levels off needs that: in another, the step could only turn a comparison.
+        """
+        schema = self._schema
+        if schema.ranges is None or not self._levels_off:
+            return np.full(len(self.columns), np.finfo(float).max)
+        tops = schema.ranges[self.inputs, 1]
+        tops[np.isin(self.columns, [time.column for time in schema.times])] = np.nan
+        return np.nan_to_num(tops, nan=np.finfo(float).max)
+
+    def jacobian(self, features: np.ndarray) -> np.ndarray:
+        """As (inputs, outputs, rows), for a table of features as the schema reads it."""
+        cells = features[self.inputs]
+        for time in self._schema.times:
+            if time.parts[0] == "hour":
+                cells[self.columns == time.column] *= 3600
+        cells = np.where(cells == self.tops[:, None], np.nextafter(cells, -np.inf), cells)
+        table, ones = split_missing(cells), np.ones(cells.shape[1])
+        seeds = (np.outer(seed, ones) for seed in np.eye(self.seed.width))
+        return np.stack([self._backwards(*table, seed)[0] for seed in seeds], axis=1)
+
+    @cached_property
+    def _backwards(self) -> Interpreter:
+        return Interpreter([*self.table, self.seed], [self.gradient])
+
+
+def _features(schema: Schema, inputs: np.ndarray, table: Table) -> Table:
+    """As `Schema.read`."""
+    sources = inputs.searchsorted(np.arange(len(schema.levels)), "right") - 1
+    coded = np.array([levels is not None for levels in schema.levels])
+    timed = np.isin(schema.sources, [time.column for time in schema.times])
+    numbers, codes = sources[~timed & ~coded], sources[~timed & coded]
+    parts = [
+        Table(table.cells[numbers], table.missing[numbers]),
+        Table(np.floor(table.cells[codes]), table.missing[codes]),  # A category has no slope.
+    ]
+    for time in schema.times:
+        position = schema.sources[inputs].searchsorted(time.column)
+        parts += parts_of(time, Table(table.cells[position], table.missing[position]))
+    # The parts hold the numbers, then the categories, then the times.
+    places = np.argsort(np.argsort(np.where(timed, 2, coded), kind="stable"))
+    return Table(*(concatenate(values)[places] for values in zip(*parts)))
+
+
+def bounds(schema: Schema) -> np.ndarray:
+    """The lowest and highest value of each column of numbers, as (columns, 2); else infinite."""
+    ranges, result = _ranges(schema), np.tile([-np.inf, np.inf], (schema.n_columns, 1))
+    others = [time.column for time in schema.times] + [text.column for text in schema.texts]
+    numbers = ~np.isnan(ranges[:, 0]) & ~np.isin(schema.sources, others)
+    result[schema.sources[numbers]] = ranges[numbers]
+    return result
+
+
+def outside(model: Model, X: Any, owner: str) -> np.ndarray:
+    """(rows, columns): beyond the range, an unknown level, or missing where none ever was."""
+    schema = model.schema
+    features = np.unique(schema.sources, return_index=True)[1]  # A time's first is itself.
+    # A text is judged by its length, and by its level if it is a category too.
+    lengths = np.array([schema.features_of(text).stop - 1 for text in schema.texts], int)
+    features = np.union1d(features[~schema.from_words[features]], lengths)
+    columns = schema.sources[features]
+    low, high = _ranges(schema)[features].T[:, :, None]
+    complete = np.isin(columns, schema.complete)[:, None]
+    coded = [at for at, feature in enumerate(features) if any(schema.levels[feature] or ())]
+    frame = schema.frame(X, owner)
+    result = np.zeros((frame.shape[0], schema.n_columns), bool)
+    for rows, table in model.blocks(frame):
+        cells = table[features]
+        expected = complete.repeat(cells.shape[1], axis=1)
+        for at, (_, column) in zip(coded, frame.columns(columns[coded], columns, rows)):
+            texts, codes = column.distinct
+            expected[at] |= np.array([text is not None for text in texts])[codes]
+        for column, flags in zip(
+            columns, (cells < low) | (cells > high) | expected & np.isnan(cells)
+        ):
+            result[rows, column] |= flags
+    return result
+
+
+def _ranges(schema: Schema) -> np.ndarray:
+    if schema.ranges is None:
+        raise AttributeError(
+            "This model comes from a version 1 file, which does not hold the ranges of its "
+            "columns. Fit it anew."
+        )
+    return schema.ranges

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from evoens.data.plain import PlainData
-from evoens.model.encoder import Encoder
-from evoens.operations.values import Table, largest, nearest
+from evoens.data import PlainData
+from evoens.model.encoders import Encoder
+from evoens.operations import Table, largest, nearest
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from evoens.operations.values import gated
+from evoens.operations import gated
 
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": np.tanh,

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from evoens.nn.network import Network, count_weights
-from evoens.nn.objective import Objective
-from evoens.nn.reweighted import Reweighted
+from evoens.nn.objective import Objective, Reweighted
 from evoens.nn.solver import MIN_DIAGONAL, Solver
 
 _MAX_DECAY = 1e4  # The decay of a useless input's weights would otherwise grow without end.

@@ -20,10 +20,8 @@ import math
 
 import numpy as np
 
-from evoens.compiling import kernel, subroutine
-from evoens.compiling.arrays import part
-from evoens.nn.intrinsics import polynomial
-from evoens.nn.products import add_dots, multiplier, padded
+from evoens.nn.intrinsics import add_dots, multiplier, padded, polynomial
+from evoens.runtime.compiling import kernel, part, subroutine
 
 Array = np.ndarray
 

@@ -1,16 +1,26 @@
-"""A dense network as plain data."""
+"""A dense network as plain data, and the signs that make it monotone.
+
+Every unit has a *sign*: 1 if it rises where the outputs must, -1 if it falls there, and 0 if it
+does not depend on those inputs. Activations rise, so a weight between two signed units keeps their
+signs if it has the sign of their product. Rectifiers of both signs give both convex and concave
+bends, as in Runje and Shankaranarayana (2023).
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from evoens.nn.activations import activate
-from evoens.operations.values import labelled
+from evoens.operations import labelled
 
 Hidden = tuple[tuple[str, ...], ...]
 """The hidden layers of a network: for each layer, the activation of each neuron."""
+
+NOT_RISING = ("gaussian", "sine", "gated")
+"""A neuron with one of these activations can read only units without a sign."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,3 +127,31 @@ def describe(hidden: Hidden) -> str:
         " + ".join(f"{len(list(run))} {name}" for name, run in groupby(layer)) for layer in hidden
     )
     return " > ".join(layers) or "linear"
+
+
+class Signs(NamedTuple):
+    """The signs of a network's `inputs`, and of its `scores`, which are the outputs before the
+    link."""
+
+    inputs: np.ndarray
+    scores: np.ndarray
+
+    def bounds(self, hidden: Hidden, turns: Sequence[int] = (1, -1)) -> list[np.ndarray]:
+        """For each layer, the lowest and highest weights, as (2, neurons, inputs + 1).
+
+        The neurons of a hidden layer take their signs by cycling through `turns`.
+        """
+        inner = [np.resize(turns, len(names)) * ~np.isin(names, NOT_RISING) for names in hidden]
+        layers = []
+        for below, above in pairwise([self.inputs, *inner, self.scores]):
+            below = np.append(below, 0)  # The bias.
+            products, free = np.outer(above, below), below == 0
+            low = np.where(free | (products < 0), -np.inf, 0.0)
+            layers.append(np.array([low, np.where(free | (products > 0), np.inf, 0.0)]))
+        return layers
+
+
+def reflected(weights: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """The weights, with the sign changed wherever it breaks the `bounds`. Clipping would set those
+    weights to 0, and leave units idle."""
+    return np.where(weights == weights.clip(*bounds), weights, (-weights).clip(*bounds))

@@ -13,15 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evoens.compiling.arrays import aligned
 from evoens.nn import kernels
 from evoens.nn.activations import NAMES
+from evoens.nn.intrinsics import padded
 from evoens.nn.network import Hidden, count_weights
-from evoens.nn.products import padded
 from evoens.nn.solver import OutOfTime
 from evoens.nn.tiling import layer_starts, tiling
 from evoens.runtime.blocks import MEMORY_CELLS
-from evoens.runtime.sharing import share
+from evoens.runtime.compiling import aligned
+from evoens.runtime.threads import share
 
 Array = np.ndarray
 Span = tuple[int, int]

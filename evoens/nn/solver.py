@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from evoens.compiling import brief_kernel
+from evoens.runtime.compiling import brief_kernel
 
 MAX_DAMPING = 1e10  # If a step this short does not lower the loss, the solver gives up.
 MIN_DIAGONAL = 1e-14  # The least damping or decay: it keeps J'J invertible on noise-free data.

@@ -1,5 +1,4 @@
-"""Training one network: Levenberg-Marquardt steps, updates of the weight decay, and when to
-stop."""
+"""Training one network."""
 
 import math
 from collections import defaultdict
@@ -11,10 +10,8 @@ import numpy as np
 
 from evoens.losses import CrossEntropy, Loss, SquaredError
 from evoens.nn.evidence import Evidence, weight_groups
-from evoens.nn.monotone import Signs, reflected
-from evoens.nn.network import Checkpoint, Hidden, Network
-from evoens.nn.objective import Objective, Rows, check_size
-from evoens.nn.reweighted import Reweighted
+from evoens.nn.network import Checkpoint, Hidden, Network, Signs, reflected
+from evoens.nn.objective import Objective, Reweighted, Rows, check_size
 from evoens.nn.solver import Damping, OutOfTime, Solver, Stop
 from evoens.parameters import number, refuse, whole
 
@@ -22,6 +19,8 @@ _WINDOW = 5  # Iterations between estimates of the decay, and over which `tol` i
 _SETTLED = 0.05  # A change of the decay's logarithm that no longer matters.
 _FIRST_DECAY = 0.3  # The decay until the evidence has been measured, for standardised targets.
 _FIRST_SOFTMAX_DECAY = 2.0  # Higher, because on separable rows the weights grow without limit.
+
+_SHRINKAGE = 0.05  # Added to each input's variance within the classes, or it could be 0.
 
 
 @dataclass(frozen=True)
@@ -204,3 +203,30 @@ def _objective(
     if output_weights is not None:
         objective.output_weights = np.divide(output_weights, np.mean(output_weights))
     return objective
+
+
+def solve_linear(rows: Rows, classify: bool) -> Trained:
+    """Linear discriminant analysis for classes, and otherwise ridge regression."""
+    layer = _discriminant(rows) if classify else _ridge(rows)
+    checkpoint = Checkpoint(np.ones(layer.size), np.inf, np.ones(1), 0)
+    history = {"loss": np.empty(0)}
+    return Trained(Network((), (layer,)), checkpoint, Stop.CONVERGED, history, layer.size, 0.0, 0)
+
+
+def _ridge(rows: Rows) -> np.ndarray:
+    design = np.vstack([rows.inputs, np.ones(len(rows.row_weights))])
+    weighted = design * rows.row_weights
+    return np.linalg.solve(weighted @ design.T + np.eye(len(design)), weighted @ rows.targets.T).T
+
+
+def _discriminant(rows: Rows) -> np.ndarray:
+    """With class means m, priors p and a common covariance C, a class's score is
+    m' C^-1 (x - m / 2) + log p."""
+    inputs, targets, row_weights = rows
+    sizes = targets @ row_weights + 1e-3 * row_weights.min()  # A fold may lack a class.
+    means = (inputs * row_weights) @ targets.T / sizes
+    deviations = inputs - means @ targets
+    covariance = (deviations * row_weights) @ deviations.T / sizes.sum()
+    slopes = np.linalg.solve(covariance + _SHRINKAGE * np.eye(len(inputs)), means)
+    biases = np.log(sizes / sizes.sum()) - (means * slopes).sum(axis=0) / 2
+    return np.column_stack([slopes.T, biases])

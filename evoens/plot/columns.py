@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from evoens.data.background import as_cells
-from evoens.data.mixing import take_cells
 from evoens.data.schema import Schema
 from evoens.estimators.predictor import Predictor
 from evoens.model.explanation import Explanation, output_names
+from evoens.model.external import take_cells
 from evoens.parameters import refuse, whole
 from evoens.plot.style import (
     BLUE,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from evoens.data.containers import header
+from evoens.data.frames import header
 from evoens.data.targets import Classes, read_labels, read_quantities
 from evoens.estimators.predictor import Predictor
 from evoens.model.explanation import output_names

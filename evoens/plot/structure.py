@@ -9,8 +9,7 @@ from matplotlib.collections import LineCollection
 
 from evoens.gp import Tree
 from evoens.gp.text import read
-from evoens.model.embedding import Embedding
-from evoens.model.encoder import Encoder
+from evoens.model.encoders import Embedding, Encoder
 from evoens.model.explanation import output_names
 from evoens.model.interface import BaseMember
 from evoens.model.member import BaggedMember, as_networks

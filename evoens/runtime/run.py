@@ -1,17 +1,128 @@
-"""One fit's workers, clock and progress."""
+"""One fit's workers, clock and progress.
+
+An executor cannot broadcast, so workers keep the table. Jobs travel with only its key, and a
+worker that lacks it says so. Those jobs go out again, a few of them with the table: twice as many
+each time. That also supplies a worker that joins late or replaces a dead one.
+"""
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, closing
+import threading
+import uuid
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed, wait
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field, replace
+from time import time as now
 from typing import Any, NamedTuple, Self
 
 from evoens.parameters import number, refuse, whole
-from evoens.runtime.blas import limit_this_thread, single_blas_thread
-from evoens.runtime.deadline import Deadline
-from evoens.runtime.remote import Remote
-from evoens.runtime.sharing import Result, current_pool
+from evoens.runtime.threads import Result, current_pool, limit_this_thread, single_blas_thread
+
+_MAX_KEPT = 4  # Tables per worker: room for concurrent fits, and a bound if a clean-up is missed.
+_kept: dict[str, object] = {}
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """Call it to learn whether to stop: `at` has passed, or the run was cancelled.
+
+    `at` is wall-clock time, because a monotonic clock means nothing on another machine.
+    """
+
+    at: float = math.inf
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    def __call__(self) -> bool:
+        return self.cancelled.is_set() or now() >= self.at
+
+    @classmethod
+    def after(cls, seconds: float) -> "Deadline":
+        """The deadline that many seconds from now."""
+        return cls(now() + seconds)
+
+    def sooner(self, fraction: float) -> "Deadline":
+        """The deadline when that fraction of the time that is left has gone."""
+        if self.at == math.inf:
+            return self
+        return replace(self, at=self.at - (1 - fraction) * max(self.at - now(), 0.0))
+
+    def __reduce__(self) -> tuple[type, tuple[float]]:
+        return Deadline, (self.at,)
+
+
+class Remote:
+    """The client's side of one fit."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._key = ""
+        self._tables_sent = 0
+        self._shared: object = None
+
+    def map(
+        self, function: Callable[..., Result], shared: object, jobs: Sequence[tuple]
+    ) -> Generator[tuple[int, Result], None, None]:
+        """(position, `function(shared, *job)`) for each job as they finish. Closing cancels."""
+        n_with_table = 0
+        if shared is not self._shared:
+            self.close()
+            self._key, self._shared = uuid.uuid4().hex, shared
+            n_with_table = 2
+        waiting = list(range(len(jobs)))
+        while waiting:
+            futures: dict[Future, int] = {}
+            try:
+                for index, position in enumerate(waiting):
+                    table = shared if index < n_with_table else None
+                    # A fresh first argument, or Dask would answer a retry from its cache.
+                    call, job = uuid.uuid4().hex, _OpaqueJob(jobs[position])
+                    future = self._executor.submit(_work, call, self._key, table, function, job)
+                    futures[future] = position
+                self._tables_sent += min(n_with_table, len(waiting))
+                waiting, n_with_table = [], max(1, 2 * n_with_table)
+                for future in as_completed(futures):
+                    if answer := future.result():
+                        yield futures[future], answer[0]
+                    else:
+                        waiting.append(futures[future])
+                waiting.sort()
+            finally:
+                for future in futures:
+                    future.cancel()
+
+    def close(self) -> None:
+        """Ask the workers to drop the table. One that is missed drops it after a few more fits."""
+        with suppress(RuntimeError):  # The executor has broken or shut down.
+            calls = [(_forget, uuid.uuid4().hex, self._key) for _ in range(2 * self._tables_sent)]
+            wait([self._executor.submit(*call) for call in calls], timeout=0.5)
+        self._tables_sent = 0
+
+
+class _OpaqueJob:
+    """Keeps Dask from reading a job's tuples as a task graph."""
+
+    def __init__(self, job: tuple) -> None:
+        self.job = job
+
+
+def _work(
+    call: str, key: str, table: object, function: Callable[..., Result], opaque: _OpaqueJob
+) -> tuple[Result] | None:
+    """The job's result in a tuple, or None from a worker that lacks the table."""
+    if table is not None:
+        _kept[key] = table
+        for old in list(_kept)[:-_MAX_KEPT]:
+            _kept.pop(old, None)
+    shared = _kept.get(key, table)
+    if shared is None:
+        return None
+    with single_blas_thread():
+        return (function(shared, *opaque.job),)
+
+
+def _forget(call: str, key: str) -> None:
+    _kept.pop(key, None)
 
 
 class Progress(NamedTuple):

@@ -10,25 +10,22 @@ from numpy.random import Generator
 
 from evoens import gp
 from evoens.data.folds import Fold, make_folds
-from evoens.extrapolation.algorithm import extrapolate
-from evoens.learners.lm import LMConfig
 from evoens.model.results import Result
 from evoens.options import SelfAGPOptions
 from evoens.parameters import choice, listed, refuse
-from evoens.preprocessing.trend import fit_trend
 from evoens.runtime.run import Run
 from evoens.selfagp.architecture import Architecture, Blueprints
 from evoens.selfagp.decision import Decision
-from evoens.selfagp.evaluator import ArchitectureEvaluator, complexity
-from evoens.selfagp.finalists import train_finalists
+from evoens.selfagp.evaluator import ArchitectureEvaluator, complexity, train_finalists
 from evoens.selfagp.operators import asr, edits, ladder, random_architecture
-from evoens.stacking.crossfit import Candidate, members
+from evoens.stacking.crossfit import Candidate, greedy_selection, members
 from evoens.stacking.cvdata import CVData
+from evoens.stacking.finishing import extrapolate, findings
 from evoens.stacking.importance import column_report
-from evoens.stacking.report import findings
-from evoens.stacking.selection import greedy_selection
+from evoens.stacking.small_networks import LMConfig
 from evoens.stacking.task import Task
-from evoens.text.algorithm import with_text
+from evoens.stacking.transforms.text import with_text
+from evoens.stacking.transforms.trend import fit_trend
 
 _SHORTLIST = 30
 _BACKTEST_STEPS = 30

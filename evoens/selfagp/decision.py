@@ -14,9 +14,9 @@ from scipy.spatial import KDTree
 
 from evoens.model.mix import Mix
 from evoens.model.nearest import Nearest
-from evoens.preprocessing.encodings import Encoding
 from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
+from evoens.stacking.transforms.encodings import Encoding
 
 
 class Decision:

@@ -12,15 +12,15 @@ from itertools import combinations
 import numpy as np
 from numpy.random import Generator
 
-from evoens.learners.lm import Inputs, LMConfig
 from evoens.nn.activations import activate
 from evoens.nn.evidence import weight_groups
 from evoens.nn.network import Hidden, Network
 from evoens.nn.training import Trained
-from evoens.runtime.deadline import Deadline
+from evoens.runtime.run import Deadline
 from evoens.selfagp.architecture import Architecture
 from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
+from evoens.stacking.small_networks import Inputs, LMConfig
 
 _RIDGE = 1e-6  # Relative to the Gram matrix. It only settles weights that the rows leave open.
 _DAMPING = 3.0  # A child's first damping. The parent's suits a minimum that the child has left.

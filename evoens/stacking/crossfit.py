@@ -1,16 +1,15 @@
-"""Candidates: learners trained on every fold, judged on out-of-fold rows, and made members."""
+"""Candidates: learners that are trained on every fold, selected out of fold, and made members."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from evoens.model.external import OpaqueMember
-from evoens.model.featured import EvolvedFeatures
 from evoens.model.interface import BaseMember
-from evoens.runtime.deadline import Deadline
-from evoens.runtime.run import Run
+from evoens.model.member import EvolvedFeatures
+from evoens.runtime.run import Deadline, Run
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
 
@@ -154,3 +153,28 @@ def _refit(
         return None
     refitted = learner.refit(data.featuring(evolved), fold, model, error, deadline)
     return None if refitted is model else refitted
+
+
+def greedy_selection(
+    losses: Callable[[np.ndarray], Iterable[float]],
+    n_members: int,
+    rounds: int = 25,
+    repeats: bool = True,
+    member_cost: float = 0.0,
+) -> tuple[np.ndarray, float]:
+    """Each member's share, and the loss, after the best round of adding the one that helps most.
+
+    `losses` scores each row of shares (mixes, members). Each distinct member costs `member_cost`.
+    """
+    counts, choices = np.zeros(n_members), np.eye(n_members)
+    best, lowest, loss = choices[0], np.inf, np.inf
+    for taken in range(1, 1 + (rounds if repeats else min(rounds, n_members))):
+        mixes = counts + choices
+        if not repeats:
+            mixes = mixes[counts == 0]
+        errors = np.fromiter(losses(mixes / taken), float)
+        costs = errors + member_cost * np.count_nonzero(mixes, axis=1)
+        counts = mixes[costs.argmin()]
+        if costs.min() < lowest:
+            best, lowest, loss = counts / taken, costs.min(), errors[costs.argmin()]
+    return best, float(loss)

@@ -1,28 +1,136 @@
-"""A task cut into folds: all that a learner sees. It is sent to each worker once."""
+"""A task cut into folds, and the transforms that are fitted to it: all that a learner sees.
 
-from collections.abc import Callable, Iterable, Sequence
+Each transform is fitted on first use, once, and is the same on any worker. One that follows the
+targets is fitted within a fold, or has out-of-fold values for training and evaluation.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from evoens.data.containers import take_rows
 from evoens.data.folds import Fold, Split, WeightedRows, random_folds, thinned
+from evoens.data.frames import take_rows
 from evoens.data.sample import Sample
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
-from evoens.losses import CrossEntropy, Loss
-from evoens.model.embedding import Embedding
+from evoens.losses import CrossEntropy, Loss, SquaredError
+from evoens.model.encoders import Embedding
 from evoens.model.external import ExternalModel, OpaqueMember
-from evoens.model.featured import EvolvedFeatures
 from evoens.model.interface import BaseMember
+from evoens.model.member import EvolvedFeatures
 from evoens.runtime.blocks import blocks
 from evoens.stacking.task import Given, Task
-from evoens.stacking.transforms import Transforms
+from evoens.stacking.transforms.encodings import Encoding, Lookups, encode, fit_lookups
+from evoens.stacking.transforms.knots import Axis, Cuts, TrainingTable
+from evoens.stacking.transforms.narrowing import Screening, best_columns
+from evoens.stacking.transforms.response import Origin, Response
+
+MAX_WIDE_COLUMNS = 256  # A wide network's first layer would cost too much with more.
+
+Method = TypeVar("Method", bound=Callable)
 
 _HELD_OUT_CELLS = 200_000  # For each fold: more rows would not judge the learners any better.
 _RESOLUTION = 1e-3  # Of the worst output's error; a lower one earns another output nothing more.
+
+
+def _once(method: Method) -> Method:
+    """Keep the method's result for each set of positional arguments. Keywords do not tell results
+    apart. Unlike `functools.cache`, this pickles with the object and ends with it."""
+
+    @wraps(method)
+    def kept(self: "Transforms", *key: Hashable, **others: Any) -> Any:
+        if (method.__name__, key) not in self._fitted:
+            self._fitted[method.__name__, key] = method(self, *key, **others)
+        return self._fitted[method.__name__, key]
+
+    return cast(Method, kept)
+
+
+@dataclass(eq=False)
+class Transforms:
+    """Those of one sample and its `splits`. The `trend` is what networks need not learn."""
+
+    _sample: Sample
+    _loss: Loss
+    _splits: Sequence[Split]
+    _seed: int
+    _trend: Embedding | None
+    _fitted: dict[Hashable, Any] = field(default_factory=dict)
+
+    @property
+    def allows_log(self) -> bool:
+        """Whether members with a log link can join a pool that estimates the mean."""
+        target = self._sample.target
+        positive = isinstance(target, Quantities) and not target.floor.any() and target.centre.all()
+        return bool(positive) and isinstance(self._loss, SquaredError)
+
+    @_once
+    def response(self, log: bool | Origin, /) -> Response:
+        """What a network is trained to give, with a log link or without."""
+        return Response.of(self._sample, self._loss, self._trend, log)
+
+    @_once
+    def detrended(self) -> Sample:
+        """The sample, with the targets that the trend leaves."""
+        return replace(self._sample, targets=self.response(False).targets)
+
+    @_once
+    def encoding(self, name: str, columns: tuple[int, ...] | None, /) -> Encoding:
+        """A small network's inputs from these columns, or from all."""
+        if columns is not None:
+            return self.encoding(name, None).of_columns(columns)
+        return encode(self.detrended(), name, self._lookups())
+
+    @_once
+    def screening(
+        self, name: str, columns: tuple[int, ...] | None, fold: int, n_components: int, /
+    ) -> Screening:
+        """What narrows those inputs, from the fold's training rows."""
+        encoding, train = self.encoding(name, columns), self._splits[fold].train
+        return Screening.of(self.detrended(), encoding, train, n_components)
+
+    def n_varying(self) -> int:
+        """The number of features that are not constant."""
+        return len(np.unique(self.encoding("robust", None).encoder.columns))
+
+    @_once
+    def best_columns(self, fold: int, count: int, /) -> tuple[int, ...]:
+        """The features that vary; of too many, the `count` that best explain the fold's targets."""
+        encoding = self.encoding("robust", None)
+        return best_columns(self.detrended(), encoding, self._splits[fold].train, count)
+
+    def training_table(self, fold: int, log: bool, train: WeightedRows) -> TrainingTable:
+        """What a wide network of that fold reads, for these rows."""
+        columns = np.array(self.best_columns(fold, MAX_WIDE_COLUMNS))
+        levels = [self._sample.schema.unordered_levels[column] for column in columns]
+        table, targets = self._sample.table_of(fold), self.response(log).targets
+        signs = self.response(log).signs(self._sample.schema.signs[columns])
+        dates = [column for column in columns if self._sample.schema.part(column) == "date"]
+        return TrainingTable(table, columns, levels, targets, train, signs, dates)
+
+    @_once
+    def axes(
+        self, fold: int, log: bool, count: int, /, *, expired: Callable[[], bool]
+    ) -> list[Axis]:
+        """A wide network's knots, about `count` for each number, from the fold's training rows."""
+        training = self.training_table(fold, log, self._splits[fold].train)
+        return training.axes(self._cuts(fold, log), count, expired)
+
+    @_once
+    def _cuts(self, fold: int, log: bool, /) -> Cuts:
+        training = self.training_table(fold, log, self._splits[fold].train)
+        return training.cuts(np.random.default_rng([self._seed, fold]))
+
+    @_once
+    def _lookups(self) -> Lookups:
+        folds = [
+            Fold(split.train.rows, np.setdiff1d(split.held_out.rows, split.train.rows))
+            for split in self._splits
+        ]
+        return fit_lookups(self.detrended(), folds)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,8 @@
 
 Plain members estimate that for all columns at once, from their slopes; the columns that lead are
 then really swapped. So the work hardly grows with the columns.
+
+Each row is asked for one output only, so that one pass backwards serves all outputs.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,14 +11,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from evoens.array_operations import scatter
 from evoens.data.background import make_background
 from evoens.data.folds import WeightedRows, thinned
 from evoens.data.sample import ENOUGH_ROWS
+from evoens.model.external import take_cells
 from evoens.model.interface import BaseMember
 from evoens.model.results import ColumnReport
-from evoens.runtime.deadline import Deadline
+from evoens.runtime.blocks import CACHE_CELLS, blocks
+from evoens.runtime.run import Deadline
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.swapping import LayerSwaps, OpaqueSwaps
 
 MAX_OPAQUE_COLUMNS = 500  # A member that is code predicts once for each column.
 _EXACT = 16  # Columns that are really swapped. Few tables have more that matter much.
@@ -136,3 +140,84 @@ def _shares(rises: np.ndarray, variances: np.ndarray) -> np.ndarray:
     doubt = 2 * np.log(len(rises)) * variances
     kept = rises * (rises**2 / (rises**2 + doubt + 1e-300)) ** 2
     return kept / kept.sum() if kept.any() else np.full(len(kept), 1 / len(kept))
+
+
+class LayerSwaps:
+    """For a plain member: a swap changes one term of its first layer."""
+
+    def __init__(
+        self, data: CVData, member: BaseMember, rows: np.ndarray, asked: np.ndarray
+    ) -> None:
+        self._data, self._asked = data, asked
+        self._table = data.sample.table[:, rows]
+        self._layer = layer = member.first_layer(len(self._table))
+        inputs = layer.inputs(self._table)
+        self._sums, self._moves = layer.sums(inputs), [_previous(own) - own for own in inputs]
+        self._outputs = layer.outputs(self._sums)
+        self.unswapped = self._outputs[asked, np.arange(len(rows))]
+
+    def exact(self, columns: np.ndarray) -> np.ndarray:
+        """The answers (columns, rows) after a swap of each of these columns."""
+        layer, sources, n_rows = self._layer, self._data.sample.schema.sources, len(self._asked)
+        answers = np.tile(self.unswapped, (len(columns), 1))
+        read = np.flatnonzero(np.isin(columns, sources[layer.features]))
+        for block in blocks(len(read), layer.width * n_rows, CACHE_CELLS) if len(read) else ():
+            batch = read[block]
+            swapped = []
+            for matrix, owners, sums, moves in zip(
+                layer.matrices, layer.owners, self._sums, self._moves
+            ):
+                inputs = (np.flatnonzero(sources[owners] == column) for column in columns[batch])
+                swapped.append(
+                    np.hstack([sums + np.dot(matrix[:, own], moves[own]) for own in inputs])
+                )
+            outputs = layer.outputs(swapped).reshape(-1, len(batch), n_rows)
+            answers[batch] = outputs[self._asked, :, np.arange(n_rows)].T
+        return answers
+
+    def estimated(self) -> np.ndarray:
+        """The same for all columns, to first order."""
+        schema = self._data.sample.schema
+        seed = np.arange(len(self._outputs))[:, None] == self._asked
+        slopes = self._layer.slopes(self._table, _previous(self._table), seed)
+        answers = self.unswapped + scatter(slopes, schema.sources, schema.n_columns)
+        if self._data.loss.link.name == "identity":
+            return answers
+        return answers.clip(
+            self._outputs.min(), self._outputs.max()
+        )  # A line leaves a link's range.
+
+
+class OpaqueSwaps:
+    """A member that is code predicts every swap."""
+
+    def __init__(
+        self, data: CVData, member: BaseMember, rows: np.ndarray, asked: np.ndarray
+    ) -> None:
+        schema, n_rows = data.sample.schema, len(rows)
+        cells = data.given_rows(rows) if member.is_external else data.sample.table[:, rows]
+        columns = np.arange(schema.n_columns)
+        swapped, answers = np.append(-1, columns), []  # The first swaps nothing.
+        for block in blocks(len(swapped), len(swapped) * n_rows):
+            batch = swapped[block]
+            origins = (np.arange(n_rows) - (columns[:, None] == batch)[..., None]) % n_rows
+            origins = origins.reshape(schema.n_columns, -1)
+            if member.is_external:
+                outputs = member.outputs(take_cells(cells, origins))
+            else:
+                outputs = member.outputs(np.take_along_axis(cells, origins[schema.sources], axis=1))
+            answers.append(outputs[np.tile(asked, len(batch)), np.arange(origins.shape[1])])
+        both = np.concatenate(answers).reshape(-1, n_rows)
+        self.unswapped, self._answers = both[0], both[1:]
+
+    def exact(self, columns: np.ndarray) -> np.ndarray:
+        """The answers (columns, rows) after a swap of each of these columns."""
+        return self._answers[columns]
+
+    def estimated(self) -> np.ndarray:
+        """The same for all columns."""
+        return self._answers.copy()
+
+
+def _previous(values: np.ndarray) -> np.ndarray:
+    return np.roll(values, 1, axis=-1)

@@ -5,7 +5,7 @@ from typing import Generic, TypeVar, cast
 
 import numpy as np
 
-from evoens.runtime.deadline import Deadline
+from evoens.runtime.run import Deadline
 from evoens.stacking.cvdata import CVData
 
 Fitted = TypeVar("Fitted")

@@ -8,14 +8,13 @@ import numpy as np
 
 from evoens import losses
 from evoens.data.folds import read_groups
-from evoens.data.sample import Sample
+from evoens.data.sample import Sample, counted, replicates
 from evoens.data.targets import Classes, Quantities, read_quantities
-from evoens.data.weighting import counted, replicates
 from evoens.options import ClassificationOptions, Options, RegressionOptions
 from evoens.parameters import number, refuse
-from evoens.preprocessing.additive import robust_residuals
-from evoens.preprocessing.bag_of_words import BagOfWords
-from evoens.preprocessing.gross_errors import discounts, warn_of_codes
+from evoens.stacking.gross_errors import discounts, warn_of_codes
+from evoens.stacking.transforms.additive import robust_residuals
+from evoens.stacking.transforms.bag_of_words import BagOfWords
 
 _ROBUST_LOSSES = ("absolute_error", "huber", "quantile")
 _BULK_MARGIN = 10.0  # In ranges of the bulk of y. Targets further out do not set a robust scale.

@@ -4,7 +4,6 @@ The evaluator takes any `gp.Grammar` whose functions are named as in `FUNCTIONS`
 leaves that are not constants stand for the columns of X, in order.
 """
 
-from evoens.symbolic.formulas import FUNCTIONS, evaluate, grammar, to_infix
-from evoens.symbolic.regression import Regression
+from evoens.symbolic.formulas import FUNCTIONS, Regression, evaluate, grammar, to_infix
 
 __all__ = ["FUNCTIONS", "Regression", "evaluate", "grammar", "to_infix"]

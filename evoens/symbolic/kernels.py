@@ -1,4 +1,7 @@
-"""A compiled interpreter for formula trees: their values, and their derivatives by their constants.
+"""A compiled interpreter for formula trees and their derivatives.
+
+The C library's functions do not vectorise. Outside the range where it is accurate, each function
+here gives NaN, and the caller then falls back on the C library.
 
 It runs each node over a block of rows, so that its inner loops vectorise. A *register* is an array
 that holds one node's values for a block. The first registers hold the columns, so a variable needs
@@ -16,9 +19,15 @@ import math
 
 import numpy as np
 
-from evoens.compiling import kernel, subroutine
-from evoens.compiling.arrays import aligned
-from evoens.symbolic import elementary
+from evoens.nn.intrinsics import polynomial
+from evoens.nn.kernels import clipped_exp
+from evoens.runtime.compiling import aligned, kernel, subroutine
+
+# Pi in three parts. The first two have 33 bits, so their multiples up to 2^19 are exact.
+_PI = 3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21
+_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(10, -1, -1))
+_ATANH = tuple(2 / (2 * k + 1) for k in range(10, -1, -1))
+_ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 Array = np.ndarray
 Trees = tuple[Array, Array, Array]
@@ -27,6 +36,34 @@ Opcodes = tuple[Array, Array]
 BLOCK = 256  # Rows at a time: long enough to vectorise, short enough to stay in the cache.
 ADD, SUB, MUL, DIV, MIN, MAX, BELOW, POW, IF = range(9)
 ABS, SQUARE, SQRT, EXP, LOG, SIN, COS, TANH, CONSTANT, COLUMN, SCALED = range(9, 20)
+
+
+@subroutine()
+def sine(x: float, phase: float) -> float:
+    """sin(x + phase pi) = (-1)^k sin(r), where x = (k - phase) pi + r and |r| <= pi / 2."""
+    k = np.floor(x * (1 / math.pi) + (phase + 0.5))
+    turns = k - phase
+    r = ((x - turns * _PI[0]) - turns * _PI[1]) - turns * _PI[2]
+    value = min(max(r * polynomial(_SINE, r * r), -1.0), 1.0)
+    value = value if 2.0 * np.floor(0.5 * k) == k else -value
+    return value if abs(x) < 1e6 else np.nan
+
+
+@subroutine()
+def exp(x: float) -> float:
+    """exp(x) for |x| < 100, by the networks' `clipped_exp`."""
+    return clipped_exp(x) if abs(x) < 100.0 else np.nan
+
+
+@subroutine()
+def log(x: float) -> float:
+    """log(2^k m) = k log(2) + 2 atanh((m - 1) / (m + 1)), where sqrt(1/2) <= m < sqrt(2)."""
+    bits = np.float64(x).view(np.int64)
+    k = (bits - _ROOT_HALF) >> 52
+    m = np.int64(bits - (k << 52)).view(np.float64)
+    r = (m - 1.0) / (m + 1.0)
+    value = np.int32(k) * math.log(2.0) + r * polynomial(_ATANH, r * r)
+    return value if 1e-300 < x < 1e300 else np.nan
 
 
 def planned(opcodes: Opcodes, trees: Trees, n_columns: int, keep: bool) -> tuple[Array, Array]:
@@ -156,17 +193,17 @@ def _transcendental(operation: int, a: Array, b: Array, count: int, out: Array) 
     """
     if operation == EXP:
         for r in range(count):
-            out[r] = elementary.exp(a[r])
+            out[r] = exp(a[r])
     elif operation in (LOG, POW):
         for r in range(count):
-            out[r] = elementary.log(a[r])
+            out[r] = log(a[r])
         if operation == POW:
             for r in range(count):
-                out[r] = elementary.exp(b[r] * out[r])
+                out[r] = exp(b[r] * out[r])
     elif operation != TANH:
         phase = 0.0 if operation == SIN else 0.5
         for r in range(count):
-            out[r] = elementary.sine(a[r], phase)
+            out[r] = sine(a[r], phase)
     unanswered = int(operation == TANH)
     for r in range(count):
         unanswered += math.isnan(out[r])

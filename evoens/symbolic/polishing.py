@@ -13,8 +13,8 @@ import numpy as np
 
 from evoens.model.formula import Node
 from evoens.symbolic import kernels
-from evoens.symbolic.fitness import EXACT, SURCHARGE, TRANSCENDENTAL
 from evoens.symbolic.formulas import OPERATIONS
+from evoens.symbolic.search import EXACT, SURCHARGE, TRANSCENDENTAL
 from evoens.symbolic.tuning import TuningRows, tune_constants
 from evoens.symbolic.variables import ScaledTable
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evoens.compiling import kernel, subroutine
-from evoens.compiling.arrays import aligned
+from evoens.runtime.compiling import aligned, kernel, subroutine
 from evoens.symbolic import kernels
 from evoens.symbolic.kernels import BLOCK, Array, Opcodes, Trees
 

@@ -8,7 +8,7 @@ import numpy as np
 from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
 from evoens.model.formula import Variable
-from evoens.preprocessing.additive import screened
+from evoens.stacking.transforms.additive import screened
 from evoens.symbolic.algebra import Algebra
 from evoens.symbolic.infix import Infix
 from evoens.symbolic.tuning import TuningRows

@@ -12,8 +12,7 @@ from scipy import sparse
 
 from evoens import MLPRegressor, blend, load
 from evoens.data.frames import Frame
-from evoens.data.inference import Declared
-from evoens.data.reading import read_sample
+from evoens.data.reading import Declared, read_sample
 from tests.support import mixed, numbers, outputs, quick
 
 
@@ -107,7 +106,7 @@ def test_a_large_sparse_table_is_read_by_its_telling_and_its_fullest_columns(tmp
 
 
 def test_a_model_of_some_sparse_columns_loads_and_names_infinity(monkeypatch, tmp_path):
-    monkeypatch.setattr("evoens.data.relevance._SMALL_TABLE", 0)
+    monkeypatch.setattr("evoens.data.detection._SMALL_TABLE", 0)
     X = sparse.random_array((500, 900), density=0.005, format="lil", random_state=0)
     X[::4, 600] = 1.0
     y = X[:, [600]].toarray().ravel()

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens import GEMSRegressor, MLPClassifier, MLPRegressor
 from evoens.data.reading import read_sample
-from evoens.preprocessing.encodings import encode
+from evoens.stacking.transforms.encodings import encode
 from tests.support import CLASSIFIERS, classifies, mixed, numbers, outputs, quick, target
 
 

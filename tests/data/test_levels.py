@@ -12,8 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens import MLPClassifier, MLPRegressor, blend
 from evoens.data.frames import Frame
-from evoens.data.inference import Declared
-from evoens.data.reading import read_sample
+from evoens.data.reading import Declared, read_sample
 from tests.support import numbers, outputs, quick
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -11,8 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens import MLPRegressor, load
 from evoens.data.frames import Frame
-from evoens.data.inference import Declared
-from evoens.data.reading import read_sample
+from evoens.data.reading import Declared, read_sample
 from tests.support import outputs, quick, target
 
 DAYS = pd.Series(pd.date_range("2018-01-01", periods=160, freq="5D"))
@@ -237,7 +236,7 @@ def test_hours_with_the_same_sine_get_exactly_the_same():
 
 @pytest.mark.parametrize(("zone", "hours"), [("+01", 1), ("-0330", -3.5), ("UTC", 0)])
 def test_arrow_zones_that_need_no_database(zone, hours, monkeypatch):
-    monkeypatch.setattr("evoens.data.containers.ZoneInfo", None)
+    monkeypatch.setattr("evoens.data.frames.ZoneInfo", None)
     X = pa.table({"t": pa.array(np.arange(20) * 1000, pa.timestamp("s", zone))})
     assert read_sample(X, range(20)).table[0, 0] == 3600 * hours
 

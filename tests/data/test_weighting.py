@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens.data.levels import equal_rows
 from evoens.data.reading import read_sample
-from evoens.data.weighting import counted, replicates
+from evoens.data.sample import counted, replicates
 
 
 @given(

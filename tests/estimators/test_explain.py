@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 
 from evoens import GEMSRegressor, MLPRegressor, SelfAGPRegressor, load
 from evoens.data.frames import Frame
-from evoens.data.mixing import joined, take_cells
 from evoens.data.reading import read_sample
+from evoens.model.external import joined, take_cells
 from evoens.runtime.blocks import blocks
 from tests.io.exporting import random_model
 from tests.io.test_files import FIXTURES, RECORDED

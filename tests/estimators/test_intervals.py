@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from evoens import GEMSRegressor, MLPRegressor, SelfAGPRegressor, blend, load
 from evoens.data.folds import WeightedRows
 from evoens.data.reading import read_sample
-from evoens.stacking.calibration import calibrated
+from evoens.stacking.intervals import calibrated
 from tests.support import REGRESSORS, quick
 
 

@@ -9,12 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
 
 from evoens import GEMSClassifier, GEMSRegressor, MLPClassifier, MLPRegressor, load
-from evoens.data.inference import Declared
-from evoens.data.reading import read_sample
-from evoens.extrapolation.backtests import origins
+from evoens.data.reading import Declared, read_sample
 from evoens.model.forecast import DampedForecast
 from evoens.model.results import Backtest
 from evoens.options import RegressionOptions
+from evoens.stacking.backtests import origins
 from evoens.stacking.learner import Learner
 from evoens.stacking.task import Given, Task
 from tests.io.exporting import assert_exports_match
@@ -291,7 +290,7 @@ def test_the_summary_says_why_there_are_no_backtests():
 
 def test_no_backtest_is_prepared_after_a_stop(monkeypatch):
     for name in "rescored", "run_trial":
-        monkeypatch.setattr(f"evoens.extrapolation.algorithm.{name}", None)
+        monkeypatch.setattr(f"evoens.stacking.finishing.{name}", None)
     model = quick(GEMSRegressor, callback=lambda progress: True).fit(*walk())
     assert model.backtest_ is None and model.result_.cut_short
 

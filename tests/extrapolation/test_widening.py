@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from evoens import GEMSRegressor, MLPRegressor
-from evoens.model.widening import Widening
+from evoens.model.intervals import Widening
 from tests.io.exporting import assert_exports_match
 from tests.support import REGRESSORS, quick
 

@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens import GEMSClassifier, GEMSRegressor, load, plot
 from evoens.datasets import premiums, tic_tac_toe
-from evoens.features import building
-from evoens.features.language import Language
-from evoens.features.search import Found
+from evoens.gems import feature_language as building
+from evoens.gems.feature_language import Language
+from evoens.gems.features import Found
 from evoens.gems.portfolio import PORTFOLIO
 from evoens.gp import ramped_half_and_half
 from tests.features.test_language import frame
@@ -156,7 +156,7 @@ def test_effort_trains_more_and_repeats_on_any_workers():
 
 def test_time_that_runs_out_in_a_later_stage_is_reported(monkeypatch):
     seen, stage = set(), "features"
-    monkeypatch.setattr("evoens.runtime.deadline.now", lambda: 90 * (stage in seen))
+    monkeypatch.setattr("evoens.runtime.run.now", lambda: 90 * (stage in seen))
     model = GEMSRegressor(effort=4, max_time=100, callback=lambda step: seen.add(step.stage))
     assert "cut short" in model.fit(*shops(200, 0)).summary() and stage in seen
 

@@ -10,12 +10,10 @@ from numpy.testing import assert_allclose
 
 from evoens import GEMSRegressor, gp
 from evoens.data.reading import read_sample
-from evoens.features import kernels
-from evoens.features.algorithm import _leading
-from evoens.features.building import as_fraction, built
-from evoens.features.evaluator import Evaluator
-from evoens.features.language import TRUTHS, Language, feature_of, is_level
-from evoens.features.search import Found
+from evoens.gems import feature_fitness as kernels
+from evoens.gems.feature_fitness import Evaluator
+from evoens.gems.feature_language import TRUTHS, Language, as_fraction, built, feature_of, is_level
+from evoens.gems.features import Found, _leading
 from evoens.symbolic.infix import Infix
 from tests.support import cv_data, quick
 
@@ -110,7 +108,9 @@ def test_the_gains_against_a_loop():
     g, h = g + values[2] / 90, rng.uniform(0.5, 2, (2, 90))
     slots, gains = np.full(kernels.SLOTS, -1, np.int32), np.empty(3)
     room = np.empty(90, np.int32), np.empty((90, 3))
-    kernels.gains(values, edges, unordered, np.stack([g, g * g, h], 2), 3.0, slots, *room, gains)
+    kernels.fill_gains(
+        values, edges, unordered, np.stack([g, g * g, h], 2), 3.0, slots, *room, gains
+    )
     for own, limits, level, gain in zip(values, edges, unordered, gains):
         bins = own if level else np.where(np.isfinite(own), (limits < own[:, None]).sum(1), -1)
         u = v = 0.0

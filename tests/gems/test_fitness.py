@@ -7,9 +7,9 @@ from scipy.optimize import minimize
 from sklearn import metrics
 
 from evoens import GEMSClassifier, blend, gp
+from evoens.gems.blending import greedy
 from evoens.gems.language import Language
 from evoens.gems.metrics import make_metric
-from evoens.gems.rivals import greedy
 from evoens.gems.search import Fitness
 from evoens.model.mix import Mix, vote
 from tests import naive

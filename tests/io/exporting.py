@@ -22,14 +22,14 @@ from evoens.data.targets import Classes
 from evoens.estimators.predictor import Member
 from evoens.gems.language import Language
 from evoens.losses import Link
-from evoens.model.embedding import Embedding
+from evoens.model.encoders import Embedding
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.member import BaggedMember
 from evoens.model.mix import Mix
 from evoens.model.model import Model
 from evoens.model.results import Result
 from evoens.nn.network import Network, uniform_layers
-from evoens.preprocessing.encodings import encode, fit_lookups
+from evoens.stacking.transforms.encodings import encode, fit_lookups
 from tests.support import numbers, quick
 
 STRICT = ["-pedantic", "-Wall", "-Wextra", "-Wfloat-conversion", "-Werror", "-fPIC", "-c"]

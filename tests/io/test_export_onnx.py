@@ -52,7 +52,7 @@ def test_onnx_labels_keep_their_kind(labels):
 
 def test_without_the_onnx_package_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    monkeypatch.delitem(sys.modules, "evoens.io.onnx_model", raising=False)
+    monkeypatch.delitem(sys.modules, "evoens.model.io.onnx_model", raising=False)
     with pytest.raises(ModuleNotFoundError, match=r"evoens\[onnx\]"):
         MLPRegressor(()).fit(*numbers(MLPRegressor)).export("onnx")
 

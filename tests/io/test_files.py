@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.model_selection import KFold
 
 from evoens import GEMSRegressor, MLPRegressor, SelfAGPRegressor, blend, load
-from evoens.io import files
+from evoens.model.io import files
 from tests.support import mixed, numbers, outputs, printed, python, quick
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"

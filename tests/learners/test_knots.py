@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from evoens.preprocessing import knots
-from evoens.preprocessing.knots import find_cuts, place_knots, sketch
+from evoens.stacking.transforms import knots
+from evoens.stacking.transforms.knots import find_cuts, place_knots, sketch
 from tests import naive
 
 NONE = np.empty(0)

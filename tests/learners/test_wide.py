@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from evoens.data.folds import WeightedRows
-from evoens.learners.wide_setup import WideConfig, train_wide
 from evoens.losses import CrossEntropy, Link, SquaredError, Tweedie
 from evoens.model.member import BaggedMember
-from evoens.nn.wide.training import Trainer
-from evoens.preprocessing.training_table import TrainingTable
+from evoens.nn.wide_training import Trainer
+from evoens.stacking.transforms.knots import TrainingTable
+from evoens.stacking.wide_networks import WideConfig, train_wide
 
 QUICK = WideConfig(width=32, depth=2, epochs=6)
 LEVELS = [None, None, tuple("abcde"), None]

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from evoens import GEMSClassifier, GEMSRegressor
 from evoens.data.frames import Frame
-from evoens.model.embedding import Embedding
+from evoens.model.encoders import Embedding
 from evoens.model.member import BaggedMember
 from evoens.nn.network import uniform_layers
 from tests.support import mixed, outputs, quick

@@ -6,10 +6,9 @@ from numpy.testing import assert_allclose
 
 from evoens.nn import passes
 from evoens.nn.activations import NAMES
-from evoens.nn.cholesky import Cholesky
 from evoens.nn.network import Network, count_weights, uniform_layers
 from evoens.nn.objective import Objective, Rows
-from evoens.nn.systems import Dual, Primal
+from evoens.nn.systems import Cholesky, Dual, Primal
 from tests import naive
 
 layers = st.lists(st.lists(st.sampled_from(NAMES), min_size=1, max_size=3).map(tuple), max_size=3)

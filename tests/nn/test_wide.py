@@ -3,13 +3,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from evoens import losses
-from evoens.compiling import kernel
+from evoens.nn import embedding_kernels, wide_kernels
 from evoens.nn.activations import ACTIVATIONS
-from evoens.nn.wide import kernels, layer_kernels, table_kernels
-from evoens.nn.wide.buffers import Matrices
-from evoens.nn.wide.layers import Layers
-from evoens.nn.wide.tables import Tables, category_column, number_column
-from evoens.nn.wide.training import Batches, Trainer, draw
+from evoens.nn.wide_layers import Layers, Matrices
+from evoens.nn.wide_training import Batches, Tables, Trainer, category_column, draw, number_column
+from evoens.runtime.compiling import kernel
 from tests import naive
 from tests.support import printed, python
 
@@ -17,7 +15,7 @@ SLOTS = 7, 4, 40, 3  # A curve, a category, one with more levels than a batch ha
 LOG = losses.Link("log", np.full(3, -0.5))
 STILL = 100  # After so many steps, the next ones do not update the whitenings.
 
-multiply = kernel(layer_kernels.multiply.py_func)
+multiply = kernel(wide_kernels.multiply.py_func)
 
 
 def make_trainer(width=4, widths=(32, 16), loss=None, limit=100.0):
@@ -64,27 +62,27 @@ def test_a_monotone_networks_kernels():
     expected, curves = vectors.copy(), vectors[2:7]
     lows = np.minimum.accumulate(curves[::-1])[::-1]
     expected[2:7] = (np.maximum.accumulate(curves) + lows) / 2
-    kernel(table_kernels.make_rising.py_func)(vectors.ravel(), scratch, 2, 7)
+    kernel(embedding_kernels.make_rising.py_func)(vectors.ravel(), scratch, 2, 7)
     assert (vectors == expected).all() and not scratch.any()
 
     z = rng.normal(size=50).astype("f4")
     values, slopes, rectifier = z.copy(), 0 * z, ACTIVATIONS["smooth_relu"]
-    kernel(layer_kernels._rectify.py_func)(values, slopes)
+    kernel(wide_kernels._rectify.py_func)(values, slopes)
     assert_allclose(values, rectifier(z), atol=1e-6)
     assert_allclose(slopes, np.diag(naive.derivative(rectifier, z.astype(float))), atol=1e-5)
 
     bounds = np.array([[0, 0, 0, -np.inf], [np.inf, np.inf, np.inf, 0]], "f4")
     weights, gradient = np.array([[0, 0, -1, 0], [1, -1, 1, -1]], "f4")
-    kernel(layer_kernels.hold.py_func)(weights, gradient, bounds)
-    kernel(layer_kernels.clip.py_func)(weights, bounds)
+    kernel(wide_kernels.hold.py_func)(weights, gradient, bounds)
+    kernel(wide_kernels.clip.py_func)(weights, bounds)
     assert gradient.tolist() == [0, -1, 1, 0] and not weights.any()
 
 
 def test_product_on_a_processor_without_wide_vectors(tmp_path):
     code = """
 import numpy as np
-from evoens.compiling import kernel
-from evoens.nn.wide.layer_kernels import multiply
+from evoens.runtime.compiling import kernel
+from evoens.nn.wide_kernels import multiply
 product = kernel(multiply.py_func)
 for dtype in "f4", "f8":
     errors = []
@@ -103,7 +101,7 @@ def test_cells_are_located_between_their_knots():
     knots = [np.array([0.0]), np.arange(5.0), np.array([-4e307, -1, 0.5, 3, 7, 9, 4e307])]
     cells = np.tile([np.nan, -1.7e308, -1, 0, 0.2, 2, 3, 4, 8.5, 1e307, 1.7e308], (3, 1))
     positions, joined = np.empty(cells.T.shape), np.concatenate([np.r_[0, own] for own in knots])
-    table_kernels.locate(cells, np.array([0, 2, 8, 16]), joined, positions)
+    embedding_kernels.locate(cells, np.array([0, 2, 8, 16]), joined, positions)
     for own, x, found in zip(knots, cells, positions.T):
         expected = np.interp(x[1:], own, np.arange(len(own)) + 1)
         assert_allclose(found, np.r_[0, expected], rtol=1e-14)
@@ -163,13 +161,13 @@ def test_layers_take_adams_steps_along_whitened_gradients_and_keep_a_running_mea
         step(trainer, mask, number - 1, fraction=0.5, rate=0.2)
         for k, (w, mean, square, averaged) in enumerate(zip(*before)):
             whitened = layers.whitenings[k].astype(float) @ layers.gradient[k]
-            mean += (1 - layer_kernels.MOMENTUM) * (whitened - mean)
-            square += (whitened**2 - square) / min(number, kernels.SQUARE_WINDOW)
-            w[:-1] *= 1 - 0.1 * layer_kernels.WEIGHT_DECAY
+            mean += (1 - wide_kernels.MOMENTUM) * (whitened - mean)
+            square += (whitened**2 - square) / min(number, wide_kernels.SQUARE_WINDOW)
+            w[:-1] *= 1 - 0.1 * wide_kernels.WEIGHT_DECAY
             rate = 0.1 * np.sqrt(96 / (len(w) if k else 96) * 16 / 64)
             w -= rate * mean / np.sqrt(square + 1e-10)
             assert_allclose(layers.weights[k], w, atol=2e-3)
-            share = min(1, 1 / (kernels.AVERAGE_WINDOW * number))
+            share = min(1, 1 / (wide_kernels.AVERAGE_WINDOW * number))
             assert_allclose(layers.averaged[k], averaged + share * (w - averaged), atol=2e-3)
 
 
@@ -177,7 +175,7 @@ def test_bases_stay_orthonormal_and_whitenings_approach_the_inverse_root_of_the_
     trainer, _, mask = make_trainer()
     layers = trainer.layers
     for _ in range(300):
-        step(trainer, mask, kernels.WHITENING_INTERVAL - 1)
+        step(trainer, mask, wide_kernels.WHITENING_INTERVAL - 1)
     for values, basis, whitening in zip(layers.values, layers.bases, layers.whitenings):
         assert_allclose(basis @ basis.T, np.eye(len(basis)), atol=1e-4)
         eigenvalues, vectors = np.linalg.eigh(values.T.astype(float) @ values)
@@ -198,13 +196,13 @@ def test_tables_move_by_their_gains(width):
         slots = slice(tables.starts[j], tables.starts[j + 1])
         nearness = (1 - abs(tables.positions[:, j] - np.arange(n_slots)[:, None])).clip(0)
         gradient, gains = nearness @ deltas[:, j], tables.gains[slots, :4]
-        steps = gains[:, [table_kernels.OWN]] * gradient
+        steps = gains[:, [embedding_kernels.OWN]] * gradient
         if j in (0, 3):
             steps[1:] = naive.curve_step(gradient[1:], gains[1:])
         vectors[slots] -= (
-            0.5 * kernels.TABLE_RATE * steps / np.sqrt((deltas[:, j] ** 2).sum() / width)
+            0.5 * wide_kernels.TABLE_RATE * steps / np.sqrt((deltas[:, j] ** 2).sum() / width)
         )
-    scales *= np.exp(-0.05 * kernels.SCALE_RATE * np.sign((deltas * inputs).sum(axis=(0, 2))))
+    scales *= np.exp(-0.05 * wide_kernels.SCALE_RATE * np.sign((deltas * inputs).sum(axis=(0, 2))))
     assert_allclose(tables.vectors[:-1, :width], vectors, atol=1e-5)
     assert_allclose(tables.scales, scales, rtol=1e-5)
     assert not tables.vectors[:, width:].any() and not tables.gradient[: tables.vectors.size].any()

@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from evoens.model.interpreter import Interpreter, gradients
 from evoens.nn.activations import ACTIVATIONS
-from evoens.operations import interpolate
-from evoens.operations.derivatives import gradients
-from evoens.operations.interpreter import Interpreter
-from evoens.operations.values import variable
+from evoens.operations import interpolate, variable
 
 MATRIX = np.array([[1.0, -2.0, 0.5], [0.0, 3.0, 1.0]])
 FORMULAS = ACTIVATIONS | {

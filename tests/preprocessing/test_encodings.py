@@ -5,10 +5,9 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens.data.folds import Fold
-from evoens.data.inference import Declared
-from evoens.data.reading import read_sample
-from evoens.model.embedding import Embedding
-from evoens.preprocessing.encodings import encode, fit_lookups
+from evoens.data.reading import Declared, read_sample
+from evoens.model.encoders import Embedding
+from evoens.stacking.transforms.encodings import encode, fit_lookups
 
 NAMES = st.sampled_from(["standard", "robust", "bins"])
 CELLS = st.floats(-1e12, 1e12) | st.sampled_from([0.0, 1.0, np.nan])

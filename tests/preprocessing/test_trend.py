@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 
 from evoens import MLPRegressor
 from evoens.data.reading import read_sample
-from evoens.model.embedding import Embedding
-from evoens.preprocessing.trend import beyond_rows, fit_trend, handovers
+from evoens.model.encoders import Embedding
+from evoens.stacking.transforms.trend import beyond_rows, fit_trend, handovers
 
 PEAKS = {
     "none": lambda days: 0,

@@ -10,10 +10,10 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from evoens import GEMSRegressor, MLPRegressor, blend
-from evoens.learners.templates import ConfigTemplate
-from evoens.runtime import blas
+from evoens.runtime import threads as blas
 from evoens.runtime.run import Run
 from evoens.stacking.learner import Learner
+from evoens.stacking.small_networks import ConfigTemplate
 from tests.support import numbers, outputs, python, quick
 
 
@@ -121,7 +121,7 @@ def test_a_time_limit_ends_the_work_and_leaves_a_usable_model(kind, max_time, mo
     endless = {name: 10**6 for name in ("generations", "max_iter") if name in kind().get_params()}
     endless |= {"patience": None} if "patience" in kind().get_params() else {}
     clock = count()
-    monkeypatch.setattr("evoens.runtime.deadline.now", lambda: next(clock) * 0.1)
+    monkeypatch.setattr("evoens.runtime.run.now", lambda: next(clock) * 0.1)
     model = quick(kind, max_time=max_time, **endless).fit(X, y)
     assert next(clock) < max_time / 0.1 + 200
     assert np.isfinite(outputs(model, X)).all() and model.summary()
@@ -157,7 +157,7 @@ def test_a_callback_stops_a_fit_without_waiting_for_the_executor(kind, monkeypat
         yield from (future for future in futures if future.done())
         assert all(future.done() for future in futures), "The fit waits for a stalled job."
 
-    monkeypatch.setattr("evoens.runtime.remote.as_completed", never_stalled)
+    monkeypatch.setattr("evoens.runtime.run.as_completed", never_stalled)
     (X, y), unhurried, first_step = numbers(kind), Stalling(10**6), []
     note = {"callback": lambda _: first_step.append(10**6 - unhurried.count)}
     with_jobs(kind, **note).fit(X, y, executor=unhurried)

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 from evoens import MLPClassifier, MLPRegressor
 from evoens.nn import kernels
 from evoens.runtime.run import Run
-from evoens.runtime.sharing import share
+from evoens.runtime.threads import share
 from tests.support import numbers, outputs
 
 

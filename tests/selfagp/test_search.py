@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens import GEMSRegressor, SelfAGPClassifier, SelfAGPRegressor
 from evoens.datasets import mexican_hat
-from evoens.learners.lm import linear
 from evoens.options import SelfAGPOptions
 from evoens.runtime.run import Run
 from evoens.selfagp.architecture import Architecture
 from evoens.selfagp.decision import Decision
 from evoens.selfagp.evaluator import ArchitectureEvaluator
+from evoens.stacking.small_networks import linear
 from tests import naive
 from tests.support import cv_data, numbers, quick
 

@@ -6,13 +6,12 @@ from numpy.testing import assert_allclose
 
 from evoens import GEMSClassifier, GEMSRegressor
 from evoens.data.folds import WeightedRows, thinned
-from evoens.data.inference import Declared
-from evoens.data.reading import read_sample
+from evoens.data.reading import Declared, read_sample
 from evoens.losses import Link
 from evoens.model.member import BaggedMember
 from evoens.nn.network import Network
-from evoens.preprocessing.encodings import encode, fit_lookups
-from evoens.preprocessing.narrowing import Screening
+from evoens.stacking.transforms.encodings import encode, fit_lookups
+from evoens.stacking.transforms.narrowing import Screening
 from tests.support import cv_data, numbers
 
 

@@ -8,14 +8,12 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from evoens import GEMSClassifier, GEMSRegressor, load
 from evoens.gems.algorithm import _bagged_folds
-from evoens.gems.portfolio import PORTFOLIO, budget
-from evoens.learners.wide import Wide
+from evoens.gems.portfolio import PORTFOLIO, budget, race
 from evoens.model.member import as_networks
 from evoens.runtime.run import Run
-from evoens.stacking.crossfit import Candidate, cross_fit
+from evoens.stacking.crossfit import Candidate, cross_fit, greedy_selection
 from evoens.stacking.learner import Learner
-from evoens.stacking.racing import race
-from evoens.stacking.selection import greedy_selection
+from evoens.stacking.wide_networks import Wide
 from tests.support import cv_data, mixed, numbers, outputs, quick
 
 X = np.random.default_rng(0).normal(size=(3000, 8))
@@ -84,7 +82,7 @@ def test_the_first_five_learners_race_on_any_long_table(n_rows):
 
 def test_a_race_that_runs_out_of_time_keeps_its_leader(monkeypatch):
     leader = Sum([0, 1, 2, 3])
-    monkeypatch.setattr("evoens.runtime.deadline.now", lambda: len(leader.folds))
+    monkeypatch.setattr("evoens.runtime.run.now", lambda: len(leader.folds))
     pool = raced([leader], budget=0.4, run=(run := Run(max_time=2)))
     assert pool[-1].learner is leader and [len(one.models) for one in pool] == [1, 1]
     assert run.cut_short
@@ -92,7 +90,7 @@ def test_a_race_that_runs_out_of_time_keeps_its_leader(monkeypatch):
 
 def test_a_fit_that_is_stopped_in_the_race_is_better_than_linear(monkeypatch):
     clock, y = count(), X[:, 0] * X[:, 1]
-    monkeypatch.setattr("evoens.runtime.deadline.now", lambda: next(clock))
+    monkeypatch.setattr("evoens.runtime.run.now", lambda: next(clock))
     model = GEMSRegressor(max_time=300, random_state=0).fit(X[:2500], y[:2500])
     assert model.score(X[2500:], y[2500:]) > 0.8 and "cut short" in model.summary()
     assert 0.5 < np.isnan(model.oof_prediction_).mean() < 1

@@ -8,10 +8,9 @@ from numpy.testing import assert_allclose
 from evoens import gp, symbolic
 from evoens.gp import strategies
 from evoens.model.formula import ARRAYS
-from evoens.symbolic.algebra import Algebra, variable
-from evoens.symbolic.fitness import FormulaFitness, grammar
+from evoens.symbolic.algebra import Algebra, is_finite, variable
 from evoens.symbolic.infix import Infix, write_formula
-from evoens.symbolic.intervals import is_finite
+from evoens.symbolic.search import FormulaFitness, grammar
 from evoens.symbolic.tuning import TuningRows
 
 SMOOTH = ["add", "sub", "mul", "div", "square", "sqrt", "exp", "log", "sin", "cos", "abs", "max"]

@@ -12,7 +12,7 @@ from evoens import SymbolicRegressor, load, plot, symbolic
 from evoens.estimators.symbolic import Formula
 from evoens.model.formula import Node
 from evoens.symbolic import algebra
-from evoens.symbolic.front import ScoredFormula, choose_formula
+from evoens.symbolic.algorithm import ScoredFormula, choose_formula
 from tests.io.exporting import assert_exports_match
 from tests.support import mixed
 

@@ -15,7 +15,7 @@ from evoens.data.folds import random_folds
 from evoens.data.reading import read_sample
 from evoens.runtime.run import Run
 from evoens.stacking.task import Given, Task
-from evoens.text.algorithm import nested, with_text
+from evoens.stacking.transforms.text import nested, with_text
 from tests.support import ESTIMATORS, cv_data, mixed, outputs, quick, target
 from tests.text.corpus import BAD, FILLERS, GOOD, filler, reviews, rmse
 
@@ -167,7 +167,9 @@ def test_no_feature_of_a_fold_sees_the_targets_that_it_holds_out(way):
 
 
 def test_the_reported_loss_is_honest_where_texts_repeat(monkeypatch):
-    monkeypatch.setattr("evoens.text.algorithm._helps", lambda *_: True)  # It helps only a little.
+    monkeypatch.setattr(
+        "evoens.stacking.transforms.text._helps", lambda *_: True
+    )  # It helps only a little.
     rng = np.random.default_rng(0)
     words = rng.integers(200, size=(500, 3))
     effects = 0.3 * rng.normal(size=200)[words].sum(axis=1) + 0.4 * rng.normal(size=500)
@@ -245,7 +247,9 @@ def test_scoring_that_runs_out_of_time_is_reported():
 
 
 def test_a_title_is_judged_and_explained_as_level_and_text_together(monkeypatch):
-    monkeypatch.setattr("evoens.text.algorithm._helps", lambda *_: True)  # The levels say as much.
+    monkeypatch.setattr(
+        "evoens.stacking.transforms.text._helps", lambda *_: True
+    )  # The levels say as much.
     rng = np.random.default_rng(0)
     ranks, trades = np.arange(600) % 2, np.repeat(FILLERS[:30], 20)
     titles = [f"{['junior', 'senior'][rank]} {trade}" for rank, trade in zip(ranks, trades)]
@@ -259,7 +263,7 @@ def test_a_title_is_judged_and_explained_as_level_and_text_together(monkeypatch)
 
 
 def test_the_warning_gives_only_reasons_and_remedies_that_apply(monkeypatch):
-    monkeypatch.setattr("evoens.text.algorithm._helps", lambda *_: False)
+    monkeypatch.setattr("evoens.stacking.transforms.text._helps", lambda *_: False)
     X, y = reviews(100)
     coded = X.assign(review=[f"p{k}" for k in range(100)])
     for model, table, tried, advised in (

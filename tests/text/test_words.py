@@ -14,8 +14,8 @@ from evoens.data.cells import Column
 from evoens.data.folds import Fold
 from evoens.data.text import Documents
 from evoens.data.words import terms_of, tokenised
-from evoens.preprocessing.bag_of_words import BagOfWords
-from evoens.text import ridge
+from evoens.stacking.transforms import text_scores as ridge
+from evoens.stacking.transforms.bag_of_words import BagOfWords
 
 
 def words_of(text):

@@ -1,1 +1,0 @@
-"""Models out of the process: files, and source text in Python or C."""

@@ -1,1 +1,0 @@
-"""What can be trained on a fold. Each is a `stacking.learner.Learner`."""

@@ -1,0 +1,312 @@
+"""Exporting a model as one file of C.
+
+The file has three kinds of parts. `_Printer` prints the model's operations as the functions
+`model_evaluate` and `model_quantile`. The templates give the public functions and the readers of
+categories, times and text. And constant definitions tell the templates about the columns. Last, the
+prefix `model_` is replaced by the user's name.
+
+The C code is in the template "words.c". It knows a term only by its hash, which it finds by a
+binary search.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import chain
+from unicodedata import combining
+
+import numpy as np
+
+from evoens.data.levels import loose_keys
+from evoens.data.schema import Schema
+from evoens.data.targets import Classes
+from evoens.data.timetext import ORDERS
+from evoens.data.words import caseless
+from evoens.model.io.printing import ARITHMETIC, INLINE, Printer, template, wrapped
+from evoens.model.model import Model
+from evoens.operations import Value, variable
+
+# The exported file defines its own min, max and tanh, which are faster than the C library's.
+_FORMS = ARITHMETIC | {
+    "absolute": "fabs({0})",
+    "arcsinh": "asinh({0})",
+    "minimum": "model_min({0}, {1})",
+    "maximum": "model_max({0}, {1})",
+    "tanh": "model_tanh({0})",
+    "gated": "model_gated({0})",
+    "gated_slope": "model_gated_slope({0})",
+    "if_less": "({0} < {1} ? {2} : {3})",
+}
+_EVALUATE = """\
+/* Writes the prediction to out or, with a seed, the gradient of the sum of seed * prediction. */
+static void model_evaluate(const double *cells, const double *missing, const double *seed,
+                           double *out)"""
+_QUANTILE = """\
+/* Writes the quantile of y at one level to out. */
+static void model_quantile(const double *cells, const double *missing, const double *prediction,
+                           const double *level, double *out)"""
+
+_HASH_FACTOR = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio, as in Fibonacci hashing.
+
+
+def c_source(model: Model, name: str) -> str:
+    """The text of the C file. Its symbols start with `name`."""
+    program, schema, intervals = model.program, model.schema, model.intervals
+    table = dict(zip(program.table, ("cells", "missing")))
+    printer = _Printer(table | {program.seed: "seed"}, [program.prediction, program.gradient])
+    forwards = printer.statements(program.prediction)
+    forwards += ["if (!seed) {", f"    {printer.copy(program.prediction)}", "    return;", "}"]
+    backwards = [*printer.statements(program.gradient, "gradient"), printer.copy(program.gradient)]
+    functions = [printer.function(_EVALUATE, [*forwards, *backwards])]
+    if intervals:
+        prediction, level = variable(program.prediction.width), variable(1)
+        quantile = intervals.at_levels(prediction, [level], program.features)[0]
+        printer = _Printer(table | {prediction: "prediction", level: "level"}, [quantile])
+        lines = [*printer.statements(quantile), printer.copy(quantile)]
+        functions.append(printer.function(_QUANTILE, lines))
+
+    parts = [*functions, template("predict.c")]
+    parts.append(template("quantiles.c" if intervals else "no_quantiles.c"))
+    readers = {"levels": _levels(schema), "times": _times(schema), "words": vocabularies(schema)}
+    if any(readers.values()):
+        parts.append(template("ascii.c"))
+    for kind, data in readers.items():
+        parts.append(template(f"{kind}.c" if data else f"no_{kind}.c").replace("DATA", data))
+    parts = [template("head.c"), _definitions(model), *_helpers(parts), *parts, template("tail.c")]
+    prefixes = {"model_": f"{name}_", "MODEL_": f"{name.upper()}_"}
+    source = "\n\n".join(part.strip() for part in parts) + "\n"
+    return re.sub(r"\b(model|MODEL)_", lambda match: prefixes[match[0]], source)
+
+
+class _Printer(Printer):
+    """Prints operations as C for one row. Each value is a local array of doubles, and an
+    elementwise operation is a loop over the index `i`."""
+
+    def __init__(self, inputs: dict[Value, str], outputs: list[Value]) -> None:
+        super().__init__(inputs, outputs)
+        self._declared: list[str] = []
+
+    def function(self, head: str, lines: list[str]) -> str:
+        """A C function with the signature `head`: the constants and variables that `lines` use, and
+        then `lines`."""
+        arrays = [c_array(name, array, "    ") for name, array in self.arrays.items()]
+        unused = [f"(void){name};" for name in ("cells", "missing") if name not in "".join(lines)]
+        variables = f"double {wrapped(self._declared, ' ' * 8)};"
+        return "\n    ".join([f"{head}\n{{", *arrays, f"{variables}\n", *unused, *lines]) + "\n}"
+
+    def copy(self, value: Value) -> str:
+        """The statement that copies `value` to the argument `out`."""
+        return f"memcpy(out, {self.names[value]}, {value.width} * sizeof *out);"
+
+    def form(self, operation: str) -> str:
+        return _FORMS.get(operation, f"{operation}({{0}})")
+
+    def number(self, number: float) -> str:
+        return repr(float(np.nan_to_num(number)))
+
+    def entry(self, name: str, value: Value) -> str:
+        return f"{name}[{'i' if value.width > 1 else 0}]"
+
+    def taken(self, name: str, positions: np.ndarray) -> str:
+        if (positions == positions[0]).all():
+            return f"{name}[{int(positions[0])}]"
+        if (np.diff(positions) == 1).all():
+            return f"{name}[{int(positions[0])} + i]" if positions[0] else f"{name}[i]"
+        return f"{name}[{self.array('positions', positions)}[i]]"
+
+    def statement(self, value: Value) -> list[str]:
+        out, width, constants = self.names[value], value.width, value.constants
+        self._declared.append(f"{out}[{width}]")
+        if value.operation in INLINE:
+            loop = f"for (int i = 0; i < {width}; i++) " if width > 1 else ""
+            return [f"{loop}{self.entry(out, value)} = {self.whole_expression(value)};"]
+        x, size = self.names[value.operands[0]], value.operands[0].width
+        cleared = f"memset({out}, 0, sizeof {out});"
+        match value.operation:
+            case "scatter":
+                position = f"{self.array('positions', constants[0])}[i]" if width > 1 else 0
+                return [cleared, f"for (int i = 0; i < {size}; i++) {out}[{position}] += {x}[i];"]
+            case "concatenate":
+                starts = np.cumsum([0, *(part.width for part in value.operands)])
+                return [
+                    f"memcpy({out} + {start}, {self.names[part]}, {part.width} * sizeof *{out});"
+                    for start, part in zip(starts, value.operands)
+                ]
+            case "product" | "transposed_product":
+                weights = self.array("weights", constants[0].T)
+                function = f"model_{value.operation}{_suffix(constants[0])}"
+                return [f"{function}({weights}, {size}, {width}, {x}, {out});"]
+            case "interpolate" | "interpolate_slopes":
+                arrays = ", ".join(map(self.array, ("starts", "knots", "heights"), constants))
+                slopes = int(value.operation == "interpolate_slopes")
+                sizes = f"{size}, {width // size}, {slopes}"
+                return [f"model_interpolate{_suffix(constants[2])}({arrays}, {sizes}, {x}, {out});"]
+            case "largest":
+                return [cleared, f"{out}[model_largest({x}, {size})] = 1.0;"]
+        points = self.array("points", constants[0].astype(float))
+        answers = self.array("answers", constants[1].astype(float))
+        row = f"model_nearest({points}, {len(constants[0])}, {size}, {x})"
+        return [f"memcpy({out}, {answers} + {width} * {row}, sizeof {out});"]
+
+
+def _suffix(weights: np.ndarray) -> str:
+    """The ending of the name of the C helper that takes weights of this precision."""
+    return "" if weights.itemsize == 8 else "_float"
+
+
+def _helpers(parts: Sequence[str]) -> list[str]:
+    """The functions of the template "helpers.c" that the other `parts` of the file call.
+
+    A function with the placeholder WEIGHT exists twice: for doubles, and with `_float` after its
+    name for floats.
+    """
+    helpers = []
+    for text in template("helpers.c").split("\n\n"):
+        helpers.append(text.replace("WEIGHT", "double"))
+        if "WEIGHT" in text:
+            helpers.append(text.replace("WEIGHT", "float").replace("(const", "_float(const", 1))
+    names = (re.findall(r"model_\w+\(", helper)[0] for helper in helpers)
+    return [helper for helper, name in zip(helpers, names) if any(name in part for part in parts)]
+
+
+def _definitions(model: Model) -> str:
+    """The macros and arrays that tell the templates about the model's columns and outputs."""
+    program, schema, target = model.program, model.schema, model.target
+    numbers: dict[str, object] = {
+        "N_COLUMNS": schema.n_columns,
+        "ROW_SIZE": schema.n_columns + sum(len(text.parts) for text in schema.texts),
+        "N_OUTPUTS": program.prediction.width,
+        "N_INPUTS": len(program.columns),
+        "CLASSIFIES": int(isinstance(target, Classes)),
+    }
+    if model.intervals:
+        numbers["WIDEST_COVERAGE"] = float(model.intervals.widest)
+    lines = [f"#define MODEL_{key} {number}" for key, number in numbers.items()]
+    texts = {"columns": [schema.column_name(column) for column in range(schema.n_columns)]}
+    if isinstance(target, Classes):
+        texts["classes"] = [str(label) for label in target.labels.tolist()]
+    for key, values in texts.items():
+        declaration = f"const char *const model_{key}[{len(values)}]"
+        lines += [f"extern {declaration};", f"{declaration} = {braced(map(c_string, values))};"]
+    n_levels = np.array([len(schema.levels[feature] or ()) for feature in program.inputs])
+    lines.append("/* Of each input: its place in a row, its levels, and its highest value. */")
+    arrays = {"inputs": places(schema)[program.inputs], "n_levels": n_levels, "tops": program.tops}
+    return "\n".join([*lines, *(c_array(f"model_{key}", array) for key, array in arrays.items())])
+
+
+def _levels(schema: Schema) -> str:
+    """The initialiser of `model_levels`; empty if there is no category."""
+    entries = []
+    timed = {time.column for time in schema.times}
+    for column, levels in zip(schema.sources.tolist(), schema.levels):
+        if levels and column not in timed:
+            keys = dict(zip(levels, loose_keys(levels)))
+            for text, code in schema.codes_by_spelling(column).items():
+                number = f"1, {key!r}" if isinstance(key := keys.get(text), float) else "0, 0"
+                entries.append(f"{{{column}, {code}, {c_string(text)}, {number}}}")
+    return braced(entries) if entries else ""
+
+
+def _times(schema: Schema) -> str:
+    """The definition of `model_calendars`; empty if there is no time."""
+    lines, entries = [], list[str]()
+    for time in schema.times:
+        order = list(ORDERS).index(time.order) if time.order else -1
+        changes, offsets = f"model_changes_{len(entries)}", f"model_offsets_{len(entries)}"
+        zone = "0, 0, 0"
+        if time.zone:  # C has no empty arrays, hence the change that nothing reads.
+            lines.append(c_array(changes, np.append(time.zone.changes, 0.0)))
+            lines.append(c_array(offsets, time.zone.offsets))
+            zone = f"{len(time.zone.changes)}, {changes}, {offsets}"
+        entries.append(f"{{{int(time.column)}, {int(time.holds_dates)}, {order}, {zone}}}")
+    lines.append(f"static const struct model_calendar model_calendars[] = {braced(entries)};")
+    return "\n".join(lines) if entries else ""
+
+
+def c_array(name: str, array: np.ndarray, indent: str = "") -> str:
+    """The C definition of a flat constant array. Floats are made finite, because under -Ofast a
+    compiler assumes that no NaN or infinity exists."""
+    values = array.ravel()
+    if values.dtype == np.uint64:
+        kind, items = "uint64_t", [f"{one:#x}u" for one in values.tolist()]
+    elif values.dtype.kind != "f":
+        kind, items = "int", list(map(str, values.astype(int).tolist()))
+    elif values.itemsize == 8:
+        kind, items = "double", list(map(repr, np.nan_to_num(values).tolist()))
+    else:
+        distinct, codes = np.unique(np.nan_to_num(values.astype(np.float32)), return_inverse=True)
+        kind, items = "float", np.array([f"{one!s}f" for one in distinct], object)[codes].tolist()
+    return f"static const {kind} {name}[] = {braced(items, indent)};"
+
+
+def braced(items: Iterable[str], indent: str = "") -> str:
+    """A C initialiser: the items in braces, on one line if they are short."""
+    text = wrapped(list(items), f"{indent}    ")
+    return f"{{\n{indent}    {text}}}" if len(text) > 70 else f"{{{text}}}"
+
+
+def c_string(text: str) -> str:
+    """A string literal in which everything but letters, digits and spaces is an octal escape."""
+    encoded = text.encode(errors="surrogatepass")
+    safe = re.sub(rb"[^A-Za-z\d .-]", lambda match: b"\\%03o" % match[0][0], encoded)
+    return f'"{safe.decode()}"'
+
+
+def places(schema: Schema) -> np.ndarray:
+    """The position of each feature in the row of numbers that the C code takes. A feature is at its
+    column's position, but the scores of texts come after all columns."""
+    result = schema.sources.copy()
+    result[schema.from_words] = schema.n_columns + np.arange(schema.from_words.sum())
+    return result
+
+
+def vocabularies(schema: Schema) -> str:
+    """C definitions of each text column's sorted hashes, weights and idf; empty if the model has no
+    free text."""
+    if not schema.texts:
+        return ""
+    lines, entries = [f"#define MODEL_HASH_FACTOR {_HASH_FACTOR:#x}u", *_folds()], list[str]()
+    in_row = places(schema)
+    for text in schema.texts:
+        # C has no empty arrays, hence the term that no text has.
+        hashes = np.array([*map(_hash, text.terms), 0], np.uint64)
+        order = hashes.argsort()
+        arrays = {
+            "hashes": hashes[order],
+            "weights": np.pad(text.weights.T, [(0, 1), (0, 0)])[order],
+            "idf": np.pad(text.idf, (0, 1))[order],
+            "limits": text.limits,
+        }
+        names = [f"model_{name}_{len(entries)}" for name in arrays]
+        lines += map(c_array, names, arrays.values())
+        first = in_row[schema.features_of(text).start]
+        sizes = text.column, first, len(text.weights), len(hashes)
+        entries.append(braced([*(str(int(size)) for size in sizes), *names]))
+    lines.append(f"static const struct model_vocabulary model_vocabularies[] = {braced(entries)};")
+    return "\n".join(lines)
+
+
+def _hash(term: str) -> int:
+    """The 64-bit hash of a term, as the C code computes it."""
+    value = 0
+    for character in term:
+        value = (value + ord(character)) * _HASH_FACTOR % 2**64
+    return value
+
+
+@cache
+def _folds() -> list[str]:
+    """C definitions of the table with which C folds text as `caseless` does.
+
+    The table has a row for each character that `caseless` changes, or that is a combining mark. A
+    row holds the character, then the characters that replace it, and then zeros.
+    """
+    codes = chain(range(0x80, 0xAC00), range(0xD7A4, 0x30000))  # C folds ASCII and Korean itself.
+    folds = {char: " " if char.isspace() else caseless(char) for char in map(chr, codes)}
+    rows = [char + fold for char, fold in folds.items() if char != fold or combining(char)]
+    width = max(map(len, rows))
+    # A code point takes 21 bits, so a mark's class, by which C sorts the marks, fits above them.
+    padded = [row.ljust(width, "\0") for row in rows]
+    table = np.array([[ord(c) | combining(c) << 21 for c in row] for row in padded])
+    table[:, 0] %= 2**21  # C looks a row up by the bare code point.
+    return [f"#define MODEL_LONGEST_FOLD {width - 1}", c_array("model_folds", table)]

@@ -1,0 +1,214 @@
+"""Model files: one `.npz` of arrays and a JSON header. `docs/format.md` describes them."""
+
+import hashlib
+import json
+import math
+import os
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evoens.data.predictions import Layout
+from evoens.data.schema import Schema
+from evoens.data.targets import Classes, Quantities
+from evoens.data.text import TextColumn
+from evoens.data.times import TimeColumn, Zone
+from evoens.losses import Link
+from evoens.model import results
+from evoens.model.encoders import Embedding, Encoder
+from evoens.model.external import OpaqueMember
+from evoens.model.forecast import DampedForecast
+from evoens.model.formula import FormulaMember, Node, Variable
+from evoens.model.interface import LoweredMember, Operation
+from evoens.model.intervals import ResidualQuantiles, Widening
+from evoens.model.io.migration import OLD_RECORDS, RampedForecast, migrated
+from evoens.model.member import BaggedMember, EvolvedFeatures
+from evoens.model.mix import Mix, Step
+from evoens.model.model import Model
+from evoens.model.nearest import Nearest
+from evoens.nn.network import Checkpoint, Network
+
+VERSION = 4
+
+FilePath = str | os.PathLike[str]
+
+
+def write(path: FilePath, kind: str, parameters: dict[str, Any], result: object) -> None:
+    """Write beside `path` and then rename, so that `path` is always a whole file."""
+    arrays: dict[str, np.ndarray] = {}
+    header: dict[str, Any] = {
+        "format": "evoens",
+        "version": VERSION,
+        "kind": kind,
+        "parameters": {name: pack_parameter(value, arrays) for name, value in parameters.items()},
+        "state": {"result": pack(result, arrays)},
+    }
+    header["arrays"] = [(array.dtype.name, array.shape) for array in arrays.values()]
+    arrays = _pooled(arrays.values())
+    arrays["header"] = np.frombuffer(json.dumps(header, allow_nan=False).encode(), np.uint8)
+    try:
+        _replace(Path(path).resolve(), arrays)
+    except OSError as error:  # It would name the partial file, or no file.
+        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
+
+
+def _pooled(arrays: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
+    """One for each type, since an archive takes longer over an entry than over a small array."""
+    pools = defaultdict(list)
+    for array in arrays:
+        pools[array.dtype.name].append(array.ravel())
+    return {name: np.concatenate(parts) for name, parts in pools.items()}
+
+
+def _unpooled(pools: dict[str, np.ndarray], listed: list[list]) -> Iterator[tuple[str, np.ndarray]]:
+    for number, (name, shape) in enumerate(listed):
+        pool, size = pools[name], math.prod(shape)
+        pools[name] = pool[size:]
+        yield f"a{number}", pool[:size].reshape(shape)
+
+
+def _replace(target: Path, arrays: dict[str, Any]) -> None:
+    partial = target.parent / f".{uuid.uuid4().hex}.partial"
+    try:
+        with partial.open("xb") as file:
+            if target.exists():  # A private file stays private.
+                partial.chmod(target.stat().st_mode)
+            np.savez(file, checksum=_checksum(arrays), **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: FilePath) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """What `write` was given: the kind, the parameters and the state."""
+    with open(path, "rb") as file, blaming(path):
+        if file.read(2) != b"PK":
+            raise ValueError("it is not an .npz archive")
+        file.seek(0)
+        archive = np.load(file, allow_pickle=False)
+        if sum(entry.file_size for entry in archive.zip.infolist()) > os.path.getsize(path):
+            raise ValueError("it is compressed, and model files are not")
+        header = json.loads(archive["header"].tobytes()) if "header" in archive else {}
+        if header.get("format") != "evoens":
+            raise ValueError("it has no evoens header")
+        if header["version"] > VERSION:
+            raise ValueError(
+                f"it has the newer format version {header['version']}, and this release reads up "
+                f"to {VERSION}; upgrade evoens"
+            )
+        arrays = dict(archive)
+        if arrays.pop("checksum").tobytes() != _checksum(arrays).tobytes():
+            raise ValueError("it was altered after saving: its checksum does not match")
+        arrays = dict(_unpooled(arrays, header["arrays"])) if "arrays" in header else arrays
+        parameters, state = (
+            {name: unpack(value, arrays) for name, value in header[part].items()}
+            for part in ("parameters", "state")
+        )
+        return header["kind"], parameters, migrated(header["version"], header["kind"], state)
+
+
+@contextmanager
+def blaming(path: FilePath) -> Iterator[None]:
+    """Whatever fails inside is the file's fault, and becomes one kind of error."""
+    try:
+        yield
+    except Exception as error:
+        cause = error if type(error) is ValueError else f"it is damaged or cut short ({error!r})"
+        raise ValueError(f"Cannot load {os.fspath(path)!r} as an evoens model: {cause}.") from None
+
+
+def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.str} {list(array.shape)}\n".encode())
+        digest.update(array.tobytes())
+    return np.frombuffer(digest.digest(), np.uint8)
+
+
+@dataclass(frozen=True)
+class NotSaved:
+    """Stands for a parameter that was code, such as a splitter. A new fit refuses it by name."""
+
+    what: str
+
+
+# A record's tag in a file is its class's name, so renaming a class needs an entry in the migration.
+_TAGS: dict[type, str] = {
+    record: record.__name__
+    for record in (
+        *(results.Result, results.BlendResult, results.Backtest, results.ColumnReport, NotSaved),
+        *(Model, Schema, TimeColumn, Zone, TextColumn, Classes, Quantities, Layout),
+        *(BaggedMember, Network, Checkpoint, Link, Encoder, Embedding, EvolvedFeatures),
+        *(LoweredMember, Operation, FormulaMember, Node, Variable, Mix, Step, Nearest),
+        *(ResidualQuantiles, Widening, DampedForecast, RampedForecast),
+    )
+}
+_RECORDS = {tag: record for record, tag in _TAGS.items()} | OLD_RECORDS
+
+
+def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """JSON for `value`. Its arrays are added to `arrays`."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
+    if isinstance(value, tuple):
+        return [item if type(item) is str else pack(item, arrays) for item in value]
+    if isinstance(value, list):
+        return {"list": pack(tuple(value), arrays)}
+    if isinstance(value, dict):
+        return {"dict": pack(tuple(value.items()), arrays)}
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        return {"objects": pack(tuple(value.tolist()), arrays)}
+    if isinstance(value, np.ndarray):
+        arrays[name := f"a{len(arrays)}"] = value
+        return {"array": name}
+    if isinstance(value, OpaqueMember):
+        value.refuse()
+    if isinstance(value, Classes):
+        value = value.plain()
+    if type(value) in _TAGS:
+        names = [field.name for field in fields(value) if field.metadata.get("saved", True)]
+        return {_TAGS[type(value)]: {name: pack(getattr(value, name), arrays) for name in names}}
+    raise TypeError(f"A {type(value).__name__} cannot be saved.")
+
+
+def pack_parameter(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """As `pack`, but a parameter that is not plain data leaves only its type's name."""
+    try:
+        pack(value, {})
+    except TypeError:
+        value = NotSaved(type(value).__name__)
+    return pack(value, arrays)
+
+
+def unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """The value that `pack` was given. Each array is taken out of `arrays`."""
+    if isinstance(packed, list):
+        return tuple([item if type(item) is str else unpack(item, arrays) for item in packed])
+    if not isinstance(packed, dict):
+        return packed
+    [(tag, content)] = packed.items()
+    if record := _RECORDS.get(tag):
+        return record(**{name: unpack(part, arrays) for name, part in content.items()})
+    builders: dict[str, Any] = {
+        "array": arrays.pop,
+        "bytes": bytes.fromhex,
+        "dict": dict,
+        "float": float,
+        "list": list,
+        "objects": lambda items: np.array(items, dtype=object),
+    }
+    return builders[tag](unpack(content, arrays))

@@ -1,0 +1,225 @@
+"""Exporting a model as a Python module that needs only NumPy.
+
+The module has three kinds of parts. `_Printer` prints the model's operations as the functions
+`evaluate` and `quantile`. The templates give `predict` and the other public functions. And the
+library's code for reading cells is copied by `inspect.getsource`, as far as the model needs it.
+"""
+
+import inspect
+import math
+from base64 import b64encode
+from collections.abc import Callable
+
+import numpy as np
+
+from evoens import array_operations
+from evoens.data import keys, timetext, words
+from evoens.data.levels import folded, loose_keys, tidy
+from evoens.data.schema import Schema
+from evoens.data.targets import Classes
+from evoens.data.times import TimeColumn
+from evoens.model.io.printing import ARITHMETIC, INLINE, LINE, Printer, template, wrapped
+from evoens.model.model import Model
+from evoens.operations import Value, variable
+
+# An array of up to this many doubles is written as numbers. Larger arrays, and arrays of lower
+# precision, are written in base 64, which is exact and short.
+_READABLE = 600
+_FORMS = ARITHMETIC | {
+    "minimum": "np.minimum({0}, {1})",
+    "maximum": "np.maximum({0}, {1})",
+    "if_less": "np.where({0} < {1}, {2}, {3})",
+}
+
+
+def python_source(model: Model) -> str:
+    """The text of the module. Its functions are named like the estimator's methods."""
+    program, schema, intervals = model.program, model.schema, model.intervals
+    prediction, level = variable(program.prediction.width), variable(1)
+    inputs = dict(zip(program.table, ("cells", "missing")))
+    inputs |= {program.seed: "seed", prediction: "prediction", level: "level"}
+    quantile = intervals and intervals.at_levels(prediction, [level], program.features)[0]
+    outputs = [program.prediction, program.gradient, *([quantile] if quantile else [])]
+    printer = _Printer(inputs, outputs)
+
+    forwards = printer.returning(program.prediction, "values", "if seed is None:")
+    backwards = printer.returning(program.gradient, "gradient")
+    parts = [template("main.py"), _function(_EVALUATE, [*forwards, *backwards])]
+    if quantile:
+        printer.names = dict(inputs)
+        lines = printer.returning(quantile, "values")
+        parts += [template("quantiles.py"), _function(_QUANTILE, lines)]
+    parts += map(inspect.getsource, printer.helpers)
+    parts += [template("reading.py"), inspect.getsource(keys)]
+    readers = {column: _reader(schema, column) for column in program.columns.tolist()}
+    if any(schema.levels[feature] for feature in program.inputs):
+        parts += template("levels.py"), *map(inspect.getsource, (tidy, folded))
+    if schema.times:
+        parts += [template("times.py"), inspect.getsource(timetext)]
+    if schema.texts:
+        parts += [template("words.py"), inspect.getsource(words)]
+    definitions = "\n".join([*_model_definition(model, readers), *printer.definitions()])
+    parts += [template("decoding.py"), definitions] if "decoded(" in definitions else [definitions]
+    # The copied source has non-ASCII characters only in regular expressions, which accept escapes.
+    return _with_imports_first(parts).encode("ascii", "backslashreplace").decode()
+
+
+_EVALUATE = '''def evaluate(cells, missing, seed=None):
+    """The prediction or, with a `seed`, the gradient of the sum of seed * prediction."""'''
+_QUANTILE = '''def quantile(cells, missing, prediction, level):
+    """The quantile of y at one level."""'''
+
+
+class _Printer(Printer):
+    """Prints operations as NumPy code. Each value is an array (width, rows). `helpers` collects the
+    functions of evoens that the code calls, whose source must be copied."""
+
+    def __init__(self, inputs: dict[Value, str], outputs: list[Value]) -> None:
+        super().__init__(inputs, outputs)
+        self.helpers: dict[Callable[..., object], None] = {}
+        self._curves: dict[str, str] = {}
+
+    def returning(self, output: Value, name: str, condition: str | None = None) -> list[str]:
+        """Statements that compute `output` and return it, under a `condition` if one is given."""
+        lines, ending = self.statements(output, name), f"return {self.names[output]}"
+        return [*lines, condition, f"    {ending}"] if condition else [*lines, ending]
+
+    def definitions(self) -> list[str]:
+        """The lines that define the constants that the statements have named."""
+        arrays = [f"{name} = {_array(array)}" for name, array in self.arrays.items()]
+        return [*arrays, *(f"{name} = Curves({parts})" for parts, name in self._curves.items())]
+
+    def statement(self, value: Value) -> list[str]:
+        return [f"{self.names[value]} = {self._right_side(value)}"]
+
+    def form(self, operation: str) -> str:
+        if hasattr(functions, operation):
+            self.helpers[getattr(functions, operation)] = None
+            return f"{operation}({{0}})"
+        return _FORMS.get(operation, f"np.{operation}({{0}})")
+
+    def taken(self, name: str, positions: np.ndarray) -> str:
+        if (np.diff(positions) == 1).all():
+            return f"{name}[{positions[0]}:{positions[-1] + 1}]"
+        return f"{name}[{self.array('positions', positions)}]"
+
+    def number(self, number: float) -> str:
+        return _literal(number)
+
+    def _right_side(self, value: Value) -> str:
+        if value.operation in INLINE:
+            return self.whole_expression(value)
+        operands, constants = [self.names[operand] for operand in value.operands], value.constants
+        x = operands[0]
+        match value.operation:
+            case "scatter" if value.width == 1:
+                return f"{x}.sum(axis=0, keepdims=True)"
+            case "scatter":
+                self.helpers[array_operations.scatter] = None
+                return f"scatter({x}, {self.array('positions', constants[0])}, {value.width})"
+            case "concatenate":
+                return f"np.concatenate([{', '.join(operands)}])"
+            case "product":
+                return f"{self.array('weights', constants[0])} @ {x}"
+            case "transposed_product":
+                return f"{self.array('weights', constants[0])}.T @ {x}"
+            case "interpolate" | "interpolate_slopes":
+                self.helpers[array_operations.Curves] = None
+                parts = ", ".join(map(self.array, ("starts", "knots", "heights"), constants))
+                name = self._curves.setdefault(parts, f"CURVES_{len(self._curves) + 1}")
+                return f"{name}({x})" if value.operation == "interpolate" else f"{name}.slopes({x})"
+            case "largest":
+                self.helpers[array_operations.largest] = None
+                return f"largest({x})"
+        self.helpers[array_operations.nearest] = None
+        return f"nearest({x}, {', '.join(map(self.array, ('points', 'answers'), constants))})"
+
+
+def _function(head: str, lines: list[str]) -> str:
+    return '@np.errstate(all="ignore")\n' + "\n    ".join([head, *lines])
+
+
+def _model_definition(model: Model, readers: dict[int, str]) -> list[str]:
+    """The lines that define `MODEL`, which tells the templates about the columns and the target."""
+    schema, target, intervals = model.schema, model.target, model.intervals
+    if isinstance(target, Classes):
+        labels = f"np.array({_literal(target.labels.tolist())}, {target.labels.dtype.str!r})"
+        described = f"labels={labels}, flat=False"
+    else:
+        described = f"labels=None, flat={bool(target.flat)}"
+    entries = wrapped([f"{column}: {reader}" for column, reader in readers.items()], " " * 8)
+    return [
+        "MODEL = SimpleNamespace(",
+        f"    names={_literal(schema.names)}, n_columns={schema.n_columns},",
+        f"    readers={{\n        {entries}\n    }},",
+        f"    inputs={_literal(model.program.columns.tolist())},",
+        f"    complete={_literal(schema.complete.tolist())},",
+        f"    tops={_array(model.program.tops[:, None])},",
+        f"    target=SimpleNamespace({described}, width={model.program.prediction.width}),",
+        f"    block={model.program.block_size},",
+        f"    widest={_literal(intervals and intervals.widest)},",
+        ")",
+    ]
+
+
+def _reader(schema: Schema, column: int) -> str:
+    """Source text of the function that turns one column's cells into numbers."""
+    for time in schema.times:
+        if time.column == column:
+            return _times(time)
+    if column in schema.idle:
+        return "lambda column: np.full(len(column), np.nan)"  # It may hold anything.
+    levels = schema.levels[schema.sources.searchsorted(column)]
+    category = [f"Levels({_literal(levels)}, {_literal(loose_keys(levels))})"] if levels else []
+    for text in schema.texts:
+        if text.column == column:
+            arrays = ", ".join(map(_array, (text.idf, text.weights, text.limits)))
+            scorer = f"Scorer({_literal(text.terms)}, {arrays})"
+            return f"text_reader({', '.join([scorer, *category])})"
+    return category[0] if category else "numbers"
+
+
+def _times(time: TimeColumn) -> str:
+    zone = f", {_array(time.zone.changes)}, {_array(time.zone.offsets)}" if time.zone else ""
+    return f"Times({bool(time.holds_dates)}, {_literal(time.order)}{zone})"
+
+
+def _array(array: np.ndarray) -> str:
+    """An expression that gives exactly this array."""
+    if array.dtype.kind != "f" or (array.size <= _READABLE and array.itemsize == 8):
+        kind = "float" if array.dtype.kind == "f" else "int"
+        shape = f".reshape{array.shape}" if array.ndim > 1 else ""
+        return f"np.array({_literal(array.ravel().tolist())}, {kind}){shape}"
+    text = b64encode(array.tobytes()).decode()
+    step = LINE - 8
+    lines = "".join(f"\n    {text[start : start + step]!r}" for start in range(0, len(text), step))
+    return f"decoded({array.dtype.str!r}, {array.shape},{lines})"
+
+
+def _literal(value: object) -> str:
+    """A Python literal for `value`. A user's text is always quoted, so it cannot become code."""
+    if isinstance(value, list | tuple):
+        return f"[{wrapped(list(map(_literal, value)), '    ')}]"
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"float('{value}')"
+    for kind in (str, bytes, bool, int, float):  # The `repr` of a subclass could be any text.
+        if isinstance(value, kind):
+            return kind.__repr__(value)
+    assert value is None, f"A {type(value).__name__} cannot be exported."
+    return "None"
+
+
+def _with_imports_first(parts: list[str]) -> str:
+    """One module, under the first part's docstring. The parts' own imports go to its top."""
+    docstring, _, first = parts[0].partition('"""\n')
+    imports, bodies = set(), []
+    for part in first, *parts[1:]:
+        lines = part.split("\n")
+        if lines[0].startswith('"""'):  # A whole module's docstring.
+            lines = lines[1:]
+        imports |= {line for line in lines if line.startswith(("import ", "from "))}
+        bodies.append("\n".join(line for line in lines if line not in imports).strip())
+    head = "\n".join(sorted(imports, key=lambda line: (line.startswith("from"), line)))
+    return "\n\n\n".join([f'{docstring}"""\n\n{head}', *bodies]) + "\n"

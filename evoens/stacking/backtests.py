@@ -1,0 +1,143 @@
+"""Backtests: the members are trained anew on the rows up to some time, and predict later rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evoens.data.folds import Fold, WeightedRows, random_folds, thinned
+from evoens.data.sample import ENOUGH_ROWS, Sample
+from evoens.model.forecast import DampedForecast
+from evoens.model.interface import BaseMember
+from evoens.runtime.run import Deadline
+from evoens.stacking.crossfit import Candidate
+from evoens.stacking.cvdata import CVData
+from evoens.stacking.external import ExternalLearner
+from evoens.stacking.gross_errors import MAX_ROWS as MAX_STRAYS
+from evoens.stacking.small_networks import linear
+from evoens.stacking.task import Task
+from evoens.stacking.transforms.trend import fit_trend
+
+_ORIGINS = (0.5, 0.75)  # Shares of the rows. One origin would show only one path of the drift.
+_FEWEST_PAST, _FEWEST_LATER = 12, 4  # Fewer rows could train nothing, or judge nothing.
+_STOPPING = 0.1  # This share of the past rows stops the training, which later rows must not do.
+_STRAY_GAP = 0.25  # Of the other times' range, beyond the room that the outermost rows need anyway.
+
+
+class Origin(NamedTuple):
+    """The positions of the rows up to some time, and of a sample of the rows after that time."""
+
+    past: np.ndarray
+    later: WeightedRows
+
+
+class Trial(NamedTuple):
+    """One backtest. `past` trains the members, and `later` has the rows that they predict.
+
+    `given` has the later rows from the user's own table, if an external estimator needs them.
+    """
+
+    past: Task
+    later: Sample
+    forecast: DampedForecast
+    given: Any
+
+    @property
+    def horizons(self) -> np.ndarray:
+        """How far each later row lies beyond the last of the past rows, in the time's units."""
+        return self.later.table[self.forecast.time] - self.forecast.end
+
+
+def blank_stray_times(task: Task) -> Task:
+    """The task in which the few times that lie far from all others are missing.
+
+    A mistyped year, or an open end such as 9999-12-31, must not pass for the end of training.
+    """
+    sample, time = task.sample, task.sample.schema.time_feature
+    if time is None:
+        return task
+    times = sample.table[time]
+    ascending = np.sort(times[~np.isnan(times) & (sample.row_weights > 0)])
+    if len(ascending) < _FEWEST_PAST:
+        return task
+    first, last = ascending[[MAX_STRAYS, -1 - MAX_STRAYS]]
+    gap = (last - first) * (_STRAY_GAP + 4 * MAX_STRAYS / len(ascending))
+    strays = (times < first - gap) | (times > last + gap)
+    if first == last or not strays.any() or sample.schema.ranges is None:
+        return task
+    table, ranges = sample.table.copy(), sample.schema.ranges.copy()
+    table[time, strays], ranges[time] = np.nan, (first, last)
+    schema = replace(sample.schema, ranges=ranges)
+    return replace(task, sample=replace(sample, schema=schema, table=table))
+
+
+def origins(task: Task, rng: np.random.Generator) -> list[Origin]:
+    """The origins that have enough rows on both sides. No group has rows on both sides."""
+    sample, groups, time = task.sample, task.groups, task.sample.schema.time_feature
+    times = sample.table[time]
+    rows = sample.used[~np.isnan(times[sample.used])]
+    last_but_one = np.unique(times[rows])[-2]
+    found = []
+    for end in np.unique(np.quantile(times[rows], _ORIGINS, method="lower").clip(max=last_but_one)):
+        past, later = rows[times[rows] <= end], rows[times[rows] > end]
+        if groups is not None:
+            past = past[~np.isin(groups[past], _held_out_groups(groups[past], groups[later], rng))]
+            later = later[~np.isin(groups[later], groups[past])]
+        n_units = len(past if groups is None else np.unique(groups[past]))
+        if len(past) >= _FEWEST_PAST and len(later) >= _FEWEST_LATER and n_units > 1:
+            weighted = WeightedRows(later, sample.row_weights[later])
+            found.append(Origin(past, thinned(sample, weighted, ENOUGH_ROWS, rng)))
+    return found
+
+
+def _held_out_groups(past: np.ndarray, later: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Every third of the groups that both the `past` and the `later` rows have.
+
+    The groups are taken in order of size, so that the seed does not decide whether enough rows are
+    left.
+    """
+    both = rng.permutation(np.intersect1d(past, later))
+    order = np.lexsort((np.bincount(past)[both], -np.bincount(later)[both]))
+    return both[order[::3]]
+
+
+@np.errstate(all="ignore")
+def run_trial(
+    trials: Sequence[Trial], index: int, members: Sequence[Candidate], seed: int, deadline: Deadline
+) -> tuple[np.ndarray, BaseMember] | None:
+    """Train the members on one trial's past, and predict the trial's later rows.
+
+    The outputs are (members, 2, outputs, rows): first with a damping of 0, and then of 1. They
+    come with the past's fallback. The result is None if time runs out or a member fails.
+    """
+    past, later, forecast, given = trials[index]
+    rng = np.random.default_rng([seed, len(past.sample)])
+    folds = random_folds(past.sample, past.sample.used, past.groups, _STOPPING, rng)
+    data = CVData.of(past, folds, rng, fit_trend(past.sample)).for_externals(past)
+    outputs = []
+    for candidate in members:
+        if deadline() or not data.transforms.n_varying():
+            return None
+        external = isinstance(candidate.learner, ExternalLearner)
+        try:
+            model = candidate.learner.fit(data.featuring(candidate.evolved), 0, rng, deadline)
+            predict = candidate.member(data, 0, model)
+            tables = (given, given) if external else (later.table, forecast.damp(later.table))
+            outputs.append(list(map(predict, tables)))
+        except ValueError:
+            # An external estimator may refuse a part of the table, such as one with a single class.
+            if not external:
+                raise
+            return None
+    return (np.array(outputs), fit_fallback(past, rng)) if np.isfinite(outputs).all() else None
+
+
+def fit_fallback(task: Task, rng: np.random.Generator) -> BaseMember:
+    """A linear model of all the task's rows, for which the time is a constant."""
+    table = task.sample.table.copy()
+    table[task.sample.schema.time_feature] = 0.0
+    task, rows = replace(task, sample=replace(task.sample, table=table)), task.sample.used
+    data = CVData.of(task, [Fold(rows, rows)], rng, fit_trend(task.sample))
+    learner = linear(data)
+    return learner.finished(data, 0, learner.fit(data, 0, rng, Deadline())).pruned()

@@ -1,0 +1,173 @@
+"""The step of a fit that turns free text into features.
+
+A ridge regression on a text's words predicts the targets out of fold. Its predictions, the
+*scores*, and the text's length join the table as features, if they lower the held-out loss.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import stdtrit
+
+from evoens.data.folds import Fold
+from evoens.data.levels import MIN_PRIVATE_ROWS, DistinctRows
+from evoens.data.sample import Sample
+from evoens.data.text import Documents, TextColumn
+from evoens.runtime.run import Deadline, Run
+from evoens.stacking.task import Given, Task
+from evoens.stacking.transforms.bag_of_words import BagOfWords
+from evoens.stacking.transforms.text_scores import Scoring
+
+_CONFIDENCE = 0.99  # With which a text must lower the held-out loss to be kept.
+_ROOM = 800_000  # The bytes that a model may spend on the terms of all its text columns.
+_TIME_SHARE = 0.4  # The share of `max_time` that scoring may take.
+# A warm start learns a text anew only from at least this share of the earlier fit's rows. With
+# fewer rows, it would forget more than it learns.
+_FEWEST_TO_RESCORE = 0.5
+
+
+def with_text(task: Task, folds: Sequence[Fold], run: Run) -> Task:
+    """The task with features for each text column that lowers the held-out loss.
+
+    A column that an earlier fit already read as text is always kept. Its scores are learned anew,
+    since the old scores may have seen these targets, unless the new rows are too few.
+    """
+    sample, deadline = task.sample, run.until(_TIME_SHARE)
+    if not sample.documents:
+        return task
+    if any(len(sample.used) < _FEWEST_TO_RESCORE * text.n_rows for text in sample.schema.texts):
+        return replace(task, sample=replace(sample, documents=()))
+    scoring = Scoring(task, sample.used, folds, deadline)
+    explained, kept, originals = scoring.baseline(), [], _without_copies(sample)
+    # The room is shared by the root of each column's length, as a vocabulary grows about so.
+    sizes = np.sqrt([1 + sum(map(len, documents.texts)) for documents in sample.documents])
+    for documents, room in zip(sample.documents, _ROOM * sizes / sizes.sum()):
+        bag = BagOfWords.of(documents, originals, len(scoring.targets), room)
+        text, features = scoring(bag)
+        scores = np.nan_to_num(features[: len(scoring.outputs)])
+        was_read = any(earlier.column == text.column for earlier in sample.schema.texts)
+        if not was_read:
+            if not _helps(task, scoring.targets[: len(scores)], explained, scores):
+                continue
+            sample = _without_rare_levels(sample, documents, originals)
+        sample = _with_text_features(sample, text, features)
+        explained = np.vstack([explained, scores])
+        kept.append(bag)
+    run.cut_short |= deadline()
+    tried = [documents.column for documents in sample.documents]
+    sample.unstored.warn(sample.schema.names, tried, [bag.column for bag in kept])
+    return replace(task, sample=replace(sample, documents=()), bags=tuple(kept))
+
+
+def rescored(task: Task, rows: np.ndarray, deadline: Deadline) -> Task:
+    """The task with text scores that are learned from the given `rows` alone."""
+    if not task.bags:
+        return task
+    sample, scoring = task.sample, Scoring(task, rows, [], deadline)
+    for bag in task.bags:
+        sample = _with_text_features(sample, *scoring(bag))
+    return replace(task, sample=sample)
+
+
+def nested(task: Task, folds: Sequence[Fold], run: Run) -> Task:
+    """The task with a separate set of text scores for each fold, learned from its training rows.
+
+    With ordinary out-of-fold scores, a training row's score depends on the fold's held-out targets.
+    A wide network can tell which rows share a text, and would read those targets off the scores.
+    """
+    features = np.flatnonzero(task.sample.schema.from_words).tolist()
+    if not features:
+        return task
+    deadline = run.until(_TIME_SHARE)
+    jobs = [(fold.train, features, deadline) for fold in folds]
+    done = dict(run.map(_rescored_features, replace(task, given=Given(None, None)), jobs))
+    run.cut_short |= deadline()
+    values = np.stack([done[fold] for fold in range(len(folds))], axis=1)
+    return replace(task, sample=replace(task.sample, nested=dict(zip(features, values))))
+
+
+def _rescored_features(
+    task: Task, rows: np.ndarray, features: list[int], deadline: Deadline
+) -> np.ndarray:
+    """One fold's job for `nested`: the text `features`, learned from the training `rows`."""
+    return rescored(task, rows, deadline).sample.table[features].astype(np.float32)
+
+
+def _helps(task: Task, targets: np.ndarray, known: np.ndarray, scores: np.ndarray) -> bool:
+    """Whether a text's `scores` significantly lower the held-out squared error.
+
+    `known` has the predictions of the other columns and of the texts kept so far. It is regressed
+    out of both the targets and the scores, and a one-sided t-test asks whether what remains of the
+    two is correlated. All predictions are out of fold.
+    """
+    used = task.sample.used
+    roots = np.sqrt(task.sample.row_weights[used])
+    basis = (np.vstack([np.ones(len(used)), known[:, used]]) * roots).T
+    both = (np.vstack([targets, scores])[:, used] * roots).T
+    residuals, additions = np.split(both - basis @ np.linalg.lstsq(basis, both)[0], 2, axis=1)
+    products = np.vecdot(residuals, additions)
+    deviations = products - roots**2 * products.sum() / (roots @ roots)
+    spread = np.linalg.norm(deviations)
+    if task.groups is not None:  # The errors within a group may be correlated.
+        spread = max(spread, np.linalg.norm(np.bincount(task.groups[used], deviations)))
+    # Each row's target enters the other rows' scores, so every pair of rows appears in the sum
+    # twice, which doubles the variance.
+    chance = np.sqrt(2) * spread * stdtrit(len(used) - 1, _CONFIDENCE)
+    return bool(products.sum() > chance + 1e-9 * (roots @ roots))
+
+
+def _without_copies(sample: Sample) -> np.ndarray:
+    """The positions of the rows that count towards storing a term: copies of a row count once."""
+    numbers = [cells for cells, levels in zip(sample.table, sample.schema.levels) if not levels]
+    rows = DistinctRows.of(sample.used, [*numbers, *sample.targets], sample.inputs)
+    return rows.distinct if rows.copies else rows.used
+
+
+def _without_rare_levels(sample: Sample, documents: Documents, originals: np.ndarray) -> Sample:
+    """For a text that is a category too: drop the levels that have fewer rows than a term needs.
+
+    Such a level would store rare words. Only the `originals` count as rows. A column that the user
+    listed in `categorical` keeps all levels.
+    """
+    schema, column = sample.schema, documents.column
+    if column in schema.left_out or documents.keeps_levels:
+        return sample
+    feature = int(schema.sources.searchsorted(column))
+    levels, table, codes = list(schema.levels), sample.table.copy(), sample.table[feature]
+    found, counts = np.unique(codes[originals], return_counts=True)
+    common = found[(counts >= MIN_PRIVATE_ROWS) & ~np.isnan(found)]
+    levels[feature] = tuple((levels[feature] or ())[int(code)] for code in common)
+    table[feature] = np.where(np.isin(codes, common), common.searchsorted(codes), np.nan)
+    code_of = schema.codes_by_spelling(column)
+    spellings = tuple((i, s) for i, s in schema.spellings if i != column or code_of[s] in common)
+    schema = replace(schema, levels=tuple(levels), spellings=spellings)
+    return replace(sample, schema=schema, table=table)
+
+
+def _with_text_features(sample: Sample, text: TextColumn, features: np.ndarray) -> Sample:
+    """The sample with `features` (scores and length, rows) for the text's column.
+
+    The features replace the column's earlier scores, if any. If the column is also a category with
+    some level, they follow the category's code.
+    """
+    schema, column, used = sample.schema, text.column, sample.used
+    assert schema.ranges is not None
+    start, end = (int(schema.sources.searchsorted(column, side)) for side in ("left", "right"))
+    is_category = any(schema.levels[start:end])
+    start += is_category
+    table = np.vstack([sample.table[:start], features, sample.table[end:]])
+    texts = {known.column: known for known in schema.texts}
+    n_rows = max(texts.get(column, text).n_rows, len(used))
+    texts[column] = replace(text, is_category=is_category, n_rows=n_rows)
+    has_gaps = np.isnan(features[-1, used]).any()
+    schema = replace(
+        schema,
+        levels=(*schema.levels[:start], *[None] * len(features), *schema.levels[end:]),
+        left_out=np.setdiff1d(schema.left_out, column),
+        idle=np.setdiff1d(schema.idle, column),
+        complete=schema.complete if has_gaps else np.union1d(schema.complete, column),
+        ranges=np.insert(schema.ranges, [start] * (len(table) - len(sample.table)), np.nan, axis=0),
+        texts=tuple(texts.values()),
+    )
+    return replace(sample, schema=schema.widened(table[:, used]), table=table)

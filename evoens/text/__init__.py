@@ -1,1 +1,0 @@
-"""Free text becomes a few features: the cross-fitted scores of a ridge regression on its words."""
