@@ -19,7 +19,7 @@ from evoens.gems.blending import greedy
 from evoens.gems.metrics import make_metric
 from evoens.options import GEMSOptions
 from evoens.runtime.run import Run
-from evoens.stacking.crossfit import members
+from evoens.stacking.crossfit import finish_members
 
 Pool = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The members' out-of-fold predictions, y for those rows, and their predictions for new rows."""
@@ -31,7 +31,9 @@ def our_pool(table: Table, train: np.ndarray, test: np.ndarray, seed: int) -> Po
     task, data = split(task, options, Run(), rng)
     with Run() as run:
         pool = train_pool(run, data, options, {}, run.deadline, rng)
-        bagged = members(run, data, [("", candidate, range(5)) for candidate in pool], refit=True)
+        bagged = finish_members(
+            run, data, [("", candidate, range(5)) for candidate in pool], refit=True
+        )
     new, decode = task.sample.schema.read(Frame(table.X.iloc[test])), task.sample.target.decode
     known = np.array([decode(candidate.outputs) for candidate in pool])
     return known, table.y[train][data.oof_rows.rows], np.array([decode(m(new)) for m in bagged])

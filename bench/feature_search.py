@@ -12,7 +12,7 @@ from bench.features import fitted
 from bench.planted import PLANTED, is_found, planted_table
 from bench.report import compile_kernels, geometric_mean, show, timed
 from evoens import GEMSRegressor, gp
-from evoens.gems import features as search
+from evoens.gems import features
 
 # The tables that the defaults were chosen on, and on which some search finds a feature.
 TABLES = ("california", "flights", "diamonds", "adult", "phone_churn", "inspections", "hpc_jobs")
@@ -25,7 +25,7 @@ def _front(fitness: Any, trees: gp.Forest) -> tuple[gp.Forest, gp.Forest]:
 
 
 def random_trees(fitness: Any, known: gp.Forest, n_trees: int, rng: Any, _: Any) -> tuple:
-    """As `search.evolved`."""
+    """As `features.evolve_front`."""
     drawn = gp.ramped_half_and_half(known.grammar, round(_RANDOM_TREES * n_trees), rng, depth=3)
     return _front(fitness, gp.Forest.join([known, drawn]))
 
@@ -54,7 +54,7 @@ def searching_by(strategy: Callable[..., tuple]) -> Iterator[list[float]]:
         seconds.append(taken)
         return result
 
-    with patch.object(search, "evolved", watched):
+    with patch.object(features, "evolve_front", watched):
         yield seconds
 
 
@@ -64,7 +64,7 @@ def run(quick: bool) -> None:
     base = [fitted(name, evolve_features=False, time=False)[1] for name in tables]
     columns = {}
     for label, strategy in (
-        ("evolution", search.evolved),
+        ("evolution", features.evolve_front),
         ("random", random_trees),
         ("pairs", all_pairs),
     ):

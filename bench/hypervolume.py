@@ -30,7 +30,7 @@ from evoens.runtime.run import Run
 from evoens.selfagp.architecture import MAX_WIDTH, Architecture, Blueprints
 from evoens.selfagp.evaluator import ArchitectureEvaluator
 from evoens.selfagp.operators import edits, random_architecture
-from evoens.stacking.crossfit import Candidate, cross_fit, members
+from evoens.stacking.crossfit import Candidate, cross_fit, finish_members
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.transforms.trend import fit_trend
 
@@ -70,7 +70,7 @@ def rival_front(
     with Run() as run:
         evaluator = ArchitectureEvaluator(run, data, SelfAGPOptions(inherit=False), run.deadline)
         next(None for _ in search(evaluator, rng) if process_time() > end)
-        front = members(
+        front = finish_members(
             run, data, [("net", c, [len(data.splits) - 1]) for c in evaluator.front()], refit=True
         )
     model = Model(sample.schema, sample.target, (front[0],), Mix(np.ones(1)), data.loss_name, None)

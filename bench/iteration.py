@@ -10,18 +10,18 @@ from bench.tables import friedman_1, load
 from evoens import MLPRegressor
 from evoens.losses import SquaredError
 from evoens.nn.network import Network, uniform_layers
-from evoens.nn.objective import Rows
+from evoens.nn.objective import TrainingRows
 from evoens.nn.training import Settings, train
 
 
-def airfoil() -> Rows:
+def airfoil() -> TrainingRows:
     """The Airfoil table, standardised."""
     table = load("airfoil")
     inputs, targets = (
         np.ascontiguousarray(((a - a.mean(axis=0)) / a.std(axis=0)).T)
         for a in (table.one_hot, table.y[:, None])
     )
-    return Rows(inputs, targets, np.ones(len(table.y)))
+    return TrainingRows(inputs, targets, np.ones(len(table.y)))
 
 
 def bare_algebra(jacobian: np.ndarray) -> None:

@@ -23,11 +23,11 @@ from evoens.data.reading import read_sample
 from evoens.gems.algorithm import split
 from evoens.gems.portfolio import budget
 from evoens.runtime.run import Run
-from evoens.stacking.crossfit import Candidate, cross_fit, members
+from evoens.stacking.crossfit import Candidate, cross_fit, finish_members
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
 from evoens.stacking.small_networks import ConfigTemplate, linear
-from evoens.stacking.task import Given, Task
+from evoens.stacking.task import FitArguments, Task
 from evoens.stacking.wide_networks import Wide, WideConfig
 
 SIZE = 12
@@ -81,7 +81,7 @@ class Problem:
         train, test = table.folds(seed=7)[fold] if name in SUITE else table.split()
         options, X = (GEMSClassifier if table.classify else GEMSRegressor)(), table.X.iloc[train]
         sample = read_sample(X, table.y[train], None, table.classify)
-        task = Task.of(Given(X, table.y[train]), sample, options)
+        task = Task.of(FitArguments(X, table.y[train]), sample, options)
         self.data: CVData = split(task, options, Run(), np.random.default_rng(fold))[1]
         self._table = self.data.sample.schema.read(Frame(table.X.iloc[test]))
         self.test_targets = task.sample.target.encode(table.y[test])
@@ -104,7 +104,7 @@ class Problem:
                 run, self.data, [Candidate(learner, zlib.crc32(repr(learner).encode()))], None
             )
             fitted = time.process_time()
-            [member] = members(
+            [member] = finish_members(
                 run, self.data, [("", candidate, range(len(self.data.splits)))], True
             )
             seconds = fitted - started, time.process_time() - fitted

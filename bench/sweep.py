@@ -18,7 +18,7 @@ from evoens.data.frames import Frame
 from evoens.data.levels import tidy
 from evoens.data.reading import read_sample
 from evoens.options import ClassificationOptions, RegressionOptions
-from evoens.stacking.task import Given, Task
+from evoens.stacking.task import FitArguments, Task
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CLASSES = 20, 20_000, 20
 
@@ -73,7 +73,7 @@ def _job(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, pd.DataFrame] | 
 def _task(X: pd.DataFrame, y: pd.Series) -> Task:
     classify = y.dtype.kind not in "iuf"
     options = ClassificationOptions() if classify else RegressionOptions()
-    return Task.of(Given(X, y), read_sample(X, y, None, classify), options)
+    return Task.of(FitArguments(X, y), read_sample(X, y, None, classify), options)
 
 
 def _changes(X: pd.DataFrame, y: pd.Series, task: Task) -> Iterator[tuple[str, str]]:

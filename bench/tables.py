@@ -16,7 +16,7 @@ from bench.text_tables import TEXT, TEXT_UNTUNED
 from evoens.data.reading import read_sample
 from evoens.datasets import mexican_hat, tic_tac_toe
 from evoens.options import ClassificationOptions, RegressionOptions
-from evoens.stacking.task import Given, Task
+from evoens.stacking.task import FitArguments, Task
 
 _SOURCES = MEDIUM | EXTRA | MEDIUM_UNTUNED | FRESH | FUTURE | FUTURE_UNTUNED | TEXT | TEXT_UNTUNED
 _KEEL: dict[str, Any] = {"header": None, "comment": "@", "skipinitialspace": True}
@@ -173,4 +173,6 @@ def task_of(table: Table, rows: np.ndarray) -> Task:
     """Those rows as a default fit would learn them, but with every row in its place."""
     X, y = table.X.iloc[rows], table.y[rows]
     options = ClassificationOptions() if table.classify else RegressionOptions()
-    return Task.of(Given(X, y), read_sample(X, y, None, table.classify), options, merge=False)
+    return Task.of(
+        FitArguments(X, y), read_sample(X, y, None, table.classify), options, merge=False
+    )

@@ -21,7 +21,7 @@ from bench.iteration import airfoil
 from bench.report import show
 from evoens.losses import SquaredError
 from evoens.nn.network import Network, uniform_layers
-from evoens.nn.objective import Objective, Rows
+from evoens.nn.objective import Objective, TrainingRows
 from evoens.nn.training import Settings, train
 
 GOALS = {(10,): 0.12, (20, 10): 0.02}  # Mean squared errors of the standardised target.
@@ -51,7 +51,7 @@ class Clock:
         return False
 
 
-def with_evoens(start: Network, rows: Rows, clock: Clock) -> None:
+def with_evoens(start: Network, rows: TrainingRows, clock: Clock) -> None:
     train(
         start,
         rows,
@@ -61,7 +61,7 @@ def with_evoens(start: Network, rows: Rows, clock: Clock) -> None:
     )
 
 
-def with_torch(start: Network, rows: Rows, clock: Clock, dtype: str, method: str) -> None:
+def with_torch(start: Network, rows: TrainingRows, clock: Clock, dtype: str, method: str) -> None:
     import torch
     import torch_levenberg_marquardt as tlm
 
@@ -83,7 +83,7 @@ def with_torch(start: Network, rows: Rows, clock: Clock, dtype: str, method: str
         clock(float(module.training_step(X, y)[1]))
 
 
-def with_pyrenn(start: Network, rows: Rows, clock: Clock) -> None:
+def with_pyrenn(start: Network, rows: TrainingRows, clock: Clock) -> None:
     import pyrenn
 
     class Output(io.StringIO):
@@ -104,7 +104,7 @@ def with_pyrenn(start: Network, rows: Rows, clock: Clock) -> None:
         pyrenn.train_LM(rows.inputs, rows.targets, net, k_max=2000, E_stop=0.0, verbose=True)
 
 
-def with_scipy(start: Network, rows: Rows, clock: Clock) -> None:
+def with_scipy(start: Network, rows: TrainingRows, clock: Clock) -> None:
     """MINPACK, helped by our compiled Jacobian."""
     objective = Objective(start.hidden, rows)
 
@@ -124,7 +124,7 @@ def with_scipy(start: Network, rows: Rows, clock: Clock) -> None:
     )
 
 
-def with_lbfgs(start: Network, rows: Rows, clock: Clock) -> None:
+def with_lbfgs(start: Network, rows: TrainingRows, clock: Clock) -> None:
     """scikit-learn's, from its own start."""
 
     class Watched(MLPRegressor):
@@ -145,7 +145,9 @@ def with_lbfgs(start: Network, rows: Rows, clock: Clock) -> None:
     model.fit(rows.inputs.T, rows.targets[0])
 
 
-def seconds(trainer: Callable[..., None], start: Network, rows: Rows, time_out: float) -> float:
+def seconds(
+    trainer: Callable[..., None], start: Network, rows: TrainingRows, time_out: float
+) -> float:
     """Infinity if the goal was not reached."""
     clock = Clock(GOALS[start.sizes[1:-1]], time_out)
     with contextlib.suppress(Finished):

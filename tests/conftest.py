@@ -9,7 +9,7 @@ settings.register_profile(
     "seeded",
     derandomize=True,
     deadline=None,
-    max_examples=28,
+    max_examples=40,
     suppress_health_check=list(HealthCheck),
 )
 settings.register_profile(

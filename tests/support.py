@@ -20,7 +20,7 @@ from evoens import (
 from evoens.data.reading import Declared, read_sample
 from evoens.gems.algorithm import split
 from evoens.runtime.run import Run
-from evoens.stacking.task import Given, Task
+from evoens.stacking.task import FitArguments, Task
 
 ROOT = Path(__file__).parent.parent
 ESTIMATORS = [
@@ -85,7 +85,7 @@ def mixed(kind, n_rows=150, seed=0):
 def cv_data(model, X, y, groups=None):
     """What the learners of this GEMS would see."""
     sample = read_sample(X, y, None, classifies(type(model)), Declared(model.categorical))
-    task = Task.of(Given(X, y, None, groups), sample, model, merge=False)
+    task = Task.of(FitArguments(X, y, None, groups), sample, model, merge=False)
     return split(task, model, Run(), np.random.default_rng(0))[1]
 
 

@@ -4,50 +4,20 @@ from pathlib import Path
 import evoens
 
 SOURCE = Path(evoens.__file__).parent
-FOUNDATION = {"operations", "parameters", "options", "compiling", "losses", "runtime"}
-BELOW_CORE = {"preprocessing", "model", "nn", "data", "runtime"}
-ALGORITHM = BELOW_CORE | {"stacking", "learners", "text", "extrapolation"}
-MODULES = {
-    "__init__": {"estimators"},
-    "__main__": {"GEMSRegressor", "datasets", "estimators", "runtime"},
-    "datasets": {"parameters"},
-    "losses": set(),
-    "options": {"parameters"},
-    "parameters": set(),
-}
-PACKAGES = {
-    "compiling": set(),
-    "operations": set(),
-    "nn": {"runtime"},
-    "gp": set(),
-    "symbolic": BELOW_CORE | {"gp", "stacking"},
-    "data": set(),
-    "runtime": set(),
-    "model": {"nn", "data"},
-    "io": {"model", "nn", "data"},
-    "preprocessing": {"model", "nn", "data"},
-    "stacking": BELOW_CORE,
-    "learners": BELOW_CORE | {"stacking"},
-    "text": BELOW_CORE | {"stacking"},
-    "extrapolation": BELOW_CORE | {"stacking", "learners", "text"},
-    "mlp": ALGORITHM,
-    "features": BELOW_CORE | {"stacking", "gp", "symbolic"},
-    "gems": ALGORITHM | {"gp", "features"},
-    "selfagp": ALGORITHM | {"gp"},
-    "plot": {"estimators", "gp", "model", "nn", "data"},
-    "estimators": {
-        "mlp",
-        "gems",
-        "selfagp",
-        "symbolic",
-        "text",
-        "stacking",
-        "io",
-        "model",
-        "data",
-        "runtime",
-    },
-}
+# Each layer may import only from the layers above it in this list.
+LAYERS = [
+    {"array_operations", "parameters", "losses"},
+    {"operations", "options", "datasets", "runtime"},
+    {"data", "nn", "gp"},
+    {"model"},
+    {"stacking"},
+    {"symbolic", "selfagp", "mlp"},
+    {"gems"},
+    {"estimators"},
+    {"plot", "__init__", "GEMSRegressor"},
+    {"__main__"},
+]
+DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 
 
 def imported(file):
@@ -58,13 +28,10 @@ def imported(file):
 
 
 def test_imports_run_one_way():
-    assert {file.parent.name for file in SOURCE.glob("*/__init__.py")} == PACKAGES.keys()
-    assert {file.stem for file in SOURCE.glob("*.py")} == MODULES.keys()
     for file in SOURCE.rglob("*.py"):
         part = file.relative_to(SOURCE).parts[0].removesuffix(".py")
-        allowed = MODULES[part] if part in MODULES else PACKAGES[part] | FOUNDATION | {part}
-        used = {names[1] for names in imported(file) if names[0] == "evoens"}
-        assert used <= allowed, file
+        used = {names[1] for names in imported(file) if names[0] == "evoens"} - {part}
+        assert all(DEPTH[name] < DEPTH[part] for name in used), file
 
 
 def test_what_the_python_export_prints_needs_nothing_of_evoens():

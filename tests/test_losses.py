@@ -9,9 +9,9 @@ from evoens import GEMSRegressor, MLPRegressor
 from evoens.data.reading import read_sample
 from evoens.losses import CrossEntropy
 from evoens.nn.network import Network
-from evoens.nn.objective import Reweighted, Rows
+from evoens.nn.objective import Reweighted, TrainingRows
 from evoens.options import RegressionOptions
-from evoens.stacking.task import Given, Task
+from evoens.stacking.task import FitArguments, Task
 from tests import naive
 from tests.support import CLASSIFIERS, REGRESSORS, quick
 
@@ -30,7 +30,7 @@ def problem(name):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(40, 2)), 7.0 * (rng.poisson(2, 40) + (name == "gamma"))
     options = RegressionOptions(loss=name, **LOSSES[name][0])
-    task = Task.of(Given(X, y), read_sample(X, y), options, merge=False)
+    task = Task.of(FitArguments(X, y), read_sample(X, y), options, merge=False)
     return task.loss, task.sample, y, 0.4 * rng.normal(size=(1, 40)), rng.uniform(1, 2, 40)
 
 
@@ -85,7 +85,7 @@ def test_the_reweighted_objective_has_the_losss_gradient_and_curvature(name):
     rng, hidden = np.random.default_rng(1), (("tanh",) * 3,)
     start, rows = (
         Network.random(hidden, 2, np.zeros(2), rng),
-        Rows(sample.table, sample.targets[[0, 0]], weights),
+        TrainingRows(sample.table, sample.targets[[0, 0]], weights),
     )
     if loss.link.name == "log":
         start, rows = (

@@ -10,7 +10,7 @@ from evoens import GEMSRegressor, MLPClassifier, MLPRegressor, SelfAGPRegressor,
 from evoens.data.reading import read_sample
 from evoens.estimators.predictor import Member
 from tests.gp.test_engine import count_a, start
-from tests.io.exporting import random_model
+from tests.model.io.exporting import random_model
 from tests.support import mixed, numbers, quick
 
 BAD_MATH = r"$\frac{$"

@@ -34,7 +34,7 @@ class Split(NamedTuple):
     held_out: WeightedRows
 
 
-def thinned(
+def subsample(
     sample: Sample, subset: WeightedRows, limit: int, rng: np.random.Generator
 ) -> WeightedRows:
     """About `limit` of the rows. Rare classes keep theirs; weights restore the proportions."""

@@ -85,7 +85,9 @@ def read_like(
     y = read_labels(y, n_rows) if isinstance(target, Classes) else read_quantities(y, n_rows)
     weights = read_weights(sample_weight, n_rows)
     table = schema.read(frame)
-    return Sample(schema.widened(table[:, weights > 0]), target, table, target.encode(y), weights)
+    return Sample(
+        schema.extend_ranges(table[:, weights > 0]), target, table, target.encode(y), weights
+    )
 
 
 def _sorted_targets(y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -238,7 +240,7 @@ def _with_statistics(schema: Schema, table: np.ndarray) -> Schema:
     idle = np.isnan(low) | (low == high) & never_missing
     complete = np.union1d(schema.complete, schema.sources[never_missing])
     idle = np.setdiff1d(schema.sources, schema.sources[~idle])
-    schema = replace(schema, ranges=np.full((len(table), 2), np.nan)).widened(table)
+    schema = replace(schema, ranges=np.full((len(table), 2), np.nan)).extend_ranges(table)
     return replace(schema, idle=idle, complete=np.setdiff1d(complete, idle))
 
 

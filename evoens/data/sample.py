@@ -139,8 +139,8 @@ class Sample:
         )
 
 
-def counted(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
-    """Merge copies of rows, cap the heaviest weights, and scale the weights by `as_evidence`.
+def weigh_rows(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
+    """Merge copies of rows, cap the heaviest weights, and scale the weights by `scale_to_row_count`.
 
     Copies of a row count together as one heavier row. With `merge` they also become one row, which
     no split can divide, and the rows are sorted, so that their order cannot matter. Without
@@ -162,7 +162,7 @@ def counted(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
             f"By their weights or their copies, {len(lowered):,} of the rows would hide all "
             f"others, so they count for less: row {reprlib.repr(lowered.tolist())[1:-1]}."
         )
-    evidence = as_evidence(capped)
+    evidence = scale_to_row_count(capped)
     if merge:
         positions = np.full(len(sample), -1)
         positions[used] = set_of
@@ -172,7 +172,7 @@ def counted(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
     return replace(sample, row_weights=row_weights), np.arange(len(sample))
 
 
-def as_evidence(weights: np.ndarray) -> np.ndarray:
+def scale_to_row_count(weights: np.ndarray) -> np.ndarray:
     """Scale the weights so that regularisation can read their total as a number of rows.
 
     The total becomes sum(sqrt(w))^2 / sum(w). That is n for n equal weights, so large weights add
@@ -213,7 +213,7 @@ def effective_rows(weights: np.ndarray) -> float:
     return weights.sum() ** 2 / (weights @ weights)
 
 
-def replicates(sample: Sample) -> np.ndarray | None:
+def replicate_groups(sample: Sample) -> np.ndarray | None:
     """A group number for each row, if many rows are repeated measurements; otherwise None.
 
     Repeated measurements of one specimen have equal inputs, of which at least two are numbers that

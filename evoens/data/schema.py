@@ -126,7 +126,7 @@ class Schema(PlainData):
         codes = self._vocabularies[column].read(Column("", np.array(others, object)))
         return dict(zip([*levels, *others], [*range(len(levels)), *map(int, codes)]))
 
-    def widened(self, table: np.ndarray) -> "Schema":
+    def extend_ranges(self, table: np.ndarray) -> "Schema":
         """The schema with `ranges` extended to cover the training rows in `table`."""
         if self.ranges is None:
             return self

@@ -34,7 +34,7 @@ def terms_of(word: str) -> list[str]:
     return [whole] + [whole[i : i + size] for size in sizes for i in range(len(whole) - size + 1)]
 
 
-def tokenised(texts: Sequence[str]) -> tuple[list[str], np.ndarray]:
+def tokenise(texts: Sequence[str]) -> tuple[list[str], np.ndarray]:
     """The distinct words, and the position among them of every word of the texts in turn.
 
     Word 0 is empty, and ends every text. An e-mail address is the word "@".
@@ -74,7 +74,7 @@ class Scorer:
 
     def __call__(self, texts: Sequence[str | None]) -> np.ndarray:
         """The features as (scores + 1, texts), with NaN for None or a text without words."""
-        words, codes = tokenised([text or "" for text in texts])
+        words, codes = tokenise([text or "" for text in texts])
         blocks = np.split(codes, np.flatnonzero(codes == 0)[:-1][_BLOCK::_BLOCK] + 1)
         sums, numbers = self.sums(words), np.array([self._number.get(word, 0) for word in words])
         return np.hstack([self._scores(block, sums, numbers) for block in blocks])
@@ -88,7 +88,7 @@ class Scorer:
         return np.add.reduceat(self._values[:, known], firsts, axis=1)
 
     def _scores(self, codes: np.ndarray, by_word: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-        """The features of one block of texts, whose words `tokenised` gave as `codes`.
+        """The features of one block of texts, whose words `tokenise` gave as `codes`.
 
         For each distinct word, `by_word` has its `sums`, and `numbers` its number in the keys of
         pairs, or 0 if the word is in no known pair.

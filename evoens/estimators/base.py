@@ -114,11 +114,13 @@ class Ensemble(NetworkEstimator):
         Only the ratios of `sample_weight` count. No inner split divides one of `groups`. An
         `executor` runs the training jobs.
         """
-        from evoens.stacking.task import Given, Task
+        from evoens.stacking.task import FitArguments, Task
 
         with self._run(executor) as run:
             sample = read_sample(X, y, sample_weight, isinstance(self, Classifier), self._declared)
-            task = Task.of(Given(X, y, sample_weight, groups), sample, self, is_random(self.cv))
+            task = Task.of(
+                FitArguments(X, y, sample_weight, groups), sample, self, is_random(self.cv)
+            )
             del sample
             rng = generator(self.random_state)
             result = import_module(self._algorithm).fit(task, self, run, rng)

@@ -39,8 +39,8 @@ class MLP(NetworkEstimator, MLPOptions):
         """
         from evoens.mlp import algorithm
         from evoens.mlp.warm_start import read_further
-        from evoens.stacking.task import Given, Task
-        from evoens.stacking.transforms.text import with_text
+        from evoens.stacking.task import FitArguments, Task
+        from evoens.stacking.transforms.text import add_text_features
 
         if (X_val is None) != (y_val is None):
             raise ValueError("X_val and y_val must be given together.")
@@ -55,9 +55,9 @@ class MLP(NetworkEstimator, MLPOptions):
                 sample = read_sample(
                     X, y, sample_weight, isinstance(self, Classifier), self._declared
                 )
-            task = Task.of(Given(X, y, sample_weight, groups), sample, self, True, rescale)
+            task = Task.of(FitArguments(X, y, sample_weight, groups), sample, self, True, rescale)
             del sample
-            task = with_text(task, [], run)
+            task = add_text_features(task, [], run)
             if X_val is not None:
                 try:
                     validation = read_like(

@@ -94,7 +94,7 @@ class SymbolicRegressor(HasFormula, Estimator, SymbolicOptions):
 
         Only the ratios of `sample_weight` count. The held-out rows divide none of `groups`.
         """
-        from evoens.stacking.task import Given, Task
+        from evoens.stacking.task import FitArguments, Task
         from evoens.symbolic import algorithm
 
         with self._run(None) as run:
@@ -104,7 +104,7 @@ class SymbolicRegressor(HasFormula, Estimator, SymbolicOptions):
                 raise ValueError(f"y has {len(sample.targets)} outputs: fit a formula to each.")
             if not getattr(sample.target, "flat", True):
                 warn_of_column_vector()
-            task = Task.of(Given(X, y, sample_weight, groups), sample, RegressionOptions())
+            task = Task.of(FitArguments(X, y, sample_weight, groups), sample, RegressionOptions())
             result = algorithm.fit(task, self, run, generator(self.random_state))
         self.result_ = result
         return self

@@ -10,8 +10,8 @@ from numpy.random import Generator
 
 from evoens.data.folds import make_folds
 from evoens.data.frames import Frame
-from evoens.gems.features import with_features
-from evoens.gems.language import Language, read_nodes
+from evoens.gems.features import add_feature_members
+from evoens.gems.language import TreeLanguage, read_nodes
 from evoens.gems.metrics import LossMetric, Metric, SquaredErrorMetric, check_metric, make_metric
 from evoens.gems.portfolio import PORTFOLIO, budget, race
 from evoens.gems.search import evolve
@@ -24,15 +24,15 @@ from evoens.nn.training import Settings
 from evoens.options import GEMSOptions
 from evoens.parameters import number, refuse
 from evoens.runtime.run import Deadline, Run
-from evoens.stacking.crossfit import Candidate, cross_fit, members
+from evoens.stacking.crossfit import Candidate, cross_fit, finish_members
 from evoens.stacking.cvdata import CVData, floored
 from evoens.stacking.external import ExternalLearner, read_estimators
-from evoens.stacking.finishing import extrapolate, findings
+from evoens.stacking.finishing import ensemble_fields, extrapolate
 from evoens.stacking.importance import column_report
 from evoens.stacking.learner import Learner
 from evoens.stacking.small_networks import LMConfig, linear
 from evoens.stacking.task import Task
-from evoens.stacking.transforms.text import nested, with_text
+from evoens.stacking.transforms.text import add_text_features, nest_text_scores
 from evoens.stacking.transforms.trend import fit_trend
 
 _POOL_TIME = 0.8  # Of `max_time`; the tree, the importances and the refit share the rest.
@@ -62,7 +62,7 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
     data = data.first(len(pool[0].models))
     [further_rng] = rng.spawn(1)  # If nothing is added, the model is as it would be without.
     if options.evolve_features:
-        pool = with_features(run, data, task.groups, pool, options, deadline, further_rng)
+        pool = add_feature_members(run, data, task.groups, pool, options, deadline, further_rng)
     run.cut_short |= deadline()
     counts, sizes = _bag_sizes(data, pool, options.max_weights)
     pool = [candidate for candidate in pool if candidate in counts]
@@ -70,7 +70,7 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
 
     # 2. Evolve a tree over the pool's out-of-fold predictions.
     outputs = [candidate.outputs for candidate in pool]
-    language = Language(names, nodes, sizes, options.max_weights)
+    language = TreeLanguage(names, nodes, sizes, options.max_weights)
     shown = data.loss.reported if options.metric is None else float
     mix, history = evolve(
         language, _metric(data, outputs, options), options, rng, run, _TREE_TIME, shown
@@ -85,14 +85,14 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
     chosen = [(names[i], pool[i], bagged[pool[i]]) for i in kept]
     bags = {name: candidate.fold_members(data) for name, candidate, _ in chosen}
     columns = column_report(data, bags, {names[i]: shares[pool[i]] for i in used}, run.deadline)
-    finished = [member.pruned() for member in members(run, data, chosen, options.refit)]
+    finished = [member.pruned() for member in finish_members(run, data, chosen, options.refit)]
     ensemble = [finished[kept.index(i)] for i in used]
     rivals = {
         "best member": min(candidate.error for candidate in pool),
         "mean of the pool": data.error(np.mean(outputs, axis=0)),
     }
     result = Result(
-        **findings(task, data, ensemble, mix, blended, rivals),
+        **ensemble_fields(task, data, ensemble, mix, blended, rivals),
         columns=columns,
         history=history,
         cut_short=run.cut_short,
@@ -112,7 +112,7 @@ def split(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> tuple[T
     for weight, may_be_zero in zip(weights, (True, False)):
         number("fitness_weights", weight, 0, ends=may_be_zero)
     folds = make_folds(options.cv, task.sample, task.groups, rng, auto=5)
-    task = nested(with_text(task, folds, run), folds, run)
+    task = nest_text_scores(add_text_features(task, folds, run), folds, run)
     trend = None if options.pool == "paper" else fit_trend(task.sample)
     return task, CVData.of(task, folds, rng, trend, options.validation_fraction, weights)
 

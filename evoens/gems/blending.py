@@ -8,9 +8,9 @@ import numpy as np
 
 from evoens.data.folds import WeightedRows, make_folds, read_groups
 from evoens.data.predictions import Layout
-from evoens.data.sample import Sample, counted
+from evoens.data.sample import Sample, weigh_rows
 from evoens.data.schema import Schema
-from evoens.gems.language import Language, read_nodes
+from evoens.gems.language import TreeLanguage, read_nodes
 from evoens.gems.metrics import Metric, check_metric, make_metric
 from evoens.gems.search import evolve
 from evoens.model.mix import Mix
@@ -18,8 +18,8 @@ from evoens.model.results import BlendResult
 from evoens.options import SearchOptions
 from evoens.runtime.run import Run
 from evoens.stacking.crossfit import greedy_selection
-from evoens.stacking.gross_errors import discounts, warn_of_codes
-from evoens.stacking.intervals import calibrated
+from evoens.stacking.gross_errors import discount_gross_errors, warn_of_codes
+from evoens.stacking.intervals import calibrate_intervals
 
 
 def search(
@@ -34,17 +34,17 @@ def search(
 ) -> BlendResult:
     """For `outputs` (members, outputs, rows). With a `cv`, it is compared with simpler blends."""
     check_metric(options.metric, sample.classify)
-    language = Language(
+    language = TreeLanguage(
         layout.names, read_nodes(options.nodes, sample.classify, len(sample.targets))
     )
     grouping = read_groups(groups, len(sample))
     # The members' predictions take the place of columns.
     table = outputs.reshape(-1, len(sample))[:64]
     described = replace(sample, schema=Schema(None, (None,) * len(table)), table=table)
-    discounted = {} if sample.classify else discounts(described, sample.targets)
+    discounted = {} if sample.classify else discount_gross_errors(described, sample.targets)
     described = described.discounting(discounted)
     warn_of_codes(described, sample.targets)
-    described = counted(described)[0]
+    described = weigh_rows(described)[0]
     sample = replace(sample, row_weights=described.row_weights)
 
     def measured_on(rows: np.ndarray) -> Metric:
@@ -73,7 +73,7 @@ def search(
         losses=dict(zip(layout.names, metric.singles.tolist())),
         n_rows=len(sample.used),
         comparison=comparison,
-        intervals=calibrated(
+        intervals=calibrate_intervals(
             sample, WeightedRows(sample.used, sample.row_weights[sample.used]), blended
         ),
         history=history,
@@ -89,7 +89,7 @@ def greedy(metric: Metric, member_penalty: float = 0.0) -> np.ndarray:
 
 
 def compare(
-    language: Language,
+    language: TreeLanguage,
     folds: Iterable[tuple[Metric, Metric]],
     n_folds: int,
     options: SearchOptions,

@@ -18,7 +18,7 @@ import numpy as np
 
 from evoens import gp
 from evoens.data.times import DAY
-from evoens.gems.feature_language import TRUTHS, Language, feature_of, is_level
+from evoens.gems.feature_language import TRUTHS, FeatureLanguage, feature_of, is_level
 from evoens.runtime.blocks import CACHE_CELLS, MEMORY_CELLS, blocks
 from evoens.runtime.compiling import kernel, subroutine
 from evoens.symbolic import kernels
@@ -49,10 +49,10 @@ Array = np.ndarray
 SLOTS = 2**16  # Of the hash table for levels. Few of even a thousand levels then collide.
 
 
-class Evaluator:
+class FeatureEvaluator:
     """For these `rows` of the language's sample."""
 
-    def __init__(self, language: Language, rows: np.ndarray) -> None:
+    def __init__(self, language: FeatureLanguage, rows: np.ndarray) -> None:
         assert language.grammar is not None
         self._language, self._grammar, self._rows = language, language.grammar, rows
         names = self._grammar.names
@@ -130,20 +130,23 @@ class Verdict(NamedTuple):
     gain: float
 
 
-class Fitness:
+class FeatureFitness:
     """`gradients` are the negative ones, and with their `curvatures` are (outputs, rows), for these
     `rows` of the language's sample. Those are in random order, and the first `n_search` search."""
 
     def __init__(
         self,
-        language: Language,
+        language: FeatureLanguage,
         rows: np.ndarray,
         n_search: int,
         gradients: np.ndarray,
         curvatures: np.ndarray,
     ) -> None:
         assert language.grammar is not None
-        self._search, self._all = Evaluator(language, rows[:n_search]), Evaluator(language, rows)
+        self._search, self._all = (
+            FeatureEvaluator(language, rows[:n_search]),
+            FeatureEvaluator(language, rows),
+        )
         self.n_search, self._gradients, self._curvatures = n_search, gradients, curvatures
         self._prior = max(_PRIOR_ROWS * float(curvatures.mean()), 1.0)
         self._unordered = np.array([is_level(n) or n in TRUTHS for n in language.grammar.names])
@@ -181,7 +184,7 @@ class Fitness:
         cosine = moves @ g[:, others].ravel() / lengths
         return Verdict(agreement / np.sqrt(abs(variance) + 1e-300), max(cosine, 0.0) ** 2)
 
-    def without(self, tree: gp.Forest) -> "Fitness":
+    def without(self, tree: gp.Forest) -> "FeatureFitness":
         """The fitness for what a forest's one tree leaves of the residuals.
 
         The search's rows and the others each take their own steps, and so stay independent.
@@ -207,7 +210,7 @@ class Fitness:
         return bins
 
     def _binning(
-        self, evaluator: Evaluator, trees: gp.Forest, start: int = 0
+        self, evaluator: FeatureEvaluator, trees: gp.Forest, start: int = 0
     ) -> tuple[np.ndarray, ...]:
         """The trees' values, the edges of their bins, and whether their values are their bins.
 

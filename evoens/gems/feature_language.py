@@ -21,7 +21,6 @@ from evoens import gp
 from evoens.data.levels import MIN_ROWS, DistinctRows
 from evoens.data.sample import Sample
 from evoens.data.times import DAY
-from evoens.gems.features import Found
 from evoens.model.interface import Operation
 from evoens.model.interpreter import Interpreter, split_missing
 from evoens.model.member import EvolvedFeatures
@@ -55,7 +54,7 @@ class Levels(NamedTuple):
         return cls(values[common], (common * common.cumsum())[positions])
 
 
-class Language:
+class FeatureLanguage:
     """Features of these `features` of a sample whose rows all have weight."""
 
     def __init__(self, sample: Sample, features: list[int]) -> None:
@@ -141,6 +140,13 @@ def is_level(name: str) -> bool:
     return name.startswith("level") or name in CROSSES
 
 
+class Found(NamedTuple):
+    """A feature, and the share of the squared residuals that it explains on unseen rows."""
+
+    tree: gp.Tree
+    gain: float
+
+
 class Built(NamedTuple):
     """A tree's `value`, a flag for where it is `missing`, and its `text`. The value of a level is a
     code up to `n_levels`, or 0 for a level that is not stored."""
@@ -151,7 +157,7 @@ class Built(NamedTuple):
     n_levels: int = 0
 
 
-def built(language: Language, found: Sequence[Found]) -> EvolvedFeatures:
+def build_features(language: FeatureLanguage, found: Sequence[Found]) -> EvolvedFeatures:
     """The features, with their thresholds and tables fitted to the language's sample."""
     builder = _Builder(language)
     cells, missing, texts, n_levels = [], [], [], []
@@ -193,7 +199,7 @@ def _factors(tree: gp.Tree) -> tuple[list[gp.Tree], list[gp.Tree]]:
 
 
 class _Builder:
-    def __init__(self, language: Language) -> None:
+    def __init__(self, language: FeatureLanguage) -> None:
         self._language, self._sample = language, language.sample
         self.table = Table.inputs(len(self._sample.table))
         self.zero = 0.0 * self.table.missing[0]

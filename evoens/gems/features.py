@@ -4,16 +4,15 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
 from evoens import gp
-from evoens.data.folds import WeightedRows, random_folds, thinned
+from evoens.data.folds import WeightedRows, random_folds, subsample
 from evoens.data.sample import Sample
-from evoens.gems.feature_fitness import Fitness
-from evoens.gems.feature_language import Language, as_fraction, built
+from evoens.gems.feature_fitness import FeatureFitness
+from evoens.gems.feature_language import FeatureLanguage, Found, as_fraction, build_features
 from evoens.gems.portfolio import PORTFOLIO, greedy_blend
 from evoens.gp.selection import RankedNSGA2
 from evoens.model.interface import BaseMember
@@ -57,7 +56,7 @@ _MIN_GAIN = 0.002  # Of the squared residuals: less is not worth a further membe
 _BESIDE_BEST = 0.25  # Of the best feature's gain: a weaker one adds more noise than it removes.
 
 
-def with_features(
+def add_feature_members(
     run: Run,
     data: CVData,
     groups: np.ndarray | None,
@@ -81,9 +80,9 @@ def with_features(
     guide = data.bagged([leader.learner.finished(data, 0, leader.models[0])])
     run.begin("features", 1)
     seconds = _SEARCH_SHARE * cost * len(data.splits)
-    evolved = evolve_features(data, groups, outputs, guide, seconds, deadline, rng)
+    evolve_front = evolve_features(data, groups, outputs, guide, seconds, deadline, rng)
     run.step()
-    if evolved is None:
+    if evolve_front is None:
         return pool
 
     # The leader tries them, and so does a wide network, which alone can follow a feature's steps.
@@ -93,8 +92,10 @@ def with_features(
     affordable: list[Candidate] = []
     left = _MEMBERS_SHARE * cost
     for learner in first | dict.fromkeys(own):
-        if sized := learner.for_table(data.featuring(evolved), options.max_weights or math.inf):
-            entrant = Candidate(sized, int(rng.integers(2**32)), evolved)
+        if sized := learner.for_table(
+            data.featuring(evolve_front), options.max_weights or math.inf
+        ):
+            entrant = Candidate(sized, int(rng.integers(2**32)), evolve_front)
             if learner in first or entrant.seconds(data) <= left:
                 (triers if learner in first else affordable).append(entrant)
                 left -= entrant.seconds(data)
@@ -137,12 +138,12 @@ def evolve_features(
     places = np.full(len(sample), -1)  # Among `oof_rows`, where a row may be held out repeatedly.
     places[rows[data.unseen]] = np.flatnonzero(data.unseen)
     rows = np.flatnonzero(places >= 0)
-    rows, row_weights = thinned(
+    rows, row_weights = subsample(
         sample, WeightedRows(rows, row_weights[places[rows]]), _MOST_ROWS, rng
     )
     if len(rows if groups is None else np.unique(groups[rows])) < 2 or len(rows) < _FEWEST_ROWS:
         return None
-    language = Language(sample.take(sample.used), _leading(data, guide))
+    language = FeatureLanguage(sample.take(sample.used), _leading(data, guide))
     if language.grammar is None:
         return None
 
@@ -151,7 +152,7 @@ def evolve_features(
     weights = row_weights[rows.searchsorted(order)] / row_weights.mean()
     softened = _softened(sample.take(order), outputs[:, places[order]])
     gradients, curvatures = _residuals(data, softened, order)
-    fitness = Fitness(
+    fitness = FeatureFitness(
         language,
         sample.used.searchsorted(order),
         len(fold.train),
@@ -162,7 +163,7 @@ def evolve_features(
     each = 1.6e-5 + len(fold.train) * (2.5e-9 + 1.5e-9 * len(gradients))
     found = search(fitness, language.grammar, round(seconds / each), rng, deadline)
     found = [one._replace(tree=as_fraction(one.tree)) for one in found]
-    return built(language, found) if found else None
+    return build_features(language, found) if found else None
 
 
 def _leading(data: CVData, guide: BaseMember) -> list[int]:
@@ -214,15 +215,8 @@ def _residuals(
     return gradients / (gradients.std(axis=1, keepdims=True) + 1e-300), np.ones(gradients.shape)
 
 
-class Found(NamedTuple):
-    """A feature, and the share of the squared residuals that it explains on unseen rows."""
-
-    tree: gp.Tree
-    gain: float
-
-
 def search(
-    fitness: Fitness, grammar: gp.Grammar, n_trees: int, rng: Generator, expired: Deadline
+    fitness: FeatureFitness, grammar: gp.Grammar, n_trees: int, rng: Generator, expired: Deadline
 ) -> list[Found]:
     """The features of several rounds, up to the first round that confirms none.
 
@@ -233,7 +227,7 @@ def search(
     found: list[Found] = []
     for turn in range(1 + _MAX_ROUNDS):
         budget = round(n_trees * (_LATER_RUNS if turn > 1 else 1))
-        front, population = evolved(fitness, population, budget, rng.spawn(1)[0], expired)
+        front, population = evolve_front(fitness, population, budget, rng.spawn(1)[0], expired)
         population = gp.Forest.join([population, front])
         if expired() or not (best := _confirmed(fitness, front, _least(found))):
             break
@@ -248,7 +242,7 @@ def search(
     return [one for one in found if one.gain > _least(found)]
 
 
-def _confirmed(fitness: Fitness, front: gp.Forest, least: float) -> Found | None:
+def _confirmed(fitness: FeatureFitness, front: gp.Forest, least: float) -> Found | None:
     """The best tree for its size, of those that hold on the rows that the search never saw."""
     verdicts = fitness.verdicts(front)
     merits = np.array([z * (z > _SIGNIFICANT and gain > least) for z, gain in verdicts])
@@ -261,8 +255,8 @@ def _least(found: list[Found]) -> float:
     return max([_MIN_GAIN, *(_BESIDE_BEST * one.gain for one in found)])
 
 
-def evolved(
-    fitness: Fitness, known: gp.Forest, n_trees: int, rng: Generator, expired: Deadline
+def evolve_front(
+    fitness: FeatureFitness, known: gp.Forest, n_trees: int, rng: Generator, expired: Deadline
 ) -> tuple[gp.Forest, gp.Forest]:
     """One run of about `n_trees`: the Pareto front of gain and size, and the last population."""
     gains, selection = gp.Memo(fitness), RankedNSGA2(_TOURNAMENT)

@@ -4,44 +4,19 @@ import time
 from collections.abc import Callable
 from functools import partial
 from timeit import Timer
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from evoens.gp import selection, variation
 from evoens.gp.forest import Forest
+from evoens.gp.variation import apply, operator_name
 from evoens.parameters import refuse, whole
 
 _BATCH_SECONDS = 0.002
 _MUTATIONS = variation.PointMutation(), variation.SubtreeMutation()
 _CROSSOVERS = variation.subtree_crossover, variation.one_point_crossover
 _SELECTIONS = selection.Tournament(), selection.proportional, selection.NSGA2(), selection.lexicase
-
-
-def operator_name(operator: Callable[..., object] | None) -> str:
-    """An operator's name in histories and errors."""
-    return "none" if operator is None else getattr(operator, "__name__", None) or repr(operator)
-
-
-def apply(operator: Callable[..., Forest], *arguments: Any) -> Forest:
-    """Call `operator(*parents, rng)`, and check that it returns one child for each parent, in the
-    parents' grammar. Any error message names the operator."""
-    mothers, *others = arguments
-    try:
-        # An operator that hands its parents back must not hand back their count as its own.
-        children = operator(mothers._with_fallbacks(0), *others)
-    except Exception as error:
-        hint = ""
-        if isinstance(error, AttributeError) and isinstance(error.obj, Forest):
-            hint = " If it works on one tree at a time, decorate it with gp.per_tree."
-        raise ValueError(f"The operator {operator_name(operator)} failed: {error}{hint}") from error
-    sound = isinstance(children, Forest) and children.grammar == mothers.grammar
-    if not sound or len(children) != len(mothers):
-        raise ValueError(
-            f"The operator {operator_name(operator)} must return a Forest of {len(mothers)} trees "
-            f"in its parents' grammar; got {children!r}."
-        )
-    return children
 
 
 def check_operator(operator: Callable[..., Forest], *parents: Forest, seed: int = 0) -> Forest:

@@ -11,10 +11,9 @@ from numpy.random import Generator, RandomState
 from numpy.typing import ArrayLike
 
 from evoens.gp.adaptation import SelfAdjusting, SuccessRates
-from evoens.gp.checking import apply, operator_name
 from evoens.gp.forest import Forest
 from evoens.gp.selection import Archive, Select, Tournament, choose
-from evoens.gp.variation import SubtreeMutation, subtree_crossover
+from evoens.gp.variation import SubtreeMutation, apply, operator_name, subtree_crossover
 from evoens.parameters import callables, flag, generator, number, refuse, whole
 
 Crossover = Callable[[Forest, Forest, Generator], Forest]

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.random import Generator
 
 from evoens.gp import kernels
-from evoens.gp.checking import apply, operator_name
 from evoens.gp.forest import Forest, Tree
 from evoens.gp.grammar import Grammar
 from evoens.parameters import callables, generator, number, whole
@@ -154,3 +153,29 @@ def _breed(
 def _seed(rng: Generator) -> np.ndarray:
     """The state for the kernels' random generator, drawn from `rng`."""
     return generator(rng).bit_generator.random_raw(1)
+
+
+def operator_name(operator: Callable[..., object] | None) -> str:
+    """An operator's name in histories and errors."""
+    return "none" if operator is None else getattr(operator, "__name__", None) or repr(operator)
+
+
+def apply(operator: Callable[..., Forest], *arguments: Any) -> Forest:
+    """Call `operator(*parents, rng)`, and check that it returns one child for each parent, in the
+    parents' grammar. Any error message names the operator."""
+    mothers, *others = arguments
+    try:
+        # An operator that hands its parents back must not hand back their count as its own.
+        children = operator(mothers._with_fallbacks(0), *others)
+    except Exception as error:
+        hint = ""
+        if isinstance(error, AttributeError) and isinstance(error.obj, Forest):
+            hint = " If it works on one tree at a time, decorate it with gp.per_tree."
+        raise ValueError(f"The operator {operator_name(operator)} failed: {error}{hint}") from error
+    sound = isinstance(children, Forest) and children.grammar == mothers.grammar
+    if not sound or len(children) != len(mothers):
+        raise ValueError(
+            f"The operator {operator_name(operator)} must return a Forest of {len(mothers)} trees "
+            f"in its parents' grammar; got {children!r}."
+        )
+    return children

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from evoens.data.folds import Fold, Split, WeightedRows, make_folds, thinned
+from evoens.data.folds import Fold, Split, WeightedRows, make_folds, subsample
 from evoens.data.sample import ENOUGH_ROWS, Sample
 from evoens.data.targets import Quantities
 from evoens.losses import Link
-from evoens.mlp.sizing import JUDGED_STEPS, Plan, folds_for, sized
-from evoens.mlp.warm_start import earlier_member, outgrows_link, resumed
+from evoens.mlp.sizing import JUDGED_STEPS, Plan, choose_size, folds_for
+from evoens.mlp.warm_start import earlier_member, outgrows_link, plan_warm_start
 from evoens.model.member import BaggedMember
 from evoens.model.model import Model
 from evoens.model.results import Result
@@ -27,7 +27,7 @@ from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.finishing import extrapolate
 from evoens.stacking.importance import column_report
-from evoens.stacking.intervals import calibrated
+from evoens.stacking.intervals import calibrate_intervals
 from evoens.stacking.small_networks import MAX_INPUTS, LMConfig, affordable_inputs, linear
 from evoens.stacking.task import Task
 from evoens.stacking.transforms.trend import fit_trend
@@ -111,9 +111,9 @@ def _fit(
 
     subset = data.splits[0].train if data.has_validation else data.everything
     if earlier:
-        plan = resumed(data, config, earlier, not given_layers, subset)
+        plan = plan_warm_start(data, config, earlier, not given_layers, subset)
     elif sizing:
-        plan = sized(run, data, config, options, subset, rng)
+        plan = choose_size(run, data, config, options, subset, rng)
     else:
         plan = Plan(config, config.inputs(data, 0), subset)
 
@@ -269,7 +269,7 @@ def diagnose(
     n_parameters = np.nan_to_num(trained.effective_parameters) / len(fitted)  # For each output.
 
     honest = _like_new_rows(task, data, plan, fitted, n_parameters)
-    intervals = None if honest is None else calibrated(data.sample, data.oof_rows, honest)
+    intervals = None if honest is None else calibrate_intervals(data.sample, data.oof_rows, honest)
     model = Model(data.sample.schema, data.final_target(outputs), (member,))
 
     # Importances come from the folds' networks if there are any, and else from this network.
@@ -320,7 +320,7 @@ def _noise_levels(
     if not isinstance(sample.target, Quantities):
         return None
     enough = 1 + MEMORY_CELLS // max(member.networks[0].sizes)
-    rows, row_weights = thinned(sample, plan.subset, enough, np.random.default_rng(0))
+    rows, row_weights = subsample(sample, plan.subset, enough, np.random.default_rng(0))
     residuals = member.outputs(sample.table[:, rows]) - sample.targets[:, rows]
     freedom = max(1 - n_parameters / plan.subset.row_weights.sum(), 1e-6)
     return sample.target.scale * np.sqrt(residuals**2 @ row_weights / row_weights.sum() / freedom)

@@ -61,7 +61,7 @@ class Plan(NamedTuple):
     chosen: Candidate | None = None
 
 
-def sized(
+def choose_size(
     run: Run,
     data: CVData,
     config: LMConfig,

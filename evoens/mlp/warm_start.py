@@ -25,9 +25,15 @@ from evoens.model.results import Result
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.small_networks import Inputs, LMConfig
 from evoens.stacking.task import Task
-from evoens.stacking.transforms.encodings import MAX_ONE_HOT, Encoding, Lookup, slots_of, widened
+from evoens.stacking.transforms.encodings import (
+    MAX_ONE_HOT,
+    Encoding,
+    Lookup,
+    extend_ramps,
+    slots_of,
+)
 from evoens.stacking.transforms.narrowing import Screening
-from evoens.stacking.transforms.response import Origin, scaled
+from evoens.stacking.transforms.response import Origin, scale_scores
 
 
 def read_further(
@@ -59,7 +65,7 @@ def read_further(
     values, rows = read_quantities(y, len(sample)), sample.some(5000)
     new = Quantities.infer(values, sample.row_weights)
     [member] = model.members
-    table = sample.table[np.ix_(features(model.schema, schema), rows)]
+    table = sample.table[np.ix_(feature_positions(model.schema, schema), rows)]
     known = [[len(levels) if levels else np.inf] for levels in model.schema.levels]
     outputs = member(np.where(table < known, table, np.nan)).T
     truth = values.reshape(len(sample), -1)[rows]
@@ -78,7 +84,7 @@ def read_further(
     return replace(sample, target=target, targets=target.encode(values)), bool(moved.all())
 
 
-def features(old: Schema, new: Schema) -> np.ndarray:
+def feature_positions(old: Schema, new: Schema) -> np.ndarray:
     """The position of each of a schema's features in one that has grown from it."""
     part = np.arange(len(old.levels)) - old.sources.searchsorted(old.sources)
     return new.sources.searchsorted(old.sources) + part
@@ -123,7 +129,7 @@ def _grown(schema: Schema, frame: Frame, used: np.ndarray, declared: frozenset[i
     if schema.ranges is None:
         return grown
     ranges = np.full((len(grown.levels), 2), np.nan)
-    ranges[features(schema, grown)] = schema.ranges
+    ranges[feature_positions(schema, grown)] = schema.ranges
     return replace(grown, ranges=ranges)
 
 
@@ -145,14 +151,14 @@ def _awake(sample: Sample) -> Schema:
 def earlier_member(earlier: Result, sample: Sample) -> BaggedMember:
     """That fit's member, as a function of this sample's table."""
     member = as_networks(earlier.model.members[0])
-    moved = features(earlier.model.schema, sample.schema)
+    moved = feature_positions(earlier.model.schema, sample.schema)
     assert isinstance(member.encoder, Encoder)
     encoder = replace(member.encoder, columns=moved[member.encoder.columns])
     trend = member.trend and replace(member.trend, columns=moved[member.trend.columns])
     return replace(member, encoders=(encoder,), trend=trend)
 
 
-def resumed(
+def plan_warm_start(
     data: CVData, config: LMConfig, earlier: Result, sized: bool, subset: WeightedRows
 ) -> Plan:
     """The training that goes on from that fit. Without `sized`, the user has chosen the layers."""
@@ -163,9 +169,9 @@ def resumed(
         config, hidden=member.networks[0].hidden, log=_origin(data, member.link) or False
     )
     assert isinstance(member.encoder, Encoder)
-    network = scaled(member.networks[0], 1 / data.transforms.response(config.log).scale)
+    network = scale_scores(member.networks[0], 1 / data.transforms.response(config.log).scale)
     new, (first, *rest) = config.encoded(data), network.layers
-    encoding, first = _extended(data.sample, widened(member.encoder, new.encoder), first, new)
+    encoding, first = _extended(data.sample, extend_ramps(member.encoder, new.encoder), first, new)
     network, projection = replace(network, layers=(first, *rest)), None
     if (size := config.n_inputs(data)) < len(new.encoder.columns):
         screening = Screening.of(data.transforms.detrended(), encoding, subset, config.n_components)

@@ -20,7 +20,7 @@ from evoens.data.cells import Column
 from evoens.data.frames import Frame, take_rows
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes
-from evoens.model.external import joined, take_cells
+from evoens.model.external import concat_rows, take_cells
 from evoens.model.first_layer import FirstLayer
 from evoens.model.mix import Mix
 from evoens.model.model import Model
@@ -228,7 +228,7 @@ def _contributions(
         if plain:
             paths = by_terms(model, table, baseline, permutations)
         elif model.externals:
-            predict = partial(_of_cells, model, joined(take_rows(given[0], rows), given[1]))
+            predict = partial(_of_cells, model, concat_rows(take_rows(given[0], rows), given[1]))
             paths = by_cells(predict, len(rows), n_columns, permutations)
         else:
             predict = partial(_of_features, model, np.hstack([table, baseline]))

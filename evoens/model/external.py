@@ -20,12 +20,12 @@ import numpy as np
 from evoens.data.frames import Frame, as_array, header, series_of, take_rows, without_index
 from evoens.data.levels import folded
 from evoens.data.targets import Classes, Quantities
-from evoens.model.interface import BaseMember, counted_copies
+from evoens.model.interface import BaseMember, describe_copies
 from evoens.operations import Table, Value
 
 
 @contextmanager
-def blamed(name: str) -> Iterator[None]:
+def blame_estimator(name: str) -> Iterator[None]:
     """Whatever fails inside is that external estimator's doing."""
     try:
         yield
@@ -45,7 +45,7 @@ class ExternalModel:
 
     def __call__(self, X: Any) -> np.ndarray:
         """Outputs (outputs, rows) for a table of the same kind as `empty_table`."""
-        with blamed(self.name):
+        with blame_estimator(self.name):
             if isinstance(self.target, Quantities):
                 outputs = self.target.encode(np.asarray(self.estimator.predict(X), float))
             elif hasattr(self.estimator, "predict_proba"):
@@ -81,7 +81,7 @@ class OpaqueMember(BaseMember):
     @property
     def description(self) -> str:
         kind = type(getattr(self.models[0], "estimator", self.models[0])).__name__
-        return counted_copies(len(self.models), kind)
+        return describe_copies(len(self.models), kind)
 
     def operations(self, table: Table) -> Value:
         self.refuse()
@@ -97,7 +97,7 @@ class OpaqueMember(BaseMember):
         return np.mean([model(table) for model in self.models], axis=0)
 
 
-def native(empty_table: Any, X: Any, frame: Frame) -> Any:
+def convert_like(empty_table: Any, X: Any, frame: Frame) -> Any:
     """X in the container and dtypes of `empty_table`. `frame` is the `Frame` that was made of X."""
     if frame.keyed:
         return _build_table(empty_table, frame.data)
@@ -193,7 +193,7 @@ def take_cells(data: Any, rows: np.ndarray) -> Any:
     return np.take_along_axis(frame.data, rows.T, axis=0)
 
 
-def joined(first: Any, second: Any) -> Any:
+def concat_rows(first: Any, second: Any) -> Any:
     """The rows of `first` followed by the rows of `second`, two tables of one kind of container."""
     if hasattr(first, "iloc"):
         both = sys.modules["pandas"].concat([first, second])

@@ -146,7 +146,7 @@ class LoweredMember(BaseMember):
         table = Table.inputs(n_features)
         first, *rest = (member.lowered(table) for member in members)
         steps = Operation.listed(sum(rest, first) / len(members), table)
-        return cls(steps, n_features, counted_copies(len(members), members[0].description))
+        return cls(steps, n_features, describe_copies(len(members), members[0].description))
 
     @property
     def description(self) -> str:
@@ -173,6 +173,6 @@ class LoweredMember(BaseMember):
         return Interpreter(table, [self.operations(table)])
 
 
-def counted_copies(count: int, description: str) -> str:
+def describe_copies(count: int, description: str) -> str:
     """The description of the mean of that many models."""
     return f"{count} x {description}" if count > 1 else description

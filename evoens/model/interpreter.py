@@ -86,7 +86,7 @@ def _function(value: Value, dtype: DTypeLike) -> Callable[..., np.ndarray]:
         case "interpolate_slopes":
             return array_operations.Curves(*constants).slopes
         case "gated" | "gated_slope" | "largest":
-            return getattr(functions, value.operation)
+            return getattr(array_operations, value.operation)
         case "nearest":
             return lambda x: array_operations.nearest(x, *constants)
     raise ValueError(f"{value.operation!r} is no operation")

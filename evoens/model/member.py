@@ -11,7 +11,7 @@ import numpy as np
 from evoens.data import PlainData
 from evoens.losses import Link
 from evoens.model.encoders import Embedding, Encoder
-from evoens.model.interface import BaseMember, LoweredMember, Operation, counted_copies
+from evoens.model.interface import BaseMember, LoweredMember, Operation, describe_copies
 from evoens.nn.network import Network, count_weights, describe, forward, weights_and_biases
 from evoens.operations import Table, Value, concatenate, labelled
 from evoens.runtime.blocks import CACHE_CELLS, blocks
@@ -85,7 +85,7 @@ class BaggedMember(BaseMember):
         network = self.networks[0]
         shape = f"[{network.sizes[0]} inputs > {describe(network.hidden)}] {self.note}"
         suffix = ", with features" if self.evolved else ""
-        return counted_copies(len(self.networks), shape.strip()) + suffix
+        return describe_copies(len(self.networks), shape.strip()) + suffix
 
     @property
     def features(self) -> np.ndarray:

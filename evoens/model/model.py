@@ -12,7 +12,7 @@ from evoens.data.frames import Frame
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
 from evoens.model.calendar import parts_of
-from evoens.model.external import ExternalModel, OpaqueMember, blamed, native
+from evoens.model.external import ExternalModel, OpaqueMember, blame_estimator, convert_like
 from evoens.model.first_layer import FirstLayer
 from evoens.model.forecast import DampedForecast
 from evoens.model.interface import BaseMember
@@ -100,8 +100,8 @@ class Model(PlainData):
             return X
         member = self.externals[0]
         assert isinstance(member, OpaqueMember) and isinstance(member.models[0], ExternalModel)
-        with blamed(member.name):
-            return native(member.models[0].empty_table, X, frame)
+        with blame_estimator(member.name):
+            return convert_like(member.models[0].empty_table, X, frame)
 
     def _collected(
         self, X: Any, owner: str, finish: Callable[[np.ndarray, np.ndarray], np.ndarray]

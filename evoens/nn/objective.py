@@ -6,7 +6,7 @@ import numpy as np
 
 from evoens.losses import Loss, SquaredError
 from evoens.nn.network import Hidden, count_weights
-from evoens.nn.passes import Passes, Rows
+from evoens.nn.passes import Passes, TrainingRows
 from evoens.nn.systems import NOTHING, Dual, Primal
 
 MAX_SYSTEM_ENTRIES = 25_000_000  # 200 MB for each copy of the matrix.
@@ -40,12 +40,12 @@ class Objective(Passes):
     def __init__(
         self,
         hidden: Hidden,
-        rows: Rows,
+        rows: TrainingRows,
         softmax: bool = False,
         float32: bool = False,
         expired: Callable[[], bool] = lambda: False,
     ) -> None:
-        self.rows = Rows(*(np.require(part, np.float64, ["C", "A", "W"]) for part in rows))
+        self.rows = TrainingRows(*(np.require(part, np.float64, ["C", "A", "W"]) for part in rows))
         n_rows = len(rows.row_weights)
         if not n_rows or rows.inputs.shape[1] != n_rows or rows.targets.shape[1] != n_rows:
             raise ValueError("Inputs, targets and weights must cover the same, one or more, rows.")
@@ -103,7 +103,7 @@ class Objective(Passes):
         return self.float32
 
     def _run_pass(
-        self, weights: np.ndarray, anchor: np.ndarray, gradient: np.ndarray, rows: Rows
+        self, weights: np.ndarray, anchor: np.ndarray, gradient: np.ndarray, rows: TrainingRows
     ) -> float:
         """One pass over the rows. `_recorded` then describes the rows at `_last_weights`."""
         self._last_weights = None
@@ -111,7 +111,7 @@ class Objective(Passes):
         self._last_weights = weights
         return total
 
-    def _curved_rows(self, weights: np.ndarray) -> Rows:
+    def _curved_rows(self, weights: np.ndarray) -> TrainingRows:
         """The rows that J'J is summed over.
 
         With softmax this is an importance sample: a row is drawn with a probability proportional
@@ -129,7 +129,7 @@ class Objective(Passes):
             return self.rows
         drawn = np.flatnonzero(np.diff(np.floor(probabilities.cumsum() + 0.5), prepend=0))
         inputs, targets, row_weights = self.rows.take(drawn)
-        return Rows(inputs, targets, row_weights / np.maximum(probabilities[drawn], 1e-3))
+        return TrainingRows(inputs, targets, row_weights / np.maximum(probabilities[drawn], 1e-3))
 
 
 class Reweighted(Objective):
@@ -144,7 +144,12 @@ class Reweighted(Objective):
     """
 
     def __init__(
-        self, hidden: Hidden, rows: Rows, loss: Loss, float32: bool, expired: Callable[[], bool]
+        self,
+        hidden: Hidden,
+        rows: TrainingRows,
+        loss: Loss,
+        float32: bool,
+        expired: Callable[[], bool],
     ) -> None:
         super().__init__(hidden, rows, False, float32, expired)
         self.precisions = np.ones(len(rows.targets))
@@ -183,11 +188,11 @@ class Reweighted(Objective):
         values = self._loss.value(self._scores(weights), self.rows.targets)
         return self.output_weights * (values @ self.rows.row_weights)
 
-    def _curved_rows(self, weights: np.ndarray) -> Rows:
+    def _curved_rows(self, weights: np.ndarray) -> TrainingRows:
         """The weighted least-squares problem that stands for the loss near `weights`."""
         inputs, targets, row_weights = self.rows
         scores = self._scores(weights)
         curvature = self._loss.curvature(scores, targets)
         working = scores - self._loss.gradient(scores, targets) / curvature
         factors = self.precisions * self.output_weights
-        return Rows(inputs, working, curvature * row_weights * factors[:, None])
+        return TrainingRows(inputs, working, curvature * row_weights * factors[:, None])

@@ -33,7 +33,7 @@ _MIN_ROWS = 1500  # Per shard, so that clearing and adding its sums is a small p
 _UNFINISHED = np.empty((0, 0))  # As `out`, it tells `add_curvature` that more rows follow.
 
 
-class Rows(NamedTuple):
+class TrainingRows(NamedTuple):
     """Inputs (inputs, rows), targets (outputs, rows) and a positive weight for each row."""
 
     inputs: Array
@@ -45,9 +45,9 @@ class Rows(NamedTuple):
         """As (outputs, rows), or (1, rows) for all outputs alike."""
         return self.row_weights if self.row_weights.ndim == 2 else self.row_weights[None]
 
-    def take(self, rows: Array) -> "Rows":
+    def take(self, rows: Array) -> "TrainingRows":
         """A copy of the chosen rows."""
-        return Rows(*(part.take(rows, axis=-1) for part in self))
+        return TrainingRows(*(part.take(rows, axis=-1) for part in self))
 
 
 class Passes:
@@ -58,7 +58,12 @@ class Passes:
     """
 
     def __init__(
-        self, hidden: Hidden, rows: Rows, softmax: bool, float32: bool, expired: Callable[[], bool]
+        self,
+        hidden: Hidden,
+        rows: TrainingRows,
+        softmax: bool,
+        float32: bool,
+        expired: Callable[[], bool],
     ) -> None:
         self.sizes = (len(rows.inputs), *map(len, hidden), len(rows.targets))
         self.n_weights = count_weights(self.sizes)
@@ -74,7 +79,7 @@ class Passes:
         self._memory: dict[object, Array] = {}
 
     def loss_and_gradient(
-        self, weights: Array, anchor: Array, gradient: Array, rows: Rows, recorded: Array
+        self, weights: Array, anchor: Array, gradient: Array, rows: TrainingRows, recorded: Array
     ) -> float:
         """As `kernels.loss_and_gradient`, over all `rows`."""
         self._check(weights, anchor if len(anchor) else weights)
@@ -87,7 +92,7 @@ class Passes:
         work = 4 * self.n_weights + 100 * self._shape[1]  # An activation counts as 100 products.
         return self._sum_over_rows(run, rows, work, gradient)
 
-    def jacobian(self, weights: Array, rows: Rows) -> Array:
+    def jacobian(self, weights: Array, rows: TrainingRows) -> Array:
         """J' as (weights, residuals), with the residuals ordered by output, then by row."""
         self._check(weights)
         out = np.empty((self.n_weights, self._shape[0] - 2, rows.targets.shape[1]))
@@ -95,7 +100,7 @@ class Passes:
         kernels.jacobian(*network, weights, rows.inputs, rows.weights_by_output, out)
         return out.reshape(self.n_weights, -1)
 
-    def curvature(self, weights: Array, rows: Rows) -> tuple[Array, float]:
+    def curvature(self, weights: Array, rows: TrainingRows) -> tuple[Array, float]:
         """The upper triangle of J'J, which the next call overwrites, and its trace."""
         self._check(weights)
         plan, packed, out = self._curvature_arrays
@@ -111,7 +116,11 @@ class Passes:
         return out, self._sum_over_rows(run, rows, len(packed), packed)
 
     def _sum_over_rows(
-        self, run: Callable[[Span, int, Array, bool], float], rows: Rows, work: int, sums: Array
+        self,
+        run: Callable[[Span, int, Array, bool], float],
+        rows: TrainingRows,
+        work: int,
+        sums: Array,
     ) -> float:
         """The total of `run(span, worker, sums, last)` over the rows, each of which costs `work`
         multiplications. In the `last` call, `sums` holds what all shards have added."""

@@ -11,7 +11,7 @@ import numpy as np
 from evoens.losses import CrossEntropy, Loss, SquaredError
 from evoens.nn.evidence import Evidence, weight_groups
 from evoens.nn.network import Checkpoint, Hidden, Network, Signs, reflected
-from evoens.nn.objective import Objective, Reweighted, Rows, check_size
+from evoens.nn.objective import Objective, Reweighted, TrainingRows, check_size
 from evoens.nn.solver import Damping, OutOfTime, Solver, Stop
 from evoens.parameters import number, refuse, whole
 
@@ -71,10 +71,10 @@ class Trained:
 
 def train(
     start: Network,
-    rows: Rows,
+    rows: TrainingRows,
     loss: Loss,
     settings: Settings,
-    validation: Rows | None = None,
+    validation: TrainingRows | None = None,
     input_groups: np.ndarray | None = None,
     resume: Checkpoint | None = None,
     expired: Callable[[], bool] = lambda: False,
@@ -184,7 +184,7 @@ def train(
 
 def _objective(
     hidden: Hidden,
-    rows: Rows,
+    rows: TrainingRows,
     loss: Loss,
     output_weights: Sequence[float] | None,
     by_output: bool = False,
@@ -205,7 +205,7 @@ def _objective(
     return objective
 
 
-def solve_linear(rows: Rows, classify: bool) -> Trained:
+def solve_linear(rows: TrainingRows, classify: bool) -> Trained:
     """Linear discriminant analysis for classes, and otherwise ridge regression."""
     layer = _discriminant(rows) if classify else _ridge(rows)
     checkpoint = Checkpoint(np.ones(layer.size), np.inf, np.ones(1), 0)
@@ -213,13 +213,13 @@ def solve_linear(rows: Rows, classify: bool) -> Trained:
     return Trained(Network((), (layer,)), checkpoint, Stop.CONVERGED, history, layer.size, 0.0, 0)
 
 
-def _ridge(rows: Rows) -> np.ndarray:
+def _ridge(rows: TrainingRows) -> np.ndarray:
     design = np.vstack([rows.inputs, np.ones(len(rows.row_weights))])
     weighted = design * rows.row_weights
     return np.linalg.solve(weighted @ design.T + np.eye(len(design)), weighted @ rows.targets.T).T
 
 
-def _discriminant(rows: Rows) -> np.ndarray:
+def _discriminant(rows: TrainingRows) -> np.ndarray:
     """With class means m, priors p and a common covariance C, a class's score is
     m' C^-1 (x - m / 2) + log p."""
     inputs, targets, row_weights = rows

@@ -164,7 +164,7 @@ class Snapshot(NamedTuple):
     weights: Array
 
 
-def draw(row_weights: Array, count: int, rng: np.random.Generator) -> Array:
+def resample_rows(row_weights: Array, count: int, rng: np.random.Generator) -> Array:
     """Systematic resampling: `count` ascending rows, in proportion to their weights."""
     ends = row_weights.cumsum()
     points = (np.arange(count) + rng.uniform(0.001, 0.999)) * (ends[-1] / count)
@@ -185,7 +185,7 @@ class Batches:
             size = self._left.shape[1]
             per_epoch = math.ceil(len(self._row_weights) / size)
             n_epochs = math.ceil(lacking / per_epoch)
-            rows = draw(self._row_weights, n_epochs * per_epoch * size, self._rng)
+            rows = resample_rows(self._row_weights, n_epochs * per_epoch * size, self._rng)
             epochs = self._rng.permuted(rows.reshape(-1, n_epochs).T.copy(), axis=1)
             self._left = np.concatenate([self._left, epochs.reshape(-1, size)])
         taken, self._left = self._left[:count], self._left[count:]

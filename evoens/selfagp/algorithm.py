@@ -18,13 +18,13 @@ from evoens.selfagp.architecture import Architecture, Blueprints
 from evoens.selfagp.decision import Decision
 from evoens.selfagp.evaluator import ArchitectureEvaluator, complexity, train_finalists
 from evoens.selfagp.operators import asr, edits, ladder, random_architecture
-from evoens.stacking.crossfit import Candidate, greedy_selection, members
+from evoens.stacking.crossfit import Candidate, finish_members, greedy_selection
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.finishing import extrapolate, findings
+from evoens.stacking.finishing import ensemble_fields, extrapolate
 from evoens.stacking.importance import column_report
 from evoens.stacking.small_networks import LMConfig
 from evoens.stacking.task import Task
-from evoens.stacking.transforms.text import with_text
+from evoens.stacking.transforms.text import add_text_features
 from evoens.stacking.transforms.trend import fit_trend
 
 _SHORTLIST = 30
@@ -46,7 +46,7 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result
         if own
         else make_folds(options.cv, sample, task.groups, rng, auto)
     )
-    task = with_text(task, [] if own else folds, run)
+    task = add_text_features(task, [] if own else folds, run)
     data = CVData.of(task, folds, rng, None if own else fit_trend(task.sample))
 
     # 2. Evolve architectures in two stages, and choose the members among them.
@@ -63,10 +63,12 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result
     columns = column_report(data, bags, shares, run.deadline)
     every = range(len(folds))
     named = [(names[c], c, every) for c in ensemble] + [(names[c], c, every[-1:]) for c in front]
-    finished = tuple(members(run, data, named, options.refit))
+    finished = tuple(finish_members(run, data, named, options.refit))
     networks, combiner = finished[: len(ensemble)], decision.combiner(ensemble)
     result = Result(
-        **findings(task, data, networks, combiner, outputs, {"best network": front[-1].error}),
+        **ensemble_fields(
+            task, data, networks, combiner, outputs, {"best network": front[-1].error}
+        ),
         columns=columns,
         history=history,
         cut_short=run.cut_short,

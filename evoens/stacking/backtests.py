@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evoens.data.folds import Fold, WeightedRows, random_folds, thinned
+from evoens.data.folds import Fold, WeightedRows, random_folds, subsample
 from evoens.data.sample import ENOUGH_ROWS, Sample
 from evoens.model.forecast import DampedForecast
 from evoens.model.interface import BaseMember
@@ -14,7 +14,7 @@ from evoens.runtime.run import Deadline
 from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.external import ExternalLearner
-from evoens.stacking.gross_errors import MAX_ROWS as MAX_STRAYS
+from evoens.stacking.gross_errors import MAX_GROSS_ERRORS
 from evoens.stacking.small_networks import linear
 from evoens.stacking.task import Task
 from evoens.stacking.transforms.trend import fit_trend
@@ -61,8 +61,8 @@ def blank_stray_times(task: Task) -> Task:
     ascending = np.sort(times[~np.isnan(times) & (sample.row_weights > 0)])
     if len(ascending) < _FEWEST_PAST:
         return task
-    first, last = ascending[[MAX_STRAYS, -1 - MAX_STRAYS]]
-    gap = (last - first) * (_STRAY_GAP + 4 * MAX_STRAYS / len(ascending))
+    first, last = ascending[[MAX_GROSS_ERRORS, -1 - MAX_GROSS_ERRORS]]
+    gap = (last - first) * (_STRAY_GAP + 4 * MAX_GROSS_ERRORS / len(ascending))
     strays = (times < first - gap) | (times > last + gap)
     if first == last or not strays.any() or sample.schema.ranges is None:
         return task
@@ -87,7 +87,7 @@ def origins(task: Task, rng: np.random.Generator) -> list[Origin]:
         n_units = len(past if groups is None else np.unique(groups[past]))
         if len(past) >= _FEWEST_PAST and len(later) >= _FEWEST_LATER and n_units > 1:
             weighted = WeightedRows(later, sample.row_weights[later])
-            found.append(Origin(past, thinned(sample, weighted, ENOUGH_ROWS, rng)))
+            found.append(Origin(past, subsample(sample, weighted, ENOUGH_ROWS, rng)))
     return found
 
 

@@ -98,7 +98,7 @@ def cross_fit(
     return [candidate for candidate in candidates if len(candidate.models) == n_folds]
 
 
-def members(
+def finish_members(
     run: Run, data: CVData, chosen: Sequence[tuple[str, Candidate, Sequence[int]]], refit: bool
 ) -> list[BaseMember]:
     """For each (name, candidate, folds), the models of those folds as one member."""

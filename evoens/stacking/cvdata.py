@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from evoens.data.folds import Fold, Split, WeightedRows, random_folds, thinned
+from evoens.data.folds import Fold, Split, WeightedRows, random_folds, subsample
 from evoens.data.frames import take_rows
 from evoens.data.sample import Sample
 from evoens.data.schema import Schema
@@ -22,7 +22,7 @@ from evoens.model.external import ExternalModel, OpaqueMember
 from evoens.model.interface import BaseMember
 from evoens.model.member import EvolvedFeatures
 from evoens.runtime.blocks import blocks
-from evoens.stacking.task import Given, Task
+from evoens.stacking.task import FitArguments, Task
 from evoens.stacking.transforms.encodings import Encoding, Lookups, encode, fit_lookups
 from evoens.stacking.transforms.knots import Axis, Cuts, TrainingTable
 from evoens.stacking.transforms.narrowing import Screening, best_columns
@@ -143,7 +143,7 @@ class CVData:
     splits: tuple[Split, ...]
     seed: int
     trend: Embedding | None = None
-    given: Given | None = None
+    given: FitArguments | None = None
     positions: np.ndarray | None = None
     all_folds: "CVData | None" = None
     refitted: dict[str, ExternalModel] = field(default_factory=dict, init=False)
@@ -170,7 +170,7 @@ class CVData:
                 WeightedRows(r, sample.row_weights[r]) for r in (*inner, fold.test)
             )
             judged_on = [
-                thinned(sample, WeightedRows(rows, factor * row_weights), most, rng)
+                subsample(sample, WeightedRows(rows, factor * row_weights), most, rng)
                 for (rows, row_weights), factor in zip((own, test), fitness_weights)
                 if factor
             ]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evoens.data.frames import take_rows
-from evoens.model.external import ExternalModel, blamed
+from evoens.model.external import ExternalModel, blame_estimator
 from evoens.parameters import refuse
 from evoens.runtime.run import Deadline
 from evoens.stacking.cvdata import CVData
@@ -44,7 +44,7 @@ class ExternalLearner(Learner[ExternalModel]):
         assert data.given is not None and data.positions is not None
         (X, y, weights, _), rows = data.given, np.flatnonzero(np.isin(data.positions, rows))
         weighted = {} if weights is None else {self._weight_name: np.asarray(weights, float)[rows]}
-        with blamed(self.name):
+        with blame_estimator(self.name):
             clone = getattr(self.estimator, "__sklearn_clone__", None)
             estimator = clone() if clone else copy.deepcopy(self.estimator)
             estimator.fit(take_rows(X, rows), take_rows(y, rows), **weighted)

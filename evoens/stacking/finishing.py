@@ -32,9 +32,9 @@ from evoens.stacking.backtests import (
 )
 from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.intervals import calibrated, widening, with_drift
-from evoens.stacking.task import Given, Task
-from evoens.stacking.transforms.text import rescored
+from evoens.stacking.intervals import calibrate_intervals, widening, with_drift
+from evoens.stacking.task import FitArguments, Task
+from evoens.stacking.transforms.text import rescore_text
 from evoens.stacking.transforms.trend import may_trend
 
 _UNSTEADY = (0.1, 0.3)  # Scatter of a feature's rate, over the rate: from a clock to no clock.
@@ -45,7 +45,7 @@ _SHARES = np.linspace(0, 1 / 3, 6)  # Of the fallback. Two backtests cannot just
 _BINS, _BIN_ROWS = 12, 20  # The most points in a backtest's picture, and the rows of a point.
 
 
-def findings(
+def ensemble_fields(
     task: Task,
     data: CVData,
     members: Sequence[BaseMember],
@@ -70,7 +70,7 @@ def findings(
 def _intervals(data: CVData, outputs: np.ndarray) -> ResidualQuantiles | None:
     """For a regression, from those of `oof_rows` that were held out."""
     held_out = WeightedRows(*(part[data.unseen] for part in data.oof_rows))
-    return calibrated(data.sample, held_out, outputs[:, data.unseen])
+    return calibrate_intervals(data.sample, held_out, outputs[:, data.unseen])
 
 
 def _oof_prediction(task: Task, data: CVData, outputs: np.ndarray) -> np.ndarray:
@@ -160,12 +160,12 @@ def extrapolate(
 
 
 def _trial(task: Task, data: CVData, origin: Origin, forecast: DampedForecast, run: Run) -> Trial:
-    task, (rows, row_weights) = rescored(task, origin.past, run.deadline), origin.later
+    task, (rows, row_weights) = rescore_text(task, origin.past, run.deadline), origin.later
     past, later = task.of_rows(origin.past), task.sample.take(rows)
     forecast = replace(forecast, end=float(past.sample.table[forecast.time].max()))
     later = replace(later, row_weights=row_weights)
     if data.given is None:  # Only external estimators need the user's table on a worker.
-        return Trial(replace(past, given=Given(None, None)), later, forecast, None)
+        return Trial(replace(past, given=FitArguments(None, None)), later, forecast, None)
     return Trial(past, later, forecast, data.given_rows(rows))
 
 

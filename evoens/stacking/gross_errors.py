@@ -12,7 +12,7 @@ from evoens.data.sample import Sample
 from evoens.data.targets import ROUNDING
 from evoens.parameters import warn
 
-MAX_ROWS = 3  # The most gross errors in one output. More far-out values are a pattern.
+MAX_GROSS_ERRORS = 3  # The most gross errors in one output. More far-out values are a pattern.
 # The largest share of gross errors. More rows are a real group, like a region's cities.
 _RARE = 0.05
 _LEAST_RATIO = 3.0  # A gross error is at least this many times as far out as the next value.
@@ -21,10 +21,10 @@ _FADE = 0.3  # The discount goes from none to full while the log of the error gr
 _COMMON_CAUSE = 0.05  # The p-value below which rows that are neighbours in a column are related.
 
 
-def discounts(sample: Sample, y: np.ndarray) -> dict[int, float]:
+def discount_gross_errors(sample: Sample, y: np.ndarray) -> dict[int, float]:
     """For each row with a gross error in y (outputs, rows), the factor on the row's weight.
 
-    Each output has at most `MAX_ROWS` gross errors. A warning names the rows.
+    Each output has at most `MAX_GROSS_ERRORS` gross errors. A warning names the rows.
     """
     factors, used = np.ones(len(sample)), sample.used
     for values in y[:, used]:
@@ -52,11 +52,11 @@ def warn_of_codes(sample: Sample, y: np.ndarray) -> None:
     """
     for values in y[:, sample.used] / 2:  # Halves, so that nothing overflows.
         distinct, counts = np.unique(values, return_counts=True)
-        if len(distinct) <= MAX_ROWS:
+        if len(distinct) <= MAX_GROSS_ERRORS:
             continue
         for end, inner in (0, 1), (-1, -2):  # The lowest or highest value, and the one next to it.
             others = values[values != distinct[end]]
-            if not MAX_ROWS < counts[end] < len(others):
+            if not MAX_GROSS_ERRORS < counts[end] < len(others):
                 continue
             bulk = np.ptp(np.quantile(others, [0.1, 0.9])) or np.ptp(others)
             far = abs(distinct[end] - distinct[inner]) / _LEAST_RATIO > bulk
@@ -133,7 +133,7 @@ def _find_isolated(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray,
     """
     sizes = abs(values - np.median(values))
     order = np.argsort(-sizes)[: np.count_nonzero(sizes)]
-    most = min(MAX_ROWS, len(order) - MIN_DISTINCT, max(int(_RARE * len(values)), 1))
+    most = min(MAX_GROSS_ERRORS, len(order) - MIN_DISTINCT, max(int(_RARE * len(values)), 1))
     for count in range(most, 0, -1):
         far, rest = order[:count], order[count:]
         gap = np.hypot(np.log(_LEAST_RATIO), _SURPRISE * tail_index(sizes[rest]) / count)

@@ -13,7 +13,7 @@ import numpy as np
 
 from evoens.array_operations import scatter
 from evoens.data.background import make_background
-from evoens.data.folds import WeightedRows, thinned
+from evoens.data.folds import WeightedRows, subsample
 from evoens.data.sample import ENOUGH_ROWS
 from evoens.model.external import take_cells
 from evoens.model.interface import BaseMember
@@ -84,7 +84,7 @@ def _out_of_fold_rows(
     train, _, (rows, row_weights) = data.splits[fold]
     if (unseen := ~np.isin(rows, train.rows)).any():
         rows, row_weights = rows[unseen], row_weights[unseen]
-    rows, row_weights = thinned(data.sample, WeightedRows(rows, row_weights), count, rng)
+    rows, row_weights = subsample(data.sample, WeightedRows(rows, row_weights), count, rng)
     if len(rows) < _FEWEST_DONORS:  # Other rows lend their cells, and are not judged.
         donors = rng.choice(data.sample.used, _FEWEST_DONORS)
         rows, row_weights = np.append(rows, donors), np.append(row_weights, np.zeros(len(donors)))

@@ -54,7 +54,7 @@ _HALF_WIDTH = 1.645  # Between the `ENDS` of a normal distribution, in standard 
 _SAFETY = 1.25  # On the drift: the same rows chose the forecast, and show only two of its paths.
 
 
-def calibrated(
+def calibrate_intervals(
     sample: Sample, held_out: WeightedRows, outputs: np.ndarray
 ) -> ResidualQuantiles | None:
     """From the `outputs` for rows that they were not trained on; None for classes."""

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evoens.data.folds import WeightedRows, thinned
+from evoens.data.folds import WeightedRows, subsample
 from evoens.data.sample import Sample
 from evoens.losses import CrossEntropy, SquaredError
 from evoens.model.member import BaggedMember
 from evoens.nn.network import Checkpoint, Hidden, Network, count_weights, uniform_layers
-from evoens.nn.objective import Rows, check_size
+from evoens.nn.objective import TrainingRows, check_size
 from evoens.nn.training import Settings, Trained, solve_linear, train
 from evoens.runtime.blocks import blocks
 from evoens.runtime.run import Deadline
@@ -130,7 +130,7 @@ class LMConfig(Learner[Trained]):
         by_memory = _REFIT_CELLS / (1 + len(inputs.encoding.encoder.columns))
         # At least the fold's own rows and those that it held out.
         n_rows = int(max(min(by_work, by_memory), 1.25 * self.max_rows))
-        rows = thinned(
+        rows = subsample(
             data.sample, data.everything, n_rows, np.random.default_rng([data.seed, fold])
         )
         start = model.network, replace(model.checkpoint, damping=_REFIT_DAMPING)
@@ -153,8 +153,10 @@ class LMConfig(Learner[Trained]):
         """Train on the subset: from random weights, or on from a network and its checkpoint."""
         response, (encoding, projection) = self._response(data), inputs
 
-        def rows_of(part: WeightedRows) -> Rows:
-            return Rows(inputs(data, part.rows), response.targets[:, part.rows], part.row_weights)
+        def rows_of(part: WeightedRows) -> TrainingRows:
+            return TrainingRows(
+                inputs(data, part.rows), response.targets[:, part.rows], part.row_weights
+            )
 
         if self.closed_form:
             return solve_linear(rows_of(subset), data.sample.classify)
@@ -195,7 +197,7 @@ class LMConfig(Learner[Trained]):
         """The network as it predicts: a projection joins its first layer."""
         (encoding, projection), regularization = inputs, self.settings.regularization
         words = regularization if isinstance(regularization, str) else f"decay {regularization:g}"
-        network = projection.widened(model.network) if projection else model.network
+        network = projection.absorb_into(model.network) if projection else model.network
         return self._response(data).member(encoding.encoder, network, f"{self.encoding}, {words}")
 
     def encoded(self, data: CVData) -> Encoding:
@@ -224,7 +226,9 @@ class LMConfig(Learner[Trained]):
         return self.n_inputs(data), *map(len, self.hidden), len(data.sample.targets)
 
     def _thinned(self, data: CVData, fold: int, subset: WeightedRows) -> WeightedRows:
-        return thinned(data.sample, subset, self.max_rows, np.random.default_rng([data.seed, fold]))
+        return subsample(
+            data.sample, subset, self.max_rows, np.random.default_rng([data.seed, fold])
+        )
 
     def _response(self, data: CVData) -> Response:
         response = data.transforms.response(self.log)

@@ -8,11 +8,11 @@ import numpy as np
 
 from evoens import losses
 from evoens.data.folds import read_groups
-from evoens.data.sample import Sample, counted, replicates
+from evoens.data.sample import Sample, replicate_groups, weigh_rows
 from evoens.data.targets import Classes, Quantities, read_quantities
 from evoens.options import ClassificationOptions, Options, RegressionOptions
 from evoens.parameters import number, refuse
-from evoens.stacking.gross_errors import discounts, warn_of_codes
+from evoens.stacking.gross_errors import discount_gross_errors, warn_of_codes
 from evoens.stacking.transforms.additive import robust_residuals
 from evoens.stacking.transforms.bag_of_words import BagOfWords
 
@@ -20,7 +20,7 @@ _ROBUST_LOSSES = ("absolute_error", "huber", "quantile")
 _BULK_MARGIN = 10.0  # In ranges of the bulk of y. Targets further out do not set a robust scale.
 
 
-class Given(NamedTuple):
+class FitArguments(NamedTuple):
     """The arguments of `fit`, as they came."""
 
     X: Any
@@ -37,7 +37,7 @@ class Task:
     `bags` has the words of each text that the sample has scores for.
     """
 
-    given: Given
+    given: FitArguments
     sample: Sample
     loss: losses.Loss
     groups: np.ndarray | None
@@ -48,19 +48,19 @@ class Task:
     @classmethod
     def of(
         cls,
-        given: Given,
+        given: FitArguments,
         sample: Sample,
         options: Options,
         merge: bool = True,
         rescale: bool = True,
     ) -> "Task":
-        """From the sample that was read. `merge` is as for `counted`. Without `rescale`, the
+        """From the sample that was read. `merge` is as for `weigh_rows`. Without `rescale`, the
         targets keep a scaling that gross errors may have set, as a warm start needs."""
         groups, discounted = read_groups(given.groups, len(sample)), {}
         if isinstance(options, RegressionOptions):
             y = read_quantities(given.y, len(sample)).reshape(len(sample), -1).T
             _check_domain(options, y.T, sample.row_weights)
-            discounted = {} if options.loss == "quantile" else discounts(sample, y)
+            discounted = {} if options.loss == "quantile" else discount_gross_errors(sample, y)
             sample = sample.discounting(discounted)
             warn_of_codes(sample, y)
             if discounted or not rescale or options.loss in _ROBUST_LOSSES:
@@ -70,8 +70,8 @@ class Task:
             sample = replace(sample, row_weights=row_weights)
             given = given._replace(sample_weight=row_weights / row_weights.mean())
         merge = merge and groups is None
-        sample, positions = counted(sample, merge)
-        groups = replicates(sample) if merge else groups
+        sample, positions = weigh_rows(sample, merge)
+        groups = replicate_groups(sample) if merge else groups
         return cls(given, sample, _loss(options, sample), groups, positions, discounted)
 
     def of_rows(self, rows: np.ndarray) -> "Task":

@@ -8,7 +8,7 @@ import numpy as np
 from evoens.data.sample import Sample
 from evoens.data.targets import Quantities
 from evoens.model.formula import Variable
-from evoens.stacking.transforms.additive import screened
+from evoens.stacking.transforms.additive import screen_columns
 from evoens.symbolic.algebra import Algebra
 from evoens.symbolic.infix import Infix
 from evoens.symbolic.tuning import TuningRows
@@ -68,7 +68,7 @@ def _variables(sample: Sample) -> tuple[list[Variable], np.ndarray]:
     table, targets = sample.excerpt()
     # A *flag* has one value or is blank. It becomes 0 or 1, since screening skips missing cells.
     table[sample.is_flag] = np.isnan(table[sample.is_flag])
-    for feature in screened(table, targets).tolist():
+    for feature in screen_columns(table, targets).tolist():
         if sample.varies[feature] or sample.is_flag[feature]:
             found += (_levels if sample.schema.levels[feature] else _numbers)(sample, feature)
     cells = [values for _, values in found] or [np.zeros(len(sample))]

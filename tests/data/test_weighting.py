@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens.data.levels import equal_rows
 from evoens.data.reading import read_sample
-from evoens.data.sample import counted, replicates
+from evoens.data.sample import replicate_groups, weigh_rows
 
 
 @given(
@@ -27,18 +27,18 @@ def test_equal_rows_are_those_that_numpy_finds(table):
 
 def test_one_heavy_row_leaves_the_others_their_count():
     X = np.random.default_rng(0).normal(size=(600, 2))
-    weights = counted(read_sample(X, X[:, 0], np.append(1e9, np.ones(599))))[0].row_weights
+    weights = weigh_rows(read_sample(X, X[:, 0], np.append(1e9, np.ones(599))))[0].row_weights
     assert weights[1] > 0.4 and weights[0] < 0.4 * weights.sum()
 
 
 def test_the_cap_changes_neither_a_classs_weight_nor_a_cells_probability():
     X, y = np.random.default_rng(0).normal(size=(1000, 1)), np.arange(1000) < 5
-    weights = counted(read_sample(X, y, np.where(y, 199, 1), True))[0].row_weights
+    weights = weigh_rows(read_sample(X, y, np.where(y, 199, 1), True))[0].row_weights
     assert weights[y].sum() == pytest.approx(weights[~y].sum())
     counts = np.append([9e4, 1e4], np.full(198, 5))
-    weights = counted(read_sample(np.arange(200)[:, None] // 2, np.arange(200) % 2, counts, True))[
-        0
-    ].row_weights
+    weights = weigh_rows(
+        read_sample(np.arange(200)[:, None] // 2, np.arange(200) % 2, counts, True)
+    )[0].row_weights
     assert_allclose(weights[0] / weights[1], 9)
 
 
@@ -46,23 +46,23 @@ def test_survey_weights_keep_their_mean():
     rng = np.random.default_rng(0)
     weights = rng.lognormal(0, 1.5, 600)
     X, y = rng.normal(size=(600, 2)), np.log(weights)
-    kept = counted(read_sample(X, y, weights))[0].row_weights
+    kept = weigh_rows(read_sample(X, y, weights))[0].row_weights
     assert_allclose(kept / kept.sum(), weights / weights.sum())
 
 
 def test_replicates_form_groups_and_a_designed_grid_does_not():
     rng = np.random.default_rng(0)
     X, y = np.repeat(rng.normal(size=(60, 2)), 3, axis=0), rng.normal(size=180)
-    groups = replicates(read_sample(X, y)).reshape(60, 3)
+    groups = replicate_groups(read_sample(X, y)).reshape(60, 3)
     assert not np.ptp(groups, axis=1).any() and len(np.unique(groups)) == 60
-    assert replicates(read_sample(rng.integers(8, size=(180, 2)) * 1.0, y)) is None
+    assert replicate_groups(read_sample(rng.integers(8, size=(180, 2)) * 1.0, y)) is None
 
 
 def test_copies_are_merged_and_rows_that_are_equal_by_chance_are_not():
     rng = np.random.default_rng(0)
 
     def n_rows(X, y):
-        return len(counted(read_sample(X, y), merge=True)[0])
+        return len(weigh_rows(read_sample(X, y), merge=True)[0])
 
     X, y = rng.normal(size=(200, 1)), rng.normal(size=200)
     assert n_rows(X.repeat(2, axis=0), y.repeat(2)) == 200
@@ -80,4 +80,4 @@ def test_copies_are_merged_and_rows_that_are_equal_by_chance_are_not():
 def test_a_cap_names_its_rows():
     X = np.random.default_rng(0).normal(size=(100, 2))
     with pytest.warns(UserWarning, match="count for less: row 7"):
-        counted(read_sample(X, X[:, 0], np.where(np.arange(100) == 7, 1e6, 1)), merge=True)
+        weigh_rows(read_sample(X, X[:, 0], np.where(np.arange(100) == 7, 1e6, 1)), merge=True)

@@ -11,10 +11,10 @@ from scipy.sparse import csr_array
 from evoens import GEMSRegressor, MLPRegressor, SelfAGPRegressor, load
 from evoens.data.frames import Frame
 from evoens.data.reading import read_sample
-from evoens.model.external import joined, take_cells
+from evoens.model.external import concat_rows, take_cells
 from evoens.runtime.blocks import blocks
-from tests.io.exporting import random_model
-from tests.io.test_files import FIXTURES, RECORDED
+from tests.model.io.exporting import random_model
+from tests.model.io.test_files import FIXTURES, RECORDED
 from tests.support import mixed, numbers, outputs, printed, python, quick
 
 pytestmark = pytest.mark.filterwarnings("ignore:Left out")
@@ -147,7 +147,9 @@ def test_an_external_estimator_is_explained_against_the_users_own_rows():
     ],
 )
 def test_cells_are_mixed_in_any_container(form):
-    both = joined(*(form(pd.DataFrame({"a": [k, k + 1], "b": [k + 2, k + 3]})) for k in (0, 10)))
+    both = concat_rows(
+        *(form(pd.DataFrame({"a": [k, k + 1], "b": [k + 2, k + 3]})) for k in (0, 10))
+    )
     frame = Frame(take_cells(both, np.array([[3, 0], [1, 2]])))
     assert [list(column.values) for _, column in frame.columns(np.arange(2))] == [[11, 0], [3, 12]]
 

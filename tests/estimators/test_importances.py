@@ -9,7 +9,7 @@ from sklearn.model_selection import LeaveOneOut
 from evoens import GEMSClassifier, GEMSRegressor, MLPRegressor, SelfAGPRegressor, load
 from evoens.stacking import importance
 from evoens.stacking.importance import LayerSwaps, OpaqueSwaps
-from tests.io.exporting import random_model
+from tests.model.io.exporting import random_model
 from tests.support import cv_data, mixed, numbers, quick, target
 
 

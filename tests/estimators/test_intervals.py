@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from evoens import GEMSRegressor, MLPRegressor, SelfAGPRegressor, blend, load
 from evoens.data.folds import WeightedRows
 from evoens.data.reading import read_sample
-from evoens.stacking.intervals import calibrated
+from evoens.stacking.intervals import calibrate_intervals
 from tests.support import REGRESSORS, quick
 
 
@@ -38,9 +38,9 @@ def test_every_kind_of_row_is_covered_also_after_loading(model, tmp_path):
     model.fit(X, y).save(tmp_path / "model")
     low, high = load(tmp_path / "model").predict_interval(X_new)
     inside, predicted = (low <= y_new) & (y_new <= high), model.predict(X_new)
-    # The folds' models err more than the final one. Where the noise is least, that error is most
-    # of the residual, so those rows may be covered more often than promised, but none less.
-    assert min(by_fifths(inside, predicted) + by_fifths(inside, X_new[:, 1])) > 0.84
+    # The folds' models err more than the final one, so the least noisy rows are covered most often.
+    for key in predicted, X_new[:, 1]:
+        assert_allclose(by_fifths(inside, key), 0.91, atol=0.07)
     assert inside.mean() == pytest.approx(0.9, abs=0.045)
     for cause in X_new[:, 0], X_new[:, 1]:
         narrowest, *_, widest = by_fifths(high - low, cause)
@@ -109,7 +109,7 @@ def test_a_blend_of_amounts_has_no_negative_end():
 def calibration(X, y, predicted):
     sample = read_sample(X, y)
     rows = WeightedRows(sample.used, sample.row_weights)
-    return calibrated(sample, rows, sample.target.encode(predicted))
+    return calibrate_intervals(sample, rows, sample.target.encode(predicted))
 
 
 @pytest.mark.parametrize(("unit", "shift"), [(1e-100, 0), (1e100, 0), (1, 1e9)])

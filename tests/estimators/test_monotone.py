@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from evoens import GEMSClassifier, GEMSRegressor, MLPRegressor, SelfAGPRegressor, load
 from evoens.model.member import BaggedMember
 from evoens.options import LOSSES
-from tests.io.exporting import assert_exports_match
+from tests.model.io.exporting import assert_exports_match
+from tests.stacking.text.corpus import reviews, rmse
 from tests.support import ESTIMATORS, classifies, outputs, quick, target
-from tests.text.corpus import reviews, rmse
 
 GRADES = ["poor", "fair", "good", "unseen", "best"]
 SIGNS = {"up": 1, "down": -1, "grade": 1}

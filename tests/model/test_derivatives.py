@@ -20,8 +20,8 @@ from evoens.data.reading import read_sample
 from evoens.model.mix import vote
 from evoens.model.results import Result
 from evoens.nn.activations import NAMES
-from tests.io.exporting import COLUMNS, assert_exports_match, random_model, with_tree
-from tests.io.test_files import FIXTURES
+from tests.model.io.exporting import COLUMNS, assert_exports_match, random_model, with_tree
+from tests.model.io.test_files import FIXTURES
 from tests.support import mixed, numbers, quick
 
 

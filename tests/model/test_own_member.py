@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from evoens import GEMSRegressor, load
 from evoens.model.interface import BaseMember
 from evoens.stacking.learner import Learner
-from tests.io.exporting import assert_exports_match
+from tests.model.io.exporting import assert_exports_match
 from tests.model.test_derivatives import assert_matches_differences
 from tests.support import quick
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from evoens.nn import passes
 from evoens.nn.activations import NAMES
 from evoens.nn.network import Network, count_weights, uniform_layers
-from evoens.nn.objective import Objective, Rows
+from evoens.nn.objective import Objective, TrainingRows
 from evoens.nn.systems import Cholesky, Dual, Primal
 from tests import naive
 
@@ -18,7 +18,7 @@ def problem(hidden, n_inputs, n_outputs, n_rows, softmax, seed=0, **options):
     rng, sizes = np.random.default_rng(seed), (n_inputs, *map(len, hidden), n_outputs)
     targets = rng.normal(size=(n_outputs, n_rows))
     targets = (targets == targets.max(axis=0)) * 1.0 if softmax else targets
-    rows = Rows(rng.normal(size=(n_inputs, n_rows)), targets, rng.uniform(0.5, 2, n_rows))
+    rows = TrainingRows(rng.normal(size=(n_inputs, n_rows)), targets, rng.uniform(0.5, 2, n_rows))
     weights = 0.6 * rng.normal(size=count_weights(sizes))
     return (
         Objective(hidden, rows, softmax, **options),

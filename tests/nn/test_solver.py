@@ -5,7 +5,7 @@ from scipy.optimize import least_squares, lsq_linear, minimize
 
 from evoens.losses import CrossEntropy, SquaredError
 from evoens.nn.network import Network
-from evoens.nn.objective import Rows
+from evoens.nn.objective import TrainingRows
 from evoens.nn.solver import Damping, Solver, Stop
 from evoens.nn.systems import Primal
 from evoens.nn.training import Settings, train
@@ -111,7 +111,9 @@ def linear_rows(n_rows, n_inputs, noise=0.3):
     rng = np.random.default_rng(0)
     inputs = rng.normal(size=(n_inputs, n_rows))
     targets = rng.normal(size=(1, n_inputs)) @ inputs + noise * rng.normal(size=n_rows)
-    return Rows(inputs, targets, np.ones(n_rows)), Network((), (np.zeros((1, n_inputs + 1)),))
+    return TrainingRows(inputs, targets, np.ones(n_rows)), Network(
+        (), (np.zeros((1, n_inputs + 1)),)
+    )
 
 
 @pytest.mark.parametrize(("n_rows", "n_inputs"), [(50, 4), (6, 20)])
@@ -131,7 +133,7 @@ def test_softmax_regression_agrees_with_scipy():
     rng = np.random.default_rng(0)
     inputs = rng.normal(size=(3, 40))
     noisy = inputs + rng.normal(size=inputs.shape)
-    rows = Rows(inputs, (noisy == noisy.max(axis=0)) * 1.0, np.ones(40))
+    rows = TrainingRows(inputs, (noisy == noisy.max(axis=0)) * 1.0, np.ones(40))
     expected = minimize(
         lambda w: naive.loss(Network((), (w.reshape(3, 4),)), rows, True) + w @ w / 2, np.zeros(12)
     ).x

@@ -6,7 +6,14 @@ from evoens import losses
 from evoens.nn import embedding_kernels, wide_kernels
 from evoens.nn.activations import ACTIVATIONS
 from evoens.nn.wide_layers import Layers, Matrices
-from evoens.nn.wide_training import Batches, Tables, Trainer, category_column, draw, number_column
+from evoens.nn.wide_training import (
+    Batches,
+    Tables,
+    Trainer,
+    category_column,
+    number_column,
+    resample_rows,
+)
 from evoens.runtime.compiling import kernel
 from tests import naive
 from tests.support import printed, python
@@ -211,7 +218,7 @@ def test_tables_move_by_their_gains(width):
 def test_rows_are_drawn_as_often_as_they_weigh():
     rng = np.random.default_rng(0)
     weights = rng.random(50)
-    counts = np.bincount(draw(weights, 1000, rng), minlength=50)
+    counts = np.bincount(resample_rows(weights, 1000, rng), minlength=50)
     assert np.abs(counts - 1000 * weights / weights.sum()).max() < 1
     stream = Batches(np.ones(64), 16, rng)
     epochs = np.concatenate([stream.take(count) for count in (3, 8, 1)]).reshape(3, 64)

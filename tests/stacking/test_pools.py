@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from evoens import GEMSClassifier, GEMSRegressor
-from evoens.data.folds import WeightedRows, thinned
+from evoens.data.folds import WeightedRows, subsample
 from evoens.data.reading import Declared, read_sample
 from evoens.losses import Link
 from evoens.model.member import BaggedMember
@@ -26,13 +26,13 @@ def test_narrowing_keeps_the_telling_columns_and_folds_into_the_first_layer():
     assert set(projection.chosen) == {7, 400}
     network = Network.random((("tanh",) * 4,), 5, np.zeros(1), rng)
     narrow, wide = encoding.inputs(sample, rows, projection), encoding.inputs(sample, rows)
-    assert_allclose(projection.widened(network)(wide), network(narrow), atol=1e-12)
+    assert_allclose(projection.absorb_into(network)(wide), network(narrow), atol=1e-12)
 
 
 def test_a_row_sample_keeps_a_rare_class_and_its_share():
     y = np.arange(20_000) % 1000 == 0
     sample = read_sample(np.zeros((20_000, 1)), y, None, True)
-    rows, weights = thinned(
+    rows, weights = subsample(
         sample, WeightedRows(sample.used, sample.row_weights), 500, np.random.default_rng(0)
     )
     assert len(rows) < 600 and y[rows].sum() == 20

@@ -13,7 +13,7 @@ from evoens.estimators.symbolic import Formula
 from evoens.model.formula import Node
 from evoens.symbolic import algebra
 from evoens.symbolic.algorithm import ScoredFormula, choose_formula
-from tests.io.exporting import assert_exports_match
+from tests.model.io.exporting import assert_exports_match
 from tests.support import mixed
 
 

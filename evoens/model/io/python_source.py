@@ -93,8 +93,8 @@ class _Printer(Printer):
         return [f"{self.names[value]} = {self._right_side(value)}"]
 
     def form(self, operation: str) -> str:
-        if hasattr(functions, operation):
-            self.helpers[getattr(functions, operation)] = None
+        if hasattr(array_operations, operation):
+            self.helpers[getattr(array_operations, operation)] = None
             return f"{operation}({{0}})"
         return _FORMS.get(operation, f"np.{operation}({{0}})")
 

@@ -46,7 +46,7 @@ class Additive:
         self.table = sample.table.take(self.rows, axis=1)
         self.targets = sample.targets.take(self.rows, axis=1)
         self.row_weights = sample.row_weights[self.rows]
-        columns = screened(self.table, self.targets)
+        columns = screen_columns(self.table, self.targets)
         n_knots = min(max(_TOTAL_KNOTS // max(len(columns), 1), 2), _MAX_KNOTS)
 
         self.terms: dict[int, Term] = {}
@@ -133,7 +133,7 @@ def _normal_equations(
     return scaled @ scaled.T, scaled @ (targets * roots).T
 
 
-def screened(table: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def screen_columns(table: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """All columns or, of too many, those that best explain the targets alone."""
     if len(table) <= _MAX_COLUMNS:
         return np.arange(len(table))

@@ -10,7 +10,7 @@ from scipy.sparse import block_diag, csr_array, diags_array, eye_array, hstack
 
 from evoens.data.levels import MIN_PRIVATE_ROWS
 from evoens.data.text import Documents, TextColumn
-from evoens.data.words import terms_of, tokenised
+from evoens.data.words import terms_of, tokenise
 from evoens.runtime.blocks import blocks
 
 # A word's fragments, about eight, should together weigh as much as the word.
@@ -47,7 +47,7 @@ class BagOfWords:
         As many terms are kept as a model can store in `room` bytes, with `n_scores` weights for
         each.
         """
-        words, codes = tokenised(documents.texts)
+        words, codes = tokenise(documents.texts)
         starts = np.append(0, np.flatnonzero(codes == 0) + 1)
         n_rows = np.bincount(documents.codes[used], minlength=len(documents.texts))
         by_word = _count_codes(codes, starts, len(words))[:, 1:]
@@ -112,7 +112,7 @@ def _count_pairs(
     """The counts (texts, pairs) of the pairs of neighbouring words that are common, and their
     terms.
 
-    `codes` is from `tokenised`, `starts` has where each text begins in it, and `n_rows` the number
+    `codes` is from `tokenise`, `starts` has where each text begins in it, and `n_rows` the number
     of rows that hold each text.
     """
     keys, positions = np.unique(np.roll(codes, 1) * len(words) + codes, return_inverse=True)

@@ -185,7 +185,7 @@ def fit_lookups(sample: Sample, folds: Sequence[Fold] = ()) -> Lookups:
     return lookups + [(c, lookup) for c in many for lookup in effects(sample, c, folds)]
 
 
-def widened(encoder: Encoder, new: Encoder) -> Encoder:
+def extend_ramps(encoder: Encoder, new: Encoder) -> Encoder:
     """The encoder with each column's outermost ramps going on as far as `new` reads it."""
     ramps, columns = encoder.ramps.copy(), encoder.columns[: encoder.ramps.shape[1]]
     moving = ramps[0] < ramps[1]

@@ -9,7 +9,7 @@ import numpy as np
 from evoens.data.folds import WeightedRows
 from evoens.data.levels import MIN_ROWS
 from evoens.nn.network import Signs
-from evoens.nn.wide_training import draw
+from evoens.nn.wide_training import resample_rows
 from evoens.runtime.compiling import kernel, part
 from evoens.stacking.transforms.encodings import PRIOR_ROWS
 
@@ -256,7 +256,7 @@ class TrainingTable(NamedTuple):
         rows, row_weights = with_weight(self.train)
         categories = np.array([bool(names) for names in self.levels])
         count = min(len(rows), _TREE_ROWS, _TREE_CELLS // len(self.columns))
-        drawn = rows[draw(row_weights, count, rng)]
+        drawn = rows[resample_rows(row_weights, count, rng)]
         signal = sketch(self.targets[:, drawn], rng)
         return find_cuts(self.cells(drawn), categories, signal, rng)
 

@@ -27,7 +27,7 @@ class Projection:
         """Of its values, from those of the inputs. Within a component they must agree."""
         return np.append(np.sign(self.components @ signs), signs[self.chosen])
 
-    def widened(self, network: Network) -> Network:
+    def absorb_into(self, network: Network) -> Network:
         """The network that gives on the inputs what this one gives on their projection."""
         (first, *rest), count = network.layers, len(self.components)
         slopes = first[:, :count] @ self.components

@@ -74,12 +74,12 @@ class Response(NamedTuple):
         """A network that was trained on this response, as a model of the sample's targets."""
         if self.loss.link.name == "log":
             note += ", log link"
-        network = scaled(network, self.scale)
+        network = scale_scores(network, self.scale)
         encoder = encoder if self.trend is None else encoder.within(handovers(self.trend))
         return BaggedMember((encoder,), (network,), self.link, self.trend, note=note)
 
 
-def scaled(network: Network, factors: np.ndarray) -> Network:
+def scale_scores(network: Network, factors: np.ndarray) -> Network:
     """The network whose scores are multiplied by `factors` (outputs, 1)."""
     if (factors == 1).all():
         return network

@@ -15,7 +15,7 @@ from evoens.data.levels import MIN_PRIVATE_ROWS, DistinctRows
 from evoens.data.sample import Sample
 from evoens.data.text import Documents, TextColumn
 from evoens.runtime.run import Deadline, Run
-from evoens.stacking.task import Given, Task
+from evoens.stacking.task import FitArguments, Task
 from evoens.stacking.transforms.bag_of_words import BagOfWords
 from evoens.stacking.transforms.text_scores import Scoring
 
@@ -27,7 +27,7 @@ _TIME_SHARE = 0.4  # The share of `max_time` that scoring may take.
 _FEWEST_TO_RESCORE = 0.5
 
 
-def with_text(task: Task, folds: Sequence[Fold], run: Run) -> Task:
+def add_text_features(task: Task, folds: Sequence[Fold], run: Run) -> Task:
     """The task with features for each text column that lowers the held-out loss.
 
     A column that an earlier fit already read as text is always kept. Its scores are learned anew,
@@ -60,7 +60,7 @@ def with_text(task: Task, folds: Sequence[Fold], run: Run) -> Task:
     return replace(task, sample=replace(sample, documents=()), bags=tuple(kept))
 
 
-def rescored(task: Task, rows: np.ndarray, deadline: Deadline) -> Task:
+def rescore_text(task: Task, rows: np.ndarray, deadline: Deadline) -> Task:
     """The task with text scores that are learned from the given `rows` alone."""
     if not task.bags:
         return task
@@ -70,7 +70,7 @@ def rescored(task: Task, rows: np.ndarray, deadline: Deadline) -> Task:
     return replace(task, sample=sample)
 
 
-def nested(task: Task, folds: Sequence[Fold], run: Run) -> Task:
+def nest_text_scores(task: Task, folds: Sequence[Fold], run: Run) -> Task:
     """The task with a separate set of text scores for each fold, learned from its training rows.
 
     With ordinary out-of-fold scores, a training row's score depends on the fold's held-out targets.
@@ -81,7 +81,7 @@ def nested(task: Task, folds: Sequence[Fold], run: Run) -> Task:
         return task
     deadline = run.until(_TIME_SHARE)
     jobs = [(fold.train, features, deadline) for fold in folds]
-    done = dict(run.map(_rescored_features, replace(task, given=Given(None, None)), jobs))
+    done = dict(run.map(_rescored_features, replace(task, given=FitArguments(None, None)), jobs))
     run.cut_short |= deadline()
     values = np.stack([done[fold] for fold in range(len(folds))], axis=1)
     return replace(task, sample=replace(task.sample, nested=dict(zip(features, values))))
@@ -90,8 +90,8 @@ def nested(task: Task, folds: Sequence[Fold], run: Run) -> Task:
 def _rescored_features(
     task: Task, rows: np.ndarray, features: list[int], deadline: Deadline
 ) -> np.ndarray:
-    """One fold's job for `nested`: the text `features`, learned from the training `rows`."""
-    return rescored(task, rows, deadline).sample.table[features].astype(np.float32)
+    """One fold's job for `nest_text_scores`: the text `features`, learned from the training `rows`."""
+    return rescore_text(task, rows, deadline).sample.table[features].astype(np.float32)
 
 
 def _helps(task: Task, targets: np.ndarray, known: np.ndarray, scores: np.ndarray) -> bool:
@@ -170,4 +170,4 @@ def _with_text_features(sample: Sample, text: TextColumn, features: np.ndarray) 
         ranges=np.insert(schema.ranges, [start] * (len(table) - len(sample.table)), np.nan, axis=0),
         texts=tuple(texts.values()),
     )
-    return replace(sample, schema=schema.widened(table[:, used]), table=table)
+    return replace(sample, schema=schema.extend_ranges(table[:, used]), table=table)

@@ -17,7 +17,7 @@ from evoens.data.text import TextColumn
 from evoens.runtime.blocks import blocks
 from evoens.runtime.run import Deadline
 from evoens.stacking.task import Task
-from evoens.stacking.transforms.additive import screened
+from evoens.stacking.transforms.additive import screen_columns
 from evoens.stacking.transforms.bag_of_words import BagOfWords
 
 _FOLDS = 5  # For the rows that none of the fit's folds holds out.
@@ -101,7 +101,7 @@ def _additive_design(sample: Sample) -> csr_array:
     """
     every = np.arange(len(sample))
     blocks = [csr_array((len(sample), 0))]
-    for feature in screened(*sample.excerpt()):
+    for feature in screen_columns(*sample.excerpt()):
         if sample.schema.from_words[feature]:
             continue
         cells = sample.table[feature]

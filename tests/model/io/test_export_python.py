@@ -11,7 +11,7 @@ from evoens import (
     MLPRegressor,
 )
 from evoens.data.reading import read_sample
-from tests.io.exporting import (
+from tests.model.io.exporting import (
     exported,
     random_model,
 )

@@ -10,7 +10,7 @@ from evoens import (
     MLPRegressor,
 )
 from evoens.data.reading import read_sample
-from tests.io.exporting import COLUMNS, FAST, compiled, random_model
+from tests.model.io.exporting import COLUMNS, FAST, compiled, random_model
 from tests.support import numbers, quick
 
 

@@ -15,8 +15,8 @@ from evoens.model.results import Backtest
 from evoens.options import RegressionOptions
 from evoens.stacking.backtests import origins
 from evoens.stacking.learner import Learner
-from evoens.stacking.task import Given, Task
-from tests.io.exporting import assert_exports_match
+from evoens.stacking.task import FitArguments, Task
+from tests.model.io.exporting import assert_exports_match
 from tests.support import REGRESSORS, outputs, quick, target
 
 
@@ -158,7 +158,7 @@ def test_no_part_of_a_backtest_sees_a_later_row():
 @pytest.mark.parametrize("groups", [np.arange(300) % 30, np.arange(300) // 10])
 def test_no_group_is_on_both_sides_of_an_origin(groups):
     X, y = walk()
-    task = Task.of(Given(X, y, None, groups), read_sample(X, y), RegressionOptions())
+    task = Task.of(FitArguments(X, y, None, groups), read_sample(X, y), RegressionOptions())
     found, times = origins(task, np.random.default_rng(0)), task.sample.table[0]
     assert len(found) == 2
     for past, (later, _) in found:
@@ -275,7 +275,7 @@ def test_damping_leaves_every_bit_of_a_row_within_the_training_period():
 def test_a_few_groups_have_backtests_with_any_seed(sizes):
     X, y = walk()
     groups = np.resize(np.arange(len(sizes)).repeat(sizes), 300)
-    task = Task.of(Given(X, y, None, groups), read_sample(X, y), RegressionOptions())
+    task = Task.of(FitArguments(X, y, None, groups), read_sample(X, y), RegressionOptions())
     assert all(len(origins(task, np.random.default_rng(seed))) == 2 for seed in range(30))
 
 

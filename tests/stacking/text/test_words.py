@@ -13,13 +13,13 @@ from scipy.sparse.linalg import aslinearoperator
 from evoens.data.cells import Column
 from evoens.data.folds import Fold
 from evoens.data.text import Documents
-from evoens.data.words import terms_of, tokenised
+from evoens.data.words import terms_of, tokenise
 from evoens.stacking.transforms import text_scores as ridge
 from evoens.stacking.transforms.bag_of_words import BagOfWords
 
 
 def words_of(text):
-    words, codes = tokenised([text])
+    words, codes = tokenise([text])
     return [words[code] for code in codes[:-1]]
 
 

@@ -15,7 +15,7 @@ from evoens import (
 )
 from evoens.estimators.symbolic import Formula
 from evoens.symbolic.algebra import Algebra, variable
-from tests.io.exporting import served, session
+from tests.model.io.exporting import served, session
 from tests.support import mixed, numbers, quick
 
 

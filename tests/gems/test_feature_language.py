@@ -11,9 +11,17 @@ from numpy.testing import assert_allclose
 from evoens import GEMSRegressor, gp
 from evoens.data.reading import read_sample
 from evoens.gems import feature_fitness as kernels
-from evoens.gems.feature_fitness import Evaluator
-from evoens.gems.feature_language import TRUTHS, Language, as_fraction, built, feature_of, is_level
-from evoens.gems.features import Found, _leading
+from evoens.gems.feature_fitness import FeatureEvaluator
+from evoens.gems.feature_language import (
+    TRUTHS,
+    FeatureLanguage,
+    Found,
+    _leading,
+    as_fraction,
+    build_features,
+    feature_of,
+    is_level,
+)
 from evoens.symbolic.infix import Infix
 from tests.support import cv_data, quick
 
@@ -40,7 +48,7 @@ def frame(n_rows, seed):
 @pytest.fixture(scope="module")
 def language():
     sample = read_sample(frame(400, 0), np.arange(400))
-    return Language(sample, list(range(len(sample.table))))
+    return FeatureLanguage(sample, list(range(len(sample.table))))
 
 
 def naive(language, tree):
@@ -76,8 +84,11 @@ def naive(language, tree):
 def test_the_evaluator_and_the_built_features_against_a_loop(language):
     trees = gp.ramped_half_and_half(language.grammar, 250, np.random.default_rng(0), depth=3)
     table, used = language.sample.table, set()
-    for tree, searched in zip(trees, Evaluator(language, np.arange(400))(trees)):
-        expected, final = naive(language, tree), built(language, [Found(tree, 0.0)])(table)[-1]
+    for tree, searched in zip(trees, FeatureEvaluator(language, np.arange(400))(trees)):
+        expected, final = (
+            naive(language, tree),
+            build_features(language, [Found(tree, 0.0)])(table)[-1],
+        )
         used |= {node.name.rstrip(" 0123456789") for node in tree.postfix()}
         if is_level(tree.name):
             counts, stored = Counter(expected), ~np.isnan(final)
@@ -124,7 +135,7 @@ def test_the_gains_against_a_loop():
 
 def test_features_read_as_people_write_them(language):
     def text(tree):
-        return built(language, [Found(tree, 0.0)]).texts[0]
+        return build_features(language, [Found(tree, 0.0)]).texts[0]
 
     def node(name, *children):
         return gp.Tree(name, tuple(gp.Tree(c) if isinstance(c, str) else c for c in children))
@@ -157,7 +168,7 @@ def test_a_name_that_could_be_misread_stands_in_backticks(name):
 def test_copies_of_a_row_do_not_make_its_value_common():
     X = pd.DataFrame({"code": [7] * 5 + [1, 2] * 30, "x": [0.5] * 5 + list(np.arange(60) / 7)})
     sample = read_sample(X, X["x"])
-    assert Language(sample, [0, 1]).levels[0].values.tolist() == [1, 2]
+    assert FeatureLanguage(sample, [0, 1]).levels[0].values.tolist() == [1, 2]
 
 
 def test_a_rule_holds_just_below_a_cell_as_it_does_on_it(language):
@@ -166,7 +177,7 @@ def test_a_rule_holds_just_below_a_cell_as_it_does_on_it(language):
     for quantile in 0.0, 0.5, 1.0:
         leaves = gp.Tree("number 2"), gp.Tree("quantile", (), quantile)
         for tree in gp.Tree("below", leaves), gp.Tree("above", leaves[::-1]):
-            rule = built(language, [Found(tree, 0.0)])
+            rule = build_features(language, [Found(tree, 0.0)])
             assert (rule(np.nextafter(table, -np.inf))[-1] == rule(table)[-1]).all()
 
 
@@ -174,8 +185,8 @@ def test_a_column_of_yes_or_blank_can_be_part_of_a_rule():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"promo": rng.choice(["yes", None], 100), "x": rng.normal(size=100)})
     data = cv_data(quick(GEMSRegressor), X, X["x"])
-    language = Language(data.sample, _leading(data, None))
+    language = FeatureLanguage(data.sample, _leading(data, None))
     rule = gp.Tree("is", (gp.Tree("level 0"), gp.Tree("quantile", (), 0.5)))
-    feature = built(language, [Found(rule, 0.0)])
+    feature = build_features(language, [Found(rule, 0.0)])
     assert "is" in language.grammar.names and feature.texts == ("promo == 'yes'",)
     assert (feature(data.sample.table)[-1] == (data.sample.table[0] == 0)).all()

@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from evoens import GEMSClassifier, GEMSRegressor, MLPRegressor
-from tests.io.exporting import C99, CPP, FAST, compiled, doubles, exported
+from tests.model.io.exporting import C99, CPP, FAST, compiled, doubles, exported
+from tests.stacking.text.corpus import FILLERS, reviews
 from tests.support import outputs, quick
-from tests.text.corpus import FILLERS, reviews
 
 PIECES = (
     *"abéẞİΣς한글が好😀ǅﬁ\u212a7.-_@ \t\n\x1c\x85\xa0\u2003\u200b\u3000",

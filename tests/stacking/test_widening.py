@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from evoens import GEMSRegressor, MLPRegressor
 from evoens.model.intervals import Widening
-from tests.io.exporting import assert_exports_match
+from tests.model.io.exporting import assert_exports_match
 from tests.support import REGRESSORS, quick
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from evoens.data.reading import read_sample
 from evoens.options import RegressionOptions
-from evoens.stacking.task import Given, Task
+from evoens.stacking.task import FitArguments, Task
 
 TRUE_TAILS = {
     "normal": lambda rng, X: rng.normal(size=len(X)),
@@ -20,7 +20,7 @@ TRUE_TAILS = {
 
 
 def discounted(X, y, **options):
-    return Task.of(Given(X, y), read_sample(X, y), RegressionOptions(**options)).discounted
+    return Task.of(FitArguments(X, y), read_sample(X, y), RegressionOptions(**options)).discounted
 
 
 @pytest.mark.parametrize("name", TRUE_TAILS)

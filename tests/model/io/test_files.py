@@ -14,7 +14,7 @@ from evoens import GEMSRegressor, MLPRegressor, SelfAGPRegressor, blend, load
 from evoens.model.io import files
 from tests.support import mixed, numbers, outputs, printed, python, quick
 
-FIXTURES = Path(__file__).parent.parent / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 RECORDED = json.loads((FIXTURES / "expected.json").read_text())
 
 

@@ -14,10 +14,10 @@ from evoens import GEMSClassifier, GEMSRegressor, MLPRegressor, SymbolicRegresso
 from evoens.data.folds import random_folds
 from evoens.data.reading import read_sample
 from evoens.runtime.run import Run
-from evoens.stacking.task import Given, Task
-from evoens.stacking.transforms.text import nested, with_text
+from evoens.stacking.task import FitArguments, Task
+from evoens.stacking.transforms.text import add_text_features, nest_text_scores
+from tests.stacking.text.corpus import BAD, FILLERS, GOOD, filler, reviews, rmse
 from tests.support import ESTIMATORS, cv_data, mixed, outputs, quick, target
-from tests.text.corpus import BAD, FILLERS, GOOD, filler, reviews, rmse
 
 
 def stored(model, folder):
@@ -236,9 +236,9 @@ def test_a_warm_start_on_a_small_batch_keeps_the_words(tmp_path):
 
 def test_scoring_that_runs_out_of_time_is_reported():
     X, y = reviews()
-    task = Task.of(Given(X, y), read_sample(X, y), MLPRegressor())
+    task = Task.of(FitArguments(X, y), read_sample(X, y), MLPRegressor())
     folds = random_folds(task.sample, task.sample.used, None, 0.5, np.random.default_rng(0), 2)
-    for step in with_text, nested:
+    for step in add_text_features, nest_text_scores:
         for max_time in None, 1e-9:
             with Run(max_time=max_time) as run:
                 scored = step(task, folds, run)

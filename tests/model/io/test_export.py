@@ -22,7 +22,7 @@ from evoens import (
 from evoens.data.reading import read_sample
 from evoens.model.mix import vote
 from evoens.nn.activations import NAMES
-from tests.io.exporting import (
+from tests.model.io.exporting import (
     C99,
     COLUMNS,
     CPP,
