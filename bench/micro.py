@@ -7,7 +7,7 @@ import numpy as np
 
 from bench.report import fastest, show
 from evoens import gp
-from evoens.gems.language import TreeLanguage
+from evoens.gems.language import Language
 from evoens.gems.metrics import METRICS, Metric, make_metric
 
 
@@ -19,7 +19,7 @@ def _unremembered(metric: Metric, weights: np.ndarray) -> np.ndarray:
 
 
 def run(quick: bool) -> None:
-    rng, language = np.random.default_rng(0), TreeLanguage([f"ann{i}" for i in range(20)])
+    rng, language = np.random.default_rng(0), Language([f"ann{i}" for i in range(20)])
     trees, others = (gp.ramped_half_and_half(language.grammar, 500, rng, 5) for _ in range(2))
     members = rng.dirichlet(np.ones(4), (20, 1000)).transpose(0, 2, 1).copy()
     targets, weights = (

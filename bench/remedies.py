@@ -13,10 +13,10 @@ from bench.report import geometric_mean, show
 from bench.tables import SUITE, Table, load, task_of
 from evoens.data.folds import Fold, make_folds
 from evoens.data.frames import Frame
-from evoens.gems.language import TreeLanguage
+from evoens.gems.language import Language
 from evoens.gems.metrics import make_metric
 from evoens.gems.portfolio import PORTFOLIO
-from evoens.gems.search import TreeFitness, start
+from evoens.gems.search import Fitness, start
 from evoens.model.mix import Mix
 from evoens.options import SearchOptions
 from evoens.runtime.run import Run
@@ -25,7 +25,7 @@ from evoens.stacking.cvdata import CVData
 from evoens.stacking.small_networks import ConfigTemplate
 
 TEMPLATES = [t for t in PORTFOLIO if isinstance(t, ConfigTemplate) and not t.log]
-LANGUAGE, SEARCH = TreeLanguage([f"ann{i}" for i in range(len(TEMPLATES))]), SearchOptions()
+LANGUAGE, SEARCH = Language([f"ann{i}" for i in range(len(TEMPLATES))]), SearchOptions()
 
 Reweigh = Callable[[np.ndarray, Generator], np.ndarray]
 """Gives the next generation's row weights from each row's error under the fittest tree."""
@@ -48,7 +48,7 @@ def evolve(
     evolution, weights = start(LANGUAGE, SEARCH, rng), np.ones(targets.shape[1])
     for _ in range(100):
         metric = make_metric("squared_error", outputs, targets, weights)
-        evolution.tell(TreeFitness(LANGUAGE, metric, SEARCH)(evolution.ask()))
+        evolution.tell(Fitness(LANGUAGE, metric, SEARCH)(evolution.ask()))
         mix = LANGUAGE.mix(evolution.population[int(evolution.fitness.argmax())])
         if reweigh:
             weights = reweigh(((mix(list(outputs)) - targets) ** 2).sum(axis=0), rng)

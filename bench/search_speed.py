@@ -18,7 +18,7 @@ from bench.report import compile_kernels, show, timed
 from bench.tables import load
 from evoens import GEMSClassifier
 from evoens.data.frames import Frame
-from evoens.gems.language import TreeLanguage
+from evoens.gems.language import Language
 from evoens.gems.metrics import make_metric
 from evoens.gems.search import evolve
 from evoens.runtime.run import Run
@@ -126,7 +126,7 @@ def with_evoens(
     search = GEMSClassifier.paper(generations=generations)
     metric = make_metric("accuracy", outputs, np.eye(outputs.shape[1])[:, labels], weights)
     with Run() as run:
-        language = TreeLanguage([f"ann{i}" for i in range(len(outputs))])
+        language = Language([f"ann{i}" for i in range(len(outputs))])
         history = evolve(language, metric, search, np.random.default_rng(seed), run)[1]
     return history["best_fitness"][-1] + weights.sum()
 

@@ -7,7 +7,8 @@ import numba
 import pytest
 
 from evoens.nn import intrinsics
-from evoens.runtime.compiling import caching, kernel
+from evoens.runtime import compiling
+from evoens.runtime.compiling import kernel
 from tests.support import printed, python
 
 FIT = """
@@ -31,7 +32,7 @@ def scaled(x):
     return constants.FACTOR * x
 """,
     "kernels": """
-from evoens.runtime.compiling import caching, kernel
+from evoens.runtime.compiling import kernel
 from toy.helpers import scaled
 @kernel
 def entry(x):
@@ -54,7 +55,7 @@ def toy(tmp_path, monkeypatch):
 
 def run_anew():
     """What a new process would get from the toy kernel, and whether it would have to compile."""
-    caching._read.cache_clear()
+    compiling._read.cache_clear()
     entry = importlib.import_module("toy.kernels").entry
     result = entry(21)
     for name in [name for name in sys.modules if name.split(".")[0] == "toy"]:

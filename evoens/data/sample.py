@@ -140,7 +140,7 @@ class Sample:
 
 
 def weigh_rows(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]:
-    """Merge copies of rows, cap the heaviest weights, and scale the weights by `scale_to_row_count`.
+    """Merge copies of rows, cap the heaviest weights, and scale the weights to count rows.
 
     Copies of a row count together as one heavier row. With `merge` they also become one row, which
     no split can divide, and the rows are sorted, so that their order cannot matter. Without

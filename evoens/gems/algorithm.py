@@ -11,7 +11,7 @@ from numpy.random import Generator
 from evoens.data.folds import make_folds
 from evoens.data.frames import Frame
 from evoens.gems.features import add_feature_members
-from evoens.gems.language import TreeLanguage, read_nodes
+from evoens.gems.language import Language, read_nodes
 from evoens.gems.metrics import LossMetric, Metric, SquaredErrorMetric, check_metric, make_metric
 from evoens.gems.portfolio import PORTFOLIO, budget, race
 from evoens.gems.search import evolve
@@ -70,7 +70,7 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
 
     # 2. Evolve a tree over the pool's out-of-fold predictions.
     outputs = [candidate.outputs for candidate in pool]
-    language = TreeLanguage(names, nodes, sizes, options.max_weights)
+    language = Language(names, nodes, sizes, options.max_weights)
     shown = data.loss.reported if options.metric is None else float
     mix, history = evolve(
         language, _metric(data, outputs, options), options, rng, run, _TREE_TIME, shown

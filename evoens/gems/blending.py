@@ -10,7 +10,7 @@ from evoens.data.folds import WeightedRows, make_folds, read_groups
 from evoens.data.predictions import Layout
 from evoens.data.sample import Sample, weigh_rows
 from evoens.data.schema import Schema
-from evoens.gems.language import TreeLanguage, read_nodes
+from evoens.gems.language import Language, read_nodes
 from evoens.gems.metrics import Metric, check_metric, make_metric
 from evoens.gems.search import evolve
 from evoens.model.mix import Mix
@@ -34,7 +34,7 @@ def search(
 ) -> BlendResult:
     """For `outputs` (members, outputs, rows). With a `cv`, it is compared with simpler blends."""
     check_metric(options.metric, sample.classify)
-    language = TreeLanguage(
+    language = Language(
         layout.names, read_nodes(options.nodes, sample.classify, len(sample.targets))
     )
     grouping = read_groups(groups, len(sample))
@@ -89,7 +89,7 @@ def greedy(metric: Metric, member_penalty: float = 0.0) -> np.ndarray:
 
 
 def compare(
-    language: TreeLanguage,
+    language: Language,
     folds: Iterable[tuple[Metric, Metric]],
     n_folds: int,
     options: SearchOptions,

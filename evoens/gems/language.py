@@ -15,7 +15,7 @@ MAX_MEMBERS = 2000  # The metrics keep a (members, members) matrix; more are pro
 _CORE = ("avg", "*", "factor")  # In the order of the kernels' codes.
 
 
-class TreeLanguage:
+class Language:
     """Trees over named members. `avg` is the mean of two children, `*` scales one by [0, 1].
 
     `nodes` maps further names to functions of their children's predictions. The `sizes` of a

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from evoens import gp
-from evoens.gems.language import TreeLanguage
+from evoens.gems.language import Language
 from evoens.gems.metrics import Metric
 from evoens.model.mix import Mix
 from evoens.options import SearchOptions
@@ -15,7 +15,7 @@ from evoens.runtime.run import Run
 _MIN_PROGRESS = 1e-4  # As a fraction of the best member's loss. A smaller gain is only noise.
 
 
-def start(language: TreeLanguage, options: SearchOptions, rng: np.random.Generator) -> gp.Evolution:
+def start(language: Language, options: SearchOptions, rng: np.random.Generator) -> gp.Evolution:
     """The engine, with its first population."""
     point = gp.PointMutation(options.mutation_rate)
     subtree = gp.SubtreeMutation(options.subtree_mutation_rate)
@@ -33,7 +33,7 @@ def start(language: TreeLanguage, options: SearchOptions, rng: np.random.Generat
     )
 
 
-class TreeFitness:
+class Fitness:
     """Minus the loss in units of `Metric.row_worth`, minus the penalties for nodes and members.
 
     For accuracy that is the paper's equation 4 less a constant: hits - size_penalty * nodes.
@@ -41,7 +41,7 @@ class TreeFitness:
 
     def __init__(
         self,
-        language: TreeLanguage,
+        language: Language,
         metric: Metric,
         options: SearchOptions,
         expired: Callable[[], bool] = lambda: False,
@@ -91,7 +91,7 @@ class TreeFitness:
 
 
 def evolve(
-    language: TreeLanguage,
+    language: Language,
     metric: Metric,
     options: SearchOptions,
     rng: np.random.Generator,
@@ -104,7 +104,7 @@ def evolve(
     `shown` converts the losses that go into the history and the progress.
     """
     expired = run.until(fraction_of_time)
-    fitness = TreeFitness(language, metric, options, expired)
+    fitness = Fitness(language, metric, options, expired)
     patience = options.patience or options.generations
     losses: list[float] = []
     bests: list[float] = []

@@ -7,8 +7,8 @@ from typing import ClassVar, TypeVar
 import numpy as np
 from numpy.random import Generator
 
-from evoens.gp.checking import operator_name
 from evoens.gp.forest import Forest, Tree
+from evoens.gp.variation import operator_name
 from evoens.parameters import whole
 from evoens.runtime.compiling import kernel
 

@@ -93,19 +93,18 @@ class ResidualQuantiles:
         scale: Any = 1.0
         if self.log_scale is not None:
             scale = labelled(np.exp(self.log_scale.summed(table)), "scale")
+        if self.widening is not None:
+            ends = [[np.interp(ENDS, self.levels, row) for row in rows] for rows in self.residuals]
+            half_widths = interpolate(prediction, list(knots), list(np.diff(ends) / 2))
+            added = self.widening(half_widths * scale, table)
 
-        def residual_at(level: Any) -> Any:
+        quantiles, floor = [], self.floor[:, None]
+        for level in levels:
             # Each known level has a share that is 1 at that level, and 0 at its two neighbours.
             shares = np.minimum((level - below) / (here - below), (above - level) / (above - here))
             shares = labelled(np.maximum(shares, 0.0), "shares")
             residual = scatter(residuals * shares[places], outputs, len(knots))
-            return labelled(residual, "residual") * scale
-
-        if self.widening is not None:
-            added = self.widening((residual_at(ENDS[1]) - residual_at(ENDS[0])) / 2, table)
-        quantiles, floor = [], self.floor[:, None]
-        for level in levels:
-            quantile = labelled(prediction + residual_at(level), "quantile")
+            quantile = labelled(prediction + residual * scale, "quantile")
             if self.widening is not None:
                 quantile = quantile + added * _logistic(level)
             if np.isfinite(floor).any():

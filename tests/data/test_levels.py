@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from evoens import MLPClassifier, MLPRegressor, blend
 from evoens.data.frames import Frame
 from evoens.data.reading import Declared, read_sample
+from evoens.runtime.blocks import blocks
 from tests.support import numbers, outputs, quick
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -143,7 +144,7 @@ def test_new_units_of_a_panel_are_unknown_and_not_refused(names):
 
 def test_a_large_batch_without_a_complete_column_warns_once(shops, monkeypatch):
     model, X = shops
-    monkeypatch.setattr("evoens.model.model._CELLS_READ", 30)
+    monkeypatch.setattr("evoens.model.model.blocks", lambda n, each, *_: blocks(n, each, 30))
     with pytest.warns(UserWarning, match="'side', 'x', 'shop', which had no missing") as warned:
         model.predict(X.assign(side="north", x=np.nan, shop=X["shop"].str.replace("S0", "S1")))
     assert len(warned) == 1 and warned[0].filename == __file__

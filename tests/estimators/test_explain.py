@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from evoens import GEMSRegressor, MLPRegressor, SelfAGPRegressor, load
 from evoens.data.frames import Frame
 from evoens.data.reading import read_sample
+from evoens.model import explanation
 from evoens.model.external import concat_rows, take_cells
 from evoens.runtime.blocks import blocks
 from tests.model.io.exporting import random_model
@@ -90,10 +91,7 @@ def test_three_columns_that_interact_and_any_batch(scheme, monkeypatch):
     assert np.linalg.norm(why.values - wanted) < 0.05 * np.linalg.norm(wanted)
     assert_allclose(model.explain(X[3:4]).values[0], why.values[3], atol=1e-12)
 
-    for module in "explanation", "permutations":
-        monkeypatch.setattr(
-            f"evoens.model.{module}.blocks", lambda n, each, *_: blocks(n, each, 15)
-        )
+    monkeypatch.setattr(explanation, "blocks", lambda n, each, *_: blocks(n, each, 15))
     assert_allclose(model.explain(X[:2]).values, why.values[:2], atol=1e-5)
 
 

@@ -16,12 +16,12 @@ from evoens.gems.feature_language import (
     TRUTHS,
     FeatureLanguage,
     Found,
-    _leading,
     as_fraction,
     build_features,
     feature_of,
     is_level,
 )
+from evoens.gems.features import _leading
 from evoens.symbolic.infix import Infix
 from tests.support import cv_data, quick
 

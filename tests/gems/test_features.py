@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens import GEMSClassifier, GEMSRegressor, load, plot
 from evoens.datasets import premiums, tic_tac_toe
-from evoens.gems import feature_language as building
+from evoens.gems import feature_language
 from evoens.gems.feature_language import FeatureLanguage, Found
 from evoens.gems.portfolio import PORTFOLIO
 from evoens.gp import ramped_half_and_half
@@ -82,7 +82,7 @@ def test_any_feature_exports_with_missing_cells_zeros_and_far_values(tmp_path):
     data, rng = cv_data(GEMSRegressor(), frame(400, 0), np.arange(400)), np.random.default_rng(0)
     language = FeatureLanguage(data.sample, list(range(len(data.sample.table))))
     trees = ramped_half_and_half(language.grammar, 60, rng, depth=3)
-    evolved = building.built(language, [Found(tree, 0.1) for tree in trees])
+    evolved = feature_language.build_features(language, [Found(tree, 0.1) for tree in trees])
     networks = random_model(data.featuring(evolved).sample, rng).model_.members[1]
     model = random_model(data.sample, rng)
     members = model.model_.members[0], replace(networks, evolved=evolved)

@@ -8,9 +8,9 @@ from sklearn import metrics
 
 from evoens import GEMSClassifier, blend, gp
 from evoens.gems.blending import greedy
-from evoens.gems.language import TreeLanguage
+from evoens.gems.language import Language
 from evoens.gems.metrics import make_metric
-from evoens.gems.search import TreeFitness
+from evoens.gems.search import Fitness
 from evoens.model.mix import Mix, vote
 from tests import naive
 
@@ -44,7 +44,7 @@ def usable_trees(language, seed):
 
 @pytest.mark.parametrize("figure", [FIGURE_3, FIGURE_4])
 def test_the_papers_figures_parse_and_print_back(figure):
-    mix = TreeLanguage([f"ann{i}" for i in range(50)]).parse(figure.replace(")(", ")\n ("))
+    mix = Language([f"ann{i}" for i in range(50)]).parse(figure.replace(")(", ")\n ("))
     assert mix.expression == figure and mix.weights.sum() == pytest.approx(1)
 
 
@@ -54,13 +54,13 @@ def test_a_factor_takes_no_factor_and_stays_in_range():
         ("(*(1.5)(ann1))", "must be in"),
     ):
         with pytest.raises(ValueError, match=cause):
-            TreeLanguage(NAMES).parse(text)
+            Language(NAMES).parse(text)
 
 
 @given(seeds, st.integers(2, 4))
 def test_every_metric_matches_recursion_and_scikit_learn(seed, n_classes):
     members, targets, weights, labels = pool(seed, n_classes)
-    language = TreeLanguage(NAMES)
+    language = Language(NAMES)
     trees = usable_trees(language, seed).take(slice(0, 6))
     outputs = [naive.gems_output(tree, dict(zip(NAMES, members))).T for tree in trees]
     oracles = {
@@ -84,7 +84,7 @@ def test_every_metric_matches_recursion_and_scikit_learn(seed, n_classes):
 @given(seeds, st.integers(2, 4))
 def test_exact_ties_count_as_predict_decides_them(seed, n_classes):
     members, targets, weights, labels = pool(seed, n_classes, hard=True)
-    language = TreeLanguage(NAMES)
+    language = Language(NAMES)
     mixes = np.repeat(language.weights(usable_trees(language, seed)), 2, axis=0)
     expected = [
         np.average(Mix(w)(members).argmax(axis=0) != labels, weights=weights) for w in mixes
@@ -106,7 +106,7 @@ def test_tied_scores_count_half_in_the_area_under_the_curve(seed, n_classes):
 @given(seeds)
 def test_non_linear_nodes_match_recursion_also_after_pruning(seed):
     members, nodes = pool(seed)[0], {"vote": vote, "top": np.maximum}
-    language = TreeLanguage(NAMES, nodes)
+    language = Language(NAMES, nodes)
     for tree in usable_trees(language, seed):
         used, mix = language.mix(tree).pruned()
         expected = naive.gems_output(tree, dict(zip(NAMES, members)), nodes)
@@ -115,16 +115,14 @@ def test_non_linear_nodes_match_recursion_also_after_pruning(seed):
 
 def test_the_papers_fitness_is_weighted_hits_less_a_hundredth_per_node():
     members, targets, _, labels = pool(0)
-    weights, language = np.where(np.arange(37) < 20, 1.0, 3.0), TreeLanguage(NAMES)
+    weights, language = np.where(np.arange(37) < 20, 1.0, 3.0), Language(NAMES)
     search = GEMSClassifier.paper()
     trees = usable_trees(language, 0)
     hits = [
         (naive.gems_output(t, dict(zip(NAMES, members))).argmax(axis=0) == labels) @ weights
         for t in trees
     ]
-    fitness = TreeFitness(language, make_metric("accuracy", members, targets, weights), search)(
-        trees
-    )
+    fitness = Fitness(language, make_metric("accuracy", members, targets, weights), search)(trees)
     assert_allclose(fitness + weights.sum(), hits - trees.sizes / 100)
 
 

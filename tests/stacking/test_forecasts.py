@@ -289,7 +289,7 @@ def test_the_summary_says_why_there_are_no_backtests():
 
 
 def test_no_backtest_is_prepared_after_a_stop(monkeypatch):
-    for name in "rescored", "run_trial":
+    for name in "rescore_text", "run_trial":
         monkeypatch.setattr(f"evoens.stacking.finishing.{name}", None)
     model = quick(GEMSRegressor, callback=lambda progress: True).fit(*walk())
     assert model.backtest_ is None and model.result_.cut_short

@@ -90,7 +90,7 @@ def nest_text_scores(task: Task, folds: Sequence[Fold], run: Run) -> Task:
 def _rescored_features(
     task: Task, rows: np.ndarray, features: list[int], deadline: Deadline
 ) -> np.ndarray:
-    """One fold's job for `nest_text_scores`: the text `features`, learned from the training `rows`."""
+    """One fold's job: the nested values of the text `features`, from the training `rows`."""
     return rescore_text(task, rows, deadline).sample.table[features].astype(np.float32)
 
 

@@ -20,7 +20,7 @@ from evoens import (
 from evoens.data.frames import Frame
 from evoens.data.targets import Classes
 from evoens.estimators.predictor import Member
-from evoens.gems.language import TreeLanguage
+from evoens.gems.language import Language
 from evoens.losses import Link
 from evoens.model.encoders import Embedding
 from evoens.model.intervals import ResidualQuantiles
@@ -245,6 +245,6 @@ COLUMNS = {
 
 def with_tree(expression, nodes):
     model = quick(GEMSClassifier, n_networks=3, keep_pool=True).fit(*numbers(GEMSClassifier))
-    mix = TreeLanguage(["a", "b", "c"], nodes).parse(expression)
+    mix = Language(["a", "b", "c"], nodes).parse(expression)
     model.result_ = Result(model=replace(model.model_, members=model.result_.pool, combiner=mix))
     return model
