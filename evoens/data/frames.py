@@ -187,7 +187,8 @@ class Frame:
                 f"{label} is a {type(data).__name__}. Pass a table that is in memory: use "
                 ".collect() or .compute()."
             )
-        self.index_columns, data = index_columns(data), without_index(data)
+        self.index_columns = index_columns(data)
+        data = data.drop_columns(self.index_columns) if self.index_columns else data
         self.is_sparse = hasattr(type(data), "tocsr")
         by_key = None if self.is_sparse else _columns_by_key(data, label)
         self.keyed = by_key is not None

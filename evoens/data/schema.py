@@ -7,7 +7,7 @@ learners see. A number or a category gives one feature, and a time or a text giv
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,7 @@ from evoens.data.text import TextColumn
 from evoens.data.times import TimeColumn
 from evoens.parameters import warn
 
-
-def _no_columns() -> np.ndarray:
-    return np.empty(0, np.int64)
+_no_columns = partial(np.empty, 0, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +75,7 @@ class Schema(PlainData):
     @cached_property
     def from_words(self) -> np.ndarray:
         """For each feature, whether it is a text's score or length. A text's category is not."""
-        return np.isin(self.sources, list(self._texts)) & self._is_number
+        return np.isin(self.sources, [text.column for text in self.texts]) & self._is_number
 
     @cached_property
     def unordered_levels(self) -> list[tuple[str, ...] | None]:
@@ -113,8 +111,9 @@ class Schema(PlainData):
 
         The seconds of a date are called "date".
         """
-        part, time = self._parts.get(feature, ""), self._times.get(self.sources[feature])
-        return "date" if time and time.holds_dates and part == "seconds" else part
+        part, reader = self._parts.get(feature, ""), self._readers.get(self.sources[feature])
+        is_date = isinstance(reader, TimeColumn) and reader.holds_dates
+        return "date" if is_date and part == "seconds" else part
 
     def codes_by_spelling(self, column: int) -> dict[str, int]:
         """A category's code for each level, and for each other spelling that training had.
@@ -200,11 +199,9 @@ class Schema(PlainData):
 
     def _read_column(self, index: int, column: Column) -> list[np.ndarray]:
         """The features of the column at position `index`, each as a vector."""
-        if index in self._times:
-            return self._times[index].read(column)
-        if index in self._read_as_text:
+        if index in self._readers or index in self._vocabularies:
             codes = [self._vocabularies[index].read(column)] if index in self._vocabularies else []
-            return codes + (self._texts[index].read(column) if index in self._texts else [])
+            return codes + (self._readers[index].read(column) if index in self._readers else [])
         if column.is_numeric or index not in self.idle:
             return [column.numbers()]
         # The model learned nothing from an idle column, so the column may now hold anything.
@@ -261,12 +258,9 @@ class Schema(PlainData):
         return dict(zip(columns.tolist(), firsts.tolist()))
 
     @cached_property
-    def _times(self) -> dict[int, TimeColumn]:
-        return {time.column: time for time in self.times}
-
-    @cached_property
-    def _texts(self) -> dict[int, TextColumn]:
-        return {text.column: text for text in self.texts}
+    def _readers(self) -> dict[int, TimeColumn | TextColumn]:
+        """For each time or text column, the object that turns its cells into features."""
+        return {reader.column: reader for reader in self.times + self.texts}
 
     @cached_property
     def _widths(self) -> dict[int, int]:
@@ -285,7 +279,7 @@ class Schema(PlainData):
     @cached_property
     def _read_as_text(self) -> set[int]:
         """The category and text columns, whose cells are read as text even if they are numbers."""
-        return self._vocabularies.keys() | self._texts.keys()
+        return self._vocabularies.keys() | {text.column for text in self.texts}
 
     @cached_property
     def _vocabularies(self) -> dict[int, Vocabulary]:

@@ -34,16 +34,14 @@ _UNFINISHED = np.empty((0, 0))  # As `out`, it tells `add_curvature` that more r
 
 
 class TrainingRows(NamedTuple):
-    """Inputs (inputs, rows), targets (outputs, rows) and a positive weight for each row."""
+    """Inputs (inputs, rows), targets (outputs, rows) and a positive weight for each row.
+
+    The weights may also be (outputs, rows), as in reweighted least squares.
+    """
 
     inputs: Array
     targets: Array
     row_weights: Array
-
-    @property
-    def weights_by_output(self) -> Array:
-        """As (outputs, rows), or (1, rows) for all outputs alike."""
-        return self.row_weights if self.row_weights.ndim == 2 else self.row_weights[None]
 
     def take(self, rows: Array) -> "TrainingRows":
         """A copy of the chosen rows."""
@@ -83,7 +81,7 @@ class Passes:
     ) -> float:
         """As `kernels.loss_and_gradient`, over all `rows`."""
         self._check(weights, anchor if len(anchor) else weights)
-        given = weights, anchor, rows.inputs, rows.targets, rows.weights_by_output
+        given = weights, anchor, rows.inputs, rows.targets, np.atleast_2d(rows.row_weights)
 
         def run(span: Span, worker: int, sums: Array, _: bool) -> float:
             network = *self._network, self._buffers(worker)
@@ -97,14 +95,14 @@ class Passes:
         self._check(weights)
         out = np.empty((self.n_weights, self._shape[0] - 2, rows.targets.shape[1]))
         network = *self._network, self._buffers(0)
-        kernels.jacobian(*network, weights, rows.inputs, rows.weights_by_output, out)
+        kernels.jacobian(*network, weights, rows.inputs, np.atleast_2d(rows.row_weights), out)
         return out.reshape(self.n_weights, -1)
 
     def curvature(self, weights: Array, rows: TrainingRows) -> tuple[Array, float]:
         """The upper triangle of J'J, which the next call overwrites, and its trace."""
         self._check(weights)
         plan, packed, out = self._curvature_arrays
-        given = weights, rows.inputs, rows.weights_by_output
+        given = weights, rows.inputs, np.atleast_2d(rows.row_weights)
 
         def run(span: Span, worker: int, sums: Array, last: bool) -> float:
             network = *self._network, self._buffers(worker)

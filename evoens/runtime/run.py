@@ -36,17 +36,6 @@ class Deadline:
     def __call__(self) -> bool:
         return self.cancelled.is_set() or now() >= self.at
 
-    @classmethod
-    def after(cls, seconds: float) -> "Deadline":
-        """The deadline that many seconds from now."""
-        return cls(now() + seconds)
-
-    def sooner(self, fraction: float) -> "Deadline":
-        """The deadline when that fraction of the time that is left has gone."""
-        if self.at == math.inf:
-            return self
-        return replace(self, at=self.at - (1 - fraction) * max(self.at - now(), 0.0))
-
     def __reduce__(self) -> tuple[type, tuple[float]]:
         return Deadline, (self.at,)
 
@@ -167,7 +156,7 @@ class Run:
         self._bar: Any = None
         self._make_bar = _progress_bar() if verbose else None
         self._progress = Progress("", 0, 0, math.inf)
-        self.deadline = Deadline.after(budget)
+        self.deadline = Deadline(now() + budget)
         self.cut_short = False
         """Whether a stage has ended at its deadline."""
 
@@ -194,7 +183,9 @@ class Run:
 
     def until(self, fraction: float) -> Deadline:
         """The deadline for a stage that may take this fraction of the time that is left."""
-        return self.deadline.sooner(fraction)
+        if (end := self.deadline.at) == math.inf:
+            return self.deadline
+        return replace(self.deadline, at=end - (1 - fraction) * max(end - now(), 0.0))
 
     def map(
         self,
