@@ -1,5 +1,8 @@
 """The typed grammar of evolved features, and how a tree becomes a feature of a model.
 
+An evolved feature is a small formula tree, such as `weight / (height * height)`. Each node has one
+of three types:
+
 - A *number* is a column; `+ - * /`; the `days` between two dates; or a number `where` something
   is true.
 - A *truth* says that a column is `below` or `above` a quantile, `is` one level or is `missing`; or
@@ -7,12 +10,13 @@
 - A *level* is a category, or a column of recurring whole numbers. It may be `crossed` with one or
   two others, of which one may be a truth.
 
-A leaf is named by its type and its feature, as in "number 3". The one constant is a quantile.
+A leaf is named by its type and its position in the sample's table, as in "number 3". The only
+constant is a "quantile" from 0 to 1, which picks a test's threshold or level.
 """
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,10 +31,10 @@ from evoens.model.member import EvolvedFeatures
 from evoens.operations import Table, Value, concatenate, interpolate, labelled
 from evoens.symbolic.infix import Infix
 
-MAX_SIZE, MAX_DEPTH = 15, 4  # Enough for a rule of four conditions. More could not be read.
-LARGEST = 1e30  # No product or ratio of columns within this overflows.
-_LARGEST_LEVEL = 1e15  # Beyond it, a float cannot hold every whole number.
-_ROWS_PER_LEVEL = 4  # Whole numbers that recur less often are no levels.
+MAX_SIZE, MAX_DEPTH = 15, 4  # These allow a rule of four conditions. Larger trees are unreadable.
+LARGEST = 1e30  # Values are clipped to this size, so that no product or ratio overflows.
+_LARGEST_LEVEL = 1e15  # Beyond this size, a float cannot hold every whole number.
+_ROWS_PER_LEVEL = 4  # Whole numbers count as levels only with more rows per value than this.
 
 TRUTHS = ("below", "above", "is", "missing", "and", "or")
 CROSSES = ("crossed", "crossed again")
@@ -38,38 +42,27 @@ CROSSES = ("crossed", "crossed again")
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "where": np.multiply}
 
 
-class Levels(NamedTuple):
-    """The ascending `values` that are common enough to be stored, and each row's code: 1 for the
-    first of them, and 0 for a value that is rare or missing."""
-
-    values: np.ndarray
-    codes: np.ndarray
-
-    @classmethod
-    def of(cls, cells: np.ndarray, distinct: np.ndarray) -> "Levels":
-        """Those of the training rows' cells. Only `distinct` rows count, and not their copies."""
-        values, positions = np.unique(cells, return_inverse=True)
-        counts = np.bincount(positions[distinct], minlength=len(values))
-        common = (counts >= MIN_ROWS) & ~np.isnan(values)
-        return cls(values[common], (common * common.cumsum())[positions])
-
-
 class FeatureLanguage:
-    """Features of these `features` of a sample whose rows all have weight."""
+    """The trees that can be formed from these `features` (positions in the table) of a sample.
+
+    Every row of the sample must have weight. A column of whole numbers may be both a number and a
+    level. `levels` has the `Levels` of each level column, and `ascending` the sorted cells of each
+    number column.
+    """
 
     def __init__(self, sample: Sample, features: list[int]) -> None:
         self.sample, schema, table = sample, sample.schema, sample.table
-        self.distinct = DistinctRows.of(
-            sample.used, [], [*table[features], *sample.targets]
-        ).distinct
+        cells = [*table[features], *sample.targets]
+        self.distinct = DistinctRows.of(sample.used, [], cells).distinct
         largest = np.maximum(*map(abs, sample.ranges))[:, 0]
-        numbers, self._dates, self.levels = [], [], {}
+        numbers, dates, self.levels = [], [], {}
         for feature in features:
             part = schema.part(feature)
+            # Skip columns that could overflow, and the sines and cosines of a date.
             if 0 < largest[feature] <= 1 / LARGEST or largest[feature] >= LARGEST or "sine" in part:
                 continue
             if part == "date":
-                self._dates.append(feature)
+                dates.append(feature)
                 continue
             if schema.levels[feature] is None:
                 numbers.append(feature)
@@ -81,34 +74,37 @@ class FeatureLanguage:
                 if fewest <= len(levels.values) < len(sample) / _ROWS_PER_LEVEL:
                     self.levels[feature] = levels
         self.ascending = {f: np.sort(table[f, ~np.isnan(table[f])]) for f in numbers}
-        self.grammar = self._grammar()
+        # A leaf's name, and its feature. A date is useful only beside a second date.
+        self.leaves = {f"number {feature}": feature for feature in numbers}
+        self.leaves |= {f"level {feature}": feature for feature in self.levels}
+        self.leaves |= {f"date {feature}": feature for feature in dates if len(dates) > 1}
 
     def threshold(self, feature: int, quantile: float) -> float:
-        """The cell at that position from 0 to 1. Positions are densest in the tails."""
+        """The cell that a `quantile` from 0 to 1 picks. The picks are densest in the tails."""
         ascending = self.ascending[feature]
         return ascending[round((len(ascending) - 1) * np.sin(np.pi / 2 * quantile) ** 2)]
 
     def code(self, feature: int, quantile: float) -> int:
-        """The level at that position from 0 to 1."""
+        """The code of the level that a `quantile` from 0 to 1 picks."""
         return 1 + round((len(self.levels[feature].values) - 1) * quantile)
 
-    def _grammar(self) -> gp.Grammar | None:
-        """None if there are no two columns to combine."""
-        numbers = [f"number {feature}" for feature in self.ascending]
-        levels = [f"level {feature}" for feature in self.levels]
-        dates = [f"date {feature}" for feature in self._dates] if len(self._dates) > 1 else []
-        if len({*map(feature_of, [*numbers, *levels, *dates])}) < 2:
-            return None
+    @cached_property
+    def grammar(self) -> gp.Grammar:
+        """Each node, with the symbols that each of its children may be."""
+        numbers, levels, dates = (
+            [leaf for leaf in self.leaves if leaf.startswith(kind)]
+            for kind in ("number", "level", "date")
+        )
         schema, table = self.sample.schema, self.sample.table
-        lacking = [leaf for leaf in numbers if np.isnan(table[feature_of(leaf)]).any()]
-        categories = [leaf for leaf in levels if schema.levels[feature_of(leaf)]]
+        with_missing = [leaf for leaf in numbers if np.isnan(table[self.leaves[leaf]]).any()]
+        categories = [leaf for leaf in levels if schema.levels[self.leaves[leaf]]]
 
-        # A node exists only if the table can fill its slots.
+        # Keep a node only if the table offers a symbol for each of the node's children.
         tests = {
             "below": [numbers, ["quantile"]],
             "above": [["quantile"], numbers],
             "is": [categories, ["quantile"]],
-            "missing": [lacking],
+            "missing": [with_missing],
         }
         tests = {name: slots for name, slots in tests.items() if all(slots)}
         truth = [*tests, "and", "or"] if tests else []
@@ -125,18 +121,32 @@ class FeatureLanguage:
             "crossed again": [levels, ["crossed"]],
         }
         nodes = {name: slots for name, slots in nodes.items() if all(slots)}
-        leaves: dict = dict.fromkeys([*numbers, *levels, *dates], ())
+        leaves: dict = dict.fromkeys(self.leaves, ())
         symbols = leaves | {"quantile": gp.Constant(0, 1)} | nodes
         return gp.Grammar(symbols, [*numbers, *levels, *nodes], MAX_SIZE, MAX_DEPTH)
 
 
-def feature_of(leaf: str) -> int:
-    """The position in the sample's table."""
-    return int(leaf.split()[1])
+class Levels(NamedTuple):
+    """The values of a column that are common enough to be stored, and each row's code.
+
+    `values` is ascending. A code is 1 for the first value, 2 for the second, and so on, and 0 for a
+    rare or missing value.
+    """
+
+    values: np.ndarray
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, cells: np.ndarray, distinct: np.ndarray) -> "Levels":
+        """Find the levels of a column. Only `distinct` rows are counted, not their duplicates."""
+        values, positions = np.unique(cells, return_inverse=True)
+        counts = np.bincount(positions[distinct], minlength=len(values))
+        common = (counts >= MIN_ROWS) & ~np.isnan(values)
+        return cls(values[common], (common * common.cumsum())[positions])
 
 
 def is_level(name: str) -> bool:
-    """Whether the values of a tree with this root have no order."""
+    """Whether a node with this name has the type *level*, so that its values have no order."""
     return name.startswith("level") or name in CROSSES
 
 
@@ -147,9 +157,9 @@ class Found(NamedTuple):
     gain: float
 
 
-class Built(NamedTuple):
-    """A tree's `value`, a flag for where it is `missing`, and its `text`. The value of a level is a
-    code up to `n_levels`, or 0 for a level that is not stored."""
+class _Traced(NamedTuple):
+    """A tree's symbolic `value`, a symbolic flag for where the value is `missing`, and its `text`.
+    For a level, the value is a code from 1 to `n_levels`, or 0 if the level is not stored."""
 
     value: Any
     missing: Any
@@ -158,30 +168,129 @@ class Built(NamedTuple):
 
 
 def build_features(language: FeatureLanguage, found: Sequence[Found]) -> EvolvedFeatures:
-    """The features, with their thresholds and tables fitted to the language's sample."""
+    """Turn trees into a model's features, with thresholds and levels from the language's sample."""
     builder = _Builder(language)
-    cells, missing, texts, n_levels = [], [], [], []
-    for tree, _ in found:
-        one = builder.build(tree)
-        unknown = np.where(one.value < 1, 1.0, 0.0) if is_level(tree.name) else one.missing
-        cells.append(one.value - is_level(tree.name))
-        missing.append(unknown + builder.zero)
-        texts.append(one.text.text)
-        n_levels.append(one.n_levels)
+    traced = [builder.build(tree) for tree, _ in found]
+    cells, missing = [], []
+    for (tree, _), (value, is_missing, *_) in zip(found, traced):
+        if is_level(tree.name):  # A table's codes start at 0, and an unknown level is missing.
+            value, is_missing = value - 1, np.where(value < 1, 1.0, 0.0)
+        cells.append(value)
+        missing.append(is_missing + builder.zero)
     steps = Operation.listed(concatenate([*cells, *missing]), builder.table)
+    names = {node.name for tree, _ in found for node in tree.postfix()}
+    columns = np.unique([feature for leaf, feature in language.leaves.items() if leaf in names])
+    texts, n_levels = zip(*((one.text.text, one.n_levels) for one in traced))
     gains = tuple(float(one.gain) for one in found)
-    leaves = (node.name for tree, _ in found for node in tree.postfix() if not node.children)
-    columns = np.unique([feature_of(leaf) for leaf in leaves if leaf != "quantile"])
-    return EvolvedFeatures(
-        steps, builder.table.cells.width, columns, tuple(texts), gains, tuple(n_levels)
-    )
+    return EvolvedFeatures(steps, builder.table.cells.width, columns, texts, gains, n_levels)
+
+
+class _Builder:
+    """Runs trees on a symbolic table, which records the NumPy calls as a model's operations."""
+
+    def __init__(self, language: FeatureLanguage) -> None:
+        self._language, self._sample = language, language.sample
+        self.table = Table.inputs(len(self._sample.table))
+        self.zero = 0.0 * self.table.missing[0]  # Adding this makes a plain number symbolic.
+
+    def build(self, tree: gp.Tree) -> _Traced:
+        name, children = tree.name, tree.children
+        if not children:
+            return self._build_leaf(name)
+        if name in ("below", "above", "is"):
+            leaf, constant = children[::-1] if name == "above" else children
+            return self._build_test(name, leaf.name, constant.value or 0.0)
+        a, *rest = map(self.build, children)
+        if name == "missing":
+            return _Traced(a.missing, 0.0, a.text.joined("is", Infix("missing")))
+        [b] = rest
+        if is_level(name):
+            pairs = a.value * (max(b.n_levels, 1) + 1) + b.value
+            [keys] = Interpreter(self.table, [pairs])(*split_missing(self._sample.table))
+            known = Levels.of(keys[0], self._language.distinct).values
+            return _Traced(_look_up_code(pairs, known), 0.0, a.text.joined("&", b.text), len(known))
+        if name in ("and", "or"):
+            value = (np.minimum if name == "and" else np.maximum)(a.value, b.value)
+            return _Traced(value, 0.0, a.text.joined(name, b.text))
+        return self._build_arithmetic(name, a, b)
+
+    def _build_arithmetic(self, name: str, a: _Traced, b: _Traced) -> _Traced:
+        missing = np.maximum(a.missing + self.zero, b.missing)
+        if name == "days":
+            text = Infix.call("days", a.text.joined("-", b.text))
+            return _Traced((a.value - b.value) / DAY, missing, text)
+        if name == "/":  # A division by zero is a missing value.
+            zero = abs(b.value) < 1 / LARGEST
+            value = a.value / np.where(zero, 1.0, b.value)
+            missing = np.where(zero, 1.0, missing)
+        else:
+            value = _ARITHMETIC[name](a.value, b.value)
+        return _Traced(_clip(value), missing, a.text.joined(name.replace("where", "*"), b.text))
+
+    def _build_leaf(self, name: str) -> _Traced:
+        feature = self._language.leaves[name]
+        text = Infix.feature(self._sample.schema, feature)
+        cells = _clip(self.table.read([feature], 0.0))
+        if not is_level(name):
+            return _Traced(cells, self.table.missing[feature], text)
+        known = self._language.levels[feature].values
+        code = np.where(self.table.missing[feature] > 0, 0.0, _look_up_code(cells, known))
+        return _Traced(code, 0.0, text, len(known))
+
+    def _build_test(self, name: str, leaf: str, quantile: float) -> _Traced:
+        """A `below`, `above` or `is` node: 1 where it holds, else 0, also for a missing cell."""
+        language, feature, column = (
+            self._language,
+            self._language.leaves[leaf],
+            self._build_leaf(leaf),
+        )
+        if name == "is":
+            code = language.code(feature, quantile)
+            names = self._sample.schema.levels[feature] or ()
+            level = Infix(repr(names[int(language.levels[feature].values[code - 1])]))
+            value = np.where(column.value == code, 1.0, 0.0)
+            return _Traced(value, 0.0, column.text.joined("==", level))
+        # Treat x > c as -x < -c. Then choose the roundest c that splits the rows in the same way,
+        # which prints briefly and reveals no training cell.
+        sign = 1 if name == "below" else -1
+        cell = sign * language.threshold(feature, quantile)
+        cells = sign * language.ascending[feature]
+        limit = _roundest(cells[cells < cell].max(initial=cell - abs(cell) - 1), cell)
+        value = np.where(sign * column.value < limit, 1 - column.missing, 0.0)
+        shown = Infix(f"{sign * limit + 0.0:.15g}")
+        return _Traced(value, 0.0, column.text.joined("<" if sign > 0 else ">", shown))
+
+
+def _clip(value: Any) -> Any:
+    return np.minimum(np.maximum(value, -LARGEST), LARGEST)
+
+
+def _look_up_code(value: Value, known: np.ndarray) -> Any:
+    """Round the value, and give its position in `known`, counted from 1; or 0 if it is not
+    there."""
+    knots = np.unique(np.concatenate([[0], known - 1, known, known + 1]))
+    codes = np.isin(knots, known) * (known.searchsorted(knots) + 1)
+    return labelled(interpolate(np.floor(value + 0.5), [knots], [codes]), "code")
+
+
+def _roundest(low: float, high: float) -> float:
+    """The number with the fewest digits strictly between `low` and `high`; or else `high`.
+
+    A threshold should not equal a cell, because a slope may be taken between the cell and the next
+    float below, and must not cross the rule's jump.
+    """
+    if low < 0 < high:
+        return 0.0
+    first = -math.floor(math.log10(max(abs(low), abs(high))))
+    nearest = (round(float(low + high) / 2, digits) for digits in range(first, first + 15))
+    return next((number for number in nearest if low < number < high), high)
 
 
 def as_fraction(tree: gp.Tree) -> gp.Tree:
-    """With each chain of products and quotients as one fraction, which is easier to recognise."""
+    """Rewrite each chain of products and quotients as one fraction, which is easier to read."""
     if tree.name not in ("*", "/"):
         return tree._replace(children=tuple(map(as_fraction, tree.children)))
-    above, below = _factors(tree)
+    above, below = _split_factors(tree)
     return gp.Tree("/", (_product(above), _product(below))) if below else _product(above)
 
 
@@ -189,107 +298,10 @@ def _product(factors: list[gp.Tree]) -> gp.Tree:
     return reduce(lambda a, b: gp.Tree("*", (a, b)), factors)
 
 
-def _factors(tree: gp.Tree) -> tuple[list[gp.Tree], list[gp.Tree]]:
-    """Those above the line, and those below it."""
+def _split_factors(tree: gp.Tree) -> tuple[list[gp.Tree], list[gp.Tree]]:
+    """The factors of the tree's numerator, and the factors of its denominator."""
     if tree.name not in ("*", "/"):
         return [as_fraction(tree)], []
-    (above, below), right = map(_factors, tree.children)
+    (above, below), right = map(_split_factors, tree.children)
     more_above, more_below = right if tree.name == "*" else right[::-1]
     return above + more_above, below + more_below
-
-
-class _Builder:
-    def __init__(self, language: FeatureLanguage) -> None:
-        self._language, self._sample = language, language.sample
-        self.table = Table.inputs(len(self._sample.table))
-        self.zero = 0.0 * self.table.missing[0]
-
-    def build(self, tree: gp.Tree) -> Built:
-        name, children = tree.name, tree.children
-        if not children:
-            return self._leaf(name)
-        if name in ("below", "above", "is"):
-            leaf, constant = children[::-1] if name == "above" else children
-            return self._test(name, leaf.name, constant.value or 0.0)
-        a, *rest = map(self.build, children)
-        if name == "missing":
-            return Built(a.missing, 0.0, a.text.joined("is", Infix("missing")))
-        [b] = rest
-        if is_level(name):
-            pairs = a.value * (max(b.n_levels, 1) + 1) + b.value
-            [keys] = Interpreter(self.table, [pairs])(*split_missing(self._sample.table))
-            known = Levels.of(keys[0], self._language.distinct).values
-            return Built(_coded(pairs, known), 0.0, a.text.joined("&", b.text), len(known))
-        if name in ("and", "or"):
-            value = (np.minimum if name == "and" else np.maximum)(a.value, b.value)
-            return Built(value, 0.0, a.text.joined(name, b.text))
-        return self._arithmetic(name, a, b)
-
-    def _arithmetic(self, name: str, a: Built, b: Built) -> Built:
-        missing = np.maximum(a.missing + self.zero, b.missing)
-        if name == "days":
-            text = Infix.call("days", a.text.joined("-", b.text))
-            return Built((a.value - b.value) / DAY, missing, text)
-        if name == "/":  # A division by zero is a missing value.
-            zero = abs(b.value) < 1 / LARGEST
-            value = a.value / np.where(zero, 1.0, b.value)
-            missing = np.where(zero, 1.0, missing)
-        else:
-            value = _ARITHMETIC[name](a.value, b.value)
-        return Built(_bounded(value), missing, a.text.joined(name.replace("where", "*"), b.text))
-
-    def _leaf(self, name: str) -> Built:
-        feature = feature_of(name)
-        text, cells = (
-            Infix.feature(self._sample.schema, feature),
-            _bounded(self.table.read([feature], 0.0)),
-        )
-        if not is_level(name):
-            return Built(cells, self.table.missing[feature], text)
-        known = self._language.levels[feature].values
-        code = np.where(self.table.missing[feature] > 0, 0.0, _coded(cells, known))
-        return Built(code, 0.0, text, len(known))
-
-    def _test(self, name: str, leaf: str, quantile: float) -> Built:
-        """It is false for a missing cell."""
-        feature, language, column = feature_of(leaf), self._language, self._leaf(leaf)
-        if name == "is":
-            code = language.code(feature, quantile)
-            names = self._sample.schema.levels[feature] or ()
-            level = Infix(repr(names[int(language.levels[feature].values[code - 1])]))
-            return Built(
-                np.where(column.value == code, 1.0, 0.0), 0.0, column.text.joined("==", level)
-            )
-        # x > c is -x < -c. The roundest c that parts the same rows is short, and no row's secret.
-        sign = 1 if name == "below" else -1
-        cell, cells = (
-            sign * language.threshold(feature, quantile),
-            sign * language.ascending[feature],
-        )
-        limit = _roundest(cells[cells < cell].max(initial=cell - abs(cell) - 1), cell)
-        value = np.where(sign * column.value < limit, 1 - column.missing, 0.0)
-        shown = Infix(f"{sign * limit + 0.0:.15g}")
-        return Built(value, 0.0, column.text.joined("<" if sign > 0 else ">", shown))
-
-
-def _bounded(value: Any) -> Any:
-    return np.minimum(np.maximum(value, -LARGEST), LARGEST)
-
-
-def _coded(value: Value, known: np.ndarray) -> Any:
-    """1 where the nearest whole number is the first of the `known` ones, and so on; else 0."""
-    knots = np.unique(np.concatenate([[0], known - 1, known, known + 1]))
-    codes = np.isin(knots, known) * (known.searchsorted(knots) + 1)
-    return labelled(interpolate(np.floor(value + 0.5), [knots], [codes]), "code")
-
-
-def _roundest(low: float, high: float) -> float:
-    """The number with the fewest digits between the two, and neither of them if there is room.
-
-    A slope may be taken one float below a cell, and the rule must hold there as it does on it.
-    """
-    if low < 0 < high:
-        return 0.0
-    first = -math.floor(math.log10(max(abs(low), abs(high))))
-    nearest = (round(float(low + high) / 2, digits) for digits in range(first, first + 15))
-    return next((number for number in nearest if low < number < high), high)

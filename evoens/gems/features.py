@@ -1,7 +1,12 @@
-"""Evolving features that explain what the pool has missed, and further members that read them."""
+"""Evolving features that explain what the pool has missed, and training members that read them.
+
+The *pool* is GEMS's list of *candidates*: learners with a trained model for each fold. A *blend* is
+a weighted mean of candidates. A *feature* is a small formula over the columns, such as a ratio or a
+rule (`feature_language.py`), and is scored against the blend's out-of-fold residuals
+(`feature_fitness.py`). A *front* holds the trees that no other tree beats on both gain and size.
+"""
 
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -25,35 +30,33 @@ from evoens.stacking.small_networks import LMConfig
 from evoens.stacking.transforms.additive import Additive
 from evoens.stacking.wide_networks import Wide
 
-# As shares of what the pool has cost: a search that finds nothing, and the members with features.
+# The time for a search that finds nothing, and for the new members, as shares of the pool's time.
 _SEARCH_SHARE, _MEMBERS_SHARE = 0.08, 0.35
+_TRIAL_FOLDS = 2  # New members are tried on this many folds before they get the rest.
+# New members must lower the blend's error by this share, which one without features hardly does.
+_MIN_BLEND_GAIN = 0.01
 
-
-_TRIAL_FOLDS = 2
-_MIN_BLEND_GAIN = (
-    0.01  # Of the blend's error. One more member without features gains up to about this.
-)
-
-_FEWEST_ROWS = 50  # Fewer could confirm nothing.
-_MOST_ROWS = 12_000  # More would confirm only gains that are too small to matter.
-_CONFIRMING = 0.45  # Of the rows, which the search never sees.
-_MAX_FEATURES = 16  # That the trees combine. With more, a search would hardly try every pair.
-_SLOPE_ROWS = 200  # Enough to rank the features.
-_MAX_OUTPUTS = 3  # Those with the largest residuals. Each costs one more pass over the rows.
-# The residuals get back this share of the pool's interactions, or less if those would exceed that
-# share of the residuals' own spread, and so drown what they show.
+_FEWEST_ROWS = 50  # Fewer rows could confirm no feature.
+_MOST_ROWS = 12_000  # More rows would confirm only gains that are too small to matter.
+_CONFIRMING = 0.45  # This share of the rows is hidden from the search, to confirm its features.
+_MAX_COLUMNS = 16  # With more columns, a search would hardly try every pair.
+_SLOPE_ROWS = 200  # This many rows are enough to rank the columns.
+_MAX_OUTPUTS = 3  # Only the outputs with the largest residuals count, since each costs time.
+# This share of the pool's interactions is added back to the residuals, but with no more than the
+# second share of the residuals' standard deviation, so as not to drown the residuals.
 _GIVEN_BACK, _BESIDE_RESIDUALS = 0.3, 0.3
-_ORDINARY = 0.99  # Larger residuals are clipped, or a few would hide what the others show.
+_CLIP_QUANTILE = 0.99  # Larger residuals are clipped, so that a few outliers do not dominate.
 
 _POPULATION, _TOURNAMENT = 80, 8  # A short search must be greedy.
-_CROSSOVER_RATE = 0.2  # Most features grow by one column at a time.
-_RANDOM_SHARE = 0.35  # Of a run's trees. No tree hints at two columns that act only together.
-_LATER_RUNS = 0.5  # Of the first run's trees, since they start from its population.
+_CROSSOVER_RATE = 0.2  # It is low because most features grow by one column at a time.
+# This share of a round's trees is random: only chance finds two columns that act only together.
+_RANDOM_SHARE = 0.35
+_LATER_ROUNDS = 0.5  # Later rounds inherit a population, and so get only this share of the trees.
 _MAX_ROUNDS = 5
-_NODE_COST = 0.1  # Of a feature's merit. A larger one is harder to read, and has had more luck.
-_SIGNIFICANT = 3.0  # In standard errors.
-_MIN_GAIN = 0.002  # Of the squared residuals: less is not worth a further member.
-_BESIDE_BEST = 0.25  # Of the best feature's gain: a weaker one adds more noise than it removes.
+_NODE_COST = 0.1  # A node costs this share of a tree's z-score: large trees are more often lucky.
+_SIGNIFICANT = 3.0  # A feature needs this z-score.
+_MIN_GAIN = 0.002  # A feature must explain this share of the squared residuals,
+_BESIDE_BEST = 0.25  # and have this share of the best feature's gain, or it mostly adds noise.
 
 
 def add_feature_members(
@@ -65,54 +68,55 @@ def add_feature_members(
     deadline: Deadline,
     rng: Generator,
 ) -> list[Candidate]:
-    """The pool, and its leading learners once more with evolved features, if those help."""
+    """The pool, plus its leading learners retrained with evolved features if that helps the
+    blend."""
     shares = greedy_blend(data, pool)[0]
     ranked = sorted(zip(shares, pool), key=lambda pair: (-pair[0], pair[1].error))
-    leaders = [
-        candidate for _, candidate in ranked if isinstance(candidate.learner, LMConfig | Wide)
-    ]
+    leaders = [one for _, one in ranked if isinstance(one.learner, LMConfig | Wide)]
     if not leaders or deadline():
         return pool
-    # Where no network won its race, the race still took about as long as one network would.
-    usual, leader = PORTFOLIO[0], leaders[0]
-    cost = max(sum(one.seconds(data) for one in pool), usual.seconds(data))  # Of one fold.
+    # `cost` is the pool's seconds for one fold. Even if no network entered the pool, trying the
+    # networks took about as long as training the default learner.
+    default, leader = PORTFOLIO[0], leaders[0]
+    cost = max(sum(one.seconds(data) for one in pool), default.seconds(data))  # Of one fold.
     outputs = np.tensordot(shares, [candidate.outputs for candidate in pool], 1)
     guide = data.bagged([leader.learner.finished(data, 0, leader.models[0])])
     run.begin("features", 1)
     seconds = _SEARCH_SHARE * cost * len(data.splits)
-    evolve_front = evolve_features(data, groups, outputs, guide, seconds, deadline, rng)
+    features = evolve_features(data, groups, outputs, guide, seconds, deadline, rng)
     run.step()
-    if evolve_front is None:
+    if features is None:
         return pool
 
-    # The leader tries them, and so does a wide network, which alone can follow a feature's steps.
-    own = [candidate.learner for candidate in leaders]
-    first = dict.fromkeys([own[0], next((one for one in own if isinstance(one, Wide)), usual)])
-    triers: list[Candidate] = []
+    # The best learner tries the features first, and so does a wide network, since only wide
+    # networks can follow jumps in a feature's effect. Other leaders join as far as the time allows.
+    learners = [candidate.learner for candidate in leaders]
+    wide = next((learner for learner in learners if isinstance(learner, Wide)), default)
+    on_trial: list[Candidate] = []
     affordable: list[Candidate] = []
-    left = _MEMBERS_SHARE * cost
-    for learner in first | dict.fromkeys(own):
-        if sized := learner.for_table(
-            data.featuring(evolve_front), options.max_weights or math.inf
-        ):
-            entrant = Candidate(sized, int(rng.integers(2**32)), evolve_front)
-            if learner in first or entrant.seconds(data) <= left:
-                (triers if learner in first else affordable).append(entrant)
-                left -= entrant.seconds(data)
+    seconds_left, max_weights = _MEMBERS_SHARE * cost, options.max_weights or math.inf
+    for learner in dict.fromkeys([learners[0], wide, *learners]):
+        if adapted := learner.for_table(data.featuring(features), max_weights):
+            entrant = Candidate(adapted, int(rng.integers(2**32)), features)
+            goes_first = learner in (learners[0], wide)
+            if goes_first or entrant.seconds(data) <= seconds_left:
+                (on_trial if goes_first else affordable).append(entrant)
+                seconds_left -= entrant.seconds(data)
 
-    # The triers must show half of the needed gain on a few folds before anything more is trained.
-    run.begin("members with features", len(triers) + len(affordable))
-    tried = cross_fit(run, data, triers, deadline, min(_TRIAL_FOLDS, len(data.splits)))
-    if not (promising := _helping(data, tried, pool, _MIN_BLEND_GAIN / 2)):
+    # The trial must show half of the needed gain on a few folds before anything more is trained.
+    run.begin("members with features", len(on_trial) + len(affordable))
+    tried = cross_fit(run, data, on_trial, deadline, min(_TRIAL_FOLDS, len(data.splits)))
+    if not (promising := _keep_if_helpful(data, tried, pool, _MIN_BLEND_GAIN / 2)):
         return pool
     trained = cross_fit(run, data, [*promising, *affordable], deadline, report=True)
-    return pool + _helping(data, trained, pool, _MIN_BLEND_GAIN)
+    return pool + _keep_if_helpful(data, trained, pool, _MIN_BLEND_GAIN)
 
 
-def _helping(
+def _keep_if_helpful(
     data: CVData, entrants: list[Candidate], pool: list[Candidate], gain: float
 ) -> list[Candidate]:
-    """The entrants that a blend with the pool uses, if they lower its error by that share."""
+    """The entrants that get a share in a blend with the pool; or none, unless that blend has an
+    error lower than the pool's by the fraction `gain`."""
     if not entrants:
         return []
     before = greedy_blend(data, pool, entrants[0].outputs.shape[1])[1]
@@ -129,64 +133,61 @@ def evolve_features(
     deadline: Deadline,
     rng: Generator,
 ) -> EvolvedFeatures | None:
-    """The features that explain what a pool's `outputs` for `oof_rows` miss, if there are any.
+    """Search for features that explain the residuals of `outputs`, which predict `data.oof_rows`.
 
-    They combine the columns that matter most to the `guide`. A search that finds nothing takes
-    about these `seconds`, which are reckoned from sizes.
+    The features combine the columns that matter most to the `guide` network. If the search finds
+    nothing, it returns None after about `seconds`. Time is estimated from sizes, never measured, so
+    that a seed fixes the result.
     """
     sample, (rows, row_weights) = data.sample, data.oof_rows
-    places = np.full(len(sample), -1)  # Among `oof_rows`, where a row may be held out repeatedly.
-    places[rows[data.unseen]] = np.flatnonzero(data.unseen)
-    rows = np.flatnonzero(places >= 0)
-    rows, row_weights = subsample(
-        sample, WeightedRows(rows, row_weights[places[rows]]), _MOST_ROWS, rng
-    )
+    positions = np.full(len(sample), -1)  # In `oof_rows`; the last, if a row is there twice.
+    positions[rows[data.unseen]] = np.flatnonzero(data.unseen)
+    rows = np.flatnonzero(positions >= 0)
+    held_out = WeightedRows(rows, row_weights[positions[rows]])
+    rows, row_weights = subsample(sample, held_out, _MOST_ROWS, rng)
     if len(rows if groups is None else np.unique(groups[rows])) < 2 or len(rows) < _FEWEST_ROWS:
         return None
-    language = FeatureLanguage(sample.take(sample.used), _leading(data, guide))
-    if language.grammar is None:
+    language = FeatureLanguage(sample.take(sample.used), _choose_columns(data, guide))
+    if len(set(language.leaves.values())) < 2:
         return None
 
     [fold] = random_folds(sample, rows, groups, _CONFIRMING, rng)
     order = np.concatenate([rng.permutation(part) for part in fold])
     weights = row_weights[rows.searchsorted(order)] / row_weights.mean()
-    softened = _softened(sample.take(order), outputs[:, places[order]])
-    gradients, curvatures = _residuals(data, softened, order)
-    fitness = FeatureFitness(
-        language,
-        sample.used.searchsorted(order),
-        len(fold.train),
-        gradients * weights,
-        curvatures * weights,
-    )
-    # Timed on one core: breeding a tree, its values, and its sums for each output.
-    each = 1.6e-5 + len(fold.train) * (2.5e-9 + 1.5e-9 * len(gradients))
-    found = search(fitness, language.grammar, round(seconds / each), rng, deadline)
-    found = [one._replace(tree=as_fraction(one.tree)) for one in found]
+    weakened = _weaken_interactions(sample.take(order), outputs[:, positions[order]])
+    gradients, curvatures = np.multiply(_gradients_and_curvatures(data, weakened, order), weights)
+    used_rows, n_search = sample.used.searchsorted(order), len(fold.train)
+    fitness = FeatureFitness(language, used_rows, n_search, gradients, curvatures)
+    # A tree's seconds, as timed on one core: breeding, evaluating, and summing each output.
+    per_tree = 1.6e-5 + n_search * (2.5e-9 + 1.5e-9 * len(gradients))
+    found = search(fitness, language.grammar, round(seconds / per_tree), rng, deadline)
+    found = [Found(as_fraction(tree), gain) for tree, gain in found]
     return build_features(language, found) if found else None
 
 
-def _leading(data: CVData, guide: BaseMember) -> list[int]:
-    """The features that vary; of too many, those that move the guide's outputs most."""
+def _choose_columns(data: CVData, guide: BaseMember) -> list[int]:
+    """The columns that trees may use: all that vary, or of too many, those to which the guide's
+    outputs are most sensitive."""
     sample = data.sample
-    telling = sample.varies | sample.is_flag
-    # A formula of a text's scores says nothing, and one of a constrained column breaks its sign.
-    varying = np.flatnonzero(telling & ~sample.schema.from_words & (sample.schema.signs == 0))
-    if len(varying) <= _MAX_FEATURES:
+    informative = sample.varies | sample.is_flag
+    # A formula of text scores is unreadable, and a formula of a column with a monotonic constraint
+    # could break that constraint.
+    varying = np.flatnonzero(informative & ~sample.schema.from_words & (sample.schema.signs == 0))
+    if len(varying) <= _MAX_COLUMNS:
         return varying.tolist()
     rng, table = np.random.default_rng(0), sample.table[:, sample.some(_SLOPE_ROWS)]
     seed = rng.normal(size=(len(sample.targets), table.shape[1]))
     with np.errstate(all="ignore"):
         slopes = guide.first_layer(len(table)).slopes(table, rng.permuted(table, axis=1), seed)
         moves = np.nan_to_num(abs(slopes)).sum(axis=1)
-    return sorted(varying[np.argsort(-moves[varying], kind="stable")[:_MAX_FEATURES]].tolist())
+    return sorted(varying[np.argsort(-moves[varying], kind="stable")[:_MAX_COLUMNS]].tolist())
 
 
-def _softened(sample: Sample, outputs: np.ndarray) -> np.ndarray:
-    """The pool's outputs for the sample's rows, without a part of their interactions.
+def _weaken_interactions(sample: Sample, outputs: np.ndarray) -> np.ndarray:
+    """Move the pool's `outputs` for the sample's rows part of the way towards an additive model.
 
-    Networks learn some of a good feature by themselves, with much noise, and leave too little of
-    it in their residuals to be found. Given the feature, they learn it better.
+    Networks learn part of a good feature by themselves, though noisily, and so leave too little of
+    the feature in their residuals to be found. Weaker interactions put some of that part back.
     """
     additive = Additive(replace(sample, targets=outputs), line_penalty=1.0)
     if not additive.terms:
@@ -197,19 +198,20 @@ def _softened(sample: Sample, outputs: np.ndarray) -> np.ndarray:
     return outputs - np.minimum(_GIVEN_BACK, _BESIDE_RESIDUALS * ratios)[:, None] * interactions
 
 
-def _residuals(
+def _gradients_and_curvatures(
     data: CVData, outputs: np.ndarray, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The loss's negative gradients for these rows, and the squares that are expected of them."""
+    """The loss's negative gradients for these rows, and the expected squares of those gradients.
+    For regression, the gradients are clipped and standardised."""
     targets = data.sample.targets[:, rows]
     if data.sample.classify:
         kept = np.argsort(-((targets - outputs) ** 2).sum(axis=1), kind="stable")
         kept = kept[: min(_MAX_OUTPUTS, len(targets) - 1)]  # The last class is implied.
-        chances = outputs[kept].clip(0, 1)
-        return targets[kept] - chances, chances * (1 - chances)
+        probabilities = outputs[kept].clip(0, 1)
+        return targets[kept] - probabilities, probabilities * (1 - probabilities)
     gradients = -data.loss.gradient(data.loss.link.inverse(outputs), targets)
     gradients = gradients[np.argsort(-gradients.var(axis=1), kind="stable")[:_MAX_OUTPUTS]]
-    limit = np.quantile(abs(gradients), _ORDINARY, axis=1, keepdims=True)
+    limit = np.quantile(abs(gradients), _CLIP_QUANTILE, axis=1, keepdims=True)
     gradients = gradients.clip(-limit, limit)
     gradients -= gradients.mean(axis=1, keepdims=True)
     return gradients / (gradients.std(axis=1, keepdims=True) + 1e-300), np.ones(gradients.shape)
@@ -218,47 +220,53 @@ def _residuals(
 def search(
     fitness: FeatureFitness, grammar: gp.Grammar, n_trees: int, rng: Generator, expired: Deadline
 ) -> list[Found]:
-    """The features of several rounds, up to the first round that confirms none.
+    """Find features in rounds: evolve a front, confirm its best tree, and remove that tree's effect
+    from the residuals. The first round that confirms no tree ends the search.
 
-    A search that finds nothing at all ends after about `n_trees` trees.
+    If the very first round confirms nothing, about `n_trees` trees have been tried.
     """
     columns = [name for name in grammar.root if not grammar.arity[grammar.codes[name]]]
     population = gp.Forest(grammar, map(gp.Tree, columns))
     found: list[Found] = []
     for turn in range(1 + _MAX_ROUNDS):
-        budget = round(n_trees * (_LATER_RUNS if turn > 1 else 1))
+        budget = round(n_trees * (_LATER_ROUNDS if turn > 1 else 1))
         front, population = evolve_front(fitness, population, budget, rng.spawn(1)[0], expired)
         population = gp.Forest.join([population, front])
-        if expired() or not (best := _confirmed(fitness, front, _least(found))):
+        if expired() or not (best := _best_confirmed(fitness, front, _required_gain(found))):
             break
-        if not turn:
-            # Take no feature yet: a near miss would hide the real one, so evolution goes on.
+        if turn == 0:
+            # The first round only shows that the search is worth continuing. Its best tree may be a
+            # near miss, and removing that tree from the residuals would hide the real feature.
             continue
         fitness = fitness.without(gp.Forest(grammar, [best.tree]))
-        # A lone column is no new feature. It is only taken out of the residuals, so that no larger
-        # tree gets the credit for it.
+        # A lone column is no new feature. The column is still removed from the residuals, so that
+        # no larger tree gets credit for the column's effect.
         if best.tree.children and best.tree not in [one.tree for one in found]:
             found.append(best)
-    return [one for one in found if one.gain > _least(found)]
+    return [one for one in found if one.gain > _required_gain(found)]
 
 
-def _confirmed(fitness: FeatureFitness, front: gp.Forest, least: float) -> Found | None:
-    """The best tree for its size, of those that hold on the rows that the search never saw."""
-    verdicts = fitness.verdicts(front)
-    merits = np.array([z * (z > _SIGNIFICANT and gain > least) for z, gain in verdicts])
+def _best_confirmed(
+    fitness: FeatureFitness, front: gp.Forest, required_gain: float
+) -> Found | None:
+    """The best tree for its size, among the trees that hold up on rows that the search never
+    saw."""
+    verdicts = [fitness.judge(front.take([i])) for i in range(len(front))]
+    merits = np.array([z * (z > _SIGNIFICANT and gain > required_gain) for z, gain in verdicts])
     best = int(np.argmax(merits * (1 - _NODE_COST) ** front.sizes))
     return Found(front[best], verdicts[best].gain) if merits.any() else None
 
 
-def _least(found: list[Found]) -> float:
-    """The gain that a feature needs beside these."""
+def _required_gain(found: list[Found]) -> float:
+    """The gain that a feature needs, given the features `found` so far."""
     return max([_MIN_GAIN, *(_BESIDE_BEST * one.gain for one in found)])
 
 
 def evolve_front(
     fitness: FeatureFitness, known: gp.Forest, n_trees: int, rng: Generator, expired: Deadline
 ) -> tuple[gp.Forest, gp.Forest]:
-    """One run of about `n_trees`: the Pareto front of gain and size, and the last population."""
+    """Evolve about `n_trees` trees, starting from the `known` trees and random ones. Returns the
+    Pareto front of gain and size, and the last population."""
     gains, selection = gp.Memo(fitness), RankedNSGA2(_TOURNAMENT)
 
     def criteria(trees: gp.Forest) -> np.ndarray:
@@ -266,11 +274,11 @@ def evolve_front(
 
     n_random = _POPULATION + round(_RANDOM_SHARE * n_trees)
     trees = gp.Forest.join([known, gp.ramped_half_and_half(known.grammar, n_random, rng, depth=2)])
-    mutations: dict[str, Callable[[gp.Forest, Generator], gp.Forest]] = {
+    mutations: dict = {
         "point": gp.PointMutation(),
         "subtree": gp.SubtreeMutation(depth=1),
         "insertion": gp.insertion_mutation,
-        "nudge": nudge,
+        "nudge": nudge_quantiles,
     }
     evolution = gp.Evolution(
         trees.take(selection.survivors(criteria(trees), _POPULATION)),
@@ -283,13 +291,14 @@ def evolve_front(
     )
     generations = max((n_trees - n_random) // _POPULATION, 1)
     archive = evolution.run(criteria, generations, callback=lambda _: expired()).archive
-    while len(simpler := _pruned(archive.trees)) and archive.add(simpler, criteria(simpler)):
+    # Prune the front's trees for as long as a pruned tree enters the front.
+    while len(simpler := _prune(archive.trees)) and archive.add(simpler, criteria(simpler)):
         pass
     return archive.trees, evolution.population
 
 
-def _pruned(trees: gp.Forest) -> gp.Forest:
-    """Every well-typed tree in which a node of one of these has given way to its child."""
+def _prune(trees: gp.Forest) -> gp.Forest:
+    """Every well-typed tree that results from replacing one node by one of its children."""
     pruned = [trees.take([])]
     for tree in trees:
         for path in tree.paths():
@@ -299,8 +308,8 @@ def _pruned(trees: gp.Forest) -> gp.Forest:
     return gp.Forest.join(pruned)
 
 
-def nudge(trees: gp.Forest, rng: Generator) -> gp.Forest:
-    """A mutation that moves half of the quantiles a little, mostly very little."""
+def nudge_quantiles(trees: gp.Forest, rng: Generator) -> gp.Forest:
+    """A mutation that moves about half of the quantiles by a small step with heavy tails."""
     symbols, values, _ = trees.arrays
     moved = (symbols == trees.grammar.codes["quantile"]) & (rng.random(len(values)) < 0.5)
     return trees.with_values((values + moved * 0.02 * rng.standard_cauchy(len(values))).clip(0, 1))

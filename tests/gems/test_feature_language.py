@@ -18,10 +18,9 @@ from evoens.gems.feature_language import (
     Found,
     as_fraction,
     build_features,
-    feature_of,
     is_level,
 )
-from evoens.gems.features import _leading
+from evoens.gems.features import _choose_columns
 from evoens.symbolic.infix import Infix
 from tests.support import cv_data, quick
 
@@ -55,12 +54,12 @@ def naive(language, tree):
     """One value for each row: a number, None if it is missing, or for a level any key."""
     name, table = tree.name, language.sample.table
     if not tree.children:
-        cells = [None if np.isnan(cell) else cell for cell in table[feature_of(name)]]
+        cells = [None if np.isnan(cell) else cell for cell in table[language.leaves[name]]]
         counts = Counter(cells)
         return [cell if counts[cell] >= 3 else None for cell in cells] if is_level(name) else cells
     if name in ("below", "above", "is"):
         leaf, quantile = tree.children[::-1] if name == "above" else tree.children
-        feature, cells = feature_of(leaf.name), naive(language, leaf)
+        feature, cells = language.leaves[leaf.name], naive(language, leaf)
         if name == "is":
             level = language.levels[feature].values[language.code(feature, quantile.value) - 1]
             return [cell == level for cell in cells]
@@ -118,10 +117,9 @@ def test_the_gains_against_a_loop():
     )
     g, h = g + values[2] / 90, rng.uniform(0.5, 2, (2, 90))
     slots, gains = np.full(kernels.SLOTS, -1, np.int32), np.empty(3)
-    room = np.empty(90, np.int32), np.empty((90, 3))
-    kernels.fill_gains(
-        values, edges, unordered, np.stack([g, g * g, h], 2), 3.0, slots, *room, gains
-    )
+    row_bins, n_bins = np.empty((3, 90), np.int32), np.empty(3, np.int64)
+    kernels.fill_bins(values, edges, unordered, slots, row_bins, n_bins)
+    kernels.fill_gains(row_bins, n_bins, np.stack([g, g * g, h], 2), 3.0, np.empty((90, 3)), gains)
     for own, limits, level, gain in zip(values, edges, unordered, gains):
         bins = own if level else np.where(np.isfinite(own), (limits < own[:, None]).sum(1), -1)
         u = v = 0.0
@@ -185,7 +183,7 @@ def test_a_column_of_yes_or_blank_can_be_part_of_a_rule():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"promo": rng.choice(["yes", None], 100), "x": rng.normal(size=100)})
     data = cv_data(quick(GEMSRegressor), X, X["x"])
-    language = FeatureLanguage(data.sample, _leading(data, None))
+    language = FeatureLanguage(data.sample, _choose_columns(data, None))
     rule = gp.Tree("is", (gp.Tree("level 0"), gp.Tree("quantile", (), 0.5)))
     feature = build_features(language, [Found(rule, 0.0)])
     assert "is" in language.grammar.names and feature.texts == ("promo == 'yes'",)
