@@ -1,1 +1,1 @@
-"""GEMS. `algorithm.py` has the whole; the search for a tree needs only predictions."""
+"""GEMS: a pool of networks, and an evolved tree that combines them. Start at `algorithm.py`."""

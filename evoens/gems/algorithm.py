@@ -1,5 +1,11 @@
 """GEMS (Johansson, Löfström, König and Niklasson, 2006): train a pool of networks, and evolve the
-tree that combines them."""
+tree that combines them.
+
+A *learner* is a way to fit one fold. A *candidate* is a learner with its model for each fold and
+their out-of-fold outputs, and the *pool* is the list of candidates. A candidate that the tree uses
+becomes a *member* of the final model: the mean of a *bag* of its folds' models. A member's *share*
+is its weight in the tree. *External* learners wrap the user's own estimators.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -35,62 +41,60 @@ from evoens.stacking.task import Task
 from evoens.stacking.transforms.text import add_text_features, nest_text_scores
 from evoens.stacking.transforms.trend import fit_trend
 
-_POOL_TIME = 0.8  # Of `max_time`; the tree, the importances and the refit share the rest.
-_TREE_TIME = 0.4  # Of what the pool has left.
-_PAPER_POOL = 20
+_POOL_TIME = 0.8  # The pool gets this share of `max_time`, and the later steps get the rest.
+_TREE_TIME = 0.4  # The search for a tree gets this share of the time that the pool leaves.
+_PAPER_POOL = 20  # The number of networks in the paper.
 
 
 def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
-    """The whole algorithm."""
-    sample, own = task.sample, read_estimators(options.estimators)
+    """Fit a GEMS ensemble to the task."""
+    sample, external = task.sample, read_estimators(options.estimators)
     check_metric(options.metric, sample.classify)
     nodes = read_nodes(options.nodes, sample.classify, len(sample.targets))
-    if sample.schema.monotone and (code := [*own, *(nodes.keys() - BUILT_IN_NODES.keys())]):
+    if sample.schema.monotone and (custom := [*external, *(nodes.keys() - BUILT_IN_NODES.keys())]):
         raise ValueError(
-            f"monotonic_cst cannot be guaranteed with your own estimator or node {code[0]!r}. Fit "
-            "without it. A `blend` of monotone models, without nodes, is monotone too."
+            f"monotonic_cst cannot be guaranteed with your own estimator or node {custom[0]!r}. "
+            "Fit without it. A `blend` of monotone models, without nodes, is monotone too."
         )
 
     # 1. Split the rows, score any text, and train the pool on each fold.
     task, data = split(task, options, run, rng)
-    if any(isinstance(learner, ExternalLearner) for learner in own.values()):
+    if any(isinstance(learner, ExternalLearner) for learner in external.values()):
         if Frame(task.given.X).keyed:
             raise ValueError("Your own estimators need a table, not dicts: pandas.DataFrame(X).")
         data = data.for_externals(task)
     deadline = run.until(_POOL_TIME)
-    pool = train_pool(run, data, options, own, deadline, rng)
+    pool = train_pool(run, data, options, external, deadline, rng)
     data = data.first(len(pool[0].models))
-    [further_rng] = rng.spawn(1)  # If nothing is added, the model is as it would be without.
+    [feature_rng] = rng.spawn(1)  # A fruitless search must not change later random draws.
     if options.evolve_features:
-        pool = add_feature_members(run, data, task.groups, pool, options, deadline, further_rng)
+        pool = add_feature_members(run, data, task.groups, pool, options, deadline, feature_rng)
     run.cut_short |= deadline()
-    counts, sizes = _bag_sizes(data, pool, options.max_weights)
-    pool = [candidate for candidate in pool if candidate in counts]
-    names = _names(pool, own)
+    bag_sizes, sizes = _limit_bags(data, pool, options.max_weights)
+    pool = [candidate for candidate in pool if candidate in bag_sizes]
+    names = _name_candidates(pool, external)
 
     # 2. Evolve a tree over the pool's out-of-fold predictions.
     outputs = [candidate.outputs for candidate in pool]
     language = Language(names, nodes, sizes, options.max_weights)
     shown = data.loss.reported if options.metric is None else float
-    mix, history = evolve(
-        language, _metric(data, outputs, options), options, rng, run, _TREE_TIME, shown
-    )
+    metric = _choose_metric(data, outputs, options)
+    mix, history = evolve(language, metric, options, rng, run, _TREE_TIME, shown)
     blended = mix(outputs)
     used, mix = mix.pruned()
 
     # 3. Refit the members that the tree uses.
     kept = list(range(len(pool))) if options.keep_pool else used.tolist()
     shares = {pool[i]: share for i, share in zip(used, mix.shares)}
-    bagged = _bagged_folds(data, counts, shares, options.effort)
+    bagged = _bagged_folds(data, bag_sizes, shares, options.effort)
     chosen = [(names[i], pool[i], bagged[pool[i]]) for i in kept]
-    bags = {name: candidate.fold_members(data) for name, candidate, _ in chosen}
-    columns = column_report(data, bags, {names[i]: shares[pool[i]] for i in used}, run.deadline)
+    fold_members = {name: candidate.fold_members(data) for name, candidate, _ in chosen}
+    named_shares = {names[i]: shares[pool[i]] for i in used}
+    columns = column_report(data, fold_members, named_shares, run.deadline)
     finished = [member.pruned() for member in finish_members(run, data, chosen, options.refit)]
     ensemble = [finished[kept.index(i)] for i in used]
-    rivals = {
-        "best member": min(candidate.error for candidate in pool),
-        "mean of the pool": data.error(np.mean(outputs, axis=0)),
-    }
+    best_error = min(candidate.error for candidate in pool)
+    rivals = {"best member": best_error, "mean of the pool": data.error(np.mean(outputs, axis=0))}
     result = Result(
         **ensemble_fields(task, data, ensemble, mix, blended, rivals),
         columns=columns,
@@ -106,7 +110,10 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
 
 
 def split(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> tuple[Task, CVData]:
-    """The paper divides its rows once, to train, stop and select; the default cross-fits."""
+    """Cut the rows into folds, and fit the text scores and the trend that all learners share.
+
+    The paper's settings give one split into training, early-stopping and selection rows.
+    """
     if np.shape(weights := options.fitness_weights) != (2,):
         refuse("fitness_weights", weights, "(training rows, held-out rows)")
     for weight, may_be_zero in zip(weights, (True, False)):
@@ -121,57 +128,61 @@ def train_pool(
     run: Run,
     data: CVData,
     options: GEMSOptions,
-    own: Mapping[str, Learner],
+    external: Mapping[str, Learner],
     deadline: Deadline,
     rng: Generator,
 ) -> list[Candidate]:
-    """A linear model whatever the time, the user's `own` learners, and then the networks."""
+    """Train a linear model, which no deadline stops, the external learners, and then the networks.
+
+    With the paper's pool, the linear model is added only if some learner failed or ran out of time.
+    """
     bound = options.max_weights or math.inf
     size = options.n_networks if isinstance(options.n_networks, int | np.integer) else None
 
-    def entered(learners: Sequence[Learner]) -> list[Candidate]:
+    def seed_candidates(learners: Sequence[Learner]) -> list[Candidate]:
         return list(map(Candidate, learners, rng.integers(2**32, size=len(learners)).tolist()))
 
-    def trained(learners: Sequence[Learner]) -> list[Candidate]:
-        candidates = entered(learners)
+    def train(learners: Sequence[Learner]) -> list[Candidate]:
+        candidates = seed_candidates(learners)
         done = cross_fit(run, data, candidates, deadline, report=True)
-        for name, candidate in zip(_names(candidates, own), candidates):
-            if name in own and candidate not in done and not deadline():
+        for name, candidate in zip(_name_candidates(candidates, external), candidates):
+            if name in external and candidate not in done and not deadline():
                 raise ValueError(f"The estimator {name!r} predicted NaN or infinity.")
         return done
 
-    def linear_model(report: bool = False) -> list[Candidate]:
-        return cross_fit(run, data, entered([linear(data, bound)]), None, report=report)
+    def train_linear(report: bool = False) -> list[Candidate]:
+        return cross_fit(run, data, seed_candidates([linear(data, bound)]), None, report=report)
 
     if options.pool == "paper":
-        learners = [*own.values(), *paper_networks(data, size or _PAPER_POOL, rng)]
+        learners = [*external.values(), *paper_networks(data, size or _PAPER_POOL, rng)]
         run.begin("pool", len(learners))
-        pool = trained(learners)
-        return pool if len(pool) == len(learners) else pool + linear_model()
+        pool = train(learners)
+        return pool if len(pool) == len(learners) else pool + train_linear()
 
-    run.begin("pool", (size or 1 + len(PORTFOLIO)) + len(own))
-    pool = [] if size == 1 else linear_model(report=True)
-    pool += trained(list(own.values()))
-    suited = filter(None, (one.for_table(data, bound) for one in PORTFOLIO if not deadline()))
+    run.begin("pool", (size or 1 + len(PORTFOLIO)) + len(external))
+    pool = [] if size == 1 else train_linear(report=True)
+    pool += train(list(external.values()))
+    adapted = filter(None, (one.for_table(data, bound) for one in PORTFOLIO if not deadline()))
     # Effort above 1 is divided evenly between longer training and further learners.
-    sized = (learner.lengthened(max(options.effort, 1) ** 0.5) for learner in suited)
+    lengthened = (learner.lengthened(max(options.effort, 1) ** 0.5) for learner in adapted)
     if size is None:
-        entrants, effort = entered(list(sized)), options.effort
+        entrants, effort = seed_candidates(list(lengthened)), options.effort
         return race(run, data, pool, entrants, lambda gain: effort * budget(data, gain), deadline)
-    pool += trained(list(islice(cycle(sized), max(size - 1, 1))))
-    return pool or linear_model()
+    pool += train(list(islice(cycle(lengthened), max(size - 1, 1))))
+    return pool or train_linear()
 
 
 def paper_networks(data: CVData, size: int, rng: Generator) -> list[LMConfig]:
-    """Random widths, half with one hidden layer and half with two, trained as `trainlm` would."""
+    """The paper's networks: random widths, half with one hidden layer and half with two, trained as
+    by MATLAB's `trainlm`."""
     damping = Damping(1e-3, 0.1, 10.0, graded=False)
     trainlm = Settings(0.0, tol=0.0, damping=damping, accelerate=False, float32=False)
     inputs = LMConfig((), trainlm, "standard", max_inputs=None).n_inputs(data)
     classes = len(data.targets)
     configs = []
-    for turn in range(size):
+    for position in range(size):
         widths = [max(int(math.sqrt(inputs * classes) * (1 + rng.random())), 1)]
-        if turn % 2:
+        if position % 2:
             first = widths[0] * classes // 3
             widths = [max(first, 2), max(first // 2, 2)]
         hidden = uniform_layers(widths, "tanh")
@@ -179,31 +190,32 @@ def paper_networks(data: CVData, size: int, rng: Generator) -> list[LMConfig]:
     return configs
 
 
-def _names(pool: Sequence[Candidate], own: Mapping[str, Learner]) -> list[str]:
-    """The user's learners keep their names, and the others are ann1, ann2, ..."""
-    free = (f"ann{number}" for number in count(1) if f"ann{number}" not in own)
-    waiting, names = dict(own), []
+def _name_candidates(pool: Sequence[Candidate], external: Mapping[str, Learner]) -> list[str]:
+    """External learners keep the user's names, and the others become ann1, ann2, ..."""
+    free = (f"ann{number}" for number in count(1) if f"ann{number}" not in external)
+    unnamed, names = dict(external), []
     for candidate in pool:
-        name = next((name for name, one in waiting.items() if one is candidate.learner), None)
+        name = next((name for name, one in unnamed.items() if one is candidate.learner), None)
         names.append(name or next(free))
-        waiting.pop(names[-1], None)
+        unnamed.pop(names[-1], None)
     return names
 
 
-def _bag_sizes(
+def _limit_bags(
     data: CVData, pool: Sequence[Candidate], max_weights: int | None
 ) -> tuple[dict[Candidate, int], np.ndarray]:
-    """For each candidate that fits the bound, how many folds' models it keeps; and their weights.
+    """How many folds' models each candidate may keep, and the number of weights of each such bag.
 
-    A member takes a third of the bound at most, or else keeps one model.
+    A bag takes at most a third of `max_weights`, or else has one model. A candidate is left out if
+    even one model has too many weights.
     """
     if max_weights is None:
         return dict.fromkeys(pool, len(data.splits)), np.zeros(len(pool))
-    each = {candidate: candidate.size(data, 1) for candidate in pool}
-    if min(each.values()) > max_weights:
-        refuse("max_weights", max_weights, f"at least {min(each.values())} for this table")
+    size_of_one = {candidate: candidate.size(data, 1) for candidate in pool}
+    if min(size_of_one.values()) > max_weights:
+        refuse("max_weights", max_weights, f"at least {min(size_of_one.values())} for this table")
     counts, sizes = {}, []
-    for candidate in (candidate for candidate in pool if each[candidate] <= max_weights):
+    for candidate in (candidate for candidate in pool if size_of_one[candidate] <= max_weights):
         more = range(2, len(data.splits) + 1)
         affordable = [n for n in more if 3 * candidate.size(data, n) <= max_weights]
         counts[candidate] = max(affordable, default=1)
@@ -214,10 +226,11 @@ def _bag_sizes(
 def _bagged_folds(
     data: CVData, counts: dict[Candidate, int], shares: dict[Candidate, float], effort: float
 ) -> dict[Candidate, list[int]]:
-    """Of each candidate's last `counts` folds, those that its share is worth at this effort.
+    """Choose the folds whose models each candidate keeps.
 
-    Members take them in turn, so that they do not all lack the same rows. But in time order the
-    last have seen most.
+    A candidate may keep its last `counts[candidate]` folds, and keeps fewer if its share or the
+    effort is small. Members take the folds in rotation, so that they do not all miss the same rows.
+    But if some rows train no fold, as in time order, all take the last folds, which saw most rows.
     """
     n_folds = len(data.splits)
     folds = {candidate: list(range(n_folds - kept, n_folds)) for candidate, kept in counts.items()}
@@ -229,13 +242,15 @@ def _bagged_folds(
     return folds
 
 
-def _metric(data: CVData, outputs: Sequence[np.ndarray], options: GEMSOptions) -> Metric:
+def _choose_metric(data: CVData, outputs: Sequence[np.ndarray], options: GEMSOptions) -> Metric:
+    """The metric that the tree minimises: the user's, or else the training loss. For classes, the
+    Brier score replaces cross-entropy."""
     sample, (rows, row_weights) = data.sample, data.oof_rows
     arguments = np.array(outputs), data.targets, row_weights
     if options.metric is not None:
         y = sample.labels[rows] if sample.classify else None
         return make_metric(options.metric, *arguments, y, sample.target.for_metrics)
-    # As in training, an output of a regression counts by the inverse of its noise.
+    # As in training, each output of a regression is weighted by the inverse of its noise.
     lowest = floored(np.min([data.errors(one) for one in outputs], axis=0))
     factors = 1.0 if sample.classify else np.exp(np.log(lowest).mean()) / lowest / len(lowest)
     if isinstance(data.loss, SquaredError | CrossEntropy):

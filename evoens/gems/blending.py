@@ -1,7 +1,9 @@
-"""GEMS over any models' out-of-fold predictions, and simpler blends to compare it with."""
+"""The search behind `evoens.blend`: GEMS's tree over the out-of-fold predictions of any models.
+
+A *member* is one model's predictions, and a `Mix` is a combination of members.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -32,22 +34,27 @@ def search(
     run: Run,
     rng: np.random.Generator,
 ) -> BlendResult:
-    """For `outputs` (members, outputs, rows). With a `cv`, it is compared with simpler blends."""
-    check_metric(options.metric, sample.classify)
-    language = Language(
-        layout.names, read_nodes(options.nodes, sample.classify, len(sample.targets))
-    )
-    grouping = read_groups(groups, len(sample))
-    # The members' predictions take the place of columns.
-    table = outputs.reshape(-1, len(sample))[:64]
-    described = replace(sample, schema=Schema(None, (None,) * len(table)), table=table)
-    discounted = {} if sample.classify else discount_gross_errors(described, sample.targets)
-    described = described.discounting(discounted)
-    warn_of_codes(described, sample.targets)
-    described = weigh_rows(described)[0]
-    sample = replace(sample, row_weights=described.row_weights)
+    """Evolve a tree over the members' `outputs` (members, outputs, rows).
 
-    def measured_on(rows: np.ndarray) -> Metric:
+    `sample` holds y and the row weights, and `layout` the members' names and the form in which the
+    user gave them. With a `cv`, the result also compares the tree with simpler blends, by mean
+    held-out loss and mean number of members.
+    """
+    check_metric(options.metric, sample.classify)
+    nodes = read_nodes(options.nodes, sample.classify, len(sample.targets))
+    language = Language(layout.names, nodes)
+    grouping = read_groups(groups, len(sample))
+
+    # Lower the weights of rows with gross errors in y. The predictions stand in for the columns.
+    table = outputs.reshape(-1, len(sample))[:64]
+    as_table = replace(sample, schema=Schema(None, (None,) * len(table)), table=table)
+    discounted = {} if sample.classify else discount_gross_errors(as_table, sample.targets)
+    as_table = as_table.discounting(discounted)
+    warn_of_codes(as_table, sample.targets)
+    as_table = weigh_rows(as_table)[0]
+    sample = replace(sample, row_weights=as_table.row_weights)
+
+    def metric_on(rows: np.ndarray) -> Metric:
         return make_metric(
             options.metric or "squared_error",
             outputs.take(rows, axis=2),
@@ -57,13 +64,28 @@ def search(
             layout.present,
         )
 
-    metric, fraction = measured_on(sample.used), 1.0 if cv is None else 0.3
-    mix, history = evolve(language, metric, options, rng, run, fraction)
+    metric, share_of_time = metric_on(sample.used), 1.0 if cv is None else 0.3
+    mix, history = evolve(language, metric, options, rng, run, share_of_time)
     folds = [] if cv is None else make_folds(cv, sample, grouping, rng, auto=5)
-    pairs = ((measured_on(fold.train), measured_on(fold.test)) for fold in folds)
-    comparison = compare(language, pairs, len(folds), options, rng, run)
+
+    # On each fold, fit every method on the training rows, and score it on the held-out rows.
+    scores, n_members = defaultdict(list), language.n_members
+    for done, fold in enumerate(folds):
+        training, held_out = metric_on(fold.train), metric_on(fold.test)
+        evolved, _ = evolve(language, training, options, rng, run, 1 / (len(folds) - done))
+        rivals = {
+            "evolved tree": evolved,
+            "best member": Mix(np.eye(n_members)[training.singles.argmin()]),
+            "mean of all": Mix(np.full(n_members, 1 / n_members)),
+            "greedy selection": Mix(greedy(training, options.member_penalty)),
+        }
+        for method, rival in rivals.items():
+            loss = held_out.of_outputs(rival(list(held_out.members)))
+            scores[method].append((loss, len(rival.pruned()[0])))
+
     blended = mix(list(metric.members))
     used, mix = mix.pruned()
+    weighted_rows = WeightedRows(sample.used, sample.row_weights[sample.used])
     return BlendResult(
         layout=layout,
         used=tuple(layout.names[i] for i in used),
@@ -72,10 +94,8 @@ def search(
         loss=metric.of_outputs(blended),
         losses=dict(zip(layout.names, metric.singles.tolist())),
         n_rows=len(sample.used),
-        comparison=comparison,
-        intervals=calibrate_intervals(
-            sample, WeightedRows(sample.used, sample.row_weights[sample.used]), blended
-        ),
+        comparison={name: tuple(np.mean(pairs, axis=0).tolist()) for name, pairs in scores.items()},
+        intervals=calibrate_intervals(sample, weighted_rows, blended),
         history=history,
         discounted=discounted,
         cut_short=run.cut_short,
@@ -83,31 +103,6 @@ def search(
 
 
 def greedy(metric: Metric, member_penalty: float = 0.0) -> np.ndarray:
-    """The shares of greedy selection, in which a member costs what it costs a tree."""
-    cost = member_penalty * (metric.singles.min() - metric.perfect)
+    """The members' weights by greedy selection, with the same penalty per member as a tree pays."""
+    cost = member_penalty * metric.excess
     return greedy_selection(metric.of_weights, len(metric.members), member_cost=cost)[0]
-
-
-def compare(
-    language: Language,
-    folds: Iterable[tuple[Metric, Metric]],
-    n_folds: int,
-    options: SearchOptions,
-    rng: np.random.Generator,
-    run: Run,
-) -> dict[str, tuple[float, float]]:
-    """Each method's mean loss and members, over `folds` of (training, held-out) metrics."""
-    scores = defaultdict(list)
-    count = language.n_members
-    for fold, (training, held_out) in enumerate(folds):
-        fraction = 1 / (n_folds - fold)
-        mixes = {
-            "evolved tree": evolve(language, training, options, rng, run, fraction)[0],
-            "best member": Mix(np.eye(count)[training.singles.argmin()]),
-            "mean of all": Mix(np.full(count, 1 / count)),
-            "greedy selection": Mix(greedy(training, options.member_penalty)),
-        }
-        for method, mix in mixes.items():
-            loss = held_out.of_outputs(mix(list(held_out.members)))
-            scores[method].append((loss, len(mix.pruned()[0])))
-    return {method: tuple(np.mean(pairs, axis=0).tolist()) for method, pairs in scores.items()}

@@ -37,7 +37,6 @@ _LARGEST_LEVEL = 1e15  # Beyond this size, a float cannot hold every whole numbe
 _ROWS_PER_LEVEL = 4  # Whole numbers count as levels only with more rows per value than this.
 
 TRUTHS = ("below", "above", "is", "missing", "and", "or")
-CROSSES = ("crossed", "crossed again")
 
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "where": np.multiply}
 
@@ -147,7 +146,7 @@ class Levels(NamedTuple):
 
 def is_level(name: str) -> bool:
     """Whether a node with this name has the type *level*, so that its values have no order."""
-    return name.startswith("level") or name in CROSSES
+    return name.startswith(("level", "crossed"))
 
 
 class Found(NamedTuple):
@@ -238,12 +237,9 @@ class _Builder:
         return _Traced(code, 0.0, text, len(known))
 
     def _build_test(self, name: str, leaf: str, quantile: float) -> _Traced:
-        """A `below`, `above` or `is` node: 1 where it holds, else 0, also for a missing cell."""
-        language, feature, column = (
-            self._language,
-            self._language.leaves[leaf],
-            self._build_leaf(leaf),
-        )
+        """A `below`, `above` or `is` node: 1 where the test holds, else 0, as for missing cells."""
+        language = self._language
+        feature, column = language.leaves[leaf], self._build_leaf(leaf)
         if name == "is":
             code = language.code(feature, quantile)
             names = self._sample.schema.levels[feature] or ()
@@ -266,8 +262,7 @@ def _clip(value: Any) -> Any:
 
 
 def _look_up_code(value: Value, known: np.ndarray) -> Any:
-    """Round the value, and give its position in `known`, counted from 1; or 0 if it is not
-    there."""
+    """The position of the rounded value in `known`, counted from 1; or 0 for an unknown value."""
     knots = np.unique(np.concatenate([[0], known - 1, known, known + 1]))
     codes = np.isin(knots, known) * (known.searchsorted(knots) + 1)
     return labelled(interpolate(np.floor(value + 0.5), [knots], [codes]), "code")

@@ -68,8 +68,7 @@ def add_feature_members(
     deadline: Deadline,
     rng: Generator,
 ) -> list[Candidate]:
-    """The pool, plus its leading learners retrained with evolved features if that helps the
-    blend."""
+    """The pool, plus its leading learners retrained with evolved features, if that helps."""
     shares = greedy_blend(data, pool)[0]
     ranked = sorted(zip(shares, pool), key=lambda pair: (-pair[0], pair[1].error))
     leaders = [one for _, one in ranked if isinstance(one.learner, LMConfig | Wide)]
@@ -249,8 +248,7 @@ def search(
 def _best_confirmed(
     fitness: FeatureFitness, front: gp.Forest, required_gain: float
 ) -> Found | None:
-    """The best tree for its size, among the trees that hold up on rows that the search never
-    saw."""
+    """The best tree for its size, of the trees that hold up on rows that the search never saw."""
     verdicts = [fitness.judge(front.take([i])) for i in range(len(front))]
     merits = np.array([z * (z > _SIGNIFICANT and gain > required_gain) for z, gain in verdicts])
     best = int(np.argmax(merits * (1 - _NODE_COST) ** front.sizes))

@@ -1,4 +1,10 @@
-"""Compiled fitness: trees to weights, and weights to misses or ROC AUC."""
+"""Numba kernels for the fitness of GEMS's trees: from trees to weights (for `language.py`), and
+from weights to the error rate or ROC AUC (for `metrics.py`).
+
+A *member* is one model's predictions, and a *mix* is a weighted mean of members. In a tree, AVG is
+the mean of two children, FACT multiplies a child by a CONSTANT, and the leaves are members. Kernels
+allocate nothing, so the caller passes arrays for results and for scratch space.
+"""
 
 import numpy as np
 
@@ -7,7 +13,9 @@ from evoens.runtime.compiling import kernel, subroutine
 Array = np.ndarray
 
 AVG, FACT, CONSTANT = range(3)
-DOUBT = np.float32(2e-5)  # Above the rounding of a float32 mean of 256 margins in [-1, 1].
+# A margin within this distance of 0 may have the wrong sign: the bound exceeds the rounding error
+# of a float32 mean of 256 margins in [-1, 1].
+DOUBT = np.float32(2e-5)
 
 
 @kernel
@@ -15,13 +23,18 @@ def collapse(
     symbols: Array, values: Array, offsets: Array, first_member: int, stack: Array, factors: Array,
     sums: Array,
 ) -> None:  # fmt: skip
-    """Add each linear tree's weight of each symbol to its row of `sums`.
+    """Add to `sums` (trees, symbols) the weight that each tree gives each member.
 
-    Symbols are unpredictable, so the loops multiply by comparisons instead of branching. AVG and
-    FACT have two children each; `factors` gets what each node multiplies its children by.
+    Tree t has the nodes `offsets[t]` to `offsets[t + 1]` of `symbols` and `values`, in postfix
+    order. Symbols from `first_member` on are members. A tree with any other kind of node than AVG,
+    FACT, CONSTANT and members is skipped. `stack` and `factors` are scratch space.
+
+    The processor cannot predict the symbols, so the loops multiply by comparisons instead of
+    branching. `symbol <= FACT` is true for the nodes with two children.
     """
     for tree in range(len(offsets) - 1):
         start, stop = np.uint64(offsets[tree]), np.uint64(offsets[tree + 1])
+        # From the leaves up, find each node's factor, and whether all nodes are linear.
         top, linear = 0, True
         for node in range(start, stop):
             symbol = symbols[node]
@@ -33,18 +46,18 @@ def collapse(
         if not linear:
             continue
         # From the root down, each node hands its children the product of the factors above.
-        own = sums[tree]
+        tree_sums = sums[tree]
         top, stack[0] = 0, 1.0
         for back in range(stop - start):
             here, share = stop - back - np.uint64(1), stack[np.uint64(top)]
-            own[np.uint32(symbols[here])] += share
+            tree_sums[np.uint32(symbols[here])] += share
             stack[np.uint64(top)] = stack[np.uint64(top + 1)] = share * factors[here]
             top += 2 * (symbols[here] <= FACT) - 1
 
 
 @subroutine()
 def _predicted_class(weights: Array, used: Array, outputs: Array, row: int) -> int:
-    """The arg-max, with exactly the arithmetic and the tie-break of `predict`."""
+    """The class that a mix predicts for a row, with the arithmetic and tie-break of `predict`."""
     best, highest = 0, -np.inf
     for k in range(outputs.shape[1]):
         total = 0.0
@@ -56,10 +69,13 @@ def _predicted_class(weights: Array, used: Array, outputs: Array, row: int) -> i
 
 
 @subroutine(reorder_sums=True)
-def _clear_misses(
+def _count_sure_misses(
     weights: Array, used: Array, margins: Array, row_weights: Array, sums: Array, worst: Array
 ) -> tuple[float, int]:
-    """The weight of the rows surely missed, and the number in doubt; `worst` gets the margins."""
+    """The weight of the rows that a mix surely misclassifies, and the number of rows in doubt.
+
+    `used` lists the members that have weight. `worst` is filled with each row's lowest margin.
+    """
     for rival in range(margins.shape[1]):
         target = sums if rival else worst
         for r in range(len(target)):
@@ -83,56 +99,55 @@ def misses(
     weights: Array, margins: Array, outputs: Array, labels: Array, row_weights: Array,
     members: Array, scratch: Array, losses: Array,
 ) -> None:  # fmt: skip
-    """Fill `losses` with the weight of the rows that each mix gets wrong.
+    """Fill `losses` with the total weight of the rows that each mix in `weights` misclassifies.
 
-    `margins` (members, rivals, rows) is the true class's output minus each rival's, in float32.
-    The few rows that it leaves in doubt are decided from `outputs` (members, classes, rows).
+    `margins` (members, rivals, rows) is the true class's output minus each other class's, in
+    float32. The few rows whose margin is too close to 0 are decided from the float64 `outputs`
+    (members, classes, rows). `members` and `scratch` are scratch space.
     """
     sums, worst = scratch[0], scratch[1]
-    for tree in range(len(weights)):
+    for tree, mix in enumerate(weights):
         count = 0
-        for member in range(weights.shape[1]):
+        for member in range(len(mix)):
             members[count] = member
-            count += weights[tree, member] != 0.0
+            count += mix[member] != 0.0
         used = members[:count]
-        losses[tree], doubtful = _clear_misses(
-            weights[tree], used, margins, row_weights, sums, worst
-        )
+        losses[tree], doubtful = _count_sure_misses(mix, used, margins, row_weights, sums, worst)
         if not doubtful:
             continue
         for row in range(len(labels)):
             if abs(worst[row]) <= DOUBT:
-                wrong = _predicted_class(weights[tree], used, outputs, row) != labels[row]
+                wrong = _predicted_class(mix, used, outputs, row) != labels[row]
                 losses[tree] += row_weights[row] * wrong
 
 
 @kernel
 def rank_keys(scores: Array, mask: int) -> None:
-    """Put each row's position into the bits `mask` of its score, so that a plain sort carries it.
-
-    `scores` (..., rows) is the integer view of floats.
-    """
-    for own in range(len(scores)):
+    """Overwrite the low bits (`mask`) of each score with its row number, which then survives a
+    plain sort. `scores` (mixes, rows) is an integer view of floats."""
+    for mix in range(len(scores)):
         for row in range(scores.shape[1]):
-            scores[own, row] = scores[own, row] & ~mask | row
+            scores[mix, row] = scores[mix, row] & ~mask | row
 
 
 @kernel
 def areas(keys: Array, mask: int, shares: Array, out: Array) -> None:
-    """Add to `out` the ROC AUC of each row of sorted `keys`.
+    """Add each mix's ROC AUC to `out`. `keys` (mixes, rows) are the results of `rank_keys`, sorted.
 
-    `shares` (rows, 2) has a row's part in the weight of the positives, and of the negatives.
+    `shares` (rows, 2) has each row's share of the total weight of the positives, and of the
+    negatives.
     """
-    for own in range(len(keys)):
-        area = below = tied_below = tied_hits = 0.0
-        last = keys[own, 0] & ~mask
+    for mix in range(len(keys)):
+        area = below = tied_below = tied_positive = 0.0
+        last = keys[mix, 0] & ~mask
         for place in range(keys.shape[1]):
-            key = keys[own, place]
+            key = keys[mix, place]
             row = np.uint64(key & mask)
-            # A positive beats the negatives so far. Among equal scores, it beats half of them.
+            # A positive row outranks all negatives so far, but only half of those with its score.
             if key & ~mask != last:
-                last, tied_below, tied_hits = key & ~mask, 0.0, 0.0
-            hits, other = shares[row, 0], shares[row, 1]
-            area += hits * (below - 0.5 * tied_below) + 0.5 * other * tied_hits
-            below, tied_below, tied_hits = below + other, tied_below + other, tied_hits + hits
-        out[own] += area
+                last, tied_below, tied_positive = key & ~mask, 0.0, 0.0
+            positive, negative = shares[row, 0], shares[row, 1]
+            area += positive * (below - 0.5 * tied_below) + 0.5 * negative * tied_positive
+            below, tied_below = below + negative, tied_below + negative
+            tied_positive += positive
+        out[mix] += area

@@ -1,4 +1,10 @@
-"""The AVG/FACT language, with any non-linear nodes that the user adds."""
+"""The grammar of the trees with which GEMS combines models, such as `(avg(ann1)(*(0.5)(ann2)))`.
+
+A leaf is a *member*: one model's predictions. The paper's AVG node, `avg`, is the mean of two
+children, and its FACT node, `*`, scales a child by a factor from 0 to 1. Both are linear, so a tree
+amounts to one weight for each member. A user may add non-linear nodes, such as a vote. A `Mix` is a
+tree in the form that a fitted model stores.
+"""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -11,15 +17,16 @@ from evoens.gems import kernels
 from evoens.model.mix import BUILT_IN_NODES, Mix, Node, Step, named_nodes
 from evoens.parameters import refuse
 
-MAX_MEMBERS = 2000  # The metrics keep a (members, members) matrix; more are probably rows.
-_CORE = ("avg", "*", "factor")  # In the order of the kernels' codes.
+MAX_MEMBERS = 2000  # Metrics keep a (members, members) matrix. More suggest a transposed input.
+_CORE = ("avg", "*", "factor")  # The first three symbols, as `kernels.collapse` expects.
 
 
 class Language:
-    """Trees over named members. `avg` is the mean of two children, `*` scales one by [0, 1].
+    """The trees over the `members` with these names.
 
-    `nodes` maps further names to functions of their children's predictions. The `sizes` of a
-    tree's members may sum to `max_size`.
+    `nodes` maps the name of each non-linear node to a function of its children's predictions.
+    `sizes` has each member's number of network weights, and the members of one tree may have
+    `max_size` in all.
     """
 
     def __init__(
@@ -38,69 +45,72 @@ class Language:
         self._sizes = np.zeros(len(members)) if sizes is None else sizes
         self._max_size = max_size or np.inf
         leaves, taken = [], {*_CORE, *self.nodes}
-        for name in members:  # A member may well be called "avg".
+        for name in members:  # A member may be called "avg" too, so make the names unique.
             while name in taken:
                 name += "'"
             leaves.append(name)
             taken.add(name)
         # `*` takes a factor and a subtree that is not itself scaled.
-        whole = {"avg", *self.nodes, *leaves}
-        child = whole | {"*"}
-        symbols: dict[str, Any] = dict(
-            zip(_CORE, ([child, child], [{"factor"}, whole], gp.Constant()))
-        )
+        unscaled = {"avg", *self.nodes, *leaves}
+        child = unscaled | {"*"}
+        symbols: dict = {"avg": [child, child], "*": [{"factor"}, unscaled]}
+        symbols["factor"] = gp.Constant()
         symbols |= {name: [child] * arity(function) for name, function in self.nodes.items()}
         self._first_member = len(symbols)
         self.grammar = gp.Grammar(symbols | dict.fromkeys(leaves, ()), child, max_size=511)
 
     def fits(self, used: np.ndarray) -> np.ndarray:
-        """Whether the members marked in `used` (..., members) keep within the size."""
+        """Whether the members marked in `used` (..., members) stay within `max_size` together."""
         return used @ self._sizes <= self._max_size
 
     def singles(self) -> gp.Forest:
-        """Each member as a tree of its own."""
+        """One tree for each member, which consists of only that member."""
         return gp.Forest(self.grammar, map(gp.Tree, self.grammar.names[self._first_member :]))
 
     def weights(self, trees: gp.Forest) -> np.ndarray:
-        """(trees, members). A tree with a non-linear node, or all factors 0, gets zeros."""
-        return self._collapsed(trees.arrays, self.n_members)
+        """Each member's weight in each tree, as (trees, members). A row sums to 1, except that a
+        tree with a non-linear node, or whose factors cancel every member, gets zeros."""
+        stack, factors = np.zeros((2, len(trees.arrays[0]) + 2))
+        sums = np.zeros((len(trees), len(self.grammar.names)))
+        kernels.collapse(*trees.arrays, self._first_member, stack, factors, sums)
+        return _normalise(sums[:, self._first_member :])
 
     def mix(self, tree: gp.Tree) -> Mix:
-        """The tree as plain data. Each non-linear node adds a member, innermost first."""
+        """Convert a tree to plain data. Each non-linear node becomes a `Step`, innermost first,
+        whose result then counts as one more member."""
         steps: list[Step] = []
 
-        def collapse(runs: list[list[tuple[int, float]]]) -> np.ndarray:
-            symbols, values = zip(*(node for run in runs for node in run))
-            offsets = np.cumsum([0, *map(len, runs)], dtype=np.int64)
-            arrays = np.array(symbols, np.int32), np.array(values, np.float64), offsets
-            for array in arrays:
-                array.flags.writeable = False
-            return self._collapsed(arrays, self.n_members + len(steps))
-
-        def postfix(node: gp.Tree, runs: list[list[tuple[int, float]]]) -> list[tuple[int, float]]:
+        def terms(node: gp.Tree, weight: float = 1.0) -> list[tuple[int, float]]:
+            """A (member, weight) pair for each leaf or step that the node averages."""
+            if node.name == "avg":
+                return terms(node.children[0], weight / 2) + terms(node.children[1], weight / 2)
+            if node.name == "*":
+                factor, child = node.children
+                return terms(child, weight * (factor.value or 0.0))
             if node.name in self.nodes:
-                steps.append(Step(node.name, collapse(runs)))
-                return [(self._first_member + self.n_members + len(steps) - 1, 0.0)]
-            own = self.grammar.codes[node.name], node.value or 0.0
-            return [*(entry for run in runs for entry in run), own]
+                steps.append(Step(node.name, weights_of(node.children)))
+                return [(self.n_members + len(steps) - 1, weight)]
+            return [(self.grammar.codes[node.name] - self._first_member, weight)]
 
-        weights = collapse([tree.fold(postfix)])[0]
-        own = {s.node: self.nodes[s.node] for s in steps}
-        own = {name: f for name, f in own.items() if f is not BUILT_IN_NODES.get(name)}
-        return Mix(weights, gp.to_text(self.grammar, tree), tuple(steps), own)
+        def weights_of(subtrees: Sequence[gp.Tree]) -> np.ndarray:
+            # Sum from right to left, so as to round exactly as `kernels.collapse` does.
+            pairs = [zip(*terms(subtree)[::-1]) for subtree in subtrees]
+            width = self.n_members + len(steps)
+            return _normalise(np.array([np.bincount(index, w, width) for index, w in pairs]))
+
+        [weights] = weights_of([tree])
+        used = {step.node: self.nodes[step.node] for step in steps}
+        custom = {name: node for name, node in used.items() if node is not BUILT_IN_NODES.get(name)}
+        return Mix(weights, gp.to_text(self.grammar, tree), tuple(steps), custom)
 
     def parse(self, expression: str) -> Mix:
         """The mix that an expression describes."""
         return self.mix(gp.parse(self.grammar, expression))
 
-    def _collapsed(
-        self, trees: tuple[np.ndarray, np.ndarray, np.ndarray], width: int
-    ) -> np.ndarray:
-        first, scratch = self._first_member, np.zeros((2, len(trees[0]) + 2))
-        sums = np.zeros((len(trees[2]) - 1, first + width))
-        kernels.collapse(*trees, first, scratch[0], scratch[1], sums)
-        totals = sums[:, first:].sum(axis=1, keepdims=True)
-        return sums[:, first:] / np.where(totals > 0, totals, 1.0)
+
+def _normalise(weights: np.ndarray) -> np.ndarray:
+    totals = weights.sum(axis=1, keepdims=True)
+    return weights / np.where(totals > 0, totals, 1.0)
 
 
 def arity(function: Node) -> int:
@@ -112,7 +122,7 @@ def arity(function: Node) -> int:
 
 
 def read_nodes(nodes: Any, classify: bool, n_outputs: int) -> dict[str, Node]:
-    """The user's `nodes` by name. Each is tried once, so that it fails before any training."""
+    """The user's `nodes` by name. Each is called once, so that a faulty node fails early."""
     named, rng = named_nodes(nodes), np.random.default_rng(0)
     for name, function in named.items():
         if not arity(function):

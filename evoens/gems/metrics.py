@@ -1,4 +1,8 @@
-"""Losses of mixes. Members are (members, outputs, rows); classes are one-hot in `targets`."""
+"""The metrics that the GEMS search minimises, each made fast for scoring many mixes at once.
+
+A *member* is one model's predictions, and a *mix* is a weighted mean of members. `members` is
+(members, outputs, rows), and `targets` is (outputs, rows), with classes one-hot.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,15 +17,44 @@ from evoens.model.mix import weighted_sum
 from evoens.parameters import refuse
 from evoens.runtime.blocks import CACHE_CELLS, MEMORY_CELLS, blocks
 
-_CELLS_PER_CALL = 2**25  # Keeps a call short enough for Ctrl-C.
+_CELLS_PER_CALL = 2**25  # This keeps a compiled call short enough to react to Ctrl-C.
+
+
+def make_metric(
+    metric: str | Callable[..., float],
+    members: np.ndarray,
+    targets: np.ndarray,
+    row_weights: np.ndarray,
+    y: np.ndarray | None = None,
+    present: Callable[[np.ndarray], np.ndarray] = np.transpose,
+) -> "Metric":
+    """Create the metric with this name, or wrap the user's function `metric(y_true, y_pred)`.
+
+    `present` converts (outputs, rows) to the form of `y_pred`. `y_true` is `y`, if that is given,
+    and else the targets in the same form.
+    """
+    if callable(metric):
+        truth = present(targets) if y is None else y
+        return UserMetric(metric, truth, present, members, targets, row_weights)
+    return METRICS[metric](members, targets, row_weights)
+
+
+def check_metric(metric: object, classify: bool) -> None:
+    """Refuse a metric that is unknown, or that needs classes where there are none."""
+    names = list(METRICS) if classify else ["squared_error", "absolute_error"]
+    if not (metric is None or callable(metric) or (isinstance(metric, str) and metric in names)):
+        task = "class probabilities" if classify else "regression"
+        refuse("metric", metric, f"a function or, for {task}, one of {', '.join(map(repr, names))}")
 
 
 class Metric:
-    """A loss, as a weighted mean over rows. Subclasses give `of_outputs`."""
+    """A loss of mixes of fixed members; lower is better. A subclass must define `of_outputs`."""
 
     name: str
     perfect = 0.0
     """The loss of a flawless prediction."""
+    _slowness = 1
+    """About how long the metric takes for each cell, relative to a simple metric."""
 
     def __init__(
         self, members: np.ndarray, targets: np.ndarray, row_weights: np.ndarray, factors: Any = 1.0
@@ -29,7 +62,7 @@ class Metric:
         self.members, self.targets = members, targets
         self.total_weight = float(row_weights.sum())
         self.fractions = row_weights / self.total_weight
-        self._factors = factors * np.ones(len(targets))  # On each output's loss.
+        self._factors = factors * np.ones(len(targets))  # A factor on each output's loss.
         self._cached: dict[bytes, float] = {}
 
     def of_outputs(self, outputs: np.ndarray) -> float:
@@ -37,38 +70,46 @@ class Metric:
         raise NotImplementedError
 
     def of_weights(self, weights: np.ndarray) -> np.ndarray:
-        """The loss of each row of `weights` (mixes, members)."""
+        """The loss of each mix. `weights` is (mixes, members)."""
         # Late in a search most trees repeat another, so losses are cached by the weights' bytes.
         if len(self._cached) * weights.shape[1] > MEMORY_CELLS:
             self._cached.clear()
         keys = np.ascontiguousarray(weights).view(f"V{8 * weights.shape[1]}").ravel().tolist()
         new = {key: row for row, key in enumerate(keys) if key not in self._cached}
         if new:
-            self._cached.update(zip(new, self._of_distinct(weights[list(new.values())]).tolist()))
+            self._cached.update(zip(new, self._of_uncached(weights[list(new.values())]).tolist()))
         return np.array([self._cached[key] for key in keys])
 
     @property
     def batch(self) -> int:
-        """How many mixes take about a tenth of a second at the most."""
-        return 1 + _CELLS_PER_CALL // self.targets.size
+        """How many mixes can be scored in about a tenth of a second."""
+        return 1 + _CELLS_PER_CALL // (self._slowness * self.targets.size)
 
     @cached_property
     def singles(self) -> np.ndarray:
-        """Each member's own loss."""
+        """The loss of each member alone."""
         return np.array([self.of_outputs(member) for member in self.members])
+
+    @property
+    def excess(self) -> float:
+        """How far the best member's loss lies above `perfect`."""
+        return self.singles.min() - self.perfect
 
     @cached_property
     def row_worth(self) -> float:
-        """The unit of fitness: the best member's loss above `perfect`, divided among the rows."""
-        return max(self.singles.min() - self.perfect, 1e-30) / self.total_weight
+        """The loss that counts as one unit of fitness: `excess`, divided among the rows."""
+        return max(self.excess, 1e-30) / self.total_weight
 
-    def _of_distinct(self, weights: np.ndarray) -> np.ndarray:
+    def _of_uncached(self, weights: np.ndarray) -> np.ndarray:
         return np.array([self.of_outputs(weighted_sum(row, list(self.members))) for row in weights])
 
 
 class SquaredErrorMetric(Metric):
-    """Summed over outputs, so the Brier score for classes. With weights that sum to 1 it is
-    w'Gw, where G is the Gram matrix of the members' residuals: rows no longer cost anything."""
+    """The squared error, summed over outputs; for classes that is the Brier score.
+
+    For weights w that sum to 1, the loss is w'Gw, where G is the Gram matrix of the members'
+    residuals. So the time to score a mix does not depend on the number of rows.
+    """
 
     name = "squared error"
     batch = 2**16
@@ -91,34 +132,34 @@ class SquaredErrorMetric(Metric):
 
 
 class RowMetric(Metric):
-    """A loss that each row has by itself. Subclasses give `_by_row`."""
+    """A loss that is a weighted mean of one loss per row. A subclass must define `_by_row`."""
 
     def of_outputs(self, outputs: np.ndarray) -> float:
-        return float(self._by_row(self._linear(outputs), slice(None)) @ self.fractions)
+        return float(self._by_row(self._summarise(outputs), slice(None)) @ self.fractions)
 
-    def _linear(self, outputs: np.ndarray) -> np.ndarray:
-        """A linear function of (..., outputs, rows) that holds all that `_by_row` needs. Being
-        linear, it can be applied to the members once, before they are mixed."""
+    def _summarise(self, outputs: np.ndarray) -> np.ndarray:
+        """Reduce `outputs` (..., outputs, rows) to what `_by_row` needs. The reduction must be
+        linear, so that it can be applied to the members once, before they are mixed."""
         return outputs
 
     def _by_row(self, mixed: np.ndarray, rows: slice) -> np.ndarray:
-        """The losses (..., rows), given a mix of what `_linear` returns for those `rows`."""
+        """The losses (..., rows), given a mix of the members' summaries for those `rows`."""
         raise NotImplementedError
 
-    def _of_distinct(self, weights: np.ndarray) -> np.ndarray:
+    def _of_uncached(self, weights: np.ndarray) -> np.ndarray:
         used = np.flatnonzero(weights.any(axis=0))
         weights = weights[:, used]
-        _, depth, n_rows = self._parts.shape
+        _, depth, n_rows = self._summaries.shape
         totals = np.zeros(len(weights))
         for rows in blocks(n_rows, len(weights) * depth, CACHE_CELLS):
-            mixed = weights @ self._parts[used, :, rows].reshape(len(used), -1)
+            mixed = weights @ self._summaries[used, :, rows].reshape(len(used), -1)
             by_row = self._by_row(mixed.reshape(len(weights), depth, -1), rows)
             totals += by_row @ self.fractions[rows]
         return totals
 
     @cached_property
-    def _parts(self) -> np.ndarray:
-        return self._linear(self.members)
+    def _summaries(self) -> np.ndarray:
+        return self._summarise(self.members)
 
 
 class LossMetric(RowMetric):
@@ -143,11 +184,11 @@ class ErrorRate(Metric):
 
     @cached_property
     def row_worth(self) -> float:
-        """One miss."""
+        """One misclassified row counts as one unit of fitness."""
         return 1 / self.total_weight
 
-    def _of_distinct(self, weights: np.ndarray) -> np.ndarray:
-        lost, (margins, outputs, labels, fractions) = self._rows
+    def _of_uncached(self, weights: np.ndarray) -> np.ndarray:
+        lost, (margins, outputs, labels, fractions) = self._contested_rows
         used = np.empty(len(outputs) + 1, np.int64)
         sums = np.empty((2, len(labels)), np.float32)
         missed = np.empty(len(weights))
@@ -155,8 +196,9 @@ class ErrorRate(Metric):
         return lost + missed
 
     @cached_property
-    def _rows(self) -> tuple[float, tuple[np.ndarray, ...]]:
-        """The share of rows that every mix misses, and the rows on which mixes can differ."""
+    def _contested_rows(self) -> tuple[float, tuple[np.ndarray, ...]]:
+        """The share of rows that every mix misclassifies; and the arrays for `kernels.misses`, cut
+        down to the rows that some mixes may get right and others wrong."""
         labels, rows = self.targets.argmax(axis=0), np.arange(self.targets.shape[1])
         rivals = (labels + np.arange(1, len(self.targets))[:, None]) % len(self.targets)
         scale = 2 * abs(self.members).max(axis=(0, 1)) + 1e-300
@@ -174,7 +216,7 @@ class LogLoss(RowMetric):
 
     name = "log loss"
 
-    def _linear(self, outputs: np.ndarray) -> np.ndarray:
+    def _summarise(self, outputs: np.ndarray) -> np.ndarray:
         true = np.einsum("...kr,kr->...r", outputs, self.targets)
         return np.stack([true, outputs.sum(axis=-2)], axis=-2)
 
@@ -190,53 +232,55 @@ class RankError(Metric):
     """
 
     name = "1 - ROC AUC"
-
-    @property
-    def batch(self) -> int:
-        return 1 + super().batch // 4
+    _slowness = 4
 
     def of_outputs(self, outputs: np.ndarray) -> float:
         return float(self._errors(np.ones((1, 1)), outputs[None])[0])
 
-    def _of_distinct(self, weights: np.ndarray) -> np.ndarray:
+    def _of_uncached(self, weights: np.ndarray) -> np.ndarray:
         return self._errors(weights, self.members)
 
     def _errors(self, weights: np.ndarray, members: np.ndarray) -> np.ndarray:
         areas, n_rows = np.zeros(len(weights)), self.targets.shape[1]
         mask = (1 << n_rows.bit_length()) - 1
-        for k, shares in self._shares.items():
+        for k, shares in self._class_shares.items():
             for mixes in blocks(len(weights), n_rows // 4, CACHE_CELLS):
                 scores = weights[mixes] @ members[:, k]
                 keys = scores.view(np.int64)
                 kernels.rank_keys(keys, mask)
                 scores.sort()
                 kernels.areas(keys, mask, shares, areas[mixes])
-        return 1.0 - (areas / len(self._shares) if self._shares else areas + 0.5)
+        return 1.0 - (areas / len(self._class_shares) if self._class_shares else areas + 0.5)
 
     @cached_property
-    def _shares(self) -> dict[int, np.ndarray]:
-        """For each class that can be ranked, as `kernels.areas` takes them."""
+    def _class_shares(self) -> dict[int, np.ndarray]:
+        """For each class that has an AUC, each row's share of the total weight of the positives,
+        and of the negatives, as (rows, 2)."""
         shares = {}
         for k, positive in enumerate(self.targets):
             sides = np.column_stack([positive, 1 - positive]) * self.fractions[:, None]
-            redundant = k == 0 and len(self.targets) == 2  # It has the other class's AUC.
+            redundant = k == 0 and len(self.targets) == 2  # Two classes have the same AUC.
             if not redundant and sides.any(axis=0).all():
                 shares[k] = sides / sides.sum(axis=0)
         return shares
 
 
 class UserMetric(Metric):
-    """`function(y_true, y_pred)`. A flawless prediction shows whether higher or lower is better.
+    """The user's `function(y_true, y_pred)`, negated if a flawless prediction scores high.
 
-    Deviances and logarithms take only positive predictions. Where the function fails, those that
-    are not positive count as a thousandth of y's mean size. If it fails again, the mix loses.
+    Deviances and logarithms accept only positive predictions. So if the function fails, it is
+    called again, with a thousandth of the mean of |y| in place of each prediction that is not
+    positive. If that call fails too, the mix gets an infinite loss.
     """
 
+    _slowness = 16
+    _sign = 1.0
+
     def __init__(
-        self, function: Callable[..., float], y: np.ndarray, present: Callable, *rows: np.ndarray
+        self, function: Callable[..., float], y: np.ndarray, present: Callable, *arrays: np.ndarray
     ) -> None:
-        super().__init__(*rows)
-        members, targets, row_weights = rows
+        super().__init__(*arrays)
+        members, targets, row_weights = arrays
         flawless = present(targets)
         if y.dtype.kind == "f":
             # Undoing the standardisation leaves y's zeros a rounding error to either side.
@@ -247,8 +291,8 @@ class UserMetric(Metric):
         self._present, self._floor = present, 1e-3 * abs(flawless).mean(axis=0)
         self.name = getattr(getattr(function, "func", function), "__name__", "metric")
         try:
-            perfect = self._floored(flawless, 1e-12 * self._floor)
-            scores = np.array([self._score(member) for member in members])
+            perfect = self._call_with_floor(flawless, 1e-12 * self._floor)
+            scores = np.array([self.of_outputs(member) for member in members])
         except Exception as error:
             raise ValueError(
                 f"The metric {self.name} failed. It is called as metric(y_true, y_pred), with "
@@ -256,63 +300,29 @@ class UserMetric(Metric):
             ) from error
         if not np.isfinite(perfect) or not np.isfinite(scores).any():
             raise ValueError(f"The metric {self.name} must be finite for y and for some member.")
-        self._sign = -1.0 if perfect > scores[np.isfinite(scores)].mean() else 1.0
+        if perfect > scores[np.isfinite(scores)].mean():
+            self._sign, self.name = -1.0, f"-{self.name}"
         self.perfect = self._sign * perfect
-        if self._sign < 0:
-            self.name = f"-{self.name}"
-
-    @property
-    def batch(self) -> int:
-        return 1 + super().batch // 16
 
     def of_outputs(self, outputs: np.ndarray) -> float:
-        score = self._score(outputs)
-        return self._sign * score if np.isfinite(score) else np.inf
-
-    def _score(self, outputs: np.ndarray) -> float:
-        try:
-            return self._floored(self._present(outputs), self._floor)
-        except (ValueError, ArithmeticError):
-            return np.nan
+        with suppress(ValueError, ArithmeticError):
+            if np.isfinite(score := self._call_with_floor(self._present(outputs), self._floor)):
+                return self._sign * score
+        return np.inf
 
     @np.errstate(all="ignore")
-    def _floored(self, predicted: np.ndarray, floor: np.ndarray) -> float:
+    def _call_with_floor(self, predicted: np.ndarray, floor: np.ndarray) -> float:
         with suppress(ValueError, ArithmeticError):
-            score = self._function(predicted)
-            if np.isfinite(score):
+            if np.isfinite(score := self._function(predicted)):
                 return score
         return self._function(np.where(predicted > 0, predicted, floor))
 
 
 METRICS: dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], Metric]] = {
     "squared_error": SquaredErrorMetric,
-    # That loss's `error` is the pinball loss, which is half of the absolute error.
+    # `AbsoluteError.error` is the pinball loss, which is half of the absolute error.
     "absolute_error": partial(LossMetric, losses.AbsoluteError(), factors=2.0),
     "accuracy": ErrorRate,
     "log_loss": LogLoss,
     "roc_auc": RankError,
 }
-
-
-def check_metric(metric: object, classify: bool) -> None:
-    """Refuse a metric that is unknown, or that needs classes where there are none."""
-    names = list(METRICS) if classify else ["squared_error", "absolute_error"]
-    is_known = isinstance(metric, str) and metric in names
-    if not (metric is None or callable(metric) or is_known):
-        task = "class probabilities" if classify else "regression"
-        refuse("metric", metric, f"a function or, for {task}, one of {', '.join(map(repr, names))}")
-
-
-def make_metric(
-    metric: str | Callable[..., float],
-    members: np.ndarray,
-    targets: np.ndarray,
-    row_weights: np.ndarray,
-    y: np.ndarray | None = None,
-    present: Callable[[np.ndarray], np.ndarray] = np.transpose,
-) -> Metric:
-    """The metric of that name. A function is given `y`, and outputs as `present` shapes them."""
-    if callable(metric):
-        truth = present(targets) if y is None else y
-        return UserMetric(metric, truth, present, members, targets, row_weights)
-    return METRICS[metric](members, targets, row_weights)
