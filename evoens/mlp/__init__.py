@@ -1,1 +1,1 @@
-"""One network: its size, its restarts, and what it says about its table."""
+"""Fitting a single network: choosing its size, training it, and warm starts."""

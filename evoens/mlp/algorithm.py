@@ -1,5 +1,12 @@
-"""Fitting one network on all rows, and what that network says about its table."""
+"""The fit of `MLPRegressor` and `MLPClassifier`: plan the training, train, and diagnose the
+network.
 
+A `Plan` says which network trains on which rows. The plan follows the user's layers, or held-out
+rows choose a size (`sizing.py`), or an earlier fit is continued (`warm_start.py`). A *noise level*
+is the estimated standard deviation of an output's noise.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +23,7 @@ from evoens.model.member import BaggedMember
 from evoens.model.model import Model
 from evoens.model.results import Result
 from evoens.nn.activations import NAMES
-from evoens.nn.network import NOT_RISING, Checkpoint, Hidden, Network, uniform_layers
+from evoens.nn.network import NOT_RISING, Hidden, uniform_layers
 from evoens.nn.solver import Stop
 from evoens.nn.training import Settings, Trained
 from evoens.options import MLPOptions
@@ -32,14 +39,16 @@ from evoens.stacking.small_networks import MAX_INPUTS, LMConfig, affordable_inpu
 from evoens.stacking.task import Task
 from evoens.stacking.transforms.trend import fit_trend
 
-_STALLED = 1.25  # Times the earlier noise level. A warm start that rests above it may be trapped.
+# A warm start that converges at this many times the earlier noise level has stalled.
+_STALLED = 1.25
 _MAX_WIDTH = 2000
-_BACKTEST_STEPS = 40  # Later rows gain nothing from a finer fit.
-_REPLACED = 0.5  # Of the warm start's noise level: what a fresh fit must reach to take its place.
+_BACKTEST_STEPS = 40  # Backtests gain nothing from longer training.
+_REPLACED = 0.5  # A fresh fit replaces a stalled one if it has under this share of its noise level.
 
-# Training errors say nothing about new rows once the parameters use up this share of the rows.
-_MOST_USED = 0.7
-_MOST_USED_WITH_FIXED_DECAY = 0.1
+# Training errors say nothing about new rows once twice the effective parameters, per row, reach
+# this limit. The limit is lower if the weight decay is fixed instead of learned.
+_MAX_PER_ROW = 0.7
+_MAX_WITH_FIXED_DECAY = 0.1
 
 
 def fit(
@@ -50,61 +59,40 @@ def fit(
     run: Run,
     rng: Generator,
 ) -> Result:
-    """`validation` rows stop the training, and `earlier` is a fit to go on from."""
+    """Fit one network. `validation` rows stop the training early, and `earlier` is a fit to
+    continue. If that warm start stalls, a fresh fit is tried too."""
     start = None if earlier and outgrows_link(task, earlier) else earlier
-    result, *behind = _fit(task, validation, options, start, run, rng)
-    result = _after(earlier, result, continues=start is not None)
+    result, add_extrapolation = _fit_once(task, validation, options, start, run, rng)
+    if earlier:
+        result = _prepend_history(earlier, result, warm=start is not None)
     if start and _stalled(result, start):
-        fresh, *behind_fresh = _fit(task, validation, options, None, run, rng)
+        fresh, add_to_fresh = _fit_once(task, validation, options, None, run, rng)
         if _noise(fresh) < _REPLACED * _noise(result):
-            result, behind = _after(result, fresh, continues=False), behind_fresh
-    data, learner, outputs = behind
-    return extrapolate(result, task, data, [Candidate(learner)], outputs, run)
+            result, add_extrapolation = _prepend_history(result, fresh, warm=False), add_to_fresh
+    return add_extrapolation(result)
 
 
-def _after(earlier: Result | None, result: Result, continues: bool) -> Result:
-    """The result, with its history and its best step counted on from an earlier fit's."""
-    if earlier is None:
-        return result
-    best_step = len(earlier.history["loss"]) + result.best_step
-    if continues and not result.best_step:  # No step beat the earlier fit's weights.
-        best_step = earlier.best_step
-    return replace(result, history=_joined(earlier.history, result.history), best_step=best_step)
-
-
-def _stalled(result: Result, earlier: Result) -> bool:
-    """Whether a warm start has come to rest, and fits worse than before. A network that was pruned
-    or sized for one function may be a trap for another."""
-    rested = result.stop_reason in (Stop.CONVERGED, Stop.NO_DESCENT)
-    return rested and _noise(result) > _STALLED * _noise(earlier)
-
-
-def _noise(result: Result) -> float:
-    """The geometric mean of the outputs' standardised noise levels; 0 for classes."""
-    if result.noise_level is None or not isinstance(target := result.model.target, Quantities):
-        return 0.0
-    return float(np.exp(np.log(result.noise_level / (target.scale + 1e-300) + 1e-9).mean()))
-
-
-def _fit(
+def _fit_once(
     task: Task,
     validation: Sample | None,
     options: MLPOptions,
     earlier: Result | None,
     run: Run,
     rng: Generator,
-) -> tuple[Any, ...]:
+) -> tuple[Result, Callable[[Result], Result]]:
     """Plan the training, train, and diagnose the network.
 
-    Besides the result, this gives what backtests need: the data, a learner and its outputs.
+    Also returns a function that prepares a result for rows beyond the training range. That step may
+    run backtests, so the caller takes it only for the fit that is kept.
     """
-    config, given_layers = _config(task, options)
+    config, given_layers = _read_config(task, options)
     sizing = not given_layers and not earlier
-    data = _split(task, validation, options, sizing, rng)
+    data = _split_rows(task, validation, options, sizing, rng)
     if config.encoding != "standard":
-        # A user who chose the layers gets just that network: the trend only extrapolates.
-        kept = earlier_member(earlier, data.sample).trend if earlier else None
-        data = replace(data, trend=fit_trend(data.sample, within=sizing, earlier=kept))
+        # Layers chosen by the user get a linear trend only beyond the training range.
+        earlier_trend = earlier_member(earlier, data.sample).trend if earlier else None
+        data = replace(data, trend=fit_trend(data.sample, within=sizing, earlier=earlier_trend))
+    # Narrow a table with too many inputs: half principal components, half selected inputs.
     if config.max_inputs and len(config.encoded(data).encoder.columns) > config.max_inputs:
         size = min(config.max_inputs, MAX_INPUTS // 2)
         config = replace(config, max_inputs=size, n_components=size // 2)
@@ -117,27 +105,26 @@ def _fit(
     else:
         plan = Plan(config, config.inputs(data, 0), subset)
 
-    trained = _best_start(run, data, plan, options.n_init, rng)
+    starts = [plan.start] if plan.start else rng.spawn(options.n_init)
+    if len(starts) == 1:
+        run.begin("training", plan.config.settings.max_iter)
+        trained = _train(data, plan, starts[0], run.deadline, run.step)
+    else:
+        trained = _train_restarts(run, data, plan, starts)
     if trained.stop is Stop.TIME and given_layers and not earlier and not run.stopped:
-        plan, trained = _at_least_linear(data, plan, trained, rng)
+        plan, trained = _fall_back_to_linear(data, plan, trained, rng)
     shortened = sizing and plan.config.settings.max_iter < options.max_iter
     if trained.stop is Stop.MAX_ITER and shortened:
         trained = replace(trained, stop=Stop.HELD_OUT)
 
-    result, outputs = diagnose(task, data, plan, trained, run.deadline)
-    result = replace(
-        result,
-        history=trained.history,
-        best_step=trained.best_step,
-        stop_reason=str(Stop.CALLBACK if run.stopped else trained.stop),
-        cut_short=run.cut_short or trained.stop in (Stop.TIME, Stop.CALLBACK),
-    )
+    result, outputs = diagnose(task, data, plan, trained, run)
     steps = int(np.clip(trained.checkpoint.steps, 1, _BACKTEST_STEPS))
-    return result, data, plan.config.with_settings(max_iter=steps, keep_decay=False), outputs
+    backtested = Candidate(plan.config.with_settings(max_iter=steps, keep_decay=False))
+    return result, lambda final: extrapolate(final, task, data, [backtested], outputs, run)
 
 
-def _config(task: Task, options: MLPOptions) -> tuple[LMConfig, bool]:
-    """The learner that the options describe, and whether the options give its layers."""
+def _read_config(task: Task, options: MLPOptions) -> tuple[LMConfig, bool]:
+    """The network and training that the options describe, and whether the user chose the layers."""
     hidden, settings = _read_layers(options), gather(Settings, vars(options))
     n_outputs, encoding = len(task.sample.targets), options.encoding
     if (weights := settings.output_weights) is not None:
@@ -150,13 +137,12 @@ def _config(task: Task, options: MLPOptions) -> tuple[LMConfig, bool]:
         refuse("activation", options.activation, "one that never falls, with monotonic_cst")
     if encoding == "auto":
         encoding = "standard" if hidden == () else "robust"
-    if hidden is None:
-        return LMConfig((), settings, encoding, max_inputs=affordable_inputs(n_outputs)), False
-    return LMConfig(hidden, settings, encoding, max_inputs=None), True
+    max_inputs = affordable_inputs(n_outputs) if hidden is None else None
+    return LMConfig(hidden or (), settings, encoding, max_inputs=max_inputs), hidden is not None
 
 
 def _read_layers(options: MLPOptions) -> Hidden | None:
-    """The hidden layers that the parameters ask for; None leaves their sizes to the table."""
+    """Each hidden neuron's activation, layer by layer; or None if the sizes are "auto"."""
     sizes, names = options.hidden_layer_sizes, options.activation
     if isinstance(sizes, str):
         if sizes != "auto":
@@ -173,94 +159,70 @@ def _read_layers(options: MLPOptions) -> Hidden | None:
     return tuple(tuple(choice("activation", name, NAMES) for name in layer) for layer in hidden)
 
 
-def _split(
+def _split_rows(
     task: Task, validation: Sample | None, options: MLPOptions, sizing: bool, rng: Generator
 ) -> CVData:
-    """Rows that stop the training also choose the size. Without any, folds do."""
+    """Set aside the rows for early stopping, which then also choose the network's size. Without
+    such rows, make folds if `sizing` needs them, and else one fold of all rows."""
     sample, used = task.sample, task.sample.used
     if validation is not None:
-        # They join the sample without weight, so that no preprocessing learns from them.
+        # Append the validation rows with zero weight, so that no preprocessing learns from them.
         table = np.hstack([sample.table, validation.table])
         targets = np.hstack([sample.targets, validation.targets])
         row_weights = np.append(sample.row_weights, np.zeros(len(validation)))
-        stopping = WeightedRows(
-            len(sample) + validation.used, validation.row_weights[validation.used]
-        )
-        train = WeightedRows(used, sample.row_weights[used])
-        split = Split(train, validation=stopping, held_out=stopping)
+        stopping_rows = len(sample) + validation.used
+        stopping = WeightedRows(stopping_rows, validation.row_weights[validation.used])
+        split = Split(WeightedRows(used, sample.row_weights[used]), stopping, held_out=stopping)
         sample = Sample(sample.schema, sample.target, table, targets, row_weights)
         return CVData(sample, task.loss, (split,), int(rng.integers(2**63)))
     if options.validation_fraction:
-        data = CVData.of(
-            task, make_folds(options.validation_fraction, sample, task.groups, rng, 0), rng
-        )
+        folds = make_folds(options.validation_fraction, sample, task.groups, rng, 0)
+        data = CVData.of(task, folds, rng)
         return replace(data, splits=tuple(s._replace(validation=s.held_out) for s in data.splits))
     folds = folds_for(task, rng) if sizing else []
     return CVData.of(task, folds or [Fold(used, used)], rng)
 
 
-def _best_start(run: Run, data: CVData, plan: Plan, n_init: int, rng: Generator) -> Trained:
-    starts = [plan.start] if plan.start else rng.spawn(n_init)
-    if len(starts) == 1:
-        run.begin("training", plan.config.settings.max_iter)
-        return _train(data, plan, starts[0], run.deadline, run)
-    run.begin("restarts", n_init)
-    results = {}
-    jobs = [(plan, start, run.deadline) for start in starts]
-    for position, trained in run.map(_train, data, jobs):
-        results[position] = trained
-        run.step(trained.history["loss"].min(initial=np.inf))
-    return results[min(sorted(results), key=lambda position: results[position].score)]
-
-
 def _train(
-    data: CVData,
-    plan: Plan,
-    start: tuple[Network, Checkpoint] | Generator,
-    deadline: Deadline,
-    run: Run | None = None,
+    data: CVData, plan: Plan, start: Any, deadline: Deadline, watch: Callable | None = None
 ) -> Trained:
-    stopping, watch = data.splits[0].validation, run.step if run else None
+    """Carry out the plan. `start` is a generator for random weights, or the plan's `start`."""
+    stopping = data.splits[0].validation
     return plan.config.train(
         data, plan.inputs, plan.subset, start, deadline, stopping, watch, measure=True
     )
 
 
-def _at_least_linear(
+def _train_restarts(run: Run, data: CVData, plan: Plan, starts: list) -> Trained:
+    """Train from each start, in parallel if possible, and return the best; of equals, the first."""
+    run.begin("restarts", len(starts))
+    results = {}
+    for position, trained in run.map(_train, data, [(plan, one, run.deadline) for one in starts]):
+        results[position] = trained
+        run.step(trained.history["loss"].min(initial=np.inf))
+    return results[min(sorted(results), key=lambda position: results[position].score)]
+
+
+def _fall_back_to_linear(
     data: CVData, plan: Plan, trained: Trained, rng: Generator
 ) -> tuple[Plan, Trained]:
-    """A network that ran out of time, or a linear model if that is better."""
+    """Replace a network that ran out of time by a linear model, if the linear model is better."""
     config = replace(linear(data), encoding=plan.config.encoding)
-    line = replace(config.fit(data, 0, rng, Deadline()), stop=Stop.TIME)
+    baseline = replace(config.fit(data, 0, rng, Deadline()), stop=Stop.TIME)
     rows = data.oof_rows.rows[: config.max_rows]
-
-    def error(rival: tuple[Plan, Trained]) -> float:
-        (learner, inputs, *_), model = rival
-        return data.error(learner.outputs(data, inputs, model, rows))
-
-    return min(
-        (plan, trained), (Plan(config, config.inputs(data, 0), plan.subset), line), key=error
-    )
-
-
-def _joined(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """One history after another, with NaN for what one of them did not record."""
-    if "seconds" in first and "seconds" in second:
-        second = second | {"seconds": first["seconds"][-1] + second["seconds"]}
-    return {
-        name: np.concatenate(
-            [part.get(name, np.full(len(part["loss"]), np.nan)) for part in (first, second)]
-        )
-        for name in first | second
-    }
+    linear_plan = Plan(config, config.inputs(data, 0), plan.subset)
+    linear_error = data.error(config.outputs(data, linear_plan.inputs, baseline, rows))
+    error = data.error(plan.config.outputs(data, plan.inputs, trained, rows))
+    return (linear_plan, baseline) if linear_error < error else (plan, trained)
 
 
 def diagnose(
-    task: Task, data: CVData, plan: Plan, trained: Trained, deadline: Deadline
+    task: Task, data: CVData, plan: Plan, trained: Trained, run: Run
 ) -> tuple[Result, np.ndarray]:
-    """The result for a network that was `trained` by the `plan`, and outputs for `data.oof_rows`.
+    """Build the result: the model with its intervals, the importances and the noise levels.
 
-    The outputs are those of the folds' networks if folds chose the size, and else the network's.
+    Also returns outputs for `data.oof_rows`. Those are out-of-fold outputs if folds chose the size,
+    and else the final network's.
     """
     config, inputs, chosen = plan.config, plan.inputs, plan.chosen
     member = config.member(data, inputs, trained)
@@ -268,8 +230,8 @@ def diagnose(
     outputs = chosen.outputs if chosen else fitted
     n_parameters = np.nan_to_num(trained.effective_parameters) / len(fitted)  # For each output.
 
-    honest = _like_new_rows(task, data, plan, fitted, n_parameters)
-    intervals = None if honest is None else calibrate_intervals(data.sample, data.oof_rows, honest)
+    unseen = _estimate_held_out_outputs(task, data, plan, fitted, n_parameters)
+    intervals = None if unseen is None else calibrate_intervals(data.sample, data.oof_rows, unseen)
     model = Model(data.sample.schema, data.final_target(outputs), (member,))
 
     # Importances come from the folds' networks if there are any, and else from this network.
@@ -281,7 +243,11 @@ def diagnose(
         by_fold = [member]
     return Result(
         model=replace(model, loss_name=data.loss_name, intervals=intervals),
-        columns=replace(column_report(data, {"": by_fold}, {"": 1.0}, deadline), by_member={}),
+        columns=replace(column_report(data, {"": by_fold}, {"": 1.0}, run.deadline), by_member={}),
+        history=trained.history,
+        best_step=trained.best_step,
+        stop_reason=str(Stop.CALLBACK if run.stopped else trained.stop),
+        cut_short=run.cut_short or trained.stop in (Stop.TIME, Stop.CALLBACK),
         discounted=task.discounted,
         effective_parameters=trained.effective_parameters,
         relevance=_relevance(data.sample, member),
@@ -290,27 +256,26 @@ def diagnose(
     ), outputs
 
 
-def _like_new_rows(
+def _estimate_held_out_outputs(
     task: Task, data: CVData, plan: Plan, fitted: np.ndarray, n_parameters: float
 ) -> np.ndarray | None:
-    """Outputs for `oof_rows` that are as wrong as those for new rows will be; None if none are.
+    """Outputs for `oof_rows` whose errors are as large as those on new rows will be; or None.
 
-    Without held-out rows, generalised cross-validation says how much larger each residual would be
-    without its row. That fails near interpolation, and for rows that come in groups.
+    Without held-out rows, generalised cross-validation says how much larger each `fitted` residual
+    would be if its row had been left out. That fails near interpolation, and for grouped rows.
     """
     if data.has_validation:
         return fitted
     settings = plan.config.settings
-    used = (
-        2 * n_parameters / len(plan.subset.rows)
-    )  # They count double, as in `Evidence.criterion`.
-    most = _MOST_USED if isinstance(settings.regularization, str) else _MOST_USED_WITH_FIXED_DECAY
-    sound = task.groups is None and used < most
-    # Folds that were stopped long before the final network would overstate that network's errors.
-    trained_on = settings.max_iter > JUDGED_STEPS and plan.config.hidden
-    if plan.chosen and not (trained_on and sound):
+    # Parameters count double, as in `Evidence.criterion`.
+    per_row = 2 * n_parameters / len(plan.subset.rows)
+    limit = _MAX_PER_ROW if isinstance(settings.regularization, str) else _MAX_WITH_FIXED_DECAY
+    reliable = task.groups is None and per_row < limit
+    # Folds that trained far less than the final network would overstate that network's errors.
+    outlasts_folds = settings.max_iter > JUDGED_STEPS and plan.config.hidden
+    if plan.chosen and not (outlasts_folds and reliable):
         return plan.chosen.outputs
-    return data.targets + (fitted - data.targets) / (1 - used) if sound else None
+    return data.targets + (fitted - data.targets) / (1 - per_row) if reliable else None
 
 
 def _noise_levels(
@@ -328,9 +293,10 @@ def _noise_levels(
 
 @np.errstate(all="ignore")
 def _relevance(sample: Sample, member: BaggedMember) -> np.ndarray:
-    """Each column's part in the scores' root-mean-square slopes, per spread of the column's inputs.
+    """Each column's share of the root-mean-square slopes of the network, taken before its link.
 
-    The step from a row's inputs to those of a random row stands for that spread.
+    To make columns comparable, each slope is multiplied by the step from the row's inputs to the
+    inputs of a random row.
     """
     sizes = member.networks[0].sizes
     if member.link.name != "identity":
@@ -343,3 +309,32 @@ def _relevance(sample: Sample, member: BaggedMember) -> np.ndarray:
     squares = sum(layer.slopes(table, others, seed) ** 2 @ weights for seed in seeds)
     by_column = np.sqrt(np.bincount(sample.schema.sources, squares, sample.schema.n_columns))
     return np.nan_to_num(by_column / by_column.sum())
+
+
+def _stalled(result: Result, earlier: Result) -> bool:
+    """Whether a warm start has converged to a worse fit than the earlier one. A network that was
+    pruned or sized for one function may be unable to learn another."""
+    converged = result.stop_reason in (Stop.CONVERGED, Stop.NO_DESCENT)
+    return converged and _noise(result) > _STALLED * _noise(earlier)
+
+
+def _noise(result: Result) -> float:
+    """The geometric mean of the outputs' standardised noise levels; 0 for classes."""
+    if result.noise_level is None or not isinstance(target := result.model.target, Quantities):
+        return 0.0
+    return float(np.exp(np.log(result.noise_level / (target.scale + 1e-300) + 1e-9).mean()))
+
+
+def _prepend_history(earlier: Result, result: Result, warm: bool) -> Result:
+    """The result, with its history and best step counted on from the earlier fit. `warm` says
+    whether its training began with the earlier weights. A series that one fit lacks gets NaN."""
+    first, second = earlier.history, dict(result.history)
+    if "seconds" in first and "seconds" in second:
+        second["seconds"] = first["seconds"][-1] + second["seconds"]
+    history = {}
+    for name in first | second:
+        parts = [part.get(name, np.full(len(part["loss"]), np.nan)) for part in (first, second)]
+        history[name] = np.concatenate(parts)
+    unimproved = warm and result.best_step == 0
+    best_step = earlier.best_step if unimproved else len(first["loss"]) + result.best_step
+    return replace(result, history=history, best_step=best_step)

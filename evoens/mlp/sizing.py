@@ -1,4 +1,10 @@
-"""Held-out rows choose the default network's link, its size, and how long it trains."""
+"""Choosing the default MLP's size, its link, and the length of its training, on held-out rows.
+
+The search starts with a linear model, tries ever larger networks, and then ever longer training. A
+*candidate* is one configuration with its network for each fold and their out-of-fold outputs. With
+a *log link*, a network predicts the logarithm of y's distance from an *origin*, which lies just
+outside the range of y.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,41 +23,42 @@ from evoens.stacking.small_networks import Inputs, LMConfig, linear, widths_for
 from evoens.stacking.task import Task
 from evoens.stacking.transforms.response import Origin
 
-# The sizes that are tried, as weights and hidden layers. Each is over twice the one before.
+# The sizes that are tried, as (weights, hidden layers). Each is over twice the one before.
 _LADDER = ((25, 1), (60, 2), (130, 3), (330, 3))
-_MAX_FUNCTIONS = 6  # More outputs make the networks no larger, or they would be slow.
-_WEIGHTS_PER_TARGET = 2  # Even with regularisation, more weights than this gain nothing.
-_PATIENCE = 2  # Failed sizes in a row that end the search; one more while nothing beats the line.
-_EXPENSIVE = 700  # A failure with more weights, which many outputs force, counts for more.
-_SEARCH_TIME = 0.8  # Of the time limit; the rest is for training on all rows.
+_MAX_FUNCTIONS = 6  # Networks grow with the outputs only up to this many, to stay fast.
+_WEIGHTS_PER_TARGET = 2  # Even with regularisation, more weights per target value gain nothing.
+# This many failed sizes in a row end the search; one more while the linear model is the best.
+_PATIENCE = 2
+_EXPENSIVE = 700  # A failed size with more weights than this counts as more than one failure.
+_SEARCH_TIME = 0.8  # The search gets this share of the time, and the final training the rest.
 
-# Training.
-_FIRST_STEPS = 25  # Enough to tell the sizes apart. Longer training doubles them.
-JUDGED_STEPS = 100  # The most that are cross-validated.
-_STILL_FALLING = 0.8  # An error that doubled steps lower to this share is not yet noise.
+_FIRST_STEPS = 25  # This many training steps tell the sizes apart.
+JUDGED_STEPS = 100  # The steps are doubled on the folds up to this number.
+_STILL_FALLING = 0.8  # If the last doubling cuts the error to this share, training is not done.
 
-# Fewer folds for more rows, since each holds out enough of them.
-_FOLDS_BY_ROWS = ((5, 2000), (3, 8000))  # So many folds, up to so many rows.
-_HELD_OUT = 0.25  # Of a longer table, in a single split.
-_CHEAP_OUTPUTS = 5  # More make a fold as expensive as more rows do.
+# A longer table needs fewer folds. Each pair is a number of folds, and the most rows that get it.
+_FOLDS_BY_ROWS = ((5, 2000), (3, 8000))
+_HELD_OUT = 0.25  # A still longer table gets one split, which holds out this share.
+_CHEAP_OUTPUTS = 5  # Beyond this many outputs, a table counts as longer in proportion.
 
 # What a larger network, or longer training, must gain.
-_MIN_GAIN = 0.01  # Of the error: less is not worth the time.
-_SIGNIFICANT = 1.5  # In standard errors. Low, since a wrong choice here costs little.
+_MIN_GAIN = 0.01  # A gain under this share of the error is not worth the time.
+_SIGNIFICANT = 1.5  # The z-score that a gain needs. It is low, since a wrong choice costs little.
 _DECISIVE = 0.5  # An error that falls to this share needs no test.
 
 # The log link.
-_MIN_LINK_GAIN = 0.025  # Of y's variance: it doubles the search, and so must be worth that.
+_MIN_LINK_GAIN = 0.025  # The link must raise R^2 by this much, since it doubles the search.
 _LINK_HANDICAP = 2  # A linear model with the link may have this many times a network's error.
-_LINK_ROOM = 0.1  # Of the way from the median to the end of the short tail: room for new rows.
-_VARIANCE_POWER = 1.5  # That of the Tweedie loss which the link is trained with.
-_MIN_MEAN = 0.05  # Of y's mean: rows that are predicted near 0 must not get all the weight.
+_LINK_ROOM = 0.1  # The origin lies beyond y's range by this share of the short tail's length.
+_VARIANCE_POWER = 1.5  # The power of the Tweedie loss that trains a network with the link.
+_MIN_MEAN = 0.05  # Predictions count as at least this share of y's mean, to bound row weights.
 
 
 class Plan(NamedTuple):
-    """The training whose network is kept. Without a `start`, it has `n_init` random ones.
+    """The final training: the network's `config`, its encoded `inputs`, and the `subset` of rows.
 
-    `chosen` is the cross-validated candidate that the network starts from, if there is one.
+    `start` has the weights and the solver's state to continue from; without a `start`, the weights
+    are random. `chosen` is the candidate that won the search, if there was a search.
     """
 
     config: LMConfig
@@ -69,14 +76,15 @@ def choose_size(
     subset: WeightedRows,
     rng: Generator,
 ) -> Plan:
-    """Choose the best candidate, and plan to train its best fold's network on the whole subset."""
+    """Find the best candidate, and plan to continue its best fold's network on the whole subset."""
     max_iter = options.max_iter
     steps = max_iter if data.has_validation else min(_FIRST_STEPS, max_iter)
     best, steps = _best_candidate(run, data, config.with_settings(max_iter=steps), options, rng)
-    learner, fold = best.learner, _best_fold(data, best)
+    learner = best.learner
     assert isinstance(learner, LMConfig)
+    fold = _best_fold(data, learner, best.models)
     steps = max_iter if data.has_validation or not learner.hidden else min(max(steps, 1), max_iter)
-    # No held-out rows watch this training, so a short one keeps the folds' weight decay.
+    # The final training has no held-out rows, so if it is short, it keeps the fold's weight decay.
     keep_decay = steps < max_iter and not data.sample.classify
     final = learner.with_settings(max_iter=steps, keep_decay=keep_decay)
     start = best.models[fold].network, best.models[fold].checkpoint
@@ -84,7 +92,7 @@ def choose_size(
 
 
 def folds_for(task: Task, rng: Generator) -> list[Fold]:
-    """As many as the rows need; none if they cannot be split."""
+    """The folds on which sizes are compared; an empty list if the rows cannot be split."""
     used = task.sample.used
     if len(used if task.groups is None else np.unique(task.groups[used])) < 2:
         return []
@@ -96,40 +104,38 @@ def folds_for(task: Task, rng: Generator) -> list[Fold]:
 def _best_candidate(
     run: Run, data: CVData, config: LMConfig, options: MLPOptions, rng: Generator
 ) -> tuple[Candidate, int]:
-    """The best with or without a log link, and the steps that it may take on all rows.
+    """The best candidate, with or without a log link, and the steps for its final training.
 
-    Where the noise grows with y, squared error has a network memorise the few largest rows. A
-    linear model with a log link shows cheaply whether that is so.
+    Where the noise grows with y, squared error makes a network memorise the few largest rows. A
+    linear model with a log link shows cheaply whether a second search, with that link, may pay.
     """
     deadline = run.until(_SEARCH_TIME)
     run.begin("sizes", 1 + len(_LADDER) * options.n_init)
     plain = replace(linear(data), encoding=config.encoding, settings=config.settings)
-    [line] = cross_fit(run, data, [Candidate(plain, 0)], None, report=True)
-    origin, log_lines = _origin(data), []
+    [linear_fit] = cross_fit(run, data, [Candidate(plain, 0)], None, report=True)
+    origin, log_fits = _origin(data), []
     if origin and not plain.closed_form:
-        log_lines = cross_fit(run, data, [Candidate(replace(plain, log=origin), 0)], deadline)
-    best, steps = _grown(run, data, line, config, options, deadline, rng)
-    if not log_lines:
+        log_fits = cross_fit(run, data, [Candidate(replace(plain, log=origin), 0)], deadline)
+    best, steps = _grow_network(run, data, linear_fit, config, options, deadline, rng)
+    if not log_fits:
         return best, steps
 
-    [log_line] = log_lines
-    best_error = _unexplained(data, best, log_line)
-    to_beat = min(_unexplained(data, line, log_line), _LINK_HANDICAP * best_error)
-    if _unexplained(data, log_line, log_line) < to_beat and best_error > _MIN_LINK_GAIN:
+    [log_linear] = log_fits
+    best_error = _unexplained(data, best, log_linear)
+    to_beat = min(_unexplained(data, linear_fit, log_linear), _LINK_HANDICAP * best_error)
+    if _unexplained(data, log_linear, log_linear) < to_beat and best_error > _MIN_LINK_GAIN:
         run.begin("sizes with a log link", len(_LADDER) * options.n_init)
-        rival, rival_steps = _grown(run, data, log_line, config, options, deadline, rng)
-        gain = best_error - _unexplained(data, rival, log_line)
+        rival, rival_steps = _grow_network(run, data, log_linear, config, options, deadline, rng)
+        gain = best_error - _unexplained(data, rival, log_linear)
         if gain > _MIN_LINK_GAIN and not _beats(data, best, rival):
             return rival, rival_steps
     return best, steps
 
 
-def _best_fold(data: CVData, candidate: Candidate) -> int:
+def _best_fold(data: CVData, learner: LMConfig, models: tuple) -> int:
     """The fold whose network fits all rows best."""
-    learner, rows = candidate.learner, data.sample.some()
-    assert isinstance(learner, LMConfig)
-    errors = []
-    for fold, model in enumerate(candidate.models):
+    rows, errors = data.sample.some(), []
+    for fold, model in enumerate(models):
         outputs = learner.outputs(data, learner.inputs(data, fold), model, rows)
         row_errors = data.loss.error(outputs, data.sample.targets[:, rows]).sum(axis=0)
         errors.append(row_errors @ data.sample.row_weights[rows])
@@ -137,7 +143,8 @@ def _best_fold(data: CVData, candidate: Candidate) -> int:
 
 
 def _origin(data: CVData) -> Origin:
-    """Just beyond the end of each output's shorter tail; empty if no log link can be had."""
+    """The log link's origin for each output, just beyond the end of the shorter tail. Empty if the
+    loss or the targets allow no log link."""
     if not isinstance(data.loss, SquaredError):
         return ()
     low, median, high = np.quantile(data.sample.targets[:, data.sample.used], [0, 0.5, 1], axis=1)
@@ -147,22 +154,21 @@ def _origin(data: CVData) -> Origin:
     return tuple((end + _LINK_ROOM * (end - median)).tolist())
 
 
-def _grown(
+def _grow_network(
     run: Run,
     data: CVData,
-    line: Candidate,
+    linear_fit: Candidate,
     config: LMConfig,
     options: MLPOptions,
     deadline: Deadline,
     rng: Generator,
 ) -> tuple[Candidate, int]:
-    """Ever larger networks with the line's link, and then ever longer training, while they gain.
-
-    Also gives the steps that the best may take on all rows.
-    """
-    assert isinstance(line.learner, LMConfig)
-    best, failures = line, 0.0
-    for size in _ladder(data, replace(config, log=line.learner.log), str(options.activation)):
+    """Try ever larger networks with the link of `linear_fit`, and then ever longer training, while
+    the error falls. Returns the best candidate, and the steps for its final training."""
+    assert isinstance(linear_fit.learner, LMConfig)
+    best, failures = linear_fit, 0.0
+    config = replace(config, log=linear_fit.learner.log)
+    for size in _affordable_sizes(data, config, str(options.activation)):
         seeds = rng.integers(2**32, size=options.n_init).tolist()
         starts = cross_fit(run, data, [Candidate(size, s) for s in seeds], deadline, report=True)
         tried = min(starts, key=lambda candidate: candidate.error, default=best)
@@ -170,16 +176,16 @@ def _grown(
             best, failures = tried, 0.0
         else:
             failures += max(size.n_weights(data) / _EXPENSIVE, 1.0)
-        if failures >= (_PATIENCE + 1 if best is line else _PATIENCE):
+        if failures >= (_PATIENCE + 1 if best is linear_fit else _PATIENCE):
             break
-    return _trained_longer(run, data, best, config.settings.max_iter, options.max_iter, deadline)
+    return _train_longer(run, data, best, config.settings.max_iter, options.max_iter, deadline)
 
 
-def _trained_longer(
+def _train_longer(
     run: Run, data: CVData, best: Candidate, steps: int, max_iter: int, deadline: Deadline
 ) -> tuple[Candidate, int]:
-    """Double the candidate's `steps` while that gains. Also gives the steps on all rows: half as
-    many again, or `max_iter` if the error was still falling fast at the end."""
+    """Double the candidate's `steps` while the error falls. Returns the best candidate and the
+    steps for its final training: half as many, or `max_iter` if the error was still falling."""
     learner, final_steps, limit = best.learner, steps // 2, min(JUDGED_STEPS, max_iter)
     assert isinstance(learner, LMConfig)
     while learner.hidden and steps < limit and not deadline():
@@ -192,13 +198,12 @@ def _trained_longer(
     return best, final_steps
 
 
-def _unexplained(data: CVData, candidate: Candidate, log_line: Candidate) -> float:
-    """1 - R^2, with each row weighted by the inverse of the variance that `log_line` expects there.
-
-    Unweighted, it would be decided by luck with the few largest rows.
-    """
-    assert isinstance(log_line.learner, LMConfig)
-    means = 1 - log_line.outputs / np.array(log_line.learner.log)[:, None]  # Over y's mean.
+def _unexplained(data: CVData, candidate: Candidate, log_linear: Candidate) -> float:
+    """The candidate's 1 - R^2, with each row weighted by the inverse of the variance that
+    `log_linear` expects there. Without weights, luck with the few largest rows would decide."""
+    assert isinstance(log_linear.learner, LMConfig)
+    # The predicted distances from the origin, relative to the mean distance.
+    means = 1 - log_linear.outputs / np.array(log_linear.learner.log)[:, None]
     weights = data.oof_rows.row_weights * np.maximum(means, _MIN_MEAN) ** -_VARIANCE_POWER
     constant = np.average(data.targets, 1, weights, keepdims=True)
     residual = np.vecdot(weights, (candidate.outputs - data.targets) ** 2)
@@ -207,14 +212,16 @@ def _unexplained(data: CVData, candidate: Candidate, log_line: Candidate) -> flo
 
 
 def _beats(data: CVData, rival: Candidate, best: Candidate) -> bool:
-    """By more than chance, in a paired test: in a heavy tail, a lucky row or two could decide.
+    """Whether the rival's out-of-fold error is clearly lower than that of the best so far.
 
-    Classes need no test. Their errors have no tail, and on an easy table all lie in a few rows.
+    A regression needs a paired test, since with heavy tails a lucky row or two could decide.
+    Classification needs none: its errors are bounded, and on an easy table lie in only a few rows.
     """
     output_weights = np.ones(len(data.targets))
-    if not data.sample.classify:  # Halving one output's error weighs as much as doubling another's.
+    if not data.sample.classify:  # Relative errors count, so that every output matters equally.
         output_weights /= floored(data.errors(rival.outputs) + data.errors(best.outputs))
-    row_weights = np.sqrt(data.oof_rows.row_weights)  # Or a few heavy rows would choose for all.
+    # The square root keeps a few rows with large weights from deciding the comparison.
+    row_weights = np.sqrt(data.oof_rows.row_weights)
     new = output_weights @ data.loss.error(rival.outputs, data.targets) * row_weights
     old = output_weights @ data.loss.error(best.outputs, data.targets) * row_weights
     gains = old - new
@@ -224,10 +231,10 @@ def _beats(data: CVData, rival: Candidate, best: Candidate) -> bool:
     return bool(gains.sum() > _MIN_GAIN * old.sum())
 
 
-def _ladder(data: CVData, config: LMConfig, activation: str) -> list[LMConfig]:
-    """The smallest size, and each that is wider than the last and that the rows support."""
+def _affordable_sizes(data: CVData, config: LMConfig, activation: str) -> list[LMConfig]:
+    """The smallest network of `_LADDER`, and each wider one for which there are enough rows."""
     configs: list[LMConfig] = []
-    # Each quantity is a function of its own: it needs more weights, and brings more observations.
+    # Each output of a regression is a separate function, which needs weights and brings data.
     n_functions = 1 if data.sample.classify else len(data.targets)
     n_units = 0
     for size, depth in _LADDER:

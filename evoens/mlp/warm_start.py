@@ -1,4 +1,13 @@
-"""A warm start: reading rows that the earlier fit never saw, and going on from its network."""
+"""Warm starts: read new rows by an earlier fit's schema, and continue from that fit's network.
+
+The new rows may have levels, missing cells or varying columns that the earlier fit never saw. So
+the schema and the network's inputs are extended, and new inputs start with zero weights.
+
+A *schema* says how columns become *features*, the rows of a sample's table. An *idle* column never
+varied. An *encoder* turns features into a network's inputs: numbers by *ramps*, which are clipped
+linear functions, and categories by *lookups*, which are tables with a value for each level. With a
+*log link*, a network predicts the logarithm of y's distance from an *origin*.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -39,91 +48,137 @@ from evoens.stacking.transforms.response import Origin, scale_scores
 def read_further(
     model: Model, X: Any, y: Any, sample_weight: Any, given: Declared, owner: str
 ) -> tuple[Sample, bool]:
-    """The rows, by a schema that has grown to hold them; and whether all of y has a new scaling."""
-    frame = model.schema.frame(X, owner)
+    """Read new rows by the model's schema, extended as they need. Returns the sample, and whether
+    every output got a new centre and scale. `owner` names the estimator in error messages."""
+    schema, frame = model.schema, model.schema.frame(X, owner)
     used = np.flatnonzero(read_weights(sample_weight, frame.shape[0]))
     declared = declared_columns(frame, "categorical", given.categorical)
-    if read_signs(frame, given.monotonic_cst) != dict(model.schema.monotone):
+    if read_signs(frame, given.monotonic_cst) != dict(schema.monotone):
         raise ValueError("warm_start needs the monotonic_cst of the earlier fit.")
-    for index, column in frame.columns(np.array(sorted(dict(model.schema.monotone)), int)):
-        levels = model.schema.levels[model.schema.sources.searchsorted(index)]
+    for index, column in frame.columns(np.array(sorted(dict(schema.monotone)), int)):
+        levels = schema.levels[schema.sources.searchsorted(index)]
         if levels and column.ordered_levels != levels:
             raise ValueError(f"warm_start needs the ordered levels {levels} in {column.label}.")
-    schema = model.schema if frame.is_sparse else _grown(model.schema, frame, used, declared)
+    if not frame.is_sparse:
+        schema = _extend_schema(schema, frame, used, declared)
     if given.time is not None:
         schema = replace(schema, order=named_time(frame, given.time))
     sample = read_like(schema, model.target, X, y, sample_weight, owner)
     # The earlier scores of a text may have seen these rows' targets, so the fit makes new ones.
-    worded = np.array([text.column for text in schema.texts], int)
-    columns = frame.columns(worded, worded.tolist()) if len(worded) else ()
+    text_columns = np.array([text.column for text in schema.texts], int)
+    columns = frame.columns(text_columns, text_columns.tolist()) if len(text_columns) else ()
     documents = tuple(Documents.of(*entry) for entry in columns)
-    sample = replace(sample, schema=_awake(sample), documents=documents)
+    sample = replace(sample, schema=_update_idle(sample), documents=documents)
     if not isinstance(old := model.target, Quantities):
         return sample, False
 
-    # The network's outputs are standardised. They get the units in which they fit these rows best.
+    # The network predicts standardised targets. Give each output the new rows' centre and scale if
+    # the network then fits these rows clearly better, and else keep the earlier ones.
     values, rows = read_quantities(y, len(sample)), sample.some(5000)
     new = Quantities.infer(values, sample.row_weights)
     [member] = model.members
     table = sample.table[np.ix_(feature_positions(model.schema, schema), rows)]
-    known = [[len(levels) if levels else np.inf] for levels in model.schema.levels]
-    outputs = member(np.where(table < known, table, np.nan)).T
+    n_levels = [[len(levels) if levels else np.inf] for levels in model.schema.levels]
+    outputs = member(np.where(table < n_levels, table, np.nan)).T
     truth = values.reshape(len(sample), -1)[rows]
-    before, after = (
-        sample.row_weights[rows] @ abs(outputs * own.scale + own.centre - truth)
-        for own in (old, new)
+    old_error, new_error = (
+        sample.row_weights[rows] @ abs(outputs * scaling.scale + scaling.centre - truth)
+        for scaling in (old, new)
     )
-    moved = (after < 0.9 * before) & (new.scale > 0) | (old.scale == 0)
-    target = replace(
-        old,
-        centre=np.where(moved, new.centre, old.centre),
-        scale=np.where(moved, new.scale, old.scale),
-    )
-    if moved.all():
-        target = replace(target, floor=new.floor)
-    return replace(sample, target=target, targets=target.encode(values)), bool(moved.all())
+    rescaled = (new_error < 0.9 * old_error) & (new.scale > 0) | (old.scale == 0)
+    centre, scale = np.where(rescaled, (new.centre, new.scale), (old.centre, old.scale))
+    floor = new.floor if rescaled.all() else old.floor
+    target = replace(old, centre=centre, scale=scale, floor=floor)
+    return replace(sample, target=target, targets=target.encode(values)), bool(rescaled.all())
+
+
+def plan_warm_start(
+    data: CVData, config: LMConfig, earlier: Result, auto_size: bool, subset: WeightedRows
+) -> Plan:
+    """Plan a training that continues the earlier network. Unless `auto_size`, the user has chosen
+    the layers in `config`, which must then be the earlier ones."""
+    member = earlier_member(earlier, data.sample)
+    assert isinstance(member.encoder, Encoder) and earlier.checkpoint is not None
+    network = member.networks[0]
+    if not auto_size and config.hidden != network.hidden:
+        raise ValueError("warm_start needs the hidden layers of the earlier fit.")
+    config = replace(config, hidden=network.hidden, log=_move_origin(data, member.link) or False)
+    network = scale_scores(network, 1 / data.transforms.response(config.log).scale)
+    new, (first, *rest) = config.encoded(data), network.layers
+    old = extend_ramps(member.encoder, new.encoder)
+    encoding, first = _extend_inputs(data.sample, old, first, new)
+    network, projection = replace(network, layers=(first, *rest)), None
+    # If the inputs are too many, narrow them in a way that keeps what the network has learned.
+    if (size := config.n_inputs(data)) < len(new.encoder.columns):
+        screening = Screening.of(data.transforms.detrended(), encoding, subset, config.n_components)
+        network, projection = screening.projection(size, config.n_components).holding(network)
+    return Plan(config, Inputs(encoding, projection), subset, (network, earlier.checkpoint))
+
+
+def outgrows_link(task: Task, earlier: Result) -> bool:
+    """Whether the earlier fit chose a log link whose origin the new targets pass by far, as after a
+    change of sign. The earlier network is then no useful start."""
+    link = as_networks(earlier.model.members[0]).link
+    chosen = link.name == "log" and isinstance(task.loss, SquaredError)
+    return chosen and bool(_reach_to_origin(task.sample, link).max() > 2)
+
+
+def earlier_member(earlier: Result, sample: Sample) -> BaggedMember:
+    """The earlier fit's network and encoder, renumbered to read this sample's table."""
+    member = as_networks(earlier.model.members[0])
+    moved = feature_positions(earlier.model.schema, sample.schema)
+    assert isinstance(member.encoder, Encoder)
+    encoder = replace(member.encoder, columns=moved[member.encoder.columns])
+    trend = member.trend and replace(member.trend, columns=moved[member.trend.columns])
+    return replace(member, encoders=(encoder,), trend=trend)
 
 
 def feature_positions(old: Schema, new: Schema) -> np.ndarray:
-    """The position of each of a schema's features in one that has grown from it."""
+    """The position of each feature of the `old` schema in the `new` schema that extends it."""
     part = np.arange(len(old.levels)) - old.sources.searchsorted(old.sources)
     return new.sources.searchsorted(old.sources) + part
 
 
-def _grown(schema: Schema, frame: Frame, used: np.ndarray, declared: frozenset[int]) -> Schema:
-    """New levels follow the old ones. A column that never varied is free to be text or times."""
-    inputs: dict[int, list[tuple[str, ...] | None]] = {}
+def _extend_schema(
+    schema: Schema, frame: Frame, used: np.ndarray, declared: frozenset[int]
+) -> Schema:
+    """The schema, with new levels after the old ones, and with new types for columns that were idle
+    or left out. Only the `used` rows count. The user has `declared` some columns categorical."""
+    # For each column, the levels of each of its features; None for a numeric feature.
+    levels_of: dict[int, list[tuple[str, ...] | None]] = {}
     for index, levels in zip(schema.sources.tolist(), schema.levels):
-        inputs.setdefault(index, []).append(levels)
+        levels_of.setdefault(index, []).append(levels)
     times = {time.column: time for time in schema.times}
-    signed = {column for column, _ in schema.monotone}
-    fixed = times.keys() | {text.column for text in schema.texts} | signed
-    known = {index: own[0] for index, own in inputs.items() if own[0] and index not in fixed}
-    if frame.is_matrix and not known:
+    monotone = {column for column, _ in schema.monotone}
+    fixed = times.keys() | {text.column for text in schema.texts} | monotone
+    categories = {i: parts[0] for i, parts in levels_of.items() if parts[0] and i not in fixed}
+    if frame.is_matrix and not categories:
         return schema
-    columns = dict(frame.columns(np.arange(frame.shape[1]), known))
-    for index in set(schema.idle.tolist()) & known.keys():
-        now, [level, *_] = columns[index], known[index]
-        if now.is_numeric and now.texts and as_number(level) is None:
-            inputs[index] = [None]  # It held only a word such as "n/a".
-            del known[index]
-    for index in {*schema.idle.tolist(), *schema.left_out.tolist()} - known.keys() - signed:
+    columns = dict(frame.columns(np.arange(frame.shape[1]), categories))
+    # A column that was constant, or left out, may now turn out to hold numbers, times or levels.
+    for index in set(schema.idle.tolist()) & categories.keys():
+        column, [level, *_] = columns[index], categories[index]
+        if column.is_numeric and column.texts and as_number(level) is None:
+            levels_of[index] = [None]  # The column held only a word such as "n/a".
+            del categories[index]
+    for index in {*schema.idle.tolist(), *schema.left_out.tolist()} - categories.keys() - monotone:
         if (time := infer_time(index, columns[index], used)) and time.parts:
-            times[index], inputs[index] = time, list(time.levels)
-        elif index in inputs and is_categorical(columns[index]):
-            known[index] = ()
-    if known:
-        numbers = [c.numbers() for i, c in columns.items() if i not in known and c.is_numeric]
-        rows = DistinctRows.of(used, numbers, [columns[index].distinct[1] * 1.0 for index in known])
-        for index, levels in known.items():
+            times[index], levels_of[index] = time, list(time.levels)
+        elif index in levels_of and is_categorical(columns[index]):
+            categories[index] = ()
+    if categories:
+        numbers = [c.numbers() for i, c in columns.items() if i not in categories and c.is_numeric]
+        codes = [columns[index].distinct[1].astype(float) for index in categories]
+        rows = DistinctRows.of(used, numbers, codes)
+        for index, levels in categories.items():
             column = replace(
                 columns[index], declared_categorical=index in declared, typed_categorical=True
             )
-            inputs[index] = [levels + _new_levels(levels, column, rows) or None]
+            levels_of[index] = [levels + _new_levels(levels, column, rows) or None]
     grown = replace(
         schema,
-        levels=tuple(levels for index in sorted(inputs) for levels in inputs[index]),
-        left_out=np.setdiff1d(schema.left_out, list(inputs)),
+        levels=tuple(levels for index in sorted(levels_of) for levels in levels_of[index]),
+        left_out=np.setdiff1d(schema.left_out, list(levels_of)),
         times=tuple(times[index] for index in sorted(times)),
     )
     if schema.ranges is None:
@@ -134,82 +189,45 @@ def _grown(schema: Schema, frame: Frame, used: np.ndarray, declared: frozenset[i
 
 
 def _new_levels(levels: tuple[str, ...], column: Column, rows: DistinctRows) -> tuple[str, ...]:
+    """The column's common levels that are not among `levels` yet."""
     if not column.texts or not (common := common_levels(column, rows)):
         return ()
     codes = Vocabulary(levels).read(Column(column.label, np.array(common, object)))
     return tuple(level for level, code in zip(common, codes) if np.isnan(code))
 
 
-def _awake(sample: Sample) -> Schema:
-    """Its schema, in which the columns that now vary are no longer idle."""
+def _update_idle(sample: Sample) -> Schema:
+    """The sample's schema, in which the columns that now vary are no longer idle."""
     schema = sample.schema
     idle = np.flatnonzero(np.isin(schema.sources, schema.idle))
     varying = [f for f in idle if len(np.unique(sample.table[f, sample.used])) > 1]
     return replace(schema, idle=np.setdiff1d(schema.idle, schema.sources[varying]))
 
 
-def earlier_member(earlier: Result, sample: Sample) -> BaggedMember:
-    """That fit's member, as a function of this sample's table."""
-    member = as_networks(earlier.model.members[0])
-    moved = feature_positions(earlier.model.schema, sample.schema)
-    assert isinstance(member.encoder, Encoder)
-    encoder = replace(member.encoder, columns=moved[member.encoder.columns])
-    trend = member.trend and replace(member.trend, columns=moved[member.trend.columns])
-    return replace(member, encoders=(encoder,), trend=trend)
-
-
-def plan_warm_start(
-    data: CVData, config: LMConfig, earlier: Result, sized: bool, subset: WeightedRows
-) -> Plan:
-    """The training that goes on from that fit. Without `sized`, the user has chosen the layers."""
-    member = earlier_member(earlier, data.sample)
-    if not sized and config.hidden != member.networks[0].hidden:
-        raise ValueError("warm_start needs the hidden layers of the earlier fit.")
-    config = replace(
-        config, hidden=member.networks[0].hidden, log=_origin(data, member.link) or False
-    )
-    assert isinstance(member.encoder, Encoder)
-    network = scale_scores(member.networks[0], 1 / data.transforms.response(config.log).scale)
-    new, (first, *rest) = config.encoded(data), network.layers
-    encoding, first = _extended(data.sample, extend_ramps(member.encoder, new.encoder), first, new)
-    network, projection = replace(network, layers=(first, *rest)), None
-    if (size := config.n_inputs(data)) < len(new.encoder.columns):
-        screening = Screening.of(data.transforms.detrended(), encoding, subset, config.n_components)
-        network, projection = screening.projection(size, config.n_components).holding(network)
-    assert earlier.checkpoint is not None
-    return Plan(config, Inputs(encoding, projection), subset, (network, earlier.checkpoint))
-
-
-def outgrows_link(task: Task, earlier: Result) -> bool:
-    """Whether the new targets lie so far past the origin of a log link that the earlier fit chose,
-    as after a change of sign, that the choice says nothing about them."""
-    link = as_networks(earlier.model.members[0]).link
-    chosen = link.name == "log" and isinstance(task.loss, SquaredError)
-    return chosen and bool(_furthest(task.sample, link).max() > 2)
-
-
-def _furthest(sample: Sample, link: Link) -> np.ndarray:
-    """How far each output goes from its mean towards the link's origin, which is at 1."""
+def _reach_to_origin(sample: Sample, link: Link) -> np.ndarray:
+    """How far each output's targets reach, where their mean is 0 and the link's origin is 1."""
     return (sample.targets[:, sample.used] / link.zero[:, None]).max(axis=1)
 
 
-def _origin(data: CVData, link: Link) -> Origin:
-    """A log link's origin stays, unless the new targets pass it."""
+def _move_origin(data: CVData, link: Link) -> Origin:
+    """The earlier log link's origin, moved outwards if new targets pass it; or else empty."""
     if link.name != "log" or not isinstance(data.loss, SquaredError):
         return ()
-    return tuple((link.zero * np.maximum(1, 2 * _furthest(data.sample, link) - 1)).tolist())
+    return tuple((link.zero * np.maximum(1, 2 * _reach_to_origin(data.sample, link) - 1)).tolist())
 
 
-def _extended(
+def _extend_inputs(
     sample: Sample, old: Encoder, first: np.ndarray, new: Encoding
 ) -> tuple[Encoding, np.ndarray]:
-    """The old inputs and those of the new that they lack, and the first layer for them."""
-    (n_old, n_new), fresh = (e.ramps.shape[1] for e in (old, new.encoder)), new.encoder
-    # A column has up to two kinds of ramps: those that move with it, and a flag for missing cells.
+    """Add to the `old` encoder the inputs that only the `new` encoding has. Returns the joint
+    encoding, and the `first` layer's weights (neurons, inputs + bias) rearranged to match."""
+    fresh, n_old, n_new = new.encoder, old.ramps.shape[1], new.encoder.ramps.shape[1]
+    # Add the ramps of any kind that the old encoder lacks. Kind 2 c + 1 follows the value of column
+    # c, and kind 2 c flags that column's missing cells.
     kinds = [2 * e.columns[: e.ramps.shape[1]] + (e.ramps[0] < e.ramps[1]) for e in (old, fresh)]
     added = np.flatnonzero(~np.isin(kinds[1], kinds[0]))
     bent = np.append(np.arange(n_old) < old.n_bent, added < fresh.n_bent)
-    order = np.argsort(~bent, kind="stable")
+    order = np.argsort(~bent, kind="stable")  # An encoder lists its bent ramps first.
     ramps = np.hstack([old.ramps, fresh.ramps[:, added]])[:, order]
     columns = np.append(old.columns[:n_old], fresh.columns[added])[order].tolist()
     slopes = [np.pad(first[:, :n_old], [(0, 0), (0, len(added))])[:, order]]
@@ -217,21 +235,21 @@ def _extended(
     lookups: list[Lookup] = []
     biases = first[:, -1]
     for column in np.union1d(old.columns[n_old:], fresh.columns[n_new:]).tolist():
-        before, now = (_lookups(sample, e, column) for e in (Encoding(old, {}), new))
-        own, weights = _levels(sample, column, before, now, first[:, :-1][:, old.columns == column])
-        lookups, columns = lookups + own, columns + [column] * len(own)
+        old_slopes = first[:, :-1][:, old.columns == column]
+        kept, weights = _extend_levels(sample, column, old, new, old_slopes)
+        lookups, columns = lookups + kept, columns + [column] * len(kept)
         slopes.append(weights[:, :-1])
         biases = biases + weights[:, -1]
     tables = [lookup.values for lookup in lookups]
     offsets = np.cumsum([0, *map(len, tables)], dtype=np.int64)[:-1]
     values = np.concatenate([np.empty(0), *tables])
     encoder = Encoder(np.array(columns, np.int64), ramps, int(bent.sum()), offsets, values)
-    held_out = {i: own for i, (_, own) in enumerate(lookups, len(order)) if own is not None}
+    held_out = {i: part for i, (_, part) in enumerate(lookups, len(order)) if part is not None}
     return Encoding(encoder, held_out), np.column_stack([*slopes, biases])
 
 
-def _lookups(sample: Sample, encoding: Encoding, column: int) -> list[Lookup]:
-    """That column's. A level that they are too old to know reads as a missing cell."""
+def _column_lookups(sample: Sample, encoding: Encoding, column: int) -> list[Lookup]:
+    """The encoding's lookups for this column, padded so that a new level reads as missing."""
     encoder, n_slots = encoding.encoder, len(sample.schema.levels[column] or ()) + 1
     tables, lookups = np.split(encoder.lookups, encoder.offsets[1:]), []
     for position, table in enumerate(tables[: len(encoder.offsets)], encoder.ramps.shape[1]):
@@ -241,21 +259,25 @@ def _lookups(sample: Sample, encoding: Encoding, column: int) -> list[Lookup]:
     return lookups
 
 
-def _levels(
-    sample: Sample, column: int, old: list[Lookup], new: list[Lookup], slopes: np.ndarray
+def _extend_levels(
+    sample: Sample, column: int, encoder: Encoder, encoding: Encoding, slopes: np.ndarray
 ) -> tuple[list[Lookup], np.ndarray]:
-    """A category's inputs, with the first layer's slopes for them and then a change of its biases.
+    """The lookups for a categorical column, given the old `encoder` and the new rows' `encoding`.
 
-    Of few levels, each new one gets an input. Many are read by their effects in the new rows.
+    With few levels, each new level gets a one-hot input. With many, the new encoding's lookups
+    replace the old. `slopes` are the first layer's weights for the old lookups. Also returns the
+    weights for the resulting lookups, with one more column that is to be added to the biases.
     """
+    old, new = (_column_lookups(sample, e, column) for e in (Encoding(encoder, {}), encoding))
     slots = np.arange(len(sample.schema.levels[column] or ()) + 1)
     values = np.reshape([lookup.values for lookup in old], (len(old), len(slots)))
     present = np.unique(slots_of(sample, column)[sample.used])
     unknown = present[~values[:, present].any(axis=0)]
     if len(unknown) and new and len(old) + len(unknown) > MAX_ONE_HOT:
+        # Express the old inputs, by least squares, in terms of the new inputs and a constant.
         basis = np.array([*(lookup.values for lookup in new), np.ones(len(slots))])
         return new, slopes @ np.linalg.lstsq(basis[:, present].T, values[:, present].T)[0].T
     if len(old) == len(new) and np.allclose(values, [lookup.values for lookup in new]):
-        old = new  # The same rows: each can be read without its own target.
+        old = new  # These are the earlier rows, so use the new lookups' out-of-fold values.
     added = [Lookup(1.0 * (slots == slot)) for slot in unknown[:MAX_ONE_HOT]]
     return old + added, np.pad(slopes, [(0, 0), (0, len(added) + 1)])
