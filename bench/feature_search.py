@@ -1,4 +1,5 @@
-"""Is it evolution that pays? Other searches in its place, with the same fitness."""
+"""Does evolution find better features than simpler searches do? This benchmark puts random trees,
+and all pairs of columns, in the place of `features.evolve_front`, and keeps the fitness."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +17,8 @@ from evoens.gems import features
 
 # The tables that the defaults were chosen on, and on which some search finds a feature.
 TABLES = ("california", "flights", "diamonds", "adult", "phone_churn", "inspections", "hpc_jobs")
-_RANDOM_TREES = 1.3  # For each evolved one, in the same time: they need no breeding.
+# Random trees need no breeding, so this many fit in the time of an evolved tree.
+_RANDOM_TREES = 1.3
 
 
 def _front(fitness: Any, trees: gp.Forest) -> tuple[gp.Forest, gp.Forest]:
@@ -25,13 +27,13 @@ def _front(fitness: Any, trees: gp.Forest) -> tuple[gp.Forest, gp.Forest]:
 
 
 def random_trees(fitness: Any, known: gp.Forest, n_trees: int, rng: Any, _: Any) -> tuple:
-    """As `features.evolve_front`."""
+    """A stand-in for `features.evolve_front` that scores random trees."""
     drawn = gp.ramped_half_and_half(known.grammar, round(_RANDOM_TREES * n_trees), rng, depth=3)
     return _front(fitness, gp.Forest.join([known, drawn]))
 
 
 def all_pairs(fitness: Any, known: gp.Forest, *_: Any) -> tuple:
-    """Every node over one or two columns."""
+    """A stand-in for `features.evolve_front` that scores every node over one or two columns."""
     grammar = known.grammar
     leaves = {name for name, slots in grammar.symbols.items() if slots == []}
     trees = [
@@ -46,7 +48,7 @@ def all_pairs(fitness: Any, known: gp.Forest, *_: Any) -> tuple:
 
 @contextmanager
 def searching_by(strategy: Callable[..., tuple]) -> Iterator[list[float]]:
-    """GEMS uses this strategy. The list collects the seconds of its runs."""
+    """Make GEMS search by this strategy. Yields a list that collects the seconds of each call."""
     seconds: list[float] = []
 
     def watched(*arguments: Any) -> tuple:

@@ -1,4 +1,5 @@
-"""Generated tables in which y depends on one feature of three or four columns."""
+"""Generated tables in which y depends on one known, *planted* feature of three or four columns.
+They test whether GEMS's search for features finds that feature."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +23,8 @@ PLANTED: dict[str, Callable[[Any], Any]] = {
 
 
 def planted_table(name: str, seed: int, n_rows: int = 3000) -> tuple[pd.DataFrame, np.ndarray]:
-    """Ten columns. The feature acts through random steps, beside a smooth effect and noise."""
+    """A table of ten columns. y is a random step function of the planted feature `name`, plus a
+    smooth effect and noise."""
     rng = np.random.default_rng(seed)
     X = pd.DataFrame(rng.uniform(1, 3, (n_rows, 7)), columns=list("abcdefg"))
     for column, levels in ("p", "uvw"), ("q", "ABCDEF"), ("r", "ijklmnop"):
@@ -44,15 +46,15 @@ def is_found(name: str, model: Any, X: pd.DataFrame) -> bool:
 
 
 def matches(name: str, features: np.ndarray, X: pd.DataFrame) -> bool:
-    """The same, for the cells (features, rows) of some features."""
+    """Whether any of the `features` (features, rows) orders or divides the rows as `name` does."""
     truth = PLANTED[name](X)
     if "&" in name:
         codes = np.unique(truth, return_inverse=True)[1]
-        counts = ({*zip(codes, np.nan_to_num(own, nan=-1))} for own in features)
+        pairings = ({*zip(codes, np.nan_to_num(cells, nan=-1))} for cells in features)
         return any(
             len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
-            for pairs in counts
+            for pairs in pairings
         )
-    least = 0.9 if truth.dtype.kind == "b" else 0.995
-    correlations = (stats.spearmanr(truth, own, nan_policy="omit")[0] for own in features)
-    return any(abs(correlation) > least for correlation in correlations)
+    min_correlation = 0.9 if truth.dtype.kind == "b" else 0.995
+    correlations = (stats.spearmanr(truth, cells, nan_policy="omit")[0] for cells in features)
+    return any(abs(correlation) > min_correlation for correlation in correlations)

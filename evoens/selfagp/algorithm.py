@@ -1,7 +1,13 @@
-"""SelfAGP (Loseva, 2016): runs that each find one best network, then a run that finds their
-partners. Self-adjusting genetic programming designs them, for low error and few connections."""
+"""SelfAGP (Loseva, 2016): self-adjusting genetic programming designs an ensemble of networks,
+aiming for low error and few connections.
 
-from collections import defaultdict
+In stage 1, each of several runs finds one best network. In stage 2, one more run finds networks
+that work well together with those. A *candidate* is an architecture's networks for all folds, and
+the candidates that are chosen become the ensemble's *members*. `Blueprints` converts between
+architectures and the trees that evolve, and the `Decision` combines the members' outputs. A
+*recipe* is one selection, crossover and mutation; recipes that succeed are used more often.
+"""
+
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -27,12 +33,12 @@ from evoens.stacking.task import Task
 from evoens.stacking.transforms.text import add_text_features
 from evoens.stacking.transforms.trend import fit_trend
 
-_SHORTLIST = 30
-_BACKTEST_STEPS = 30
+_SHORTLIST = 30  # Members are chosen among the best networks: this many more than are needed.
+_BACKTEST_STEPS = 30  # The training steps of a network in a backtest.
 
 
 def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result:
-    """The whole algorithm."""
+    """Fit a SelfAGP ensemble to the task."""
     for name in listed(options.recombination) or [None]:
         choice("recombination", name, ("one_point", "asr"))
     if task.sample.schema.monotone and options.scheme != "mean":
@@ -40,35 +46,31 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result
 
     # 1. Split the rows, and score any text. The paper judges a network on its own training rows.
     sample, auto = task.sample, 3 if len(task.sample.used) <= 4500 else 0.25
-    own = options.cv is None
-    folds = (
-        [Fold(sample.used, sample.used)]
-        if own
-        else make_folds(options.cv, sample, task.groups, rng, auto)
-    )
-    task = add_text_features(task, [] if own else folds, run)
-    data = CVData.of(task, folds, rng, None if own else fit_trend(task.sample))
+    folds = [] if options.cv is None else make_folds(options.cv, sample, task.groups, rng, auto)
+    task = add_text_features(task, folds, run)
+    trend = fit_trend(task.sample) if folds else None
+    data = CVData.of(task, folds or [Fold(sample.used, sample.used)], rng, trend)
 
     # 2. Evolve architectures in two stages, and choose the members among them.
     evaluator = ArchitectureEvaluator(run, data, options, run.until(0.6))
     decision = Decision(options.scheme, data, evaluator.encoding, task.groups)
     favourites, history = evolve(evaluator, decision, options, rng)
-    ensemble = choose(favourites, evaluator, decision, options)
+    ensemble = choose_members(favourites, evaluator, decision, options)
 
-    # 3. Refit. A member is the mean of all its folds' networks; the Pareto front has one of each.
+    # 3. Refit. A member averages its folds' networks; a point of the front keeps only the last.
     front, outputs = evaluator.front(), decision.outputs(ensemble)
     names = {c: f"net{i + 1}" for i, c in enumerate(dict.fromkeys([*ensemble, *front]))}
-    bags = {name: candidate.fold_members(data) for candidate, name in names.items()}
+    fold_members = {name: candidate.fold_members(data) for candidate, name in names.items()}
     shares = {names[candidate]: 1 / len(ensemble) for candidate in ensemble}
-    columns = column_report(data, bags, shares, run.deadline)
-    every = range(len(folds))
-    named = [(names[c], c, every) for c in ensemble] + [(names[c], c, every[-1:]) for c in front]
-    finished = tuple(finish_members(run, data, named, options.refit))
+    columns = column_report(data, fold_members, shares, run.deadline)
+    all_folds = range(len(data.splits))
+    members = [(names[candidate], candidate, all_folds) for candidate in ensemble]
+    points = [(names[candidate], candidate, all_folds[-1:]) for candidate in front]
+    finished = tuple(finish_members(run, data, members + points, options.refit))
     networks, combiner = finished[: len(ensemble)], decision.combiner(ensemble)
+    rivals = {"best network": front[-1].error}
     result = Result(
-        **ensemble_fields(
-            task, data, networks, combiner, outputs, {"best network": front[-1].error}
-        ),
+        **ensemble_fields(task, data, networks, combiner, outputs, rivals),
         columns=columns,
         history=history,
         cut_short=run.cut_short,
@@ -76,7 +78,8 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result
         front=finished[len(ensemble) :],
     )
 
-    # 4. Prepare for rows beyond the training rows. Backtests cannot inherit, and so train longer.
+    # 4. Prepare for rows beyond the training rows. Backtests start from random weights, and so
+    # train for longer than the search did.
     configs = [cast(LMConfig, candidate.learner) for candidate in ensemble]
     longer = [Candidate(config.longer((), _BACKTEST_STEPS)) for config in configs]
     return extrapolate(result, task, data, longer, outputs, run)
@@ -85,18 +88,19 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result
 def evolve(
     evaluator: ArchitectureEvaluator, decision: Decision, options: SelfAGPOptions, rng: Generator
 ) -> tuple[list[Candidate], dict[str, np.ndarray]]:
-    """The paper's choice of members, best first, and a history of each generation of each run."""
-    history: dict[str, list] = defaultdict(list)
+    """Run both stages. Returns the candidates that the paper would choose as members, best first,
+    and a history with an entry for each generation of each run."""
+    records = []
     best: list[Candidate] = []
     blueprints, recipes = evaluator.blueprints, operators(evaluator.blueprints, options)
     rule = credit_rule(recipes, options)
 
-    def joined(candidate: Candidate) -> float:
+    def ensemble_loss(candidate: Candidate) -> float:
         return decision.loss([*best, candidate])
 
     for turn in range(options.n_runs + 1):
         stage = 1 if turn < options.n_runs else 2
-        parents = founders(evaluator, turn, options)
+        parents = starting_architectures(evaluator, turn, options)
         evolution = gp.Evolution(
             first_population(blueprints, parents, options, rng),
             *recipes,
@@ -110,13 +114,13 @@ def evolve(
         for _ in range(options.generations):
             architectures = [blueprints.decode(tree) for tree in evolution.ask()]
             population = evaluator.train(architectures, parents)
-            generation = evolution.tell(fitness(population, joined if stage == 2 else None))
+            generation = evolution.tell(fitness(population, ensemble_loss if stage == 2 else None))
             parents = architectures
             if options.breed_from_front:
                 parents = [blueprints.decode(tree) for tree in evolution.archive.trees]
             seen += filter(None, population)
             loss = evaluator.data.loss.reported(min((c.error for c in seen), default=np.inf))
-            entry = {
+            record = {
                 "run": turn,
                 "stage": stage,
                 "loss": loss,
@@ -124,23 +128,23 @@ def evolve(
                 "mean_layers": np.mean([len(a.hidden) for a in architectures]),
                 "probabilities": generation.probabilities,
             }
-            for name, value in entry.items():
-                history[name].append(value)
+            records.append(record)
             if evaluator.run.step(loss) or evaluator.deadline():
                 break
         if stage == 1:
-            best += _by_loss([candidate for candidate in seen if candidate not in best])[:1]
+            best += _sort_by_error([candidate for candidate in seen if candidate not in best])[:1]
         if evaluator.deadline():
             break
-    history["recipes"] = evolution.recipe_names
+    history = {name: np.array([record[name] for record in records]) for name in records[0]}
 
+    # The favourites are the best of stage 1, and then a draw by VEGA from the last population.
     last = [population[i] for i in gp.vega(gp.Tournament(), evolution.fitness, 100, rng)]
-    favourites = [*_by_loss(best), *filter(None, last)]
-    return favourites, {name: np.array(values) for name, values in history.items()}
+    favourites = [*_sort_by_error(best), *filter(None, last)]
+    return favourites, history | {"recipes": np.array(evolution.recipe_names)}
 
 
 def operators(blueprints: Blueprints, options: SelfAGPOptions) -> tuple[Any, Any, Any]:
-    """Selections, crossovers and mutations: the user's, or those of the paper's eight recipes."""
+    """The selections, crossovers and mutations: the user's, or else the paper's two of each."""
     select = {"tournament": gp.Tournament(), "proportional": gp.proportional}
     known = {"one_point": gp.one_point_crossover, "asr": asr(blueprints)}
     crossover = {name: known[name] for name in map(str, listed(options.recombination))}
@@ -155,16 +159,18 @@ def operators(blueprints: Blueprints, options: SelfAGPOptions) -> tuple[Any, Any
 
 
 def credit_rule(recipes: Sequence[object], options: SelfAGPOptions) -> gp.SuccessRates | bool:
-    """Our rule learns through all runs. The paper's, which is the engine's own, starts anew."""
+    """How the recipes' probabilities adapt. `SuccessRates` keeps learning across all runs. True
+    selects the paper's rule, which starts anew in each run, and False means no adaptation."""
     if not options.self_adjusting or options.self_adjusting == "paper":
         return bool(options.self_adjusting)
     return gp.SuccessRates(*(len(listed(role)) for role in recipes))
 
 
-def founders(
+def starting_architectures(
     evaluator: ArchitectureEvaluator, turn: int, options: SelfAGPOptions
 ) -> list[Architecture]:
-    """What a run starts from besides random trees. With the paper's settings, nothing."""
+    """The architectures that run number `turn` starts from, besides random ones: a range of widths
+    in the first run, and the Pareto front in the last. The paper's settings give none."""
     if turn == 0 and options.operators == "layers":
         return ladder(len(evaluator.columns), options.population_size)
     return evaluator.elite() if turn == options.n_runs and options.breed_from_front else []
@@ -185,37 +191,39 @@ def first_population(
 
 
 def fitness(
-    candidates: Sequence[Candidate | None], joined: Callable[[Candidate], float] | None = None
+    candidates: Sequence[Candidate | None],
+    ensemble_loss: Callable[[Candidate], float] | None = None,
 ) -> np.ndarray:
-    """1 / (1 + x) of the error and the complexity; in stage 2, also of the ensemble's error."""
-    costs = np.full((len(candidates), 2 + bool(joined)), np.inf)
+    """The criteria (candidates, 2 or 3), each as 1 / (1 + cost): the root of the error, the number
+    of connections and, in stage 2, the root of the `ensemble_loss` with the candidate added."""
+    costs = np.full((len(candidates), 3 if ensemble_loss else 2), np.inf)
     for row, candidate in zip(costs, candidates):
         if candidate:
             row[:2] = candidate.error**0.5, complexity(candidate)
-            row[2:] = joined(candidate) ** 0.5 if joined else 0.0
+            if ensemble_loss:
+                row[2] = ensemble_loss(candidate) ** 0.5
     return 1 / (1 + costs)
 
 
-def choose(
+def choose_members(
     favourites: Sequence[Candidate],
     evaluator: ArchitectureEvaluator,
     decision: Decision,
     options: SelfAGPOptions,
 ) -> list[Candidate]:
-    """The members: the paper's favourites, or those that lower the ensemble's loss most."""
+    """Choose the paper's favourites, or else greedily the networks that help the ensemble most."""
     count = options.n_members
     if options.member_selection == "vega":
-        return list(dict.fromkeys([*favourites, *_by_loss(evaluator.candidates)]))[:count]
+        return list(dict.fromkeys([*favourites, *_sort_by_error(evaluator.candidates)]))[:count]
     train_finalists(evaluator, count)
-    shortlist = np.array(_by_loss(evaluator.candidates)[: _SHORTLIST + count])
-    shares, _ = greedy_selection(
-        lambda mixes: (decision.loss(list(shortlist[mix > 0])) for mix in mixes),
-        len(shortlist),
-        count,
-        repeats=False,
-    )
+    shortlist = np.array(_sort_by_error(evaluator.candidates)[: _SHORTLIST + count])
+
+    def losses(mixes: np.ndarray) -> list[float]:
+        return [decision.loss(list(shortlist[mix > 0])) for mix in mixes]
+
+    shares, _ = greedy_selection(losses, len(shortlist), count, repeats=False)
     return list(shortlist[shares > 0])
 
 
-def _by_loss(candidates: Sequence[Candidate]) -> list[Candidate]:
+def _sort_by_error(candidates: Sequence[Candidate]) -> list[Candidate]:
     return sorted(candidates, key=lambda candidate: candidate.error)

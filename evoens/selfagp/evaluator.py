@@ -1,8 +1,15 @@
-"""Training the search's architectures, and the best of them for longer."""
+"""Training the architectures that SelfAGP's search proposes, and training the best for longer.
+
+An *architecture* says which columns a network reads, and which activation each hidden neuron has.
+Its *candidate* has a trained network for each fold, and their out-of-fold error. A new network may
+*inherit* its first weights from a parent's network. The *finalists* are the best architectures at
+the end of the search.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import mode
+from typing import cast
 
 import numpy as np
 
@@ -22,13 +29,14 @@ from evoens.stacking.crossfit import Candidate, cross_fit
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.small_networks import MAX_INPUTS, LMConfig, linear
 
-_MAX_ROWS = 4000  # Training rows of a network in the search. The chosen ones then train on more.
-_MARGIN = 0.05  # How much more error than the best network of its size an entrant may have.
-_REFIT_STEPS = 30  # Few are needed: networks that gain from long training got it as finalists.
+_MAX_ROWS = 4000  # A network trains on at most this many rows in the search, and on more later.
+_MARGIN = 0.05  # An entrant's error may exceed the best for its size by this fraction.
+_REFIT_STEPS = 30  # A refit needs few steps, since the finalists have already trained for long.
 
-_TIME_FRACTION = 0.75  # Of the time left. The rest is for choosing and refitting the members.
-_GROWN = 3  # This many of the best finalists are also tried with wider layers.
-# For the best and the second best on binned inputs: principal components, and regularisation.
+_TIME_FRACTION = 0.75  # Finalists get this share of the time left, and the refit gets the rest.
+_N_WIDENED = 3  # This many of the best finalists are also tried with wider layers.
+# The two best finalists are also tried on binned inputs. For each: the number of principal
+# components, and the regularisation.
 _BINNED: dict[int, str | float] = {24: "ard", 48: 0.3}
 _ROUNDS = 12  # Only nearly noise-free targets keep improving for so long.
 _STEPS = 25  # Training iterations in a round.
@@ -55,7 +63,7 @@ class ArchitectureEvaluator:
         self.columns = varying or (0,)
         self.encoding = data.transforms.encoding("robust", self.columns)
         self.blueprints = Blueprints(len(self.columns))
-        self._wide = data.transforms.n_varying() > MAX_COLUMNS
+        self._too_many_columns = data.transforms.n_varying() > MAX_COLUMNS
         self._trained: dict[Architecture, Candidate | None] = {}
 
     @property
@@ -76,33 +84,32 @@ class ArchitectureEvaluator:
     def train(
         self, architectures: Sequence[Architecture], parents: Sequence[Architecture] = ()
     ) -> list[Candidate | None]:
-        """Each architecture's candidate. New ones inherit from `parents`, and race against them."""
-        elders = {key: candidate for key in parents if (candidate := self._trained.get(key))}
+        """Each architecture's candidate. New architectures inherit from `parents` and race them."""
+        known = {key: candidate for key in parents if (candidate := self._trained.get(key))}
         new = [entry for entry in dict.fromkeys(architectures) if entry not in self._trained]
-        children = entrants = [self.child(entry, elders) for entry in new]
+        children = entrants = [self.child(entry, known) for entry in new]
         if self._options.race and len(self.data.splits) > 1:
             entrants = cross_fit(self.run, self.data, children, self.deadline, n_folds=1)
-            entrants = self._leading(entrants, list(elders.values()))
+            entrants = self._near_front(entrants, list(known.values()))
         done = cross_fit(self.run, self.data, entrants, self.deadline)
         self._trained |= {key: c if c in done else None for key, c in zip(new, children)}
         return [self._trained[architecture] for architecture in architectures]
 
     def child(self, key: Architecture, parents: Mapping[Architecture, Candidate]) -> Candidate:
-        """An untrained candidate for the architecture `key`, which inherits from the closest
-        parent."""
+        """An untrained candidate for the architecture `key`, inheriting from the closest parent."""
         config = self.config(key)
         if self._options.inherit and parents:
             config = config.child_of(closest(key, parents))
         return Candidate(config, key.seed)
 
     def config(self, architecture: Architecture) -> Heir:
-        """The learner for an architecture. It starts from random weights."""
+        """The learner for an architecture, set to start from random weights."""
         chosen = tuple(self.columns[column] for column in architecture.columns)
-        size = len(chosen) if self._wide else MAX_INPUTS
+        size = len(chosen) if self._too_many_columns else MAX_INPUTS
         return Heir(
             architecture.hidden,
             self._settings,
-            columns=None if self._wide or chosen == self.columns else chosen,
+            columns=None if self._too_many_columns or chosen == self.columns else chosen,
             max_inputs=size,
             n_components=size // 4,
             max_rows=_MAX_ROWS,
@@ -110,8 +117,7 @@ class ArchitectureEvaluator:
         )
 
     def keep(self, offered: Mapping[Architecture, Candidate]) -> None:
-        """Store each offered candidate whose error is lower than that of its architecture so
-        far."""
+        """Store each offered candidate that beats the stored candidate of its architecture."""
         for key, candidate in offered.items():
             old = self._trained.get(key)
             if candidate.error < (old.error if old else np.inf):
@@ -119,30 +125,24 @@ class ArchitectureEvaluator:
 
     def front(self) -> list[Candidate]:
         """The candidates that no other beats on both weights and error, smallest first."""
-        candidates = self.candidates
-        costs = np.array([(self._n_weights(c), c.error) for c in candidates])
-        return [candidates[position] for position in gp.non_dominated(-costs)]
+        candidates, costs = self.candidates, []
+        for candidate in candidates:
+            with_all_inputs = replace(cast(LMConfig, candidate.learner), max_inputs=None)
+            costs.append((with_all_inputs.n_weights(self.data), candidate.error))
+        return [candidates[position] for position in gp.non_dominated(-np.array(costs))]
 
     def elite(self) -> list[Architecture]:
         """The architectures of the candidates in `front()`, lowest error first."""
         keys = {candidate: key for key, candidate in self.known.items()}
         return [keys[candidate] for candidate in self.front()[::-1] if candidate in keys]
 
-    def _leading(self, entrants: list[Candidate], rivals: list[Candidate]) -> list[Candidate]:
+    def _near_front(self, entrants: list[Candidate], rivals: list[Candidate]) -> list[Candidate]:
         """The entrants that are on or near the Pareto front of the first fold."""
-        rows, field = len(self.data.splits[0].held_out.rows), entrants + rivals
-        errors = np.array([self.data.error(candidate.outputs[:, :rows]) for candidate in field])
-        sizes = np.array([complexity(candidate) for candidate in field])
-        return [
-            entrant
-            for entrant, error, size in zip(entrants, errors, sizes)
-            if error <= (1 + _MARGIN) * errors[sizes <= size].min()
-        ]
-
-    def _n_weights(self, candidate: Candidate) -> int:
-        config = candidate.learner
-        assert isinstance(config, LMConfig)
-        return replace(config, max_inputs=None).n_weights(self.data)
+        rows, racers = len(self.data.splits[0].held_out.rows), entrants + rivals
+        errors = np.array([self.data.error(candidate.outputs[:, :rows]) for candidate in racers])
+        sizes = np.array([complexity(candidate) for candidate in racers])
+        limits = [(1 + _MARGIN) * errors[sizes <= size].min() for size in sizes]
+        return [one for one, error, limit in zip(entrants, errors, limits) if error <= limit]
 
 
 def complexity(candidate: Candidate) -> int:
@@ -151,23 +151,28 @@ def complexity(candidate: Candidate) -> int:
 
 
 def train_finalists(evaluator: ArchitectureEvaluator, count: int) -> None:
-    """Add wider, binned and longer-trained versions of the evaluator's `count` best to it."""
+    """Give the evaluator binned, wider and longer-trained versions of its `count` best networks."""
     run, data = evaluator.run, evaluator.data
     deadline = run.until(_TIME_FRACTION)
     run.begin("finalists", _ROUNDS)
 
-    # Bins suit targets with sharp bends.
+    # Try binned inputs, which suit targets with sharp bends.
     best = _best_by_activation(evaluator.known)[:count]
-    binned = [_binned(evaluator, key, *how) for key, how in zip(best, _BINNED.items())]
+    binned = []
+    for key, (size, regularization) in zip(best, _BINNED.items()):
+        settings = Settings(regularization, 20, 1e-3, accelerate=False)
+        config = replace(evaluator.config(key), settings=settings, encoding="bins", columns=None)
+        binned.append(Candidate(replace(config, max_inputs=size, n_components=size), key.seed))
     evaluator.others += cross_fit(run, data, binned, deadline)
 
     known = {key: evaluator.known[key] for key in best}
-    larger = (key for key in map(_grown, best[:_GROWN]) if key not in known)
+    larger = (key for key in map(_widen, best[:_N_WIDENED]) if key not in known)
     children = {key: evaluator.child(key, known) for key in larger}
     done = cross_fit(run, data, list(children.values()), deadline)
     evaluator.keep(children)
 
     finalists = {key: child for key, child in children.items() if child in done} | known
+    # Train the finalists on in rounds, each for as long as its error falls fast.
     for _ in range(_ROUNDS):
         longer = {
             key: Candidate(evaluator.config(key).longer(candidate.models, _STEPS, 5e-4))
@@ -175,15 +180,16 @@ def train_finalists(evaluator: ArchitectureEvaluator, count: int) -> None:
         }
         cross_fit(run, data, list(longer.values()), deadline)
         evaluator.keep(longer)
-        enough = {key: (1 - _MIN_GAIN) * candidate.error for key, candidate in finalists.items()}
-        finalists = {key: one for key, one in longer.items() if one.error < enough[key]}
+        to_beat = {key: (1 - _MIN_GAIN) * candidate.error for key, candidate in finalists.items()}
+        finalists = {key: one for key, one in longer.items() if one.error < to_beat[key]}
         lowest = min(candidate.error for candidate in evaluator.candidates)
         if run.step(data.loss.reported(lowest)) or not finalists:
             break
 
 
-def _grown(architecture: Architecture) -> Architecture:
-    """Every layer at full width, and one more layer if there are under two or all were full."""
+def _widen(architecture: Architecture) -> Architecture:
+    """The architecture with every layer at full width. It gets one more layer if it has fewer than
+    two, or if all layers were full already."""
     layers = tuple(tuple(sorted((layer * MAX_WIDTH)[:MAX_WIDTH])) for layer in architecture.hidden)
     if len(layers) < 2 or layers == architecture.hidden:
         layers += (("tanh",) * MAX_WIDTH,)
@@ -191,25 +197,11 @@ def _grown(architecture: Architecture) -> Architecture:
 
 
 def _best_by_activation(known: Mapping[Architecture, Candidate]) -> list[Architecture]:
-    """The best for each main activation of the first layer, best first.
+    """For each activation, the best architecture whose first layer mostly uses it; best first.
 
-    The best overall are mostly close relatives with inherited weights, which would add no variety.
+    The best architectures overall are mostly close relatives, which would add no variety.
     """
     families: dict[str | None, Architecture] = {}
     for key in sorted(known, key=lambda key: known[key].error):
         families.setdefault(mode(key.hidden[0]) if key.hidden else None, key)
     return list(families.values())
-
-
-def _binned(
-    evaluator: ArchitectureEvaluator, key: Architecture, size: int, regularization: str | float
-) -> Candidate:
-    config = replace(
-        evaluator.config(key),
-        settings=Settings(regularization, 20, 1e-3, accelerate=False),
-        encoding="bins",
-        columns=None,
-        max_inputs=size,
-        n_components=size,
-    )
-    return Candidate(config, key.seed)
