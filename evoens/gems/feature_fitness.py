@@ -7,7 +7,7 @@ As in gradient boosting, each row has a negative gradient g and a curvature h. L
 bin's sums of g, g^2 and h. The bin takes the damped Newton step G / D, where D = H + prior. On new
 rows, a multiple a of all bins' steps lowers twice the loss by about 2 a U - a^2 V, where U sums
 (G^2 - S) / D over the bins, and V sums H (G / D)^2. The feature's *gain* is U^2 / V, which the best
-multiple reaches. The gain is at most U, and has the sign of U, so noise is as often negative.
+multiple reaches, but at most U. The gain takes U's sign, so for noise it is often negative.
 """
 
 import math
@@ -57,8 +57,7 @@ class Verdict(NamedTuple):
     """How a feature does on the rows that the search never saw.
 
     `z` is the evidence, in standard errors, that rows in one bin have similar residuals. `gain` is
-    the share of the squared residuals that the bins' steps remove, when scaled by the best
-    multiple.
+    the share of the squared residuals that the best multiple of the bins' steps removes.
     """
 
     z: float
@@ -100,14 +99,14 @@ class FeatureFitness:
             fill_gains(bins, n_bins, residuals, self._prior, sums, gains[block])
         return gains
 
-    def judge(self, tree: gp.Forest) -> Verdict:
-        """Test a forest's only tree on the rows that the search never saw.
+    def judge(self, trees: gp.Forest) -> list[Verdict]:
+        """Test each tree on the rows that the search never saw."""
+        return [self._judge_bins(bins) for bins in self._bin(self._on_all_rows, trees)[0]]
 
-        The test sums the products of the residuals of any two rows in one bin. Pairs of two search
-        rows are left out, because the search has already favoured trees for which those pairs
-        agree.
-        """
-        [bins], _ = self._bin(self._on_all_rows, tree)
+    def _judge_bins(self, bins: np.ndarray) -> Verdict:
+        """The z-score sums the products of the residuals of any two rows in one bin. Pairs of two
+        search rows are left out, since the search has favoured trees for which those pairs
+        agree."""
         search, others = slice(self._n_search), slice(self._n_search, None)
         g, damped = self._gradients, _sum_by_bin(bins, self._curvatures, slice(None)) + self._prior
         seen = _sum_by_bin(bins, g, search)
@@ -115,21 +114,21 @@ class FeatureFitness:
         agreement = ((2 * seen * unseen + unseen**2 - squares) / damped).sum()
         variance = ((4 * seen**2 * squares + 2 * (squares**2 - fourths)) / damped**2).sum()
 
+        # The gain is the squared cosine between the predicted and the actual gradients.
         moves = (self._curvatures * self._newton_steps(bins, search))[:, others].ravel()
         lengths = np.linalg.norm(moves) * np.sqrt(squares.sum()) + 1e-300
         cosine = moves @ g[:, others].ravel() / lengths
         return Verdict(agreement / np.sqrt(abs(variance) + 1e-300), max(cosine, 0.0) ** 2)
 
     def without(self, tree: gp.Forest) -> "FeatureFitness":
-        """A copy of this fitness, whose residuals have lost what a forest's only tree explains.
-
-        The search rows and the other rows take separate steps, so that the two sets stay
-        independent.
-        """
+        """A copy of this fitness, whose residuals have lost what a forest's only tree explains. The
+        search rows and the other rows take separate steps, so that the two sets stay
+        independent."""
         rest = copy(self)
         rest._gradients = gradients = self._gradients.copy()
-        count = 1 if self._unordered[tree.arrays[0][-1]] else _REMOVAL_PASSES
-        for start in range(0, min(count * _EDGE_ROWS, self._n_search), _EDGE_ROWS):
+        root = tree.arrays[0][-1]
+        n_passes = 1 if self._unordered[root] else _REMOVAL_PASSES
+        for start in range(0, min(n_passes * _EDGE_ROWS, self._n_search), _EDGE_ROWS):
             start = min(start, max(self._n_search - _EDGE_ROWS, 0))
             [bins], _ = self._bin(self._on_all_rows, tree, start)
             for rows in slice(self._n_search), slice(self._n_search, None):

@@ -249,7 +249,7 @@ def _best_confirmed(
     fitness: FeatureFitness, front: gp.Forest, required_gain: float
 ) -> Found | None:
     """The best tree for its size, of the trees that hold up on rows that the search never saw."""
-    verdicts = [fitness.judge(front.take([i])) for i in range(len(front))]
+    verdicts = fitness.judge(front)
     merits = np.array([z * (z > _SIGNIFICANT and gain > required_gain) for z, gain in verdicts])
     best = int(np.argmax(merits * (1 - _NODE_COST) ** front.sizes))
     return Found(front[best], verdicts[best].gain) if merits.any() else None
