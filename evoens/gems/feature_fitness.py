@@ -188,7 +188,7 @@ class FeatureEvaluator:
             if name in ("below", "above"):
                 leaf, constant = (node - 2, node - 1) if name == "below" else (node - 1, node - 2)
                 feature = language.leaves[names[leaf]]
-                constants[constant] = language.threshold(feature, quantiles[constant])
+                constants[constant] = language.threshold(feature, quantiles.item(constant))
             elif name == "is":
                 feature = language.leaves[names[node - 2]]
                 code = language.code(feature, quantiles.item(node - 1))
