@@ -12,7 +12,7 @@ from evoens import datasets, gp, options, plot, symbolic
 from evoens.estimators import base, ensembles, mlp, predictor
 from evoens.gp import strategies
 
-# A title, then the group of parameters and the class that it covers, less what came before.
+# Each section's title, with its dataclass of parameters and its class of methods and attributes.
 SECTIONS = {
     "Every estimator": (options.RunOptions, base.Estimator),
     "GEMS, the MLP and SelfAGP": (options.NetworkOptions, base.NetworkEstimator),
@@ -29,14 +29,14 @@ SECTIONS = {
 }
 
 
-def meaning(thing: object) -> str:
-    """The first sentence of its docstring."""
+def first_sentence(thing: object) -> str:
+    """Return the first sentence of the object's docstring."""
     paragraph = (inspect.getdoc(thing) or "").split("\n\n")[0]
     return re.split(r"(?<=\.) (?=[A-Z`])", " ".join(paragraph.split()))[0]
 
 
-def call(name: str, thing: object) -> str:
-    """How it is called, without annotations."""
+def format_call(name: str, thing: object) -> str:
+    """Format the name and signature without annotations; only the name for a long constructor."""
     if not callable(thing) or (isinstance(thing, type) and len(_parameters(thing)) > 12):
         return name
     plain = [p.replace(annotation=p.empty) for p in _parameters(thing) if p.name != "self"]
@@ -48,19 +48,19 @@ def _parameters(thing: object) -> list[inspect.Parameter]:
     return list(inspect.signature(thing).parameters.values())
 
 
-def listed(entries: dict[str, str]) -> Iterator[str]:
-    """A Markdown list of code and its meaning, or nothing without entries."""
+def bullet_list(entries: dict[str, str]) -> Iterator[str]:
+    """Yield one Markdown list of code and descriptions, or nothing if there are no entries."""
     if entries:
         yield "\n".join(f"- `{code}`: {text}" for code, text in entries.items())
 
 
-def estimators() -> Iterator[str]:
-    """Each parameter, method and attribute, in the first section that has it."""
+def estimator_sections() -> Iterator[str]:
+    """Yield the paragraphs of `SECTIONS`. An entry is described only where it first occurs."""
     seen: set[object] = set()
     for title, (group, kind) in SECTIONS.items():
         yield f"## {title}"
-        own = [entry for entry in (fields(group) if group else ()) if entry not in seen]
-        yield from listed({f"{one.name}={one.default!r}": one.metadata["doc"] for one in own})
+        parameters = [entry for entry in (fields(group) if group else ()) if entry not in seen]
+        yield from bullet_list({f"{p.name}={p.default!r}": p.metadata["doc"] for p in parameters})
         members = {
             name: member
             for name, member in inspect.getmembers(kind)
@@ -68,38 +68,35 @@ def estimators() -> Iterator[str]:
             and (isinstance(member, property) or inspect.isroutine(member))
             and member not in seen
         }
-        fresh = {call(name, member): meaning(member) for name, member in members.items()}
+        entries = {format_call(name, m): first_sentence(m) for name, m in members.items()}
         if kind is evoens.Blend:
-            fresh |= {one.name: one.metadata["doc"] for one in fields(kind) if one.metadata}
-        shared = [f"`{code}`" for code, text in fresh.items() if (code, text) in seen]
-        if fresh:
+            entries |= {f.name: f.metadata["doc"] for f in fields(kind) if f.metadata}
+        shared = [f"`{code}`" for code, text in entries.items() if (code, text) in seen]
+        if entries:
             yield "Methods and attributes" + (f", besides {', '.join(shared)}:" if shared else ":")
-        yield from listed({code: text for code, text in fresh.items() if (code, text) not in seen})
-        seen.update(own, members.values(), fresh.items())
+        yield from bullet_list(dict(entry for entry in entries.items() if entry not in seen))
+        seen.update(parameters, members.values(), entries.items())
 
 
-def module(source: ModuleType) -> Iterator[str]:
-    """Its public functions and classes; for a submodule, only their signatures."""
-    own = [n for n, v in vars(source).items() if getattr(v, "__module__", "") == source.__name__]
-    things = {name: getattr(source, name) for name in getattr(source, "__all__", own)}
-    public = {
-        call(n, thing): thing for n, thing in things.items() if n[0] != "_" and callable(thing)
-    }
+def module_section(source: ModuleType) -> Iterator[str]:
+    """Yield paragraphs on a module's public names. A submodule's names get only signatures."""
+    local = [n for n, v in vars(source).items() if getattr(v, "__module__", "") == source.__name__]
+    named = {name: getattr(source, name) for name in getattr(source, "__all__", local)}
+    public = {format_call(n, v): v for n, v in named.items() if n[0] != "_" and callable(v)}
     yield f"## {source.__name__}"
     yield " ".join(inspect.getdoc(source).split("\n\n")[0].split())
     if source is evoens:
-        yield from listed({code: meaning(thing) for code, thing in public.items()})
+        yield from bullet_list({code: first_sentence(thing) for code, thing in public.items()})
     else:
         yield "```text\n" + "\n".join(public) + "\n```"
 
 
 def reference() -> str:
-    """The page."""
+    """Return the text of the whole page."""
     head = "# Reference\n\n`help()` says more. `python docs/reference.py` writes this page."
-    others = (
-        part for source in (plot, gp, strategies, symbolic, datasets) for part in module(source)
-    )
-    return "\n\n".join([head, *module(evoens), *estimators(), *others]) + "\n"
+    submodules = plot, gp, strategies, symbolic, datasets
+    others = [paragraph for source in submodules for paragraph in module_section(source)]
+    return "\n\n".join([head, *module_section(evoens), *estimator_sections(), *others]) + "\n"
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
-"""The operations that NumPy lacks. The Python export prints those that it needs, so each may use
-nothing but NumPy."""
+"""Array functions for those `evoens.operations` that NumPy lacks.
+
+The Python export copies their source, so each function may use nothing but NumPy.
+"""
 
 import numpy as np
 
 
 class Curves:
-    """Piecewise-linear curves. The i-th has the `knots` and `values` from `starts[i]` up to
-    `starts[i + 1]`, and is level beyond them. It reads NaN as its first knot."""
+    """Piecewise-linear curves, flat beyond their ends. Curve i has the `knots` and `values` from
+    `starts[i]` up to `starts[i + 1]`. NaN is read as the first knot."""
 
     def __init__(self, starts: np.ndarray, knots: np.ndarray, values: np.ndarray) -> None:
         last, curves = starts[1:] - 1, np.arange(len(starts) - 1, dtype=complex)
@@ -19,8 +21,8 @@ class Curves:
         self._curves, self._keys = curves[:, None], curves.repeat(np.diff(starts)) + 1j * knots
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        """For x (curves, rows), each curve's outputs, as (curves * outputs, rows)."""
-        x, slots = self._locate(x)
+        """Evaluate the curves at x (curves, rows), as (curves * outputs, rows)."""
+        x, slots = self._find_segments(x)
         x -= self._knots.take(slots)
         x /= self._runs.take(slots)
         heights = self._rises.take(slots, axis=0)
@@ -29,12 +31,12 @@ class Curves:
         return heights.swapaxes(1, 2).reshape(-1, x.shape[1])
 
     def slopes(self, x: np.ndarray) -> np.ndarray:
-        """Their derivatives; at a knot, those to the right."""
-        slots = self._locate(x)[1]
+        """Differentiate the curves at x; at a knot, from the right."""
+        slots = self._find_segments(x)[1]
         slopes = self._rises[slots] * ((x >= self._low) / self._runs[slots])[:, :, None]
         return slopes.swapaxes(1, 2).reshape(-1, x.shape[1])
 
-    def _locate(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _find_segments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x = np.fmax(np.minimum(x, self._high), self._low)
         return x, self._keys[1:].searchsorted(x * 1j + self._curves, "right")
 
@@ -49,13 +51,13 @@ def gated(z: np.ndarray) -> np.ndarray:
 
 
 def gated_slope(z: np.ndarray) -> np.ndarray:
-    """Its derivative."""
+    """The derivative of `gated`."""
     square = z * z + 2.0
     return 0.5 + z / np.sqrt(square) * (0.5 + 1.0 / square)
 
 
 def scatter(x: np.ndarray, positions: np.ndarray, width: int) -> np.ndarray:
-    """Sums (width, rows) of the entries of x, each of which is added at its position."""
+    """Add x[i] to result[positions[i]], where the result is (width, rows)."""
     order = np.argsort(positions, kind="stable")
     starts = np.flatnonzero(np.diff(positions[order], prepend=-1))
     sums = np.zeros((width, x.shape[1]), x.dtype)
@@ -64,10 +66,10 @@ def scatter(x: np.ndarray, positions: np.ndarray, width: int) -> np.ndarray:
 
 
 def largest(x: np.ndarray) -> np.ndarray:
-    """For each row, 1 at the first of its largest entries, and 0 at the others."""
+    """Return the argmax along the first axis, one-hot."""
     return (np.arange(len(x))[:, None] == x.argmax(axis=0)).astype(x.dtype)
 
 
 def nearest(x: np.ndarray, points: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each row, the values of the nearest point."""
+    """For each column of x, look up the `values` of the nearest of the `points`."""
     return values[[((points - row) ** 2).sum(axis=1).argmin() for row in x.T]].T

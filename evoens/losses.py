@@ -1,7 +1,7 @@
-"""Losses. One object trains a learner, stops it, selects among learners, and reports.
+"""Loss functions. One `Loss` object serves training, early stopping, model selection and reports.
 
-A network gives *scores*, and a link turns them into *outputs*. Both are (outputs, rows), as are
-the targets, which are standardised or one-hot.
+A network gives *scores*, and a `Link` turns scores into *outputs*. Both are (outputs, rows), as are
+the *targets*, which are standardised y or one-hot classes.
 """
 
 from dataclasses import dataclass, field, replace
@@ -11,16 +11,16 @@ import numpy as np
 
 Array = np.ndarray
 
-MAX_LOG = 30.0  # Training holds scores within this, so that nothing overflows.
+MAX_LOG = 30.0  # Training clips a log link's scores to plus or minus this, against overflow.
 
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """Its `name` is "identity", "softmax" or "log".
+    """The map from scores to outputs. `name` is "identity", "softmax" or "log".
 
     The log link gives zero * (1 - exp(score)), where `zero` is the standardised value of y = 0 for
-    each output. In the units of y, that is its mean times exp(score). With `limits` (2, outputs),
-    scores stay between those, so that a mistyped cell cannot explode a prediction.
+    each output. In the units of y, that is mean(y) * exp(score). Scores are clipped to any `limits`
+    (2, outputs), so that a mistyped cell cannot explode a prediction.
     """
 
     name: str = "identity"
@@ -28,11 +28,10 @@ class Link:
     limits: Array = field(default_factory=lambda: np.empty(0))
 
     def __call__(self, scores: Array) -> Array:
-        """Outputs for scores (..., outputs, rows)."""
+        """Turn scores (..., outputs, rows) into outputs."""
         if len(self.limits):
-            scores = np.minimum(
-                np.maximum(scores, self.limits[0, :, None]), self.limits[1, :, None]
-            )
+            scores = np.maximum(scores, self.limits[0, :, None])
+            scores = np.minimum(scores, self.limits[1, :, None])
         if self.name == "softmax":
             powers = np.exp(scores - scores.max(axis=-2, keepdims=True))
             return powers / powers.sum(axis=-2, keepdims=True)
@@ -41,17 +40,18 @@ class Link:
         return scores
 
     def inverse(self, outputs: Array) -> Array:
-        """Scores that give these outputs of a regression."""
+        """Turn a regression's outputs back into scores."""
         if self.name == "log":
             return np.log(np.maximum(1 - outputs / self.zero[:, None], 1e-12))
         return outputs
 
 
 class Slope(NamedTuple):
-    """A loss's gradient in the form that compiled code knows, clipped to [`low`, `high`].
+    """The parameters from which the compiled training kernel computes a loss's gradient.
 
-    For the score s and one of `targets` t, it is shape (s - t) with the identity link, p - t with
-    softmax, and exp(shape s) (exp(s) - t) with the log link.
+    For a score s and a target t, the gradient is shape * (s - t) with the identity link, softmax(s)
+    - t with softmax, and exp(shape * s) * (exp(s) - t) with the log link. The kernel clips the
+    gradient to [`low`, `high`].
     """
 
     targets: Array
@@ -62,9 +62,9 @@ class Slope(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Loss:
-    """Training minimises `value`. Stopping, selection and reports use `error`.
+    """The base class. Training minimises `value`; stopping, selection and reports use `error`.
 
-    `unit` is the size, in the units of y, of one standardised unit of a single output.
+    `unit` is the size of one standardised unit in the units of y, if y has a single output.
     """
 
     link: Link = field(default_factory=Link)
@@ -72,12 +72,12 @@ class Loss:
 
     @property
     def name(self) -> str:
-        """What `reported` gives."""
+        """The name of the number that `reported` gives."""
         raise NotImplementedError
 
     def error(self, outputs: Array, targets: Array) -> Array:
-        """The loss of each output in each row."""
-        raise NotImplementedError
+        """Compute the error of each output in each row; by default, the squared error."""
+        return (outputs - targets) ** 2
 
     def value(self, scores: Array, targets: Array) -> Array:
         """The training loss of each score."""
@@ -88,33 +88,30 @@ class Loss:
         raise NotImplementedError
 
     def slope(self, targets: Array) -> Slope:
-        """`gradient` in the form that the wide networks' kernel takes."""
+        """Describe `gradient` for the wide networks' compiled kernel."""
         return Slope(targets)
 
     def curvature(self, scores: Array, targets: Array) -> Array:
-        """The expected second derivative or, for a loss with corners, that of a quadratic bound."""
+        """The expected second derivative of `value`; with corners, that of a quadratic bound."""
         raise NotImplementedError
 
     def best_constant(self, targets: Array, row_weights: Array) -> Array:
-        """The scores, one for each output, that do best without inputs."""
+        """Find the constant score for each output that minimises the loss."""
         return targets @ row_weights / row_weights.sum()
 
     def reported(self, mean_error: float) -> float:
-        """A mean of `error` as users see it."""
+        """Convert a mean of `error` to the number that users see, in the units of y."""
         return self.unit * mean_error
 
     def for_targets_over(self, scale: Array) -> Self:
-        """The same loss, up to a factor, for targets that were divided by `scale`."""
+        """Return an equivalent loss, up to a factor, for targets that were divided by `scale`."""
         return self
 
 
 class SquaredError(Loss):
-    """For the mean."""
+    """The loss for predicting the mean."""
 
     name = "RMSE"
-
-    def error(self, outputs: Array, targets: Array) -> Array:
-        return (outputs - targets) ** 2
 
     def value(self, scores: Array, targets: Array) -> Array:
         return 0.5 * (scores - targets) ** 2
@@ -131,13 +128,10 @@ class SquaredError(Loss):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CrossEntropy(Loss):
-    """For classes. Its `error` sums to the Brier score, which is bounded for each row."""
+    """The loss for classes. `error` sums to the Brier score, which is bounded for each row."""
 
     link: Link = field(default_factory=lambda: Link("softmax"))
     name = "Brier score"
-
-    def error(self, outputs: Array, targets: Array) -> Array:
-        return (outputs - targets) ** 2
 
     def value(self, scores: Array, targets: Array) -> Array:
         return -targets * np.log(self.link(scores) + 1e-300)
@@ -152,7 +146,7 @@ class CrossEntropy(Loss):
 
 @dataclass(frozen=True, eq=False)
 class Pinball(Loss):
-    """For a quantile."""
+    """The loss for predicting a `quantile`."""
 
     quantile: float = 0.5
     name = "pinball loss"
@@ -168,7 +162,7 @@ class Pinball(Loss):
         return Slope(targets, 1e30, -self.quantile, 1 - self.quantile)
 
     def curvature(self, scores: Array, targets: Array) -> Array:
-        # Without the floor, the few rows that lie on the fit would pin it in place.
+        # Without the floor, rows with a residual near 0 would get so much weight that steps stall.
         distances = abs(scores - targets)
         floor = 0.5 * np.median(distances, axis=1, keepdims=True) + 0.1 * distances.mean() + 1e-12
         return 2 * self.quantile * (1 - self.quantile) / np.maximum(distances, floor)
@@ -179,12 +173,12 @@ class Pinball(Loss):
 
 
 class AbsoluteError(Pinball):
-    """For the median: twice its pinball loss."""
+    """The loss for predicting the median. Reports show twice the pinball loss."""
 
     name = "absolute error"
 
     def error(self, outputs: Array, targets: Array) -> Array:
-        return 0.5 * abs(outputs - targets)  # As `Pinball.error`, in fewer passes over the rows.
+        return 0.5 * abs(outputs - targets)  # Equals `Pinball.error`, but is quicker.
 
     def reported(self, mean_error: float) -> float:
         return 2 * self.unit * mean_error
@@ -192,7 +186,7 @@ class AbsoluteError(Pinball):
 
 @dataclass(frozen=True, eq=False)
 class Huber(Loss):
-    """Squared within `delta` (outputs, 1) of the target, and linear beyond."""
+    """A loss that is squared within `delta` (outputs, 1) of the target, and linear beyond."""
 
     delta: Array
     name = "Huber loss"
@@ -226,8 +220,9 @@ class Huber(Loss):
 
 @dataclass(frozen=True, eq=False)
 class Tweedie(Loss):
-    """Half the deviance, for a mean whose variance grows as its `power`: from 1, Poisson, to 2,
-    gamma. It needs the log link, and works on y and its prediction m as multiples of y's mean."""
+    """Half the deviance, for a y whose variance is proportional to mean ** `power` (1 is Poisson,
+    and 2 is gamma). The link must be "log". Below, y and its prediction m are divided by
+    mean(y)."""
 
     power: float
 
@@ -236,34 +231,35 @@ class Tweedie(Loss):
         return {1.0: "Poisson", 2.0: "gamma"}.get(self.power, "Tweedie") + " deviance"
 
     def error(self, outputs: Array, targets: Array) -> Array:
-        return self.value(np.log(np.maximum(self._ratio(outputs), 1e-12)), targets)
+        return self.value(np.log(np.maximum(self._over_mean(outputs), 1e-12)), targets)
 
     def value(self, scores: Array, targets: Array) -> Array:
-        y, scores = self._ratio(targets), scores.clip(-MAX_LOG, MAX_LOG)
+        y, scores = self._over_mean(targets), scores.clip(-MAX_LOG, MAX_LOG)
         logs = np.log(np.maximum(y, 1e-12))
         low, high = 1 - self.power, 2 - self.power
         # The integral of m^(1 - p) (m - y) over log m, from y to the prediction.
-        rising = _integral(high, scores) - np.where(y > 0, _integral(high, logs), -1 / (high or 1))
-        return rising - y * (_integral(low, scores) - _integral(low, logs))
+        at_y = np.where(y > 0, _integral(high, logs), -1 / (high or 1))  # The limit for y = 0.
+        return _integral(high, scores) - at_y - y * (_integral(low, scores) - _integral(low, logs))
 
     def gradient(self, scores: Array, targets: Array) -> Array:
         scores = scores.clip(-MAX_LOG, MAX_LOG)
-        return np.exp((1 - self.power) * scores) * (np.exp(scores) - self._ratio(targets))
+        return np.exp((1 - self.power) * scores) * (np.exp(scores) - self._over_mean(targets))
 
     def slope(self, targets: Array) -> Slope:
-        return Slope(self._ratio(targets), 1.0 - self.power)
+        return Slope(self._over_mean(targets), 1.0 - self.power)
 
     def curvature(self, scores: Array, targets: Array) -> Array:
         return np.exp((2 - self.power) * scores.clip(-MAX_LOG, MAX_LOG))
 
     def best_constant(self, targets: Array, row_weights: Array) -> Array:
-        return np.log(super().best_constant(self._ratio(targets), row_weights) + 1e-12)
+        return np.log(super().best_constant(self._over_mean(targets), row_weights) + 1e-12)
 
     def reported(self, mean_error: float) -> float:
         mean = -self.unit * self.link.zero[0] if len(self.link.zero) == 1 else 1.0
         return 2 * float(mean) ** (2 - self.power) * mean_error
 
-    def _ratio(self, standardised: Array) -> Array:
+    def _over_mean(self, standardised: Array) -> Array:
+        """Convert standardised targets or outputs to multiples of mean(y)."""
         return np.maximum(1 - standardised / self.link.zero[:, None], 0.0)
 
 

@@ -1,4 +1,7 @@
-"""A `Value` stands for an array (width, rows), and records what NumPy code does with it.
+"""Symbolic arrays, which record NumPy code as a graph of operations to export or differentiate.
+
+A `Value` stands for an array (width, rows) with any number of rows. An *entry* is one position
+along its first axis. These operations exist:
 
 | Operation | Written as | `constants` |
 |---|---|---|
@@ -14,7 +17,7 @@
 | nearest | `nearest` | points, values |
 
 `read`, `scatter`, `interpolate`, `largest` and `gated` also take arrays, as NumPy's functions do.
-So one piece of code can both predict and record its operations.
+So a function that uses them predicts when given arrays, and records when given values.
 """
 
 import math
@@ -33,19 +36,18 @@ UFUNCS = (
     *("floor", "sqrt", "exp", "expm1", "log", "tanh", "arcsinh", "sin", "cos"),
 )
 ELEMENTWISE = (*UFUNCS, "gated", "gated_slope", "if_less", "straight_through")
-"""An operand of width 1 is repeated. `if_less` gives its third operand where the first is below the
-second, and otherwise its fourth."""
+"""An operand of width 1 is broadcast. `if_less(a, b, c, d)` is `np.where(a < b, c, d)`."""
 
-# An operation with this second operand changes nothing.
+# With this second operand, the operation returns its first operand, and is not recorded.
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Value(NDArrayOperatorsMixin):
-    """The result of an `operation` on its `operands`. It has no rows of its own.
+    """A node of the graph: the result of an `operation` on its `operands`. A value holds no data.
 
-    A missing cell is a flag, so NaN arises only where a function is undefined, as in a formula
-    beyond its ranges. Its `label` names its variable in exports.
+    A missing cell is a flag in a `Table`, so NaN arises only where a function is undefined, as in a
+    formula beyond its training range. `label` names the value's variable in exports.
     """
 
     operation: str
@@ -80,21 +82,21 @@ class Value(NDArrayOperatorsMixin):
         return concatenate(arguments[0])
 
     def __getitem__(self, index: Any) -> Any:
-        """The entries at some positions. `a[positions, :]` is the same as `a[positions]`."""
+        """Select entries. `a[positions, :]` equals `a[positions]`."""
         every = np.arange(self.width)
         positions = np.atleast_1d(every[index[-2] if isinstance(index, tuple) else index])
-        if len(positions) == self.width and (positions == every).all():
+        if np.array_equal(positions, every):
             return self
         if self.operation == "take":
             return self.operands[0][self.constants[0][positions]]
         return Value("take", len(positions), (self,), (positions,))
 
     def sum(self, axis: int = 0, keepdims: bool = True) -> "Value":
-        """Of its entries, in each row."""
+        """Sum over the entries, to width 1. The arguments only mirror NumPy's."""
         return scatter(self, np.zeros(self.width, int), 1)
 
     def max(self, axis: int = 0, keepdims: bool = True) -> "Value":
-        """Of its entries, in each row."""
+        """Take the maximum over the entries, to width 1. The arguments only mirror NumPy's."""
         return (self * largest(self)).sum()
 
     def __repr__(self) -> str:
@@ -103,14 +105,14 @@ class Value(NDArrayOperatorsMixin):
 
 @dataclass(frozen=True)
 class Condition:
-    """What comparing a value gives. It serves as the first argument of `np.where`, and no more."""
+    """The comparison `low < high`, or its negation. Only `np.where` accepts a condition."""
 
     low: Any
     high: Any
     negated: bool
 
     def refuse(self, *_: object) -> NoReturn:
-        """Raise the error for any other use."""
+        """Raise the error for any use outside `np.where`."""
         raise TypeError(
             "A comparison of values must be the first argument of np.where. Nest np.where to "
             "combine comparisons, and write np.where(a < b, 1, 0) for a number."
@@ -122,30 +124,29 @@ class Condition:
         if function is not np.where:
             self.refuse()
         _, yes, no = arguments
-        if self.negated:
-            yes, no = no, yes
-        return elementwise("if_less", self.low, self.high, yes, no)
+        branches = (no, yes) if self.negated else (yes, no)
+        return elementwise("if_less", self.low, self.high, *branches)
 
 
 class Table(NamedTuple):
-    """A table's features. Where a cell is missing, `missing` is 1 and not 0, and `cells` may hold
-    any finite number."""
+    """A symbolic table (features, rows). For a missing cell, `missing` is 1 instead of 0, and
+    `cells` may hold any finite number."""
 
     cells: Value
     missing: Value
 
     @classmethod
     def inputs(cls, width: int) -> "Table":
-        """That of a new program."""
+        """Make the two input variables for a table of `width` features."""
         return cls(variable(width), variable(width))
 
     def read(self, features: ArrayLike, fill: ArrayLike) -> Any:
-        """These features, with `fill` for a missing cell."""
+        """Select the `features`, with `fill` for a missing cell."""
         return np.where(self.missing[features] > 0, fill, self.cells[features])
 
 
 def read(table: np.ndarray | Table, features: ArrayLike, fill: ArrayLike) -> Any:
-    """As `Table.read`, also for an array (features, rows) that has NaN for a missing cell."""
+    """Do `Table.read`, also on an array (features, rows) that has NaN for a missing cell."""
     if isinstance(table, Table):
         return table.read(features, fill)
     cells = table[np.asarray(features)]
@@ -153,29 +154,29 @@ def read(table: np.ndarray | Table, features: ArrayLike, fill: ArrayLike) -> Any
 
 
 def variable(width: int) -> Value:
-    """An input of a program."""
+    """Make an input of a graph."""
     return Value("input", width)
 
 
 def constant(numbers: Any) -> Value:
-    """A number, or one for each entry. A value stays as it is."""
+    """Wrap a number or an array (width, 1) as a `Value`. A `Value` is returned unchanged."""
     if isinstance(numbers, Value):
         return numbers
-    array = _floats(numbers)
+    array = _as_floats(numbers)
     if array.size > 1 and array.shape[1:] != (1,):
         raise ValueError(f"A constant must be a number or (width, 1), not {array.shape}.")
     return Value("constant", array.size, (), (array.ravel(),))
 
 
 def elementwise(operation: str, *arguments: Any) -> Value:
-    """One of `ELEMENTWISE`, on values and constants."""
+    """Record one of the `ELEMENTWISE` operations on values and constants."""
     operands = list(map(constant, arguments))
     widths = {operand.width for operand in operands} - {1}
     if len(widths) > 1:
         raise ValueError(f"The operands of {operation} have the widths {sorted(widths)}.")
     width = widths.pop() if widths else 1
     if any(operand.width == width and operand.operation != "constant" for operand in operands):
-        operands = list(map(_shortened, operands))
+        operands = list(map(_collapse_constant, operands))
     first, last = operands[0], operands[-1]
     is_number = last.operation == "constant" and last.width == 1
     if is_number and last.constants[0][0] == _NEUTRAL.get(operation) and first.width == width:
@@ -184,7 +185,7 @@ def elementwise(operation: str, *arguments: Any) -> Value:
 
 
 def scatter(value: Any, positions: ArrayLike, width: int) -> Any:
-    """Sums of the entries, each of which is added at its position."""
+    """Add entry i of `value` to entry `positions[i]` of a result that starts as `width` zeros."""
     if np.array_equal(positions, np.arange(width)):
         return value
     if not isinstance(value, Value):
@@ -193,35 +194,36 @@ def scatter(value: Any, positions: ArrayLike, width: int) -> Any:
 
 
 def concatenate(parts: Iterable[Value]) -> Value:
-    """The entries of all parts, one after the other."""
+    """Join the entries of all `parts`."""
     parts = list(parts)
     if not all(isinstance(part, Value) for part in parts):
         raise TypeError("Only values can be concatenated, not constants.")
-    filled = [part for part in parts if part.width] or parts[:1]
-    if len(filled) == 1:
-        return filled[0]
-    return Value("concatenate", sum(part.width for part in filled), tuple(filled))
+    nonempty = [part for part in parts if part.width] or parts[:1]
+    if len(nonempty) == 1:
+        return nonempty[0]
+    return Value("concatenate", sum(part.width for part in nonempty), tuple(nonempty))
 
 
 def product(matrix: np.ndarray, value: Value) -> Value:
-    """With a constant matrix (outputs, width), or with a vector (width,) for a single output."""
+    """Record `matrix @ value`, for a constant matrix (outputs, width) or vector (width,)."""
     if isinstance(matrix, Value) or np.shape(matrix)[-1] != value.width:
         raise TypeError(f"A product must be matrix @ value, with {value.width} matrix columns.")
-    matrix = np.atleast_2d(_floats(matrix))
+    matrix = np.atleast_2d(_as_floats(matrix))
     if not value.width:
         return constant(np.zeros((len(matrix), 1)))
     return Value("product", len(matrix), (value,), (matrix,))
 
 
 def interpolate(value: Any, knots: Sequence[ArrayLike], values: Sequence[ArrayLike]) -> Any:
-    """For each entry a piecewise-linear curve, which is level beyond its ascending `knots`.
+    """Map entry i through the piecewise-linear curve of `knots[i]` and `values[i]`.
 
-    Its `values` are (knots,), or (knots, width) for several outputs, which follow each other.
+    A curve is flat beyond its ascending knots. `values[i]` is (knots,), or (knots, outputs), and
+    then each entry of `value` gives that many consecutive entries of the result.
     """
-    if any(np.ndim(own) != 1 or (np.diff(own) < 0).any() for own in knots):
+    if any(np.ndim(curve) != 1 or (np.diff(curve) < 0).any() for curve in knots):
         raise ValueError("knots must hold one ascending array for each entry, as in [[0, 1, 2]].")
     starts = np.cumsum([0, *map(np.size, knots)])
-    heights = np.concatenate([_floats(own).reshape(len(np.asarray(own)), -1) for own in values])
+    heights = np.concatenate([_as_floats(v).reshape(len(np.asarray(v)), -1) for v in values])
     constants = starts, np.concatenate(knots, dtype=float), heights
     if not isinstance(value, Value):
         return array_operations.Curves(*constants)(value)
@@ -231,38 +233,41 @@ def interpolate(value: Any, knots: Sequence[ArrayLike], values: Sequence[ArrayLi
 
 
 def largest(value: Any) -> Any:
-    """1 at the first of the largest entries, and 0 at the others."""
+    """Return the argmax over the entries, one-hot. The first of equal entries wins."""
     is_value = isinstance(value, Value)
     return Value("largest", value.width, (value,)) if is_value else array_operations.largest(value)
 
 
 def nearest(value: Value, points: np.ndarray, values: np.ndarray) -> Value:
-    """The row of `values` that belongs to the nearest of `points` (points, width)."""
-    return Value("nearest", values.shape[1], (value,), (points, _floats(values)))
+    """Look up the row of `values` that belongs to the nearest of the `points` (points, width)."""
+    return Value("nearest", values.shape[1], (value,), (points, _as_floats(values)))
 
 
 def gated(z: Any) -> Any:
-    """Of an array or a value. It is one operation, because wide networks spend much time on it."""
+    """Apply the wide networks' activation. It is a single operation, for speed."""
     return elementwise("gated", z) if isinstance(z, Value) else array_operations.gated(z)
 
 
 def labelled(value: Any, label: str) -> Any:
-    """A result that nothing has used yet, under that name. An array stays as it is."""
+    """Copy a value with a `label` for exports. Arrays, inputs and constants pass unchanged.
+
+    Label a value before using it, or else the graph computes both the original and the copy.
+    """
     return replace(value, label=label) if isinstance(value, Value) and value.operands else value
 
 
 def straight_through(value: Value, smooth: Value) -> Value:
-    """`value`, with the derivative of `smooth`."""
+    """Record a result that equals `value`, but has the derivative of `smooth`."""
     return elementwise("straight_through", value, smooth)
 
 
 def in_order(outputs: Iterable[Value], given: Collection[Value] = ()) -> list[Value]:
-    """The list of operations that `outputs` need beyond the `given`, each after its operands."""
-    ordered, seen = [], set(given)
+    """List the values that the `outputs` depend on, operands first, stopping at the `given`."""
+    ordered, seen = [], set(given)  # A stack of (value, operands done) replaces deep recursion.
     pending = [(value, False) for value in reversed(list(outputs))]
     while pending:
-        value, ready = pending.pop()
-        if ready:
+        value, operands_done = pending.pop()
+        if operands_done:
             ordered.append(value)
         elif value not in seen:
             seen.add(value)
@@ -270,14 +275,14 @@ def in_order(outputs: Iterable[Value], given: Collection[Value] = ()) -> list[Va
     return ordered
 
 
-def _floats(numbers: ArrayLike) -> np.ndarray:
-    """Half and single precision stay, so that files and exports are short."""
+def _as_floats(numbers: ArrayLike) -> np.ndarray:
+    """Convert to floats, but keep half and single precision, so that files stay small."""
     array = np.asarray(numbers)
     return array if array.dtype.kind == "f" else array.astype(float)
 
 
-def _shortened(value: Value) -> Value:
-    """A constant whose numbers are all equal, as one number."""
+def _collapse_constant(value: Value) -> Value:
+    """Replace a constant whose numbers are all equal by one number. Other values pass unchanged."""
     if value.operation != "constant" or value.width < 2:
         return value
     [numbers] = value.constants

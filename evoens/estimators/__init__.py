@@ -1,4 +1,4 @@
-"""What users call: check the parameters, run a search, keep the result.
+"""The classes that users call. `fit` checks the parameters, runs an algorithm and keeps the result.
 
-Searches are imported inside `fit`, because they need Numba and predicting does not.
+Algorithms are imported inside `fit`, because they need Numba and predicting does not.
 """

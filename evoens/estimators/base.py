@@ -1,4 +1,8 @@
-"""The parameters and the steps that every fit shares."""
+"""The base classes of the estimators: shared fitted attributes, intervals, and an ensemble's `fit`.
+
+Parameters are the dataclass fields of the `...Options` classes. Prediction methods come from
+`Predictor`, and scikit-learn's protocol from `Conventions`.
+"""
 
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -22,28 +26,29 @@ from evoens.runtime.run import Run
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Estimator(Predictor, Conventions, RunOptions):
-    """Parameters are only stored; `fit` checks them. It sets `result_` in one step at its end, so
-    a fit that fails or is interrupted changes nothing."""
+    """The base of every estimator. The constructor only stores parameters, and `fit` checks them.
+    `fit` sets `result_` in one last step, so a failed or interrupted fit changes nothing."""
 
     @property
     def history_(self) -> dict[str, np.ndarray]:
-        """Arrays with one entry for each iteration or generation. All have `loss`.
+        """Arrays with one entry for each iteration or generation. Every estimator has `loss`.
 
-        An MLP's is the mean squared error of standardised targets, the mean cross-entropy, or its
-        own `loss`; with a log link that it chose, half the Tweedie deviance.
-        It also has `damping`, `gradient_norm`, `seconds`, and where they apply
-        `validation_loss` and `effective_parameters`, which is NaN for five steps. GEMS has
-        `best_fitness` and `mean_size`. SelfAGP has `run`, `stage`, `mean_neurons`, `mean_layers`
-        and `probabilities`, whose columns `recipes` names. `SymbolicRegressor` has `run`.
+        An MLP's `loss` is the mean squared error of standardised targets, the mean cross-entropy,
+        or the loss that you set; if the fit chose a log link, half the Tweedie deviance. An MLP
+        also has `damping`, `gradient_norm`, `seconds`, and where they apply `validation_loss` and
+        `effective_parameters`, which is NaN for five steps. GEMS has `best_fitness` and
+        `mean_size`. SelfAGP has `run`, `stage`, `mean_neurons`, `mean_layers` and `probabilities`,
+        whose columns `recipes` names. `SymbolicRegressor` has `run`.
         """
         return self._fitted.history
 
     @property
     def discounted_(self) -> dict[int, float]:
-        """The position of each row whose y was taken for a gross error, and its weight's factor."""
+        """Maps each row whose y was taken for a gross error to the factor on its weight."""
         return self._fitted.discounted
 
     def _run(self, executor: Executor | None) -> Run:
+        """Check the parameters, and return the context that holds a fit's threads and deadline."""
         self._check()
         return Run(self.n_jobs, executor, self.max_time, self.verbose, self.callback)
 
@@ -54,29 +59,32 @@ class NetworkEstimator(Estimator, NetworkOptions):
 
     @property
     def backtest_(self) -> Backtest | None:
-        """How the fit did on rows later than those it trained on; None without backtests."""
+        """The loss on rows that are later than the training rows; None without backtests."""
         return self._fitted.backtest
 
     @property
     def _declared(self) -> Declared:
+        """The parameters that say how to read particular columns."""
         return Declared(self.categorical, self.time, self.text, self.monotonic_cst)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Regressor(Predictor, RegressionOptions):
-    """An estimator of numbers."""
+    """The base of regressors with prediction intervals."""
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's own lower and upper end, between which y lies with this probability.
+        """The lower and the upper end, for each row, between which y lies with this probability.
 
-        They are calibrated on held-out rows, and a coverage that those cannot support is refused.
+        The ends are calibrated on held-out rows. A coverage too high for their number is refused.
         """
-        ends = self.model_.quantiles(X, self._intervals.ends(coverage), type(self).__name__)
+        levels = self._intervals.interval_levels(coverage)
+        ends = self.model_.quantiles(X, levels, type(self).__name__)
         return ends[:, 0], ends[:, 1]
 
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> np.ndarray:
-        """Quantiles of y as (rows, quantiles), or (rows, quantiles, outputs). They never cross."""
-        return self.model_.quantiles(X, self._intervals.checked(quantiles), type(self).__name__)
+        """Quantiles of y as (rows, quantiles), or (rows, quantiles, outputs), which never cross."""
+        levels = self._intervals.check_levels(quantiles)
+        return self.model_.quantiles(X, levels, type(self).__name__)
 
     @property
     def _intervals(self) -> ResidualQuantiles:
@@ -90,15 +98,15 @@ class Regressor(Predictor, RegressionOptions):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Classifier(Probabilistic, ClassificationOptions):
-    """An estimator of classes."""
+    """The base of classifiers."""
 
 
 class Ensemble(NetworkEstimator):
-    """An estimator whose model has several members."""
+    """The base of GEMS and SelfAGP, whose models combine several predictors, the *members*."""
 
     cv: object
     _algorithm: ClassVar[str]
-    """The module whose `fit` runs the search. It is imported late, since it needs Numba."""
+    """The module whose `fit` runs the search. The import is late, because searches need Numba."""
 
     def fit(
         self,
@@ -111,17 +119,16 @@ class Ensemble(NetworkEstimator):
     ) -> Self:
         """Fit to a table X and its targets y.
 
-        Only the ratios of `sample_weight` count. No inner split divides one of `groups`. An
-        `executor` runs the training jobs.
+        Only the ratios of `sample_weight` count. Internal splits keep the rows of each of the
+        `groups` together. An `executor` runs the training jobs.
         """
         from evoens.stacking.task import FitArguments, Task
 
         with self._run(executor) as run:
             sample = read_sample(X, y, sample_weight, isinstance(self, Classifier), self._declared)
-            task = Task.of(
-                FitArguments(X, y, sample_weight, groups), sample, self, is_random(self.cv)
-            )
-            del sample
+            arguments = FitArguments(X, y, sample_weight, groups)
+            task = Task.of(arguments, sample, self, merge=is_random(self.cv))
+            del sample  # The task has a sorted copy, so free the memory.
             rng = generator(self.random_state)
             result = import_module(self._algorithm).fit(task, self, run, rng)
         self.result_ = result
@@ -134,7 +141,7 @@ class Ensemble(NetworkEstimator):
 
     @property
     def losses_(self) -> dict[str, float]:
-        """The loss of the ensemble and of its rivals, on the rows that chose it."""
+        """The loss of the ensemble and of simpler alternatives, on the rows that chose it."""
         return self._fitted.losses
 
     @property
@@ -143,11 +150,9 @@ class Ensemble(NetworkEstimator):
 
         A row that no fold held out has NaN. Model files do not hold them.
         """
-        if (predictions := self._fitted.oof_prediction) is None:
-            raise AttributeError(
-                "Model files do not hold oof_prediction_: it tells of single rows."
-            )
-        return predictions
+        if (oof := self._fitted.oof_prediction) is None:
+            raise AttributeError("Model files do not hold oof_prediction_: it reveals single rows.")
+        return oof
 
     def _loss_table(self, title: str) -> list[str]:
         return [title, *table(("", self.model_.loss_name), self.losses_.items()), *self._remarks()]

@@ -1,15 +1,18 @@
-"""GEMS over any models' held-out predictions."""
+"""`evoens.blend`: combine the predictions of any models, with the tree search of GEMS.
 
-import inspect
+Each model is a *member*, and is known only by its out-of-fold predictions.
+"""
+
 import os
 from collections.abc import Callable
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from evoens.data.predictions import read_predictions
-from evoens.estimators.conventions import parameters_of, section
+from evoens.estimators.conventions import append_parameters
 from evoens.estimators.summary import remarks, table
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.io import files
@@ -20,18 +23,55 @@ from evoens.parameters import flag, generator, refuse
 from evoens.runtime.run import Progress, Run
 
 
+def blend(
+    members: Any,
+    y: Any,
+    *,
+    sample_weight: ArrayLike | None = None,
+    compare: bool = False,
+    cv: object = 5,
+    groups: ArrayLike | None = None,
+    max_time: float | None = None,
+    verbose: bool = False,
+    callback: Callable[[Progress], object] | None = None,
+    random_state: object = None,
+    **options: Any,
+) -> "Blend":
+    """Evolve a small combination of models from their out-of-fold predictions.
+
+    `members` is a dict, a data frame, or an array with members first. Each member is a vector of
+    predictions or of one class's probabilities, or (rows, classes). Rows where any is NaN are left
+    out. `compare` cross-validates the search against simpler ways to blend, by `cv` and `groups`.
+    `y` and `sample_weight` have one entry for each row. `max_time`, `verbose`, `callback` and
+    `random_state` are as for the estimators. The `options` are listed below.
+    """
+    from evoens.gems.blending import search
+
+    known = [field.name for field in fields(SearchOptions)]
+    for name in options.keys() - known:
+        refuse("An option of blend", name, f"one of {', '.join(known)}")
+    chosen = SearchOptions(**options)
+    chosen._check()
+    with Run(None, None, max_time, verbose, callback) as run:
+        layout, outputs, sample = read_predictions(members, y, sample_weight)
+        folds = cv if flag("compare", compare) else None
+        rng = generator(random_state)
+        result = search(layout, outputs, sample, chosen, folds, groups, run, rng)
+    return Blend(**vars(result))
+
+
 class Blend(BlendResult):
     """What `blend` returns: a small combination of models, and how it was found."""
 
     @property
     def weights(self) -> dict[str, float]:
-        """Every member's share by name; it is 0 for those that are not `used`."""
+        """Every member's share by name, which is 0 for a member that is not `used`."""
         shares = zip(self.used, self.mix.shares.tolist())
         return dict.fromkeys(self.layout.names, 0.0) | dict(shares)
 
     @property
     def expression(self) -> str:
-        """The evolved tree, as text. The weights that it gives are divided by their sum."""
+        """The evolved tree, as text. The weights in the tree are divided by their sum."""
         return self.mix.expression
 
     @property
@@ -41,24 +81,25 @@ class Blend(BlendResult):
 
     @property
     def discounted_(self) -> dict[int, float]:
-        """The position of each row whose y was taken for a gross error, and its weight's factor."""
+        """Maps each row whose y was taken for a gross error to the factor on its weight."""
         return self.discounted
 
     def predict(self, members: Any) -> np.ndarray:
-        """Blend new predictions into one of the same shape. Only the `used` members are needed."""
+        """Combine the members' predictions for new rows. Only the `used` members are needed."""
+        # Only a blend from a version 2 file has fences, beyond which a prediction is replaced.
         layout, fences = self.layout, [self.fences.get(name) for name in self.used]
         return layout.present(self.mix(fenced(layout.read(members, self.used), fences)))
 
     def predict_interval(
         self, members: Any, coverage: float = 0.9
     ) -> tuple[np.ndarray, np.ndarray]:
-        """For a regression, each row's own ends, between which y lies with this probability."""
-        ends = self._intervals(self.predict(members), self._intervals.ends(coverage))
+        """For a regression, the lower and upper ends between which y lies with this probability."""
+        ends = self._intervals(self.predict(members), self._intervals.interval_levels(coverage))
         return ends[:, 0], ends[:, 1]
 
     def predict_quantiles(self, members: Any, quantiles: ArrayLike) -> np.ndarray:
-        """For a regression, quantiles of y as (rows, quantiles). They never cross."""
-        return self._intervals(self.predict(members), self._intervals.checked(quantiles))
+        """For a regression, quantiles of y as (rows, quantiles), which never cross."""
+        return self._intervals(self.predict(members), self._intervals.check_levels(quantiles))
 
     def summary(self) -> str:
         """Every member, used or not; the expression; and the comparison, if one was asked for."""
@@ -75,8 +116,8 @@ class Blend(BlendResult):
             lines.append("Cross-validated, on rows that did not choose the weights:")
             scores = [(method, *score) for method, score in self.comparison.items()]
             lines += table(("method", self.metric, "members"), scores)
-        if wild := ", ".join(map(repr, self.fences)):
-            lines.append(f"Predictions far outside the range of y are replaced, for: {wild}.")
+        if names := ", ".join(map(repr, self.fences)):
+            lines.append(f"Predictions far outside the range of y are replaced, for: {names}.")
         return "\n".join([*lines, *remarks(self.discounted_, self.cut_short)])
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -93,43 +134,4 @@ class Blend(BlendResult):
         return self.intervals
 
 
-def blend(
-    members: Any,
-    y: Any,
-    *,
-    sample_weight: ArrayLike | None = None,
-    compare: bool = False,
-    cv: object = 5,
-    groups: ArrayLike | None = None,
-    max_time: float | None = None,
-    verbose: bool = False,
-    callback: Callable[[Progress], object] | None = None,
-    random_state: object = None,
-    **options: Any,
-) -> Blend:
-    """Evolve a small combination of models from their out-of-fold predictions.
-
-    `members` is a dict, a data frame, or an array with members first. Each member is a vector of
-    predictions or of one class's probabilities, or (rows, classes). Rows where any is NaN are left
-    out. `compare` cross-validates the search against simpler ways to blend, by `cv` and `groups`.
-    `y` and `sample_weight` have one entry for each row. `max_time`, `verbose`, `callback` and
-    `random_state` are as for the estimators. The `options` are these.
-    """
-    from evoens.gems.blending import search
-
-    for name in options.keys() - (known := parameters_of(SearchOptions)).keys():
-        refuse("An option of blend", name, f"one of {', '.join(known)}")
-    chosen = SearchOptions(**options)
-    chosen._check()
-    with Run(None, None, max_time, verbose, callback) as run:
-        layout, outputs, sample = read_predictions(members, y, sample_weight)
-        folds = cv if flag("compare", compare) else None
-        result = search(
-            layout, outputs, sample, chosen, folds, groups, run, generator(random_state)
-        )
-    return Blend(**vars(result))
-
-
-blend.__doc__ = inspect.cleandoc(blend.__doc__ or "") + section(
-    parameters_of(SearchOptions), "Options"
-)
+blend.__doc__ = append_parameters(blend.__doc__, SearchOptions, "Options")

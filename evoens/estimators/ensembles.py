@@ -1,7 +1,11 @@
-"""The estimators of the two papers: GEMS and SelfAGP."""
+"""The ensemble estimators, GEMS and SelfAGP. `evoens.gems` and `evoens.selfagp` run the searches.
+
+GEMS trains a *pool* of networks, and evolves an expression *tree* that combines a few of them, the
+*members*. SelfAGP evolves the networks' architectures, and picks members among the best.
+"""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from evoens.estimators.base import Classifier, Ensemble, Regressor
 from evoens.estimators.conventions import documented
@@ -13,7 +17,7 @@ from evoens.options import GEMSOptions, SelfAGPOptions
 
 
 class EvolvedFeature(str):
-    """A feature in infix form, with its `gain`."""
+    """The formula of an evolved feature. `gain` is its R² on held-out residuals."""
 
     gain: float
 
@@ -31,12 +35,12 @@ class GEMS(Ensemble, GEMSOptions):
 
     @property
     def weights_(self) -> dict[str, float]:
-        """Each member's share of the answer, by name. The shares sum to 1."""
+        """Each member's share of the prediction, by name. The shares sum to 1."""
         return dict(zip((m.name for m in self.model_.members), self._mix.shares.tolist()))
 
     @property
     def expression_(self) -> str:
-        """The evolved tree, as text. The weights that it gives are divided by their sum."""
+        """The evolved tree, as text. The weights in the tree are divided by their sum."""
         return self._mix.expression
 
     @property
@@ -52,7 +56,7 @@ class GEMS(Ensemble, GEMSOptions):
 
     @property
     def pool_size_(self) -> int:
-        """The members that the tree could choose from."""
+        """The number of members that the tree could choose from."""
         return self._fitted.pool_size
 
     @property
@@ -65,31 +69,18 @@ class GEMS(Ensemble, GEMSOptions):
     def summary(self) -> str:
         """Members, their shares and losses, and the expression."""
         model = self.model_
-        return "\n".join(
-            [
-                f"{type(self).__name__}: {len(model.members)} of {self.pool_size_} members, "
-                f"{sum(member.n_weights for member in model.members):,} weights",
-                *member_table(model, model.members, self._mix.shares),
-                *self._feature_table(),
-                f"Expression, whose weights are divided by their sum: {self.expression_}",
-                *self._loss_table("Losses on the rows that chose the tree:"),
-            ]
-        )
-
-    def _feature_table(self) -> list[str]:
-        rows = [(feature, f"{feature.gain:.1%}") for feature in self.evolved_features_]
-        title = (
-            "Evolved features, and the share of the residuals that each explains on unseen rows:"
-        )
-        crossed = any(" & " in feature for feature, _ in rows)
-        legend = ["  (a & b has one level for each combination.)"] if crossed else []
-        return [title, *table(("feature", "gain"), rows), *legend] if rows else []
+        lines = [
+            f"{type(self).__name__}: {len(model.members)} of {self.pool_size_} members, "
+            f"{sum(member.n_weights for member in model.members):,} weights",
+            *member_table(model, model.members, self._mix.shares),
+            *_feature_table(self.evolved_features_),
+            f"Expression, whose weights are divided by their sum: {self.expression_}",
+        ]
+        return "\n".join(lines + self._loss_table("Losses on the rows that chose the tree:"))
 
     @property
     def _mix(self) -> Mix:
-        combiner = self.model_.combiner
-        assert isinstance(combiner, Mix)
-        return combiner
+        return cast(Mix, self.model_.combiner)
 
 
 @documented
@@ -146,8 +137,8 @@ class SelfAGP(Ensemble, SelfAGPOptions):
     @classmethod
     def paper(cls, n_members: int = 5, **parameters: Any) -> Self:
         """The settings of Loseva (2016), for `n_members` members. Any other `parameters` replace
-        them. Its scheme, ED2, weighs the members by their errors on the nearest training row, and
-        so keeps training inputs in the model."""
+        them. The paper's scheme, ED2, picks the member with the smallest error on the nearest
+        training row, and so keeps training inputs in the model."""
         paper: dict[str, Any] = {
             "scheme": "ED2",
             "n_runs": 2,
@@ -174,12 +165,12 @@ class SelfAGP(Ensemble, SelfAGPOptions):
 
     @property
     def n_trained_(self) -> int:
-        """The networks that were tried."""
+        """The number of networks that were tried."""
         return self._fitted.n_trained
 
     @property
     def n_iter_(self) -> int:
-        """The generations that were run."""
+        """The number of generations that were run."""
         return len(self.history_["loss"])
 
     def summary(self) -> str:
@@ -190,16 +181,14 @@ class SelfAGP(Ensemble, SelfAGPOptions):
             what = "inputs" if combiner.targets is None else "inputs and targets"
             rows = f"{len(combiner.points):,} training rows"
             how = f"{combiner.scheme}. The model holds the {what} of {rows}"
-        return "\n".join(
-            [
-                f"{type(self).__name__}: {len(model.members)} of {self.n_trained_} "
-                f"architectures, combined by {how}.",
-                *member_table(model, model.members),
-                "Pareto front:",
-                *member_table(model, self._fitted.front),
-                *self._loss_table("Losses on the rows that steered the search:"),
-            ]
-        )
+        lines = [
+            f"{type(self).__name__}: {len(model.members)} of {self.n_trained_} "
+            f"architectures, combined by {how}.",
+            *member_table(model, model.members),
+            "Pareto front:",
+            *member_table(model, self._fitted.front),
+        ]
+        return "\n".join(lines + self._loss_table("Losses on the rows that steered the search:"))
 
 
 @documented
@@ -220,3 +209,11 @@ class SelfAGPClassifier(SelfAGP, Classifier):
     `pareto_front_` trades loss against size. With `scheme="ED2"` or `"ED1"`, as in `paper()`, the
     model holds training rows.
     """
+
+
+def _feature_table(features: list[EvolvedFeature]) -> list[str]:
+    title = "Evolved features, and the share of the residuals that each explains on unseen rows:"
+    lines = [title, *table(("feature", "gain"), [(f, f"{f.gain:.1%}") for f in features])]
+    if any(" & " in feature for feature in features):
+        lines.append("  (a & b has one level for each combination.)")
+    return lines if features else []

@@ -1,4 +1,7 @@
-"""Opening a model file as the object that saved it."""
+"""`evoens.load`: rebuild the estimator, member or blend that saved a model file.
+
+A *node* is a function that combines members in a GEMS tree. Files hold only a node's name.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,20 +22,9 @@ from evoens.estimators.symbolic import Formula, SymbolicRegressor
 from evoens.model.io import files
 from evoens.model.mix import BUILT_IN_NODES, Mix, Node, named_nodes
 
-_PREDICTORS = {
-    kind.__name__: kind
-    for kind in (
-        GEMSClassifier,
-        GEMSRegressor,
-        MLPClassifier,
-        MLPRegressor,
-        SelfAGPClassifier,
-        SelfAGPRegressor,
-        SymbolicRegressor,
-        Member,
-        Formula,
-    )
-}
+_ENSEMBLES = GEMSClassifier, GEMSRegressor, SelfAGPClassifier, SelfAGPRegressor
+_SINGLE_MODELS = MLPClassifier, MLPRegressor, SymbolicRegressor, Member, Formula
+_PREDICTORS = {kind.__name__: kind for kind in (*_ENSEMBLES, *_SINGLE_MODELS)}
 
 
 def load(path: files.FilePath, nodes: Sequence[Node | str] | Mapping[str, Node] = ()) -> Any:
@@ -48,18 +40,19 @@ def load(path: files.FilePath, nodes: Sequence[Node | str] | Mapping[str, Node] 
             raise ValueError("it is damaged: its state holds more than a result")
         result = state["result"]
         mix = result.mix if kind == "Blend" else result.model.combiner
-        own = {step.node for step in getattr(mix, "steps", ())} - BUILT_IN_NODES.keys()
-    if missing := sorted(own - functions.keys()):
+        needed = {step.node for step in getattr(mix, "steps", ())} - BUILT_IN_NODES.keys()
+    if missing := sorted(needed - functions.keys()):
         raise ValueError(f"This model uses your own nodes {missing}: pass them as load(nodes=...).")
     with files.blaming(path), np.errstate(all="ignore"):
         if isinstance(mix, Mix):
-            mix = replace(mix, functions={name: functions[name] for name in own})
+            mix = replace(mix, functions={name: functions[name] for name in needed})
         if kind == "Blend":
+            # A trial run on ones shows whether the weights fit the members.
             mix(list(np.ones((len(result.used), min(result.layout.n_outputs, 200), 1))))
             return Blend(**vars(result) | {"mix": mix})
         predictor = _PREDICTORS[kind](**parameters)
         predictor.result_ = replace(result, model=replace(result.model, combiner=mix))
-        # Parts that do not fit each other fail here, not in production.
+        # A trial run makes an inconsistent file fail now, and not in production.
         predictor.predict(np.full((1, predictor.n_features_in_), np.nan))
         predictor.summary()
         return predictor

@@ -1,4 +1,4 @@
-"""One network."""
+"""`MLPRegressor` and `MLPClassifier`: estimators of one dense network. `evoens.mlp` trains it."""
 
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -34,8 +34,9 @@ class MLP(NetworkEstimator, MLPOptions):
         """Fit to a table X and its targets y.
 
         `X_val`, `y_val` and `sample_weight_val`, or else a `validation_fraction`, stop training
-        early, and the best weights are restored. Only the ratios of `sample_weight` count. No inner
-        split divides one of `groups`. An `executor` runs the folds and the restarts.
+        early, and the best weights are restored. Only the ratios of `sample_weight` count. Internal
+        splits keep the rows of each of the `groups` together. An `executor` runs the folds and the
+        restarts.
         """
         from evoens.mlp import algorithm
         from evoens.mlp.warm_start import read_further
@@ -46,33 +47,22 @@ class MLP(NetworkEstimator, MLPOptions):
             raise ValueError("X_val and y_val must be given together.")
         with self._run(executor) as run:
             earlier = self._fitted if self.warm_start and self.__sklearn_is_fitted__() else None
-            owner, validation, rescale = type(self).__name__, None, True
-            if earlier:
-                sample, rescale = read_further(
-                    earlier.model, X, y, sample_weight, self._declared, owner
-                )
+            owner, declared, validation, rescale = type(self).__name__, self._declared, None, True
+            if earlier:  # A warm start reads X and y as the earlier fit did.
+                sample, rescale = read_further(earlier.model, X, y, sample_weight, declared, owner)
             else:
-                sample = read_sample(
-                    X, y, sample_weight, isinstance(self, Classifier), self._declared
-                )
-            task = Task.of(FitArguments(X, y, sample_weight, groups), sample, self, True, rescale)
-            del sample
+                sample = read_sample(X, y, sample_weight, isinstance(self, Classifier), declared)
+            task = Task.of(FitArguments(X, y, sample_weight, groups), sample, self, rescale=rescale)
+            del sample  # The task has a sorted copy, so free the memory.
             task = add_text_features(task, [], run)
             if X_val is not None:
+                schema, target = task.sample.schema, task.sample.target
                 try:
-                    validation = read_like(
-                        task.sample.schema,
-                        task.sample.target,
-                        X_val,
-                        y_val,
-                        sample_weight_val,
-                        owner,
-                    )
+                    validation = read_like(schema, target, X_val, y_val, sample_weight_val, owner)
                 except ValueError as error:
                     raise ValueError(f"In X_val and y_val: {error}") from None
-            result = algorithm.fit(
-                task, validation, self, earlier, run, generator(self.random_state)
-            )
+            rng = generator(self.random_state)
+            result = algorithm.fit(task, validation, self, earlier, run, rng)
         self.result_ = result
         return self
 
@@ -83,7 +73,7 @@ class MLP(NetworkEstimator, MLPOptions):
 
     @property
     def n_iter_(self) -> int:
-        """The steps in `history_`, those before a warm start included."""
+        """The number of steps in `history_`, including the steps before a warm start."""
         return len(self.history_["loss"])
 
     @property
@@ -104,7 +94,7 @@ class MLP(NetworkEstimator, MLPOptions):
 
     @property
     def relevance_(self) -> np.ndarray:
-        """Each column's part in the outputs' root-mean-square slope, per spread of the column."""
+        """Each column's share of the outputs' root-mean-square slope, with columns standardised."""
         return self._fitted.relevance
 
     def summary(self) -> str:

@@ -1,4 +1,7 @@
-"""What every fitted model can do."""
+"""The methods of every fitted model: predict, score, explain, save and export.
+
+Estimators inherit these methods, and so does `Member`, which presents one predictor of an ensemble.
+"""
 
 import os
 import sys
@@ -25,12 +28,8 @@ from evoens.model.model import Model, bounds, outside
 from evoens.model.results import ColumnReport, Result
 
 
-class NotFittedError(ValueError, AttributeError):
-    """A model was used before `fit`. Where scikit-learn is loaded, its own class is raised."""
-
-
 class Predictor:
-    """Anything that holds a `Model`. All its fitted state is in `result_`."""
+    """The base of every object that predicts with a `Model`. All fitted state is in `result_`."""
 
     result_: Result
 
@@ -54,48 +53,47 @@ class Predictor:
             if codes.max() < 0 and isinstance(labels[0], str) != isinstance(predicted[0], str):
                 raise ValueError(f"y holds {labels[0]!r}, but classes are like {predicted[0]!r}.")
             return float(np.average(codes == target.find(predicted), weights=weights))
-        truth, predicted = (
-            read_quantities(y, n_rows).reshape(n_rows, -1),
-            predicted.reshape(n_rows, -1),
-        )
+        truth = read_quantities(y, n_rows).reshape(n_rows, -1)
+        predicted = predicted.reshape(n_rows, -1)
         if truth.shape != predicted.shape:
             raise ValueError(f"y has {truth.shape[1]} outputs, not {predicted.shape[1]}.")
-        size = abs(truth).max(axis=0) + 1e-300  # Dividing by it keeps the squares finite.
+        size = abs(truth).max(axis=0) + 1e-300  # Dividing by the size keeps the squares finite.
         truth, predicted = truth / size, predicted / size
-        missed = weights @ (truth - predicted) ** 2
-        spread = weights @ (truth - np.average(truth, axis=0, weights=weights)) ** 2
-        return float(1 - np.divide(missed, spread, out=np.sign(missed), where=spread > 0).mean())
+        residual = weights @ (truth - predicted) ** 2
+        total = weights @ (truth - np.average(truth, axis=0, weights=weights)) ** 2
+        # As in scikit-learn, a constant y scores 1 if it is predicted exactly, and otherwise 0.
+        return float(1 - np.divide(residual, total, out=np.sign(residual), where=total > 0).mean())
 
     def jacobian(self, X: Any) -> np.ndarray:
         """The derivatives of the predictions or probabilities for X, as (rows, outputs, columns).
 
-        They are per unit of each column, and per second for a time. They are 0 for a category,
+        A derivative is per unit of its column, and per second for a time. It is 0 for a category, a
         text, a column that was left out and a missing cell.
         """
         return self.model_.jacobian(X, type(self).__name__)
 
     def outside(self, X: Any) -> np.ndarray:
-        """Whether each cell of X is unlike those in training, as (rows, columns): a number or time
-        beyond its column's range, an unknown category, a text of a length beyond those seen, or
-        missing in a column that never was."""
+        """Whether each cell of X is unlike the training cells, as (rows, columns): a number or time
+        beyond its column's range, an unknown category, a text longer or shorter than any seen, or a
+        missing cell in a column that had none."""
         return outside(self.model_, X, type(self).__name__)
 
     @property
     def bounds_(self) -> np.ndarray:
         """Each column's lowest and highest number in training, as (columns, 2), for an optimiser.
 
-        They are infinite for a column that is not read as numbers.
+        The bounds are infinite for a column that is not read as numbers.
         """
         return bounds(self.model_.schema)
 
     def explain(self, X: Any, background: Any = None) -> Explanation:
         """Each column's contribution to the prediction, or the probabilities, of each row of X.
 
-        They are Shapley values against the rows of `background`. By default those are made up, from
-        each column's quantiles in training.
+        The contributions are Shapley values against the rows of `background`. The default
+        background is synthetic, and made from each column's quantiles in training.
         """
-        own = self._fitted.columns.background
-        return explain(self.model_, X, background, own, type(self).__name__)
+        default = self._fitted.columns.background
+        return explain(self.model_, X, background, default, type(self).__name__)
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -144,12 +142,12 @@ class Predictor:
     @property
     def feature_names_in_(self) -> np.ndarray:
         """The names of the columns of X, if they had any."""
-        names = self.model_.schema.names
-        if names is None:
+        if (names := self.model_.schema.names) is None:
             raise AttributeError("The columns of X had no names.")
         return np.array(names, dtype=object)
 
     def _remarks(self) -> list[str]:
+        """Return the lines that end every summary: importances, words, backtests and caveats."""
         result = self._fitted
         lines = importance_table(result.model, result.columns.importances)
         lines += word_lines(result.model) + sign_lines(result.model.schema)
@@ -163,35 +161,34 @@ class Predictor:
     @property
     def _fitted(self) -> Result:
         if "result_" not in vars(self):
-            known = sys.modules.get("sklearn.exceptions")
-            error = known.NotFittedError if known else NotFittedError
+            sklearn_errors = sys.modules.get("sklearn.exceptions")
+            error = sklearn_errors.NotFittedError if sklearn_errors else NotFittedError
             raise error(f"This {type(self).__name__} is not fitted yet: call fit first.")
         return self.result_
 
 
 class Probabilistic(Predictor):
-    """A predictor of classes."""
+    """A predictor that can give class probabilities."""
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities (rows, classes), in the order of `classes_`."""
-        _ = self.classes_
+        _ = self.classes_  # Raises for the member of a regression.
         return self.model_(X, type(self).__name__)
 
     @property
     def classes_(self) -> np.ndarray:
         """The labels, sorted."""
-        target = self.model_.target
-        if not isinstance(target, Classes):
+        if not isinstance(target := self.model_.target, Classes):
             raise AttributeError("A regression model has no classes: use predict.")
         return target.labels
 
 
 class Member(Probabilistic):
-    """One member of an ensemble, a pool or a Pareto front, as a model of its own."""
+    """One member of an ensemble, a pool or a Pareto front, as a separate model."""
 
     @classmethod
     def of(cls, result: Result, member: BaseMember) -> Self:
-        """The member alone, on the columns and target of the fit that gave `result`."""
+        """Wrap `member` as a model that reads X and decodes y as the model in `result` does."""
         alone, model, columns = cls(), result.model, result.columns
         alone.result_ = Result(
             model=Model(model.schema, model.target, (member,), loss_name=model.loss_name),
@@ -201,17 +198,17 @@ class Member(Probabilistic):
 
     @property
     def name(self) -> str:
-        """Its name in summaries and expressions."""
+        """The member's name in summaries and expressions."""
         return self.model_.members[0].name
 
     @property
     def loss(self) -> float:
-        """The out-of-fold loss that the search measured for it."""
+        """The member's out-of-fold loss during the search."""
         return self.model_.members[0].loss
 
     @property
     def n_weights(self) -> int:
-        """Its weights and biases."""
+        """The number of weights and biases."""
         return self.model_.members[0].n_weights
 
     @property
@@ -220,8 +217,12 @@ class Member(Probabilistic):
         return as_networks(self.model_.members[0]).networks[0].sizes[1:-1]
 
     def summary(self) -> str:
-        """Its loss, its shape, and the columns that matter most."""
+        """The member's loss and shape, and the columns that matter most."""
         return "\n".join([*member_table(self.model_, self.model_.members), *self._remarks()])
 
     def __repr__(self) -> str:
         return f"<Member {self.name}: {self.model_.members[0].description}, loss {self.loss:.4g}>"
+
+
+class NotFittedError(ValueError, AttributeError):
+    """A model was used before `fit`. If scikit-learn is loaded, its error is raised instead."""

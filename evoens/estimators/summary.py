@@ -1,4 +1,4 @@
-"""The tables in summaries."""
+"""The parts of the text that `summary()` returns. Each public function returns a list of lines."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,11 +12,11 @@ from evoens.model.model import Model
 from evoens.model.results import Backtest
 
 _COLUMNS_SHOWN = 10
-_WORDS_SHOWN = 8  # For each output and direction.
+_WORDS_SHOWN = 8  # Words are listed for each output and direction.
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    """Lines of aligned cells. Users' text keeps to its cell, with control characters escaped."""
+    """Align the rows under the header. Control characters in a user's text are escaped."""
     cells = [[_cell(value) for value in row] for row in [header, *rows]]
     widths = [max(map(len, column)) for column in zip(*cells)]
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
@@ -25,20 +25,17 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
 def member_table(
     model: Model, members: Sequence[BaseMember], shares: Iterable[float] | None = None
 ) -> list[str]:
-    """One line for each member, with its share of the answer if there is one."""
+    """Tabulate an ensemble's `members`, with their `shares` of the prediction if given."""
     header = ["member", model.loss_name, "columns", "weights", "networks"]
-    rows: list[list[object]] = [
-        [m.name, m.loss, _n_columns(model, m), m.n_weights, m.description] for m in members
-    ]
-    if shares is not None:
-        header.insert(1, "share")
-        for row, share in zip(rows, shares):
-            row.insert(1, f"{share:.3f}")
-    return table(header, rows)
+    rows = [(m.name, m.loss, _n_columns(model, m), m.n_weights, m.description) for m in members]
+    if shares is None:
+        return table(header, rows)
+    with_shares = [(name, f"{share:.3f}", *rest) for (name, *rest), share in zip(rows, shares)]
+    return table(["member", "share", *header[1:]], with_shares)
 
 
 def importance_table(model: Model, importances: np.ndarray | None) -> list[str]:
-    """The columns that matter most, and the rest as one line."""
+    """Tabulate the most important columns, and sum the other columns in one line."""
     if importances is None:
         return []
     top, rest = np.split(np.argsort(-importances, kind="stable"), [_COLUMNS_SHOWN])
@@ -50,28 +47,28 @@ def importance_table(model: Model, importances: np.ndarray | None) -> list[str]:
 
 
 def word_lines(model: Model) -> list[str]:
-    """For each column of text, the words that raise each output most, and lower a single one."""
+    """List, for each text column, the words that most raise each output, or lower a single one."""
     names, lines = output_names(model) or ["y"], []
     for text in model.schema.texts:
         words, effects = text.word_effects()
-        rows = [(f"for {name}", own) for name, own in zip(names, effects)]
+        rows = [(f"for {name}", effect) for name, effect in zip(names, effects)]
         if len(names) == 1:
             rows = [("for higher y", effects[0]), ("for lower y", -effects[0])]
         elif len(effects) == 1:  # One score tells two classes apart.
             rows = [(f"for {names[1]}", effects[0]), (f"for {names[0]}", -effects[0])]
         found = [
             f"  {_cell(title)}: {' '.join(map(_cell, best))}"
-            for title, own in rows[:_COLUMNS_SHOWN]
-            if (best := [words[k] for k in np.argsort(-own)[:_WORDS_SHOWN] if own[k] > 0])
+            for title, effect in rows[:_COLUMNS_SHOWN]
+            if (best := [words[k] for k in np.argsort(-effect)[:_WORDS_SHOWN] if effect[k] > 0])
         ]
-        if found:  # Codes may count by their fragments alone.
+        if found:  # In a column of codes, only fragments may matter, and no whole word.
             name = _cell(model.schema.column_name(text.column))
             lines += [f"Words that count most in {name}:", *found]
     return lines
 
 
 def sign_lines(schema: Schema) -> list[str]:
-    """The constrained columns, if there are any."""
+    """Name the columns that have a monotonic constraint, if there are any."""
     parts = []
     for wanted, verb in (1, "falls"), (-1, "rises"):
         names = [_cell(schema.column_name(c)) for c, sign in schema.monotone if sign == wanted]
@@ -81,7 +78,7 @@ def sign_lines(schema: Schema) -> list[str]:
 
 
 def backtest_lines(model: Model, backtest: Backtest) -> list[str]:
-    """The loss on later rows, and what the backtests made of it."""
+    """Compare the losses on later and on shuffled rows, and say how later rows are predicted."""
     forecast, schema = model.forecast, model.schema
     assert forecast is not None and schema.order is not None
     losses = [("shuffled rows", backtest.shuffled_loss), ("later rows", backtest.loss)]
@@ -98,7 +95,7 @@ def backtest_lines(model: Model, backtest: Backtest) -> list[str]:
 
 
 def remarks(discounted: dict[int, float], cut_short: bool) -> list[str]:
-    """What a user should know of how the fit went."""
+    """Say whether the fit was stopped early, and which rows were down-weighted as errors in y."""
     lines = ["The fit was cut short, by the time limit or the callback."] if cut_short else []
     if discounted:
         noun, rows = "rows" if len(discounted) > 1 else "row", ", ".join(map(str, discounted))

@@ -1,7 +1,7 @@
-"""From a table to a formula."""
+"""`SymbolicRegressor`, which fits one short formula. `evoens.symbolic` runs the search."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from numpy.typing import ArrayLike
 
@@ -17,22 +17,22 @@ from evoens.parameters import generator
 
 
 class HasFormula(Predictor):
-    """A predictor that is one formula."""
+    """What `SymbolicRegressor` and `Formula` share: a model whose only member is a formula."""
 
     @property
     def formula_(self) -> str:
-        """As text, with your column names. One that is not a single word stands in backticks."""
+        """The formula as text. A column name that is not a single word stands in backticks."""
         return self._formula.text
 
     @property
     def size_(self) -> int:
-        """The formula's variables, numbers, operators and functions."""
+        """The number of variables, numbers, operators and functions in the formula."""
         return self._formula.root.size
 
     def to_sympy(self) -> Any:
-        """The formula as a SymPy expression, with a symbol for each column of numbers. A level has
-        a symbol of its own for 1 or 0, named as `(city == 'Chicago')`, and so has each part of a
-        date. It needs the `sympy` extra."""
+        """The formula as a SymPy expression, with a symbol for each column of numbers. Each part of
+        a date has a symbol too, and so has each level of a category, such as `(city == 'Chicago')`,
+        which is 1 or 0. This needs the `sympy` extra."""
         try:
             import sympy
         except ModuleNotFoundError as error:
@@ -42,10 +42,10 @@ class HasFormula(Predictor):
         def number(value: float) -> Any:
             return sympy.Integer(int(value)) if abs(value) == 1 else sympy.Float(value)
 
-        named = ("exp", "log", "sin", "cos", "tanh")
         functions: dict[str, Any] = {
-            **{name: getattr(sympy, name) for name in named},
+            **{name: getattr(sympy, name) for name in ("exp", "log", "sin", "cos", "tanh")},
             "number": number,
+            # An exponent that is a multiple of 1/6 becomes an exact fraction.
             "power": lambda a, p: a ** (sympy.Rational(round(6 * p), 6) if 6 * p % 1 == 0 else p),
             "abs": sympy.Abs,
             "min": sympy.Min,
@@ -62,13 +62,11 @@ class HasFormula(Predictor):
 
     @property
     def _formula(self) -> FormulaMember:
-        [member] = self.model_.members
-        assert isinstance(member, FormulaMember)
-        return member
+        return cast(FormulaMember, self.model_.members[0])
 
 
 class Formula(Member, HasFormula):
-    """One formula of a Pareto front, as a model of its own."""
+    """One formula of a Pareto front, as a separate model."""
 
     def __repr__(self) -> str:
         return f"<Formula of size {self.size_}, loss {self.loss:.4g}: {self.formula_}>"
@@ -92,7 +90,7 @@ class SymbolicRegressor(HasFormula, Estimator, SymbolicOptions):
     ) -> Self:
         """Fit to a table X and its targets y.
 
-        Only the ratios of `sample_weight` count. The held-out rows divide none of `groups`.
+        Only the ratios of `sample_weight` count. The held-out split keeps each of `groups` whole.
         """
         from evoens.stacking.task import FitArguments, Task
         from evoens.symbolic import algorithm
@@ -118,15 +116,13 @@ class SymbolicRegressor(HasFormula, Estimator, SymbolicOptions):
         """The formula, the Pareto front, and the columns that matter most."""
         front = [(one.size_, one.loss, one.formula_) for one in self.pareto_front_]
         fills = {one.name: f"{one.fill:.15g}" for one in self._formula.used if one.code is None}
-        return "\n".join(
-            [
-                f"{type(self).__name__}: y = {self.formula_}",
-                "Pareto front, with losses on held-out rows:",
-                *table(("size", self.model_.loss_name, "formula"), front),
-                *(table(("column", "a missing cell counts as"), fills.items()) if fills else []),
-                *self._remarks(),
-            ]
-        )
+        lines = [
+            f"{type(self).__name__}: y = {self.formula_}",
+            "Pareto front, with losses on held-out rows:",
+            *table(("size", self.model_.loss_name, "formula"), front),
+            *(table(("column", "a missing cell counts as"), fills.items()) if fills else []),
+        ]
+        return "\n".join(lines + self._remarks())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,1 +1,1 @@
-"""Fitted models as plain data. Predicting, pickling, saving, exporting and plotting read these."""
+"""Fitted models as plain data, with the code that predicts, explains, saves and exports them."""

@@ -1,7 +1,9 @@
-"""The parts of a date or a time of day, as operations on its seconds.
+"""Calendar features (hour, season, weekday) of a time in seconds, as symbolic operations.
 
-Whole numbers are exact in double precision, so `_quotient` and `_remainder` stand for integer
-arithmetic. Years are counted from March, which puts the leap day at their end.
+`evoens.data.times` computes these features for arrays; exports and derivatives need them as
+`evoens.operations`, which has only floats. Whole numbers are exact in double precision, so
+`_quotient` and `_divmod` stand for integer arithmetic. Years start in March, so leap days come
+last.
 """
 
 from typing import Any
@@ -13,11 +15,11 @@ from evoens.operations import Table, elementwise, interpolate, straight_through
 
 _EPOCH = 719_468  # Days from 1 March of the year 0 to 1 January 1970.
 _ERA = 146_097  # Days in 400 years, after which the calendar repeats.
-_WAVE_GRID = 2.0**33  # As in `times.waves`.
+_WAVE_GRID = 2.0**33  # Sines are rounded to multiples of 1 / this, as `data.times` rounds them.
 
 
 def parts_of(time: TimeColumn, column: Table) -> list[Table]:
-    """As `TimeColumn.expand`, for a column of seconds."""
+    """Expand a `column` of seconds since 1970 into the features that `time.parts` names."""
     seconds, missing = column
     if time.compact:
         seconds = straight_through(_from_compact(seconds), seconds)
@@ -28,39 +30,37 @@ def parts_of(time: TimeColumn, column: Table) -> list[Table]:
     values |= _waves("season", _time_of_year(days) * (2 * np.pi))
     parts = {name: Table(value, missing) for name, value in values.items()}
 
-    # A weekday that training lacked reads as missing.
+    # Each weekday maps to [code, missing flag]. A weekday that training lacked reads as missing.
     codes = [[time.weekdays.index(d), 0] if d in time.weekdays else [0, 1] for d in range(7)]
-    weekday = interpolate(_remainder(days + 3, 7), [np.arange(7)], [codes])
+    weekday = interpolate(_divmod(days + 3, 7)[1], [np.arange(7)], [codes])
     parts["weekday"] = Table(weekday[0], elementwise("maximum", missing, weekday[1]))
     return [parts[name] for name in time.parts]
 
 
 def _quotient(whole: Any, divisor: int) -> Any:
-    """The half keeps it exact where a compiler multiplies by the reciprocal."""
+    """Floor-divide. Adding 0.5 keeps the result exact if a compiler uses the reciprocal."""
     return np.floor((whole + 0.5) / divisor)
 
 
-def _remainder(whole: Any, divisor: int) -> Any:
-    return whole - _quotient(whole, divisor) * divisor
+def _divmod(whole: Any, divisor: int) -> tuple[Any, Any]:
+    quotient = _quotient(whole, divisor)
+    return quotient, whole - quotient * divisor
 
 
 def _waves(cycle: str, angle: Any) -> dict[str, Any]:
-    waves = {f"{cycle} sine": np.sin(angle), f"{cycle} cosine": np.cos(angle)}
-    return {
-        name: straight_through(np.floor(wave * _WAVE_GRID + 0.5) / _WAVE_GRID, wave)
-        for name, wave in waves.items()
-    }
+    """Return the rounded sine and cosine of `angle` by name, with the unrounded derivatives."""
+    waves = np.sin(angle), np.cos(angle)
+    sine, cosine = (straight_through(np.floor(w * _WAVE_GRID + 0.5) / _WAVE_GRID, w) for w in waves)
+    return {f"{cycle} sine": sine, f"{cycle} cosine": cosine}
 
 
 def _time_of_year(days: Any) -> Any:
-    """As `times.time_of_year`."""
-    day = _remainder(days + _EPOCH, _ERA)
-    without_leap_days = (
-        day - _quotient(day, 1460) + _quotient(day, 36_524) - _quotient(day, _ERA - 1)
-    )
-    day = day - _days_before_year(_quotient(without_leap_days, 365))
+    """Convert days since 1970 to a fraction of the year, in which each month takes a twelfth."""
+    day = _divmod(days + _EPOCH, _ERA)[1]
+    leap_days = _quotient(day, 1460) - _quotient(day, 36_524) + _quotient(day, _ERA - 1)
+    day = day - _days_before_year(_quotient(day - leap_days, 365))
     month = _quotient(5 * day + 2, 153)
-    return (_remainder(month + 2, 12) + (day - _days_before_month(month)) / 31) / 12
+    return (_divmod(month + 2, 12)[1] + (day - _days_before_month(month)) / 31) / 12
 
 
 def _days_before_year(year: Any) -> Any:
@@ -68,30 +68,28 @@ def _days_before_year(year: Any) -> Any:
 
 
 def _days_before_month(month: Any) -> Any:
-    """From March on, every five months have 153 days."""
+    """Count the days from 1 March to the `month`-th month after. Five months have 153 days."""
     return _quotient(153 * month + 2, 5)
 
 
 def _first_of_month(year: Any, month: Any) -> Any:
-    """In days since 1970. The month counts from 1, and may be 13."""
-    months = 12 * year + month - 3
-    days = _days_before_year(_quotient(months, 12)) + _days_before_month(_remainder(months, 12))
-    return days - _EPOCH
+    """Return the month's first day in days since 1970. `month` counts from 1, and may be 13."""
+    years, months = _divmod(12 * year + month - 3, 12)
+    return _days_before_year(years) + _days_before_month(months) - _EPOCH
 
 
 def _from_compact(number: Any) -> Any:
-    """The seconds of a number such as 20240131 or 20240131120000. Any other is seconds already."""
+    """Convert a number like 20240131 or 20240131120000 to seconds. Other numbers pass unchanged."""
     digits = np.floor(np.minimum(np.maximum(number, 0.0), 1e15))
+    # Pad a date, or a time without seconds, to the 14 digits of YYYYMMDDhhmmss.
     digits = digits * np.where(digits < 1e8, 1e6, np.where(digits < 1e12, 100.0, 1.0))
-    date, clock = _quotient(digits, 10**6), _remainder(digits, 10**6)
-    year, month, day = (
-        _quotient(date, 10**4),
-        _remainder(_quotient(date, 100), 100),
-        _remainder(date, 100),
-    )
+    date, clock = _divmod(digits, 10**6)
+    year, month_and_day = _divmod(date, 10**4)
+    month, day = _divmod(month_and_day, 100)
+    hour, minute_and_second = _divmod(clock, 10**4)
+    minute, second = _divmod(minute_and_second, 100)
     days = _first_of_month(year, month) + day - 1
-    minutes = 60 * _quotient(clock, 10**4) + _remainder(_quotient(clock, 100), 100)
-    seconds = days * DAY + 60 * minutes + _remainder(clock, 100)
+    seconds = days * DAY + 60 * (60 * hour + minute) + second
     month_end = _first_of_month(year, month + 1)
     for valid in year > 1899, year < 2100, month > 0, month < 13, day > 0, days < month_end:
         seconds = np.where(valid, seconds, number)

@@ -26,7 +26,7 @@ from evoens.operations import Table, Value
 
 @contextmanager
 def blame_estimator(name: str) -> Iterator[None]:
-    """Whatever fails inside is that external estimator's doing."""
+    """Turn any exception in the block into a ValueError that names the user's estimator."""
     try:
         yield
     except Exception as error:
@@ -36,7 +36,7 @@ def blame_estimator(name: str) -> Iterator[None]:
 
 @dataclass(frozen=True, eq=False)
 class ExternalModel:
-    """A fitted estimator of the user's. `empty_table` is its training table without the rows."""
+    """A user's fitted estimator, wrapped to give outputs: standardised y, or probabilities."""
 
     name: str
     estimator: Any
@@ -44,7 +44,7 @@ class ExternalModel:
     empty_table: Any
 
     def __call__(self, X: Any) -> np.ndarray:
-        """Outputs (outputs, rows) for a table of the same kind as `empty_table`."""
+        """Predict outputs (outputs, rows) for an X in the container of `empty_table`."""
         with blame_estimator(self.name):
             if isinstance(self.target, Quantities):
                 outputs = self.target.encode(np.asarray(self.estimator.predict(X), float))
@@ -64,15 +64,14 @@ class ExternalModel:
 
 @dataclass(frozen=True, eq=False)
 class OpaqueMember(BaseMember):
-    """The mean of models that are code. It pickles, but cannot be saved or exported."""
+    """An ensemble member that averages Python callables, such as `ExternalModel`s. Callables have
+    no symbolic operations, so the member pickles, but cannot be saved or exported."""
 
     models: tuple[Callable[[Any], np.ndarray], ...]
     name: str = "member"
     loss: float = float("nan")
 
-    @property
-    def is_plain(self) -> bool:
-        return False
+    is_plain = False
 
     @property
     def is_external(self) -> bool:
@@ -98,7 +97,7 @@ class OpaqueMember(BaseMember):
 
 
 def convert_like(empty_table: Any, X: Any, frame: Frame) -> Any:
-    """X in the container and dtypes of `empty_table`. `frame` is the `Frame` that was made of X."""
+    """Convert X, which was read as `frame`, to the container and dtypes of `empty_table`."""
     if frame.keyed:
         return _build_table(empty_table, frame.data)
     X = without_index(X)

@@ -1,8 +1,10 @@
-"""A member's operations, cut where they first mix features.
+"""A member's computation, split at the first linear layer that mixes features.
 
-Below the cut, each input depends on one feature. The first layer's sums are linear in the inputs,
-so a change of one feature changes one term of them, and only the operations above must run again.
-That keeps importances and explanations quick on wide tables.
+`table -> inputs -> sums = matrix @ inputs -> outputs`
+
+Each input depends on one feature only, its *owner*. So changing a feature changes one term of each
+sum, and only the operations above the sums must run again. That keeps permutation importances and
+Shapley values quick on wide tables.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,62 +18,58 @@ from evoens.operations import ELEMENTWISE, Table, Value, in_order, variable
 
 
 class FirstLayer:
-    """Of the operations that `lowered` gives. The layer has several blocks: the sums of each are
-    its one of `matrices` times its inputs, and `owners` has the feature behind each input."""
+    """The split of a member's `operations`, for a table of `n_features`.
 
-    def __init__(self, lowered: Callable[[Table], Value], n_features: int) -> None:
+    The layer has several *blocks*, such as one for each of the member's networks. For each block,
+    `matrices` has the matrix (sums, inputs), and `owners` the owner of each input. `features` lists
+    the features that the member reads, and `width` counts the sums of all blocks.
+    """
+
+    def __init__(self, operations: Callable[[Table], Value], n_features: int) -> None:
         table = Table.inputs(n_features)
-        self._output = lowered(table)
+        self._output = operations(table)
         owners = dict.fromkeys(table, np.arange(n_features))
-        blocks: dict[Value, tuple[Value, np.ndarray]] = {}  # By their sums.
+        blocks: dict[Value, tuple[Value, np.ndarray]] = {}  # sums -> (inputs, matrix)
         for value in in_order([self._output], table):
-            owned = [operand for operand in value.operands if operand in owners]
-            if (features := _features(value, owners)) is not None:
+            unmixed = [operand for operand in value.operands if operand in owners]
+            if (features := _find_owners(value, owners)) is not None:
                 owners[value] = features
-            elif owned and value.operation == "product":
-                blocks[value] = owned[0], value.constants[0]
-            elif owned and value.operation == "scatter":
-                blocks[value] = owned[0], np.arange(value.width)[:, None] == value.constants[0]
-            else:
-                blocks |= {operand: (operand, np.eye(operand.width)) for operand in owned}
-        if self._output in owners:
+            elif unmixed and value.operation == "product":
+                blocks[value] = unmixed[0], value.constants[0]
+            elif unmixed and value.operation == "scatter":
+                blocks[value] = unmixed[0], np.arange(value.width)[:, None] == value.constants[0]
+            else:  # Any other operation mixes non-linearly, so its operands pass unchanged.
+                blocks |= {operand: (operand, np.eye(operand.width)) for operand in unmixed}
+        if self._output in owners:  # The member never mixes features.
             blocks[self._output] = self._output, np.eye(self._output.width)
-        # Single precision is twice as quick and enough for sums, but not for a cell such as a date.
-        summed = all(sums is not source for sums, (source, _) in blocks.items())
-        self._precision = np.float32 if summed else np.float64
+        # float32 is twice as quick and enough for sums, but not for a raw cell such as a date.
+        all_are_sums = all(sums is not source for sums, (source, _) in blocks.items())
+        self._precision = np.float32 if all_are_sums else np.float64
         self._sums, inputs = list(blocks), [source for source, _ in blocks.values()]
         self.matrices = [matrix.astype(self._precision) for _, matrix in blocks.values()]
         self.owners = [owners[source] for source in inputs]
-        self._below = Interpreter(table, inputs)
-        self._above = Interpreter(self._sums, [self._output], self._precision)
-
-    @property
-    def features(self) -> np.ndarray:
-        """Those that the member reads."""
-        return np.unique(np.concatenate(self.owners))
-
-    @property
-    def width(self) -> int:
-        """The number of sums."""
-        return sum(map(len, self.matrices))
+        self.features = np.unique(np.concatenate(self.owners))
+        self.width = sum(map(len, self.matrices))
+        self._run_below = Interpreter(table, inputs)
+        self._run_above = Interpreter(self._sums, [self._output], self._precision)
 
     def inputs(self, table: np.ndarray) -> list[np.ndarray]:
-        """Each block's, as (inputs, rows)."""
-        return [inputs.astype(self._precision) for inputs in self._below(*split_missing(table))]
+        """Compute each block's inputs (inputs, rows) from a table (features, rows)."""
+        return [inputs.astype(self._precision) for inputs in self._run_below(*split_missing(table))]
 
     def sums(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Each block's, as (sums, rows)."""
-        return [matrix @ own for matrix, own in zip(self.matrices, inputs)]
+        """Compute each block's sums (sums, rows) from its inputs."""
+        return [matrix @ block for matrix, block in zip(self.matrices, inputs)]
 
     def outputs(self, sums: Sequence[np.ndarray]) -> np.ndarray:
-        """The member's, from each block's sums."""
-        return self._above(*sums)[0]
+        """Compute the member's outputs from the sums of all blocks."""
+        return self._run_above(*sums)[0]
 
     def slopes(self, table: np.ndarray, towards: np.ndarray, seed: np.ndarray) -> np.ndarray:
-        """For each feature and row, how far the sum of `seed` * outputs moves when that feature
-        alone takes its value in the table `towards`, to first order in the member's inputs."""
+        """Estimate, as (features, rows), how sum(`seed` * outputs) changes when one feature alone
+        takes its value from the table `towards`. The estimate is linear in the inputs."""
         before, after = self.inputs(table), self.inputs(towards)
-        by_sums = self._backwards(seed.astype(self._precision), *self.sums(before))
+        by_sums = self._run_gradient(seed.astype(self._precision), *self.sums(before))
         slopes = np.zeros(table.shape, self._precision)
         for block, (matrix, owners) in enumerate(zip(self.matrices, self.owners)):
             by_input = matrix.T @ by_sums[block] * (after[block] - before[block])
@@ -79,26 +77,24 @@ class FirstLayer:
         return slopes
 
     @cached_property
-    def _backwards(self) -> Interpreter:
+    def _run_gradient(self) -> Interpreter:
         seed = variable(self._output.width)
         by_sums = gradients(self._output, seed, self._sums)
         return Interpreter([seed, *self._sums], by_sums, self._precision)
 
 
-def _features(value: Value, owners: dict[Value, np.ndarray]) -> np.ndarray | None:
-    """The one feature behind each of its entries; None if some entry has several, or none."""
+def _find_owners(value: Value, owners: dict[Value, np.ndarray]) -> np.ndarray | None:
+    """Return the owner of each entry of `value`; None unless every entry has exactly one."""
     operands = [operand for operand in value.operands if operand.operation != "constant"]
     if not operands or not all(operand in owners for operand in operands):
         return None
     first, *rest = (owners[operand] for operand in operands)
-    if value.operation in ELEMENTWISE:
-        alike = all((first == other).all() for other in rest)
-        return first.repeat(value.width // len(first)) if alike else None
+    if value.operation in (*ELEMENTWISE, "interpolate"):
+        owners_agree = all((first == other).all() for other in rest)
+        return first.repeat(value.width // len(first)) if owners_agree else None
     match value.operation:
         case "take":
             return first[value.constants[0]]
         case "concatenate":
             return np.concatenate([first, *rest])
-        case "interpolate":
-            return first.repeat(value.width // len(first))
     return None

@@ -1,4 +1,7 @@
-"""How a model treats rows that are later than all its training rows."""
+"""How a model with a time column predicts rows that are later than all its training rows.
+
+Each method takes the table (features, rows) as an array or as a symbolic `Table`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,16 +15,16 @@ from evoens.operations import Table, labelled, read
 
 @dataclass(frozen=True, eq=False)
 class DampedForecast:
-    """Moves a later row back towards the `end` of training, along each feature's drift.
+    """Damps trends by moving a later row back towards the `end` of training before predicting.
 
     `time` is the position of the time among the features. `rates` (features, 1) says how far each
-    feature moves per unit of time: 1 for the time itself and for a second date, and 0 for most.
-    With a `damping` of 1 the row is moved all the way, so the last level of y holds. With 0 the
-    row stays where it is, so a trend goes on.
+    feature drifts per unit of time: 1 for the time itself and for a second date, and 0 for most.
+    With a `damping` of 1 the row is moved all the way, so the last level of y holds. With 0 the row
+    stays where it is, so a trend goes on.
 
     Networks credit to the time what other columns could explain, which fails on later rows. So a
-    linear model that ignores the time, the `fallback`, may take over a `share` of the answer. It
-    does so gradually, over a `ramp` of time after the end.
+    linear model that ignores the time, the `fallback`, may supply a `share` of the prediction. The
+    share grows from 0 over a `ramp` of time after the end.
     """
 
     time: int
@@ -33,14 +36,15 @@ class DampedForecast:
     share: float = 0.0
 
     def damp(self, table: Any) -> Any:
-        """The table that the members read, for an array or for a `Table` of operations."""
+        """Return the table with its later rows moved back, for the members to read."""
         shift = self._horizon(table) * (self.damping * self.rates)
         if isinstance(table, Table):
             return Table(labelled(table.cells - shift, "damped"), table.missing)
         return table - shift
 
     def mix(self, combined: Any, outputs: Sequence[Any], table: Any) -> Any:
-        """The model's outputs, given those of its combiner."""
+        """Blend the fallback into the ensemble's `combined` outputs. The members' `outputs` are
+        needed only by the forecasts of version 3 files."""
         if self.fallback is None:
             return combined
         lateness = labelled(np.minimum(self._horizon(table), self.ramp) / self.ramp, "lateness")
@@ -51,4 +55,5 @@ class DampedForecast:
         return bool(self._horizon(table).any())
 
     def _horizon(self, table: Any) -> Any:
+        """Compute how far each row's time is past the end of training; 0 if it is not."""
         return np.maximum(read(table, [self.time], self.end) - self.end, 0.0)

@@ -1,4 +1,4 @@
-"""A formula in the user's units, as plain data and as a member."""
+"""The fitted formula of a `SymbolicRegressor`: its expression tree, and the member that runs it."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,50 +11,54 @@ import numpy as np
 from evoens.model.interface import BaseMember
 from evoens.operations import Table, Value
 
-_MAX_FACTORS = 16  # A higher power would be too many operations as a plain product.
+_MAX_FACTORS = 16  # Powers up to this exponent are written out as products.
 
 
 @dataclass(frozen=True, order=True)
 class Node:
-    """A formula is a "sum" of "term"s. A term is its `value` times some "power"s, and a power is
-    its one child to the `value`. That child is a sum, a function of sums, or the "variable" whose
-    position is its `value`."""
+    """A node of an expression tree. A formula is a "sum" of "term" nodes.
+
+    A "term" is the coefficient `value` times its "power" children. A "power" raises its one child
+    to the exponent `value`. That child is a "sum", a function (such as "exp") of sums, or a
+    "variable", whose `value` is its position among the formula's variables.
+    """
 
     name: str
     children: tuple["Node", ...] = ()
     value: float = 0.0
 
     def nodes(self) -> Iterator["Node"]:
-        """All, children before their parent."""
+        """Yield every node of the tree, children before their parent."""
         for child in self.children:
             yield from child.nodes()
         yield self
 
     @property
     def positions(self) -> list[int]:
-        """Those of the variables that it has, ascending."""
+        """The positions of the variables in the tree, ascending."""
         return sorted({int(node.value) for node in self.nodes() if node.name == "variable"})
 
     @property
     def is_numbered(self) -> bool:
-        """Whether its `value` is a number of the formula: a coefficient or an exponent."""
+        """Whether `value` is a coefficient or an exponent."""
         return self.name in ("term", "power")
 
     @property
     def size(self) -> int:
-        """Its variables, numbers, operators and functions, as it is written."""
-        own = 1
+        """The number of variables, numbers, operators and functions in the written formula."""
+        symbols = 1
         if self.name == "sum":
-            own = len(self.children) - 1 if self.children else 1
+            symbols = len(self.children) - 1 if self.children else 1
         elif self.name == "term":
             has_number = abs(self.value) != 1 or all(power.value < 0 for power in self.children)
-            own = len(self.children) - 1 + 2 * has_number
+            symbols = len(self.children) - 1 + 2 * has_number
         elif self.name == "power":
-            own = {1: 0, 0.5: 1}.get(abs(self.value), 2)
-        return own + sum(child.size for child in self.children)
+            symbols = {1: 0, 0.5: 1}.get(abs(self.value), 2)  # As in x, sqrt(x) and x ** 3.
+        return symbols + sum(child.size for child in self.children)
 
     def computed(self, variables: Any, functions: Mapping[str, Callable[..., Any]]) -> Any:
-        """In any algebra, given its `variables` by position, and its `functions` with "power"."""
+        """Evaluate the tree on `variables` of any type, such as arrays or SymPy symbols.
+        `functions` implements "number", "power" and each named function for that type."""
         values = [child.computed(variables, functions) for child in self.children]
         match self.name:
             case "variable":
@@ -69,7 +73,7 @@ class Node:
 
 
 def _power(base: Any, exponent: float) -> Any:
-    """From the operations that every export has."""
+    """Raise `base` to a constant `exponent`, using only operations that every export has."""
     if exponent < 0:
         return 1 / _power(base, -exponent)
     whole, fraction = divmod(exponent, 1)
@@ -81,7 +85,7 @@ def _power(base: Any, exponent: float) -> Any:
     if fraction:  # A base of 0 has a power, but no logarithm.
         logarithm = np.log(np.where(base == 0, 1.0, base))
         return np.where(base == 0, 0.0, np.exp(exponent * logarithm))
-    even = _power(base * base, whole // 2)  # Unlike a logarithm, this takes a negative base.
+    even = _power(base * base, whole // 2)  # Unlike a logarithm, squaring allows a negative base.
     return even * base if whole % 2 else even
 
 
@@ -94,15 +98,15 @@ ARRAYS: dict[str, Callable[..., Any]] = {
     "if": lambda condition, a, b: np.where(condition != 0, a, b),
     **{name: getattr(np, name) for name in ("abs", "exp", "log", "sin", "cos", "tanh")},
 }
-"""The functions of arrays, and of the values of operations."""
+"""The `functions` for `Node.computed` on NumPy arrays, and on symbolic values."""
 
 
 @dataclass(frozen=True)
 class Variable:
-    """A `feature` less its `origin`, with `fill` for a missing cell; or whether it has the level
-    `code`.
+    """An input of a formula: the `feature` minus its `origin`, with `fill` for a missing cell. With
+    a `code`, the variable is instead 1 where the feature has that level, and 0 elsewhere.
 
-    A formula writes it as `text`, and `name` is that of the feature or level as plain text.
+    `text` is the variable as formulas print it, and `name` the plain name of the feature or level.
     """
 
     text: str
@@ -113,14 +117,15 @@ class Variable:
     origin: float = 0.0
 
     def read(self, table: Table) -> Any:
-        """As operations."""
+        """Compute the variable from a symbolic table."""
         cells = table.read([self.feature], self.fill)
         return cells - self.origin if self.code is None else np.where(cells == self.code, 1.0, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
 class FormulaMember(BaseMember):
-    """The formula `root` of the `variables`, which is written as `text`, in the `unit` of y."""
+    """A model's member that evaluates the tree `root`, which is printed as `text`. The formula is
+    in the user's units, and dividing by `unit` gives the model's scaled outputs."""
 
     root: Node
     variables: tuple[Variable, ...]
@@ -140,7 +145,7 @@ class FormulaMember(BaseMember):
 
     @property
     def used(self) -> Sequence[Variable]:
-        """The variables that it has."""
+        """The variables that occur in the formula."""
         return [self.variables[position] for position in self.root.positions]
 
     @property
@@ -148,4 +153,4 @@ class FormulaMember(BaseMember):
         return np.unique(np.array([variable.feature for variable in self.used], int))
 
     def operations(self, table: Table) -> Value:
-        return self.root.computed([one.read(table) for one in self.variables], ARRAYS) / self.unit
+        return self.root.computed([v.read(table) for v in self.variables], ARRAYS) / self.unit

@@ -1,4 +1,8 @@
-"""The one interface of an ensemble's members, and the form in which any member can be saved."""
+"""The base class of an ensemble's members, and the form in which any member can be saved.
+
+A *member* is one fitted predictor of an ensemble. To *lower* a member is to record its computation
+as a list of elementary operations (see `evoens.operations`), which is plain data.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,124 +21,84 @@ class BaseMember(PlainData):
     """A function from a table (features, rows) to outputs (outputs, rows).
 
     A subclass need only write `operations`. Predictions, slopes, importances, explanations, model
-    files and exports all follow from it. `loss` is its out-of-fold loss, where one was measured.
+    files and exports all follow from that method. `loss` is the out-of-fold loss, or NaN.
     """
 
     name: str = "member"
     loss: float = float("nan")
     levels_off: ClassVar[bool] = True
-    """Whether it may be flat beyond a column's training values, as networks are."""
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether it has operations. Any other member is code, and can only predict and pickle."""
-        return True
+    """Whether the outputs may be flat beyond a column's training range, as a network's are."""
+    is_plain: ClassVar[bool] = True
+    """Whether the member has `operations`. Without operations, it can only predict and pickle."""
 
     @property
     def is_external(self) -> bool:
-        """Whether it reads the user's own table in place of ours."""
+        """Whether the member wraps a user's estimator, which reads X instead of the table."""
         return False
 
     @property
     def description(self) -> str:
-        """What it is, in words."""
+        """A few words on the member, for summaries."""
         return type(self).__name__
 
     @property
     def n_weights(self) -> int:
-        """The numbers that it has learned."""
+        """The number of fitted parameters."""
         return 0
 
     @property
     def features(self) -> np.ndarray | None:
-        """Those that it reads; None if that is not known."""
+        """The positions of the features that the member reads; None if they are unknown."""
         return None
 
     def operations(self, table: Table) -> Value:
-        """Its outputs, as operations on the table."""
+        """Compute the outputs from a symbolic table, in NumPy's notation."""
         raise NotImplementedError
 
     def outputs(self, table: np.ndarray) -> np.ndarray:
-        """For a table that has NaN for a missing cell."""
-        if len(table) not in self._as_lowered:
-            self._as_lowered[len(table)] = LoweredMember.of([self], len(table))
-        return self._as_lowered[len(table)].outputs(table)
+        """Compute the outputs for an array (features, rows) that has NaN for a missing cell."""
+        if len(table) not in self._lowered_by_width:
+            self._lowered_by_width[len(table)] = LoweredMember.of([self], len(table))
+        return self._lowered_by_width[len(table)].outputs(table)
 
     def first_layer(self, n_features: int) -> FirstLayer:
-        """Its operations on a table of that many features, cut where they first mix them."""
-        if n_features not in self._first_layers:
-            self._first_layers[n_features] = FirstLayer(self.lowered, n_features)
-        return self._first_layers[n_features]
+        """Split the member's operations at the point where features are first mixed."""
+        return FirstLayer(self.record, n_features)
 
     def __call__(self, table: Any) -> Any:
         """The member's outputs for an array, or its operations for a `Table`."""
-        return self.lowered(table) if isinstance(table, Table) else self.outputs(table)
+        return self.record(table) if isinstance(table, Table) else self.outputs(table)
 
-    def lowered(self, table: Table) -> Value:
-        """Its `operations`, which have the table's rows even if they give a constant."""
+    def record(self, table: Table) -> Value:
+        """Call `operations`, and broadcast a constant result to the table's rows."""
         outputs = constant(self.operations(table))
-        if set(table).isdisjoint(in_order([outputs])):
-            return outputs + 0.0 * table.missing[0]
-        return outputs
+        is_constant = set(table).isdisjoint(in_order([outputs]))
+        return outputs + 0.0 * table.missing[0] if is_constant else outputs
 
     def pruned(self) -> Self:
-        """The same function, without what it does not use."""
+        """Return an equivalent member without unused inputs."""
         return self
 
     @classmethod
     def mean_of(
         cls, members: Sequence[Any], n_features: int, name: str, loss: float
     ) -> "BaseMember":
-        """Members of this class, each from another fold, as one that can be saved."""
+        """Average the `members`, one from each fold, into a single member that can be saved."""
         return replace(LoweredMember.of(members, n_features), name=name, loss=loss)
 
     @cached_property
-    def _as_lowered(self) -> dict[int, "LoweredMember"]:
+    def _lowered_by_width(self) -> dict[int, "LoweredMember"]:
         return {}
-
-    @cached_property
-    def _first_layers(self) -> dict[int, FirstLayer]:
-        return {}
-
-
-@dataclass(frozen=True, eq=False)
-class Operation:
-    """A `Value` whose operands are positions: the table's two inputs, then earlier operations."""
-
-    operation: str
-    width: int
-    operands: tuple[int, ...]
-    constants: tuple[np.ndarray, ...]
-
-    @classmethod
-    def listed(cls, output: Value, table: Table) -> tuple["Operation", ...]:
-        """The steps from the table to the output, which is the last."""
-        # The concatenation makes the output a step of its own, even where it is an input.
-        values = in_order([Value("concatenate", output.width, (output,))], table)
-        positions = {value: position for position, value in enumerate([*table, *values])}
-        return tuple(
-            cls(v.operation, v.width, tuple(positions[o] for o in v.operands), v.constants)
-            for v in values
-        )
-
-    @staticmethod
-    def replayed(steps: Sequence["Operation"], table: Table) -> Value:
-        """The output of such steps, on another table."""
-        values = list(table)
-        for step in steps:
-            operands = tuple(values[position] for position in step.operands)
-            values.append(Value(step.operation, int(step.width), operands, step.constants))
-        return values[-1]
 
 
 @dataclass(frozen=True, eq=False)
 class LoweredMember(BaseMember):
     """Any member as its list of operations, of which the last gives the outputs.
 
-    A model file holds this, so it opens without the member's own class.
+    Model files hold this form, so they open without the member's class. `note` is the description.
     """
 
-    steps: tuple[Operation, ...]
+    steps: tuple["Operation", ...]
     n_features: int
     note: str
     name: str = "member"
@@ -142,9 +106,9 @@ class LoweredMember(BaseMember):
 
     @classmethod
     def of(cls, members: Sequence[BaseMember], n_features: int) -> "LoweredMember":
-        """The mean of the members."""
+        """Lower the mean of the `members`."""
         table = Table.inputs(n_features)
-        first, *rest = (member.lowered(table) for member in members)
+        first, *rest = (member.record(table) for member in members)
         steps = Operation.listed(sum(rest, first) / len(members), table)
         return cls(steps, n_features, describe_copies(len(members), members[0].description))
 
@@ -157,12 +121,12 @@ class LoweredMember(BaseMember):
         constants = (array for step in self.steps for array in step.constants)
         return sum(array.size for array in constants if array.dtype.kind == "f")
 
-    @property
+    @cached_property
     def features(self) -> np.ndarray:
         return self.first_layer(self.n_features).features
 
     def operations(self, table: Table) -> Value:
-        return Operation.replayed(self.steps, table)
+        return Operation.replay(self.steps, table)
 
     def outputs(self, table: np.ndarray) -> np.ndarray:
         return self._interpreter(*split_missing(table))[0]
@@ -173,6 +137,37 @@ class LoweredMember(BaseMember):
         return Interpreter(table, [self.operations(table)])
 
 
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """A `Value` in the form that model files hold. Each operand is a position: 0 is the table's
+    cells, 1 its flags for missing cells, and 2 onwards are the earlier operations."""
+
+    operation: str
+    width: int
+    operands: tuple[int, ...]
+    constants: tuple[np.ndarray, ...]
+
+    @classmethod
+    def listed(cls, output: Value, table: Table) -> tuple["Operation", ...]:
+        """List the operations that lead from `table` to `output`, which comes last."""
+        # The concatenation makes `output` the last step, even if `output` is one of the inputs.
+        values = in_order([Value("concatenate", output.width, (output,))], table)
+        positions = {value: position for position, value in enumerate([*table, *values])}
+        return tuple(
+            cls(v.operation, v.width, tuple(positions[o] for o in v.operands), v.constants)
+            for v in values
+        )
+
+    @staticmethod
+    def replay(steps: Sequence["Operation"], table: Table) -> Value:
+        """Apply the `steps` from `listed` to another table, and return the last result."""
+        values = list(table)
+        for step in steps:
+            operands = tuple(values[position] for position in step.operands)
+            values.append(Value(step.operation, int(step.width), operands, step.constants))
+        return values[-1]
+
+
 def describe_copies(count: int, description: str) -> str:
-    """The description of the mean of that many models."""
+    """Describe the mean of `count` models that share one `description`."""
     return f"{count} x {description}" if count > 1 else description

@@ -1,4 +1,4 @@
-"""Running a list of operations in NumPy, and differentiating such a list."""
+"""Running a graph of `evoens.operations` in NumPy, and differentiating it in reverse mode."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,147 +10,66 @@ from numpy.typing import DTypeLike
 from evoens import array_operations
 from evoens.operations import UFUNCS, Value, elementwise, in_order, scatter
 
-Rule = Callable[..., Any]
-"""From the gradient g by a result y, y itself and its operands: the gradient by one operand."""
-
 
 class Interpreter:
-    """A function from arrays (width, rows) for the `inputs` to arrays for the `outputs`.
-
-    Any value may be an input: what it was made from is then left out.
-    """
+    """A function that takes an array (width, rows) for each of the symbolic `inputs`, and returns
+    one for each of the `outputs`. An input may be any intermediate value of the graph."""
 
     def __init__(
         self, inputs: Sequence[Value], outputs: Sequence[Value], dtype: DTypeLike = float
     ) -> None:
         self._inputs, self._outputs = inputs, outputs
         steps = in_order(outputs, inputs)
-        self._constants = {
-            value: value.constants[0].astype(dtype)[:, None]
-            for value in steps
-            if value.operation == "constant"
-        }
         last_use = {operand: value for value in steps for operand in value.operands}
-        # Each step has a value, its function, and the operands that no later step needs.
-        self._steps = [
-            (
-                value,
-                _function(value, dtype),
-                {used for used in value.operands if last_use[used] is value}.difference(outputs),
-            )
-            for value in steps
-            if value not in self._constants
-        ]
+        self._constants, self._steps = {}, []
+        for value in steps:
+            if value.operation == "constant":
+                self._constants[value] = value.constants[0].astype(dtype)[:, None]
+            else:  # The operands that no later step needs are `finished`.
+                finished = {used for used in value.operands if last_use[used] is value}
+                self._steps.append((value, _numpy_function(value, dtype), finished - set(outputs)))
 
-    @np.errstate(all="ignore")  # Both branches of a choice are computed, and one may overflow.
+    @np.errstate(all="ignore")  # `if_less` computes both branches, and one may overflow.
     def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
         known = self._constants | dict(zip(self._inputs, arrays))
         for value, function, finished in self._steps:
             known[value] = function(*[known[operand] for operand in value.operands])
-            for operand in finished:  # Memory that is reused stays in the processor's cache.
+            for operand in finished:  # Freed memory is reused, and so stays in the cache.
                 del known[operand]
         return [known[output] for output in self._outputs]
 
 
 def split_missing(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The arrays for a `Table`, from one that has NaN for a missing cell."""
+    """Split an array with NaNs into the `cells` and the `missing` flags of a `Table`."""
     missing = np.isnan(table)
     return np.where(missing, 0.0, table), missing.astype(float)
 
 
-def _if_less(low: np.ndarray, high: np.ndarray, yes: np.ndarray, no: np.ndarray) -> np.ndarray:
-    return np.where(low < high, yes, no)
-
-
-def _function(value: Value, dtype: DTypeLike) -> Callable[..., np.ndarray]:
-    constants = value.constants
-    match value.operation:
-        case name if name in UFUNCS:
-            return getattr(np, name)
-        case "if_less":
-            return _if_less
-        case "straight_through":  # Its second operand matters only to derivatives.
-            return lambda x, _: x
-        case "take":
-            return lambda x: x[constants[0]]
-        case "scatter":
-            return lambda x: array_operations.scatter(x, constants[0], value.width)
-        case "concatenate":
-            return lambda *parts: np.concatenate(parts)
-        case "product":
-            return partial(np.matmul, constants[0].astype(dtype))
-        case "transposed_product":
-            return partial(np.matmul, constants[0].astype(dtype).T)
-        case "interpolate":
-            return array_operations.Curves(*constants)
-        case "interpolate_slopes":
-            return array_operations.Curves(*constants).slopes
-        case "gated" | "gated_slope" | "largest":
-            return getattr(array_operations, value.operation)
-        case "nearest":
-            return lambda x: array_operations.nearest(x, *constants)
-    raise ValueError(f"{value.operation!r} is no operation")
-
-
-def _only_if(low: Any, high: Any, yes: Any, no: Any) -> Value:
-    return elementwise("if_less", low, high, yes, no)
-
-
-# A rule for each operand, or None where the result is level in it. At a corner, a number that is
-# clipped by constants has its slope to the right.
-_ELEMENTWISE: dict[str, tuple[Rule | None, ...]] = {
-    "add": (lambda g, *_: g, lambda g, *_: g),
-    "subtract": (lambda g, *_: g, lambda g, *_: -g),
-    "multiply": (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
-    "divide": (lambda g, y, a, b: g / b, lambda g, y, a, b: -g * y / b),
-    "negative": (lambda g, *_: -g,),
-    "absolute": (lambda g, y, x: _only_if(x, 0, -g, g),),
-    "minimum": (lambda g, y, a, b: _only_if(a, b, g, 0), lambda g, y, a, b: _only_if(a, b, 0, g)),
-    "maximum": (lambda g, y, a, b: _only_if(a, b, 0, g), lambda g, y, a, b: _only_if(a, b, g, 0)),
-    "floor": (None,),
-    "sqrt": (lambda g, y, x: 0.5 * g / y,),
-    "exp": (lambda g, y, x: g * y,),
-    "expm1": (lambda g, y, x: g * (y + 1),),
-    "log": (lambda g, y, x: g / x,),
-    "tanh": (lambda g, y, x: g * (1 - y * y),),
-    "arcsinh": (lambda g, y, x: g / np.sqrt(x * x + 1),),
-    "sin": (lambda g, y, x: g * np.cos(x),),
-    "cos": (lambda g, y, x: -g * np.sin(x),),
-    "gated": (lambda g, y, x: g * elementwise("gated_slope", x),),
-    "if_less": (
-        None,
-        None,
-        lambda g, y, a, b, *_: _only_if(a, b, g, 0),
-        lambda g, y, a, b, *_: _only_if(a, b, 0, g),
-    ),
-    "straight_through": (None, lambda g, *_: g),
-}
-
-
 def gradients(output: Value, seed: Value, inputs: Sequence[Value]) -> list[Value]:
-    """Of the sum of `seed` * `output`, by each of the `inputs`, which may be any values."""
+    """Record the gradient of sum(`seed` * `output`) with respect to each of the `inputs`."""
     steps, varying = in_order([output], inputs), set(inputs)
     for value in steps:
         if varying.intersection(value.operands):
             varying.add(value)
-    found = {output: seed}
+    totals = {output: seed}  # The gradient with respect to each value, summed over its uses.
     for value in reversed(steps):
         for position, operand in enumerate(value.operands):
-            if value not in found or operand not in varying:
+            if value not in totals or operand not in varying:
                 continue
-            if (part := _by_operand(found[value], value, position)) is not None:
-                found[operand] = found[operand] + part if operand in found else part
-    return [found.get(value, 0.0 * value) for value in inputs]
+            if (part := _backpropagate(totals[value], value, position)) is not None:
+                totals[operand] = totals[operand] + part if operand in totals else part
+    return [totals.get(value, 0.0 * value) for value in inputs]
 
 
-def _by_operand(gradient: Value, value: Value, position: int) -> Value | None:
-    """The gradient by one of the value's operands; None if the value is level in it."""
+def _backpropagate(gradient: Value, value: Value, position: int) -> Value | None:
+    """Turn the `gradient` with respect to `value` into the gradient with respect to the operand at
+    `position`. Return None if that gradient is always 0."""
     operand = value.operands[position]
-    if value.operation in _ELEMENTWISE:
-        if (rule := _ELEMENTWISE[value.operation][position]) is None:
+    if value.operation in _CHAIN_RULES:
+        if (rule := _CHAIN_RULES[value.operation][position]) is None:
             return None
         part = rule(gradient, value, *value.operands)
-        return part if part.width == operand.width else part.sum()
+        return part if part.width == operand.width else part.sum()  # Undo any broadcasting.
     match value.operation:
         case "take":
             return scatter(gradient, value.constants[0], operand.width)
@@ -166,3 +85,66 @@ def _by_operand(gradient: Value, value: Value, position: int) -> Value | None:
             curves = np.arange(operand.width).repeat(value.width // operand.width)
             return scatter(gradient * slopes, curves, operand.width)
     return None
+
+
+def _numpy_function(value: Value, dtype: DTypeLike) -> Callable[..., Any]:
+    """Return the function that computes `value` from the arrays of its operands."""
+    constants = value.constants
+    match value.operation:
+        case name if name in UFUNCS:
+            return getattr(np, name)
+        case "if_less":
+            return lambda low, high, yes, no: np.where(low < high, yes, no)
+        case "straight_through":  # The second operand matters only to derivatives.
+            return lambda x, _: x
+        case "take":
+            return lambda x: x[constants[0]]
+        case "scatter":
+            return lambda x: array_operations.scatter(x, constants[0], value.width)
+        case "concatenate":
+            return lambda *parts: np.concatenate(parts)
+        case "product":
+            return partial(np.matmul, constants[0].astype(dtype))
+        case "transposed_product":
+            return partial(np.matmul, constants[0].astype(dtype).T)
+        case "interpolate":
+            return array_operations.Curves(*constants)
+        case "interpolate_slopes":
+            return array_operations.Curves(*constants).slopes
+        case "gated" | "gated_slope" | "largest" | "nearest":
+            return lambda x: getattr(array_operations, value.operation)(x, *constants)
+    raise ValueError(f"{value.operation!r} is no operation")
+
+
+_if_less = partial(elementwise, "if_less")
+
+# The chain rule for each operand, or None where the derivative is 0. A rule takes the gradient g
+# with respect to the result, the result y, and the operands. At the corner of a minimum or maximum
+# with a constant, the derivative is taken from the right.
+_CHAIN_RULES: dict[str, tuple[Callable[..., Any] | None, ...]] = {
+    "add": (lambda g, *_: g, lambda g, *_: g),
+    "subtract": (lambda g, *_: g, lambda g, *_: -g),
+    "multiply": (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
+    "divide": (lambda g, y, a, b: g / b, lambda g, y, a, b: -g * y / b),
+    "negative": (lambda g, *_: -g,),
+    "absolute": (lambda g, y, x: _if_less(x, 0, -g, g),),
+    "minimum": (lambda g, y, a, b: _if_less(a, b, g, 0), lambda g, y, a, b: _if_less(a, b, 0, g)),
+    "maximum": (lambda g, y, a, b: _if_less(a, b, 0, g), lambda g, y, a, b: _if_less(a, b, g, 0)),
+    "floor": (None,),
+    "sqrt": (lambda g, y, x: 0.5 * g / y,),
+    "exp": (lambda g, y, x: g * y,),
+    "expm1": (lambda g, y, x: g * (y + 1),),
+    "log": (lambda g, y, x: g / x,),
+    "tanh": (lambda g, y, x: g * (1 - y * y),),
+    "arcsinh": (lambda g, y, x: g / np.sqrt(x * x + 1),),
+    "sin": (lambda g, y, x: g * np.cos(x),),
+    "cos": (lambda g, y, x: -g * np.sin(x),),
+    "gated": (lambda g, y, x: g * elementwise("gated_slope", x),),
+    "if_less": (
+        None,
+        None,
+        lambda g, y, a, b, *_: _if_less(a, b, g, 0),
+        lambda g, y, a, b, *_: _if_less(a, b, 0, g),
+    ),
+    "straight_through": (None, lambda g, *_: g),
+}

@@ -1,4 +1,8 @@
-"""The member that evoens trains: the mean of some networks, which may read evolved features."""
+"""The usual member of an ensemble: the mean of several networks, typically one for each fold.
+
+A *table* is a float array (features, rows). An *encoder* turns the table into a network's inputs,
+the network gives *scores*, and the *link* (identity, softmax or log) turns scores into outputs.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,42 +22,12 @@ from evoens.runtime.blocks import CACHE_CELLS, blocks
 
 
 @dataclass(frozen=True, eq=False)
-class EvolvedFeatures(PlainData):
-    """Further features, made of the `columns` of a table of `n_features`. The last of the `steps`
-    gives their cells, and then their flags for missing values.
-
-    Each has one of the `texts` and of the `gains`, and `n_levels`, which is 0 for a number.
-    """
-
-    steps: tuple[Operation, ...]
-    n_features: int
-    columns: np.ndarray
-    texts: tuple[str, ...]
-    gains: tuple[float, ...]
-    n_levels: tuple[int, ...]
-
-    def __call__(self, table: np.ndarray) -> np.ndarray:
-        """The table (features, rows), with these features after its own."""
-        both, count = self._lowered.outputs(table), len(self.texts)
-        return np.concatenate([table, np.where(both[count:] > 0, np.nan, both[:count])])
-
-    def operations(self, table: Table) -> Table:
-        """The same, as operations."""
-        both, count = labelled(Operation.replayed(self.steps, table), "evolved"), len(self.texts)
-        return Table(*map(concatenate, zip(table, (both[:count], both[count:]))))
-
-    @cached_property
-    def _lowered(self) -> LoweredMember:
-        return LoweredMember(self.steps, self.n_features, "evolved features")
-
-
-@dataclass(frozen=True, eq=False)
 class BaggedMember(BaseMember):
-    """The mean of link(network(encoder(table))) over its networks, plus the summed `trend`.
+    """The mean of link(network(encoder(table))) over the `networks`, plus an additive `trend`.
 
-    The networks have one shape. They share one `Encoder`, or each has an `Embedding` of its own.
-    With `evolved` features, the encoders read those after the table's own. `note` says how the
-    member was trained.
+    All networks have one shape. They share one `Encoder`, or each network has an `Embedding`. The
+    `evolved` features are appended to the table before encoding. `note` says how the member was
+    trained, for summaries.
     """
 
     encoders: tuple[Encoder | Embedding, ...]
@@ -63,25 +37,25 @@ class BaggedMember(BaseMember):
     name: str = "network"
     note: str = ""
     loss: float = float("nan")
-    evolved: EvolvedFeatures | None = None
+    evolved: "EvolvedFeatures | None" = None
 
     many_rows = 1024
-    """From so many, wide networks run as compiled code. Fewer are not worth loading Numba for."""
+    """From this many rows on, networks with embeddings run compiled. Fewer do not repay Numba."""
 
     @property
     def encoder(self) -> Encoder | Embedding:
-        """That of its first network."""
+        """The first network's encoder."""
         return self.encoders[0]
 
     @property
     def n_weights(self) -> int:
-        """Weights and biases of all its networks, with their embeddings."""
-        tables = sum(own.vectors.size for own in self.encoders if isinstance(own, Embedding))
+        """The number of weights, biases and embedding entries of all networks."""
+        tables = sum(e.vectors.size for e in self.encoders if isinstance(e, Embedding))
         return tables + len(self.networks) * count_weights(self.networks[0].sizes)
 
     @property
     def description(self) -> str:
-        """Its shape in words."""
+        """The number and the shape of the networks, for summaries."""
         network = self.networks[0]
         shape = f"[{network.sizes[0]} inputs > {describe(network.hidden)}] {self.note}"
         suffix = ", with features" if self.evolved else ""
@@ -106,27 +80,25 @@ class BaggedMember(BaseMember):
         return replace(first, encoders=encoders, networks=networks, name=name, loss=loss)
 
     def pruned(self) -> "BaggedMember":
-        """The same function, without the inputs that none of its networks reads."""
+        """Return an equivalent member without the inputs whose weights are 0 in every network."""
         if not isinstance(self.encoder, Encoder):
             return self
-        read = np.any([network.layers[0].any(axis=0) for network in self.networks], axis=0)
-        read[-1] = True  # The biases.
-        networks = (
-            replace(network, layers=(network.layers[0].compress(read, axis=1), *network.layers[1:]))
-            for network in self.networks
-        )
-        encoder = self.encoder.keeping(np.flatnonzero(read[:-1]))
+        is_used = np.any([network.layers[0].any(axis=0) for network in self.networks], axis=0)
+        is_used[-1] = True  # The last column holds the biases.
+        networks = []
+        for network in self.networks:
+            first, *later = network.layers
+            networks.append(replace(network, layers=(first.compress(is_used, axis=1), *later)))
+        encoder = self.encoder.keeping(np.flatnonzero(is_used[:-1]))
         return replace(self, encoders=(encoder,), networks=tuple(networks))
 
     def operations(self, table: Table) -> Value:
         table = self.evolved.operations(table) if self.evolved else table
         inputs = [labelled(encoder.operations(table), "inputs") for encoder in self.encoders]
-        scores = [labelled(net(own), "scores") for net, own in zip(self.networks, cycle(inputs))]
-        each = list(map(self.link, scores))
-        mean: Any = sum(each[1:], each[0]) / len(each)
-        if self.trend is None:
-            return mean
-        return mean + labelled(self.trend.summed(table), "trend")
+        scores = [labelled(net(x), "scores") for net, x in zip(self.networks, cycle(inputs))]
+        outputs = list(map(self.link, scores))
+        mean: Any = sum(outputs[1:], outputs[0]) / len(outputs)
+        return mean if self.trend is None else mean + labelled(self.trend.summed(table), "trend")
 
     def outputs(self, table: np.ndarray) -> np.ndarray:
         table = self.evolved(table) if self.evolved else table
@@ -134,45 +106,71 @@ class BaggedMember(BaseMember):
         return outputs if self.trend is None else outputs + self.trend.summed(table)
 
     def scores(self, table: np.ndarray) -> np.ndarray:
-        """As (networks, outputs, rows)."""
-        n_rows, (first, *_) = table.shape[1], self.networks
+        """Run all networks on the table, and return the scores as (networks, outputs, rows)."""
+        n_rows, first, n_encoders = table.shape[1], self.networks[0], len(self.encoders)
         if n_rows >= self.many_rows and isinstance(self.encoder, Embedding) and self._packed:
             return np.stack([network(table) for network in self._packed])
-        parts = blocks(n_rows, 2 * len(self.networks) * max(first.sizes), CACHE_CELLS)
-        each = [forward(first.hidden, self._stacked, self.inputs(table[:, rows])) for rows in parts]
-        return np.concatenate(each, axis=2)
-
-    def inputs(self, table: np.ndarray) -> np.ndarray:
-        """As (encoders, inputs, rows)."""
-        if len(self.encoders) == 1:
-            return self.encoder(table)[None]
-        return self._embedding(table).reshape(len(self.encoders), self.networks[0].sizes[0], -1)
+        encode, scores = self.encoder if n_encoders == 1 else self._all_embeddings, []
+        for rows in blocks(n_rows, 2 * len(self.networks) * max(first.sizes), CACHE_CELLS):
+            inputs = encode(table[:, rows])
+            inputs = inputs.reshape(n_encoders, len(inputs) // n_encoders, inputs.shape[1])
+            scores.append(forward(first.hidden, self._stacked, inputs))
+        return np.concatenate(scores, axis=2)
 
     @cached_property
-    def _embedding(self) -> Embedding:
-        return Embedding.joined([own for own in self.encoders if isinstance(own, Embedding)])
+    def _all_embeddings(self) -> Embedding:
+        return Embedding.join([e for e in self.encoders if isinstance(e, Embedding)])
 
     @cached_property
     def _packed(self) -> list[Callable[[np.ndarray], np.ndarray]]:
-        """Empty for networks that the kernels do not know."""
+        """The networks as compiled functions of a table; empty if the kernels cannot run them."""
         from evoens.nn.wide_layers import PackedNetwork, can_pack
 
-        encoders: Any = self.encoders
-        parts = [
-            (e.columns, e.starts, e.knots, e.vectors, n) for e, n in zip(encoders, self.networks)
-        ]
-        known = len(parts) == len(self.networks) and all(can_pack(*own) for own in parts)
-        return [PackedNetwork(*own) for own in parts] if known else []
+        pairs: Any = zip(self.encoders, self.networks)
+        parts = [(e.columns, e.starts, e.knots, e.vectors, network) for e, network in pairs]
+        supported = len(parts) == len(self.networks) and all(can_pack(*part) for part in parts)
+        return [PackedNetwork(*part) for part in parts] if supported else []
 
     @cached_property
     def _stacked(self) -> list[list[np.ndarray]]:
-        """Each layer's weights and biases, for all its networks. Each is one block of memory."""
+        """Each layer's weights and biases, stacked over the networks to run them in one product."""
         layers = map(np.array, zip(*(network.layers for network in self.networks)))
         return [[part.astype(float) for part in weights_and_biases(layer)] for layer in layers]
 
 
+@dataclass(frozen=True, eq=False)
+class EvolvedFeatures(PlainData):
+    """Extra features that genetic programming built from the `columns` of a table of `n_features`.
+
+    `steps` are the operations that compute the features. The last step gives all their values,
+    followed by all their flags for missing values. For each feature, `texts` has the formula,
+    `gains` the R² on held-out residuals, and `n_levels` the number of levels (0 for a number).
+    """
+
+    steps: tuple[Operation, ...]
+    n_features: int
+    columns: np.ndarray
+    texts: tuple[str, ...]
+    gains: tuple[float, ...]
+    n_levels: tuple[int, ...]
+
+    def __call__(self, table: np.ndarray) -> np.ndarray:
+        """Append the evolved features to a table (features, rows)."""
+        result, count = self._lowered.outputs(table), len(self.texts)
+        return np.concatenate([table, np.where(result[count:] > 0, np.nan, result[:count])])
+
+    def operations(self, table: Table) -> Table:
+        """Append the evolved features to a symbolic table."""
+        result, count = labelled(Operation.replay(self.steps, table), "evolved"), len(self.texts)
+        return Table(*map(concatenate, zip(table, (result[:count], result[count:]))))
+
+    @cached_property
+    def _lowered(self) -> LoweredMember:
+        return LoweredMember(self.steps, self.n_features, "evolved features")
+
+
 def as_networks(member: BaseMember) -> BaggedMember:
-    """The member, for what only networks have, such as layers."""
+    """Return `member` as a `BaggedMember`, or raise a ValueError if it has no networks."""
     if not isinstance(member, BaggedMember):
         raise ValueError(f"The member {member.name!r} is {member.description}, and not a network.")
     return member

@@ -1,4 +1,8 @@
-"""A GEMS tree, collapsed: weights, and a step for each non-linear node."""
+"""The usual way to combine an ensemble's members: a weighted mean, perhaps with non-linear nodes.
+
+GEMS evolves an expression tree whose leaves are members. A `Mix` is that tree after all its linear
+parts are multiplied out: only weights remain, and one `Step` for each non-linear node.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,60 +15,32 @@ from evoens.operations import Value, largest
 from evoens.parameters import refuse
 
 Node = Callable[..., np.ndarray]
-"""A function of its children's predictions, each (rows, outputs), that gives one more such."""
-
-
-def vote(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-    """The share of three children that vote for each class."""
-    return np.mean([largest(child.T) for child in (a, b, c)], axis=0).T
-
-
-BUILT_IN_NODES: dict[str, Node] = {"vote": vote}
-
-
-def named_nodes(nodes: Any) -> dict[str, Node]:
-    """The user's `nodes` by name."""
-    pairs: list[Any] = [(None, None)]
-    if isinstance(nodes, Mapping):
-        pairs = list(nodes.items())
-    elif isinstance(nodes, list | tuple):
-        pairs = [
-            (n, BUILT_IN_NODES.get(n)) if isinstance(n, str) else (getattr(n, "__name__", None), n)
-            for n in nodes
-        ]
-    named = all(isinstance(name, str) and callable(node) for name, node in pairs)
-    if not named or len(dict(pairs)) < len(pairs):
-        refuse("nodes", nodes, "a list of 'vote' and distinctly named functions, or a dict by name")
-    return dict(pairs)
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    """A non-linear node. Each row of `weights` makes a child from members and earlier steps."""
-
-    node: str
-    weights: np.ndarray
+"""A non-linear node: a function from its children's predictions to one, all (rows, outputs)."""
 
 
 @dataclass(frozen=True, eq=False)
 class Mix:
-    """`weights` sum to one over the members and then the steps. `functions` are users' nodes."""
+    """A weighted mean of the members' outputs followed by the results of the `steps`.
+
+    `weights` sum to one. `expression` is the tree as text. `functions` has the user's nodes by
+    name.
+    """
 
     weights: np.ndarray
     expression: str = ""
-    steps: tuple[Step, ...] = ()
+    steps: tuple["Step", ...] = ()
     functions: Mapping[str, Node] = field(default_factory=dict, metadata={"saved": False})
 
     @property
     def shares(self) -> np.ndarray:
-        """Each member's weight, with a node's own divided evenly among its children."""
+        """Each member's total weight, if each node's weight is split evenly among its children."""
         shares = self.weights.copy()
         for step in reversed(self.steps):
             shares = shares[:-1] + shares[-1] * step.weights.mean(axis=0)
         return shares
 
     def pruned(self) -> tuple[np.ndarray, "Mix"]:
-        """The positions of the members that count, and the same mix over only those."""
+        """Return the positions of the members that are used, and a mix over only those members."""
         kept = np.concatenate([self.shares > 0, np.ones(len(self.steps), bool)])
         for step in self.steps:
             kept[: step.weights.shape[1]] |= step.weights.any(axis=0)
@@ -73,7 +49,7 @@ class Mix:
         return used, replace(self, weights=self.weights[kept], steps=tuple(steps))
 
     def __call__(self, outputs: Sequence[Any], table: object = None) -> Any:
-        """Combine the members' outputs, which are arrays (outputs, rows) or operations."""
+        """Combine the members' outputs (outputs, rows), which are arrays or symbolic values."""
         values = list(outputs)
         for step in self.steps:
             children = [weighted_sum(row, values) for row in step.weights]
@@ -90,7 +66,38 @@ class Mix:
         return weighted_sum(self.weights, values)
 
 
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A call of the named `node`. Child i is the weighted sum, by `weights[i]`, of the members'
+    outputs and the results of earlier steps."""
+
+    node: str
+    weights: np.ndarray
+
+
 def weighted_sum(weights: np.ndarray, values: Sequence[Any]) -> Any:
-    """Summed one member at a time: the accuracy kernel settles ties by the same rounding."""
+    """Sum the terms one at a time, which rounds as the search's accuracy kernel does at ties."""
     terms = [value * weight for weight, value in zip(weights.tolist(), values) if weight]
     return reduce(np.add, terms) if terms else 0.0 * values[0]
+
+
+def vote(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    """Return, for each class, the share of the three children that rank it first."""
+    return np.mean([largest(child.T) for child in (a, b, c)], axis=0).T
+
+
+BUILT_IN_NODES: dict[str, Node] = {"vote": vote}
+
+
+def named_nodes(nodes: Any) -> dict[str, Node]:
+    """Check the user's parameter `nodes`, and return its functions by name."""
+    pairs: list[Any] = [(None, None)]  # Any other type of `nodes` fails the check below.
+    if isinstance(nodes, Mapping):
+        pairs = list(nodes.items())
+    elif isinstance(nodes, list | tuple):
+        functions = [BUILT_IN_NODES.get(n) if isinstance(n, str) else n for n in nodes]
+        pairs = [(getattr(function, "__name__", None), function) for function in functions]
+    named = all(isinstance(name, str) and callable(node) for name, node in pairs)
+    if not named or len(dict(pairs)) < len(pairs):
+        refuse("nodes", nodes, "a list of 'vote' and distinctly named functions, or a dict by name")
+    return dict(pairs)

@@ -1,6 +1,12 @@
-"""A whole fitted model: from the user's table to predictions, slopes and quantiles."""
+"""A whole fitted model: from the user's X to predictions, quantiles and derivatives.
 
-from collections.abc import Callable, Iterator, Mapping
+The *schema* reads the columns of X into a *table*, a float array (features, rows). Each *member* of
+the ensemble maps the table to *outputs* (standardised y, or probabilities), the *combiner* merges
+the members' outputs, and the *target* decodes the result. `owner` is always the estimator's name,
+for error messages.
+"""
+
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -23,17 +29,17 @@ from evoens.model.nearest import Nearest
 from evoens.operations import Table, Value, concatenate, in_order, labelled, variable
 from evoens.runtime.blocks import blocks
 
-_CELLS = 2**18
-_FEWEST_ROWS = 64  # With fewer, the time would go into NumPy's calls.
+_JACOBIAN_CELLS = 2**18  # This many intermediate results fit in the processor's cache.
+_FEWEST_ROWS = 64  # With smaller blocks, the overhead of NumPy's calls would dominate.
 
 
 @dataclass(frozen=True, eq=False)
 class Model(PlainData):
-    """Members, and the combiner that makes one answer of theirs.
+    """An ensemble with everything that predicting needs.
 
-    `loss_name` says what the members' losses are. A regression that held rows out has `intervals`,
-    and a model whose rows had an order in time has a `forecast`. From a version 3 file, that is
-    a `RampedForecast`, which has the same methods.
+    `loss_name` names the unit of each member's `loss`. A regression that held rows out has
+    `intervals`. A model whose rows had an order in time has a `forecast`; in a version 3 file that
+    is a `RampedForecast`, with the methods of a `DampedForecast`.
     """
 
     schema: Schema
@@ -45,14 +51,12 @@ class Model(PlainData):
     forecast: DampedForecast | None = None
 
     def __call__(self, X: Any, owner: str = "the model") -> np.ndarray:
-        """Probabilities (rows, classes), or predictions in the units and shape of y."""
-        return self._collected(X, owner, lambda decoded, _: decoded)
+        """Predict probabilities (rows, classes), or y in its original units and shape."""
+        return self._predict(X, owner, levels=None)
 
     def quantiles(self, X: Any, levels: np.ndarray, owner: str = "the model") -> np.ndarray:
-        """Quantiles of y as (rows, levels), or (rows, levels, outputs) if y was a table."""
-        intervals = self.intervals
-        assert intervals is not None
-        return self._collected(X, owner, lambda decoded, block: intervals(decoded, levels, block))
+        """Predict quantiles of y as (rows, levels), or (rows, levels, outputs) for a 2-D y."""
+        return self._predict(X, owner, levels)
 
     def jacobian(self, X: Any, owner: str = "the model") -> np.ndarray:
         """The derivatives of the predictions by the columns, as (rows, outputs, columns)."""
@@ -63,39 +67,39 @@ class Model(PlainData):
         return slopes
 
     def outputs(self, table: Any, externals: Mapping[BaseMember, np.ndarray] | None = None) -> Any:
-        """The combined outputs for an array (features, rows), or their operations for a `Table`.
+        """Run the members and the combiner on an array (features, rows) or a symbolic `Table`.
 
-        `externals` has the outputs of any external members, which cannot read that table.
+        `externals` has the outputs of the user's estimators, which cannot read the table.
         """
-        read, known = self.forecast.damp(table) if self.forecast else table, externals or {}
-        outputs = [known[member] if member in known else member(read) for member in self.members]
-        combined = self.combiner(outputs, read)
+        damped, known = self.forecast.damp(table) if self.forecast else table, externals or {}
+        outputs = [known[member] if member in known else member(damped) for member in self.members]
+        combined = self.combiner(outputs, damped)
         return self.forecast.mix(combined, outputs, table) if self.forecast else combined
 
     @property
     def shares(self) -> np.ndarray:
-        """Each member's usual part in the answer."""
+        """Each member's weight in the prediction; equal weights if the combiner has none."""
         if isinstance(self.combiner, Mix):
             return self.combiner.shares
         return np.full(len(self.members), 1 / len(self.members))
 
     @cached_property
     def program(self) -> "Program":
-        """The model as operations. It refuses a member or a node that is code."""
+        """The model as symbolic operations. A user's estimator or node raises a ValueError."""
         return Program(self)
 
-    @property
+    @cached_property
     def first_layers(self) -> list[FirstLayer]:
-        """Of the members, which must be plain."""
+        """The `FirstLayer` of each member. Every member must have operations."""
         return [member.first_layer(len(self.schema.levels)) for member in self.members]
 
     @cached_property
     def externals(self) -> list[BaseMember]:
-        """The members that read the user's own table."""
+        """The members that wrap a user's estimator, and so read X instead of the table."""
         return [member for member in self.members if member.is_external]
 
     def for_externals(self, X: Any, frame: Frame) -> Any:
-        """X, which was read as `frame`, in the kind of table that external estimators know."""
+        """Convert X, read as `frame`, to the container that the user's estimators know."""
         if not self.externals:
             return X
         member = self.externals[0]
@@ -103,23 +107,24 @@ class Model(PlainData):
         with blame_estimator(member.name):
             return convert_like(member.models[0].empty_table, X, frame)
 
-    def _collected(
-        self, X: Any, owner: str, finish: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    ) -> np.ndarray:
-        frame, result = self.schema.frame(X, owner, bool(self.externals)), None
+    def _predict(self, X: Any, owner: str, levels: np.ndarray | None) -> np.ndarray:
+        """Predict X in blocks of rows. With `levels`, return the quantiles of y instead."""
+        frame, result = self.schema.frame(X, owner, bool(self.externals)), np.empty(0)
         X = self.for_externals(X, frame)
         externals = {member: member.outputs(X) for member in self.externals}
-        for rows, block in self.blocks(frame):
+        for rows, table in self.blocks(frame):
             known = {member: outputs[:, rows] for member, outputs in externals.items()}
-            finished = finish(self.target.decode(self.outputs(block, known)), block)
-            if result is None:
-                result = np.empty((frame.shape[0], *finished.shape[1:]))
-            result[rows] = finished
-        assert result is not None
+            block = self.target.decode(self.outputs(table, known))
+            if levels is not None:
+                assert self.intervals is not None
+                block = self.intervals(block, levels, table)
+            if rows.start == 0:
+                result = np.empty((frame.shape[0], *block.shape[1:]))
+            result[rows] = block
         return result
 
     def blocks(self, frame: Frame, most_rows: int = 4096) -> Iterator[tuple[slice, np.ndarray]]:
-        """Slices of the frame's rows, each with its table, so that memory does not grow with X."""
+        """Yield slices of the rows, each with its table, so that memory does not grow with X."""
         for rows in blocks(frame.shape[0], len(self.schema.levels)):
             table = self.schema.read(frame, rows)
             for part in blocks(table.shape[1], 1, most_rows):
@@ -127,116 +132,126 @@ class Model(PlainData):
 
 
 class Program:
-    """Its input `table` has what the user's `columns` are read as: a number, a level's code, a
-    time's seconds, or a text's scores and length. Those are the features at `inputs`, and from
-    them come all `features` and the `prediction`."""
+    """A model's prediction and gradient, recorded as symbolic operations (`evoens.operations`).
+
+    The C, Python and ONNX exporters print these operations, and `jacobian` runs them in NumPy.
+
+    The program starts from *inputs*: the user's cells after parsing, but before a time is expanded
+    into its calendar features. A number, a category's code and a time's seconds are one input
+    each. A text has several, because operations cannot compute its scores and its length.
+
+        table (inputs, rows) -> features (features, rows) -> prediction (outputs, rows)
+
+    For each input, `inputs` has its position among the features, and `columns` its column of X.
+    """
 
     def __init__(self, model: Model) -> None:
         self._schema = schema = model.schema
-        firsts = np.unique(schema.sources, return_index=True)[1]
-        self.inputs = np.union1d(firsts, np.flatnonzero(schema.from_words))
+        first_feature_of_columns = np.unique(schema.sources, return_index=True)[1]
+        self.inputs = np.union1d(first_feature_of_columns, np.flatnonzero(schema.from_words))
         self.columns = schema.sources[self.inputs]
         self.table = Table.inputs(len(self.inputs))
-        self.features = _features(schema, self.inputs, self.table)
-        combined = model.outputs(self.features)
-        self.prediction: Value = labelled(model.target.restore(combined), "prediction")
-        self.seed = variable(self.prediction.width)
+        self.features = self._expand_inputs()
+        outputs = model.outputs(self.features)
+        self.prediction: Value = labelled(model.target.restore(outputs), "prediction")
+        self.seed = variable(self.prediction.width)  # A weight for each output, for `gradient`.
         self._levels_off = any(member.levels_off for member in model.members)
 
     @cached_property
     def gradient(self) -> Value:
-        """Of the sum of `seed` * `prediction`, by the table's cells."""
+        """The gradient of sum(`seed` * `prediction`) with respect to the inputs."""
         [gradient] = gradients(self.prediction, self.seed, [self.table.cells])
-        has_slope = ~self._schema.from_words[self.inputs]  # A text cannot change by a little.
+        has_slope = ~self._schema.from_words[self.inputs]  # A text has no derivative.
         if has_slope.all():  # A product with ones would only lengthen the exports.
             return gradient
         return gradient * has_slope[:, None].astype(float)
 
-    @cached_property
-    def block_size(self) -> int:
-        """So many rows' values, which the gradient needs again, stay in the processor's cache."""
-        steps = in_order([self.prediction])
-        return _FEWEST_ROWS + _CELLS // sum(step.width for step in steps if step.operands)
-
-    @cached_property
-    def tops(self) -> np.ndarray:
-        """Each column's highest training value if it holds numbers, or else the highest float.
-
-        A slope there is taken just below, so that an optimiser on that bound sees a way back. Only
-        a model that levels off needs that: in another, the step could only turn a comparison.
-        """
-        schema = self._schema
-        if schema.ranges is None or not self._levels_off:
-            return np.full(len(self.columns), np.finfo(float).max)
-        tops = schema.ranges[self.inputs, 1]
-        tops[np.isin(self.columns, [time.column for time in schema.times])] = np.nan
-        return np.nan_to_num(tops, nan=np.finfo(float).max)
-
     def jacobian(self, features: np.ndarray) -> np.ndarray:
-        """As (inputs, outputs, rows), for a table of features as the schema reads it."""
+        """Compute the derivatives (inputs, outputs, rows) for a table from `Schema.read`."""
         cells = features[self.inputs]
         for time in self._schema.times:
-            if time.parts[0] == "hour":
+            if time.parts[0] == "hour":  # The feature is in hours, but the input is in seconds.
                 cells[self.columns == time.column] *= 3600
-        cells = np.where(cells == self.tops[:, None], np.nextafter(cells, -np.inf), cells)
+        cells = np.where(cells == self.upper_bounds[:, None], np.nextafter(cells, -np.inf), cells)
         table, ones = split_missing(cells), np.ones(cells.shape[1])
-        seeds = (np.outer(seed, ones) for seed in np.eye(self.seed.width))
-        return np.stack([self._backwards(*table, seed)[0] for seed in seeds], axis=1)
+        # A one-hot seed gives the gradient of a single output.
+        seeds = (np.outer(one_hot, ones) for one_hot in np.eye(self.seed.width))
+        return np.stack([self._run_gradient(*table, seed)[0] for seed in seeds], axis=1)
 
     @cached_property
-    def _backwards(self) -> Interpreter:
+    def upper_bounds(self) -> np.ndarray:
+        """For each input, the value at which derivatives are taken from the left, not the right.
+
+        A network is flat above a column's highest training value, so an optimiser on that bound
+        would see a slope of 0 and stay there. Where no such bound applies (times, categories, and
+        models that never go flat), the value is the largest float.
+        """
+        schema, unbounded = self._schema, np.finfo(float).max
+        if schema.ranges is None or not self._levels_off:
+            return np.full(len(self.columns), unbounded)
+        highest = schema.ranges[self.inputs, 1]
+        is_time = np.isin(self.columns, [time.column for time in schema.times])
+        return np.where(is_time, unbounded, np.nan_to_num(highest, nan=unbounded))
+
+    @cached_property
+    def block_size(self) -> int:
+        """How many rows to differentiate at once, so that intermediate results stay in cache."""
+        cells_per_row = sum(step.width for step in in_order([self.prediction]) if step.operands)
+        return _FEWEST_ROWS + _JACOBIAN_CELLS // cells_per_row
+
+    @cached_property
+    def _run_gradient(self) -> Interpreter:
         return Interpreter([*self.table, self.seed], [self.gradient])
 
-
-def _features(schema: Schema, inputs: np.ndarray, table: Table) -> Table:
-    """As `Schema.read`."""
-    sources = inputs.searchsorted(np.arange(len(schema.levels)), "right") - 1
-    coded = np.array([levels is not None for levels in schema.levels])
-    timed = np.isin(schema.sources, [time.column for time in schema.times])
-    numbers, codes = sources[~timed & ~coded], sources[~timed & coded]
-    parts = [
-        Table(table.cells[numbers], table.missing[numbers]),
-        Table(np.floor(table.cells[codes]), table.missing[codes]),  # A category has no slope.
-    ]
-    for time in schema.times:
-        position = schema.sources[inputs].searchsorted(time.column)
-        parts += parts_of(time, Table(table.cells[position], table.missing[position]))
-    # The parts hold the numbers, then the categories, then the times.
-    places = np.argsort(np.argsort(np.where(timed, 2, coded), kind="stable"))
-    return Table(*(concatenate(values)[places] for values in zip(*parts)))
+    def _expand_inputs(self) -> Table:
+        """Record the operations that turn the inputs into the features that `Schema.read` gives."""
+        schema, (cells, missing) = self._schema, self.table
+        is_category = np.array([levels is not None for levels in schema.levels])
+        is_time = np.isin(schema.sources, [time.column for time in schema.times])
+        groups = [np.flatnonzero(~is_time & ~is_category), np.flatnonzero(~is_time & is_category)]
+        numbers, codes = (self.inputs.searchsorted(group, "right") - 1 for group in groups)
+        parts = [Table(cells[numbers], missing[numbers])]
+        parts.append(Table(np.floor(cells[codes]), missing[codes]))  # The floor makes the slope 0.
+        for time in schema.times:
+            position = self.columns.searchsorted(time.column)
+            parts += parts_of(time, Table(cells[position], missing[position]))
+        # The parts hold the numbers, then the categories, then the times.
+        schema_order = np.argsort(np.concatenate([*groups, np.flatnonzero(is_time)]))
+        return Table(*(concatenate(values)[schema_order] for values in zip(*parts)))
 
 
 def bounds(schema: Schema) -> np.ndarray:
-    """The lowest and highest value of each column of numbers, as (columns, 2); else infinite."""
+    """Return each column's training range as (columns, 2); infinite unless it holds numbers."""
     ranges, result = _ranges(schema), np.tile([-np.inf, np.inf], (schema.n_columns, 1))
-    others = [time.column for time in schema.times] + [text.column for text in schema.texts]
-    numbers = ~np.isnan(ranges[:, 0]) & ~np.isin(schema.sources, others)
-    result[schema.sources[numbers]] = ranges[numbers]
+    times_and_texts = [t.column for t in schema.times] + [t.column for t in schema.texts]
+    is_number = ~np.isnan(ranges[:, 0]) & ~np.isin(schema.sources, times_and_texts)
+    result[schema.sources[is_number]] = ranges[is_number]
     return result
 
 
 def outside(model: Model, X: Any, owner: str) -> np.ndarray:
-    """(rows, columns): beyond the range, an unknown level, or missing where none ever was."""
+    """Flag the cells of X that are unlike the training cells, as (rows, columns): beyond the
+    training range, an unknown level, or missing in a column that was complete."""
     schema = model.schema
-    features = np.unique(schema.sources, return_index=True)[1]  # A time's first is itself.
-    # A text is judged by its length, and by its level if it is a category too.
+    features = np.unique(schema.sources, return_index=True)[1]  # The first of each column.
+    # A text is judged by its length, which is its last feature, and not by its scores.
     lengths = np.array([schema.features_of(text).stop - 1 for text in schema.texts], int)
     features = np.union1d(features[~schema.from_words[features]], lengths)
     columns = schema.sources[features]
     low, high = _ranges(schema)[features].T[:, :, None]
     complete = np.isin(columns, schema.complete)[:, None]
-    coded = [at for at, feature in enumerate(features) if any(schema.levels[feature] or ())]
+    categories = [i for i, feature in enumerate(features) if any(schema.levels[feature] or ())]
     frame = schema.frame(X, owner)
     result = np.zeros((frame.shape[0], schema.n_columns), bool)
     for rows, table in model.blocks(frame):
         cells = table[features]
-        expected = complete.repeat(cells.shape[1], axis=1)
-        for at, (_, column) in zip(coded, frame.columns(columns[coded], columns, rows)):
+        # An unknown level is read as NaN, so a category cell that is not blank must have a code.
+        needs_value = complete.repeat(cells.shape[1], axis=1)
+        for i, (_, column) in zip(categories, frame.columns(columns[categories], columns, rows)):
             texts, codes = column.distinct
-            expected[at] |= np.array([text is not None for text in texts])[codes]
-        for column, flags in zip(
-            columns, (cells < low) | (cells > high) | expected & np.isnan(cells)
-        ):
+            needs_value[i] |= np.array([text is not None for text in texts])[codes]
+        is_outside = (cells < low) | (cells > high) | (needs_value & np.isnan(cells))
+        for column, flags in zip(columns, is_outside):
             result[rows, column] |= flags
     return result
 

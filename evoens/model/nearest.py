@@ -1,4 +1,7 @@
-"""SelfAGP's decision schemes: the nearest training row picks the member that answers."""
+"""A combiner for SelfAGP ensembles: the nearest training row picks the one member that predicts.
+
+The two schemes are named ED1 and ED2, as in Loseva (2016).
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,10 +17,10 @@ from evoens.operations import Table, largest, nearest
 
 @dataclass(frozen=True, eq=False)
 class Nearest(PlainData):
-    """`points` (rows, inputs) are encoded training rows, so this holds the user's data.
+    """`points` (rows, inputs) are training rows after the `encoder`, so the model holds user data.
 
-    ED2 has `winners`: the member with the smallest error at each point. ED1 has `targets`
-    (outputs, rows) instead, and takes the member whose output is closest to the point's target.
+    ED2 stores `winners`: the member with the smallest error at each point. ED1 stores `targets`
+    (outputs, rows) instead, and picks the member whose output is closest to the point's target.
     """
 
     encoder: Encoder
@@ -31,26 +34,27 @@ class Nearest(PlainData):
         return "ED1" if self.winners is None else "ED2"
 
     def __call__(self, outputs: Sequence[Any], table: Any) -> Any:
-        """Choose among the members' outputs, which are arrays (outputs, rows) or operations."""
+        """Choose among the members' outputs (outputs, rows): arrays or symbolic values."""
         if self.winners is not None:
-            winner = self._at_nearest(table, self.winners[:, None])
+            winner = self._look_up_nearest(table, self.winners[:, None])
+            # The winner's merit is 0, and every other member's is negative.
             merits = -abs(winner - np.arange(len(outputs))[:, None])
         else:
             assert self.targets is not None
-            target = self._at_nearest(table, self.targets.T)
-            errors = [((own - target) ** 2).sum(axis=0, keepdims=True) for own in outputs]
+            target = self._look_up_nearest(table, self.targets.T)
+            errors = [((output - target) ** 2).sum(axis=0, keepdims=True) for output in outputs]
             merits = -np.concatenate(errors)
         chosen = largest(merits)  # 1 for the member that answers, and 0 for the others.
-        return reduce(np.add, (own * chosen[position] for position, own in enumerate(outputs)))
+        return reduce(np.add, (output * chosen[i] for i, output in enumerate(outputs)))
 
-    def _at_nearest(self, table: Any, values: np.ndarray) -> Any:
-        """For each row of the table, the one of `values` (points, width) at its nearest point."""
+    def _look_up_nearest(self, table: Any, values: np.ndarray) -> Any:
+        """Look up `values` (points, width) at the point nearest to each row of the table."""
         if isinstance(table, Table):
             return nearest(self.encoder.operations(table), self.points, values)
-        return values[self._index.query(self.encoder(table).T)[1]].T
+        return values[self._tree.query(self.encoder(table).T)[1]].T
 
     @cached_property
-    def _index(self) -> Any:
+    def _tree(self) -> Any:
         from scipy.spatial import KDTree
 
         return KDTree(self.points)

@@ -1,4 +1,7 @@
-"""What a fit leaves: the model, and what was learned on the way. Estimators only present these."""
+"""The records that a fit returns: the model, and diagnostics that predicting does not need.
+
+An estimator stores one `Result`, and its fitted attributes, such as `history_`, read the fields.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,11 +18,11 @@ from evoens.nn.network import Checkpoint
 
 @dataclass(frozen=True, eq=False)
 class ColumnReport:
-    """What a fit learned about the user's columns. Predicting needs none of it.
+    """What a fit learned about the columns of X. An older model file may lack any field.
 
-    `background` (features, rows) is the baseline of explanations. `importances` are the whole
-    model's, and `by_member` has each member's by name. An older file may lack any of these.
-    `variances` has the variance of each column's effect on the outputs, which only the fit needs.
+    `background` (features, rows) is the default baseline of explanations. `importances` are the
+    whole model's permutation importances, and `by_member` has each member's by name. `variances`
+    has the variance of each column's effect on the outputs, which only the fit needs.
     """
 
     background: np.ndarray | None = None
@@ -30,9 +33,9 @@ class ColumnReport:
 
 @dataclass(frozen=True, eq=False)
 class Backtest:
-    """The `loss` on rows that were later than all training rows, and the `shuffled_loss` out of
-    fold. The arrays have one entry for each stretch of later rows: the end of its training rows,
-    its mean time, and its loss. A date is in seconds since 1970."""
+    """The `loss` on rows later than all training rows, and the ordinary out-of-fold loss,
+    `shuffled_loss`. For each stretch of later rows, `origins` has the end of training, `times` the
+    mean time, and `losses` the loss. A date is in seconds since 1970."""
 
     loss: float
     shuffled_loss: float
@@ -46,9 +49,9 @@ class Backtest:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
-    """The whole fitted state of an estimator. Most fields are shown as the attribute of that name.
+    """The whole fitted state of an estimator. The attribute `x_` usually shows the field `x`.
 
-    Each kind of estimator fills its own fields, and leaves the others at their defaults.
+    Each kind of estimator fills the fields listed under its name, and leaves the other defaults.
     """
 
     model: Model
@@ -59,7 +62,7 @@ class Result:
     backtest: Backtest | None = None
     why_no_backtest: str = ""
 
-    # GEMS and SelfAGP. No file holds `oof_prediction`, since it tells of single training rows.
+    # GEMS and SelfAGP. Files omit `oof_prediction`, which would reveal single training rows.
     losses: dict[str, float] = field(default_factory=dict)
     oof_prediction: np.ndarray | None = field(default=None, metadata={"saved": False})
     pool_size: int = 0
@@ -79,7 +82,7 @@ class Result:
 
 
 def _public(doc: str) -> Any:
-    """A field that users read as an attribute, with its line for the reference."""
+    """Declare a field that users read as an attribute. `doc` is its line in the reference."""
     return field(metadata={"doc": doc})
 
 

@@ -190,7 +190,8 @@ def _definitions(model: Model) -> str:
         lines += [f"extern {declaration};", f"{declaration} = {braced(map(c_string, values))};"]
     n_levels = np.array([len(schema.levels[feature] or ()) for feature in program.inputs])
     lines.append("/* Of each input: its place in a row, its levels, and its highest value. */")
-    arrays = {"inputs": places(schema)[program.inputs], "n_levels": n_levels, "tops": program.tops}
+    arrays = {"inputs": places(schema)[program.inputs], "n_levels": n_levels}
+    arrays["tops"] = program.upper_bounds
     return "\n".join([*lines, *(c_array(f"model_{key}", array) for key, array in arrays.items())])
 
 

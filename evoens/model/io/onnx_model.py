@@ -60,7 +60,7 @@ def onnx_model(model: Model, name: str, coverage: float | None) -> bytes:
     graph.output_rows("prediction", program.prediction, target.flat)
     if intervals and (coverage is not None or intervals.widest >= _COVERAGE):
         coverage = _COVERAGE if coverage is None else coverage
-        levels = intervals.ends(coverage)
+        levels = intervals.interval_levels(coverage)
         lower, upper = intervals.at_levels(program.prediction, levels, program.features)
         graph.output_rows("lower", lower, target.flat)
         graph.output_rows("upper", elementwise("maximum", upper, lower), target.flat)

@@ -154,7 +154,7 @@ def _model_definition(model: Model, readers: dict[int, str]) -> list[str]:
         f"    readers={{\n        {entries}\n    }},",
         f"    inputs={_literal(model.program.columns.tolist())},",
         f"    complete={_literal(schema.complete.tolist())},",
-        f"    tops={_array(model.program.tops[:, None])},",
+        f"    tops={_array(model.program.upper_bounds[:, None])},",
         f"    target=SimpleNamespace({described}, width={model.program.prediction.width}),",
         f"    block={model.program.block_size},",
         f"    widest={_literal(intervals and intervals.widest)},",

@@ -142,7 +142,7 @@ def assert_exports_match(model, X, folder, compiler=C99):
     for wrong in (1 + intervals.widest) / 2, 0.0, np.nan:
         assert library.model_predict_interval(xs[0], ctypes.c_double(wrong), None, None) == -2
         with pytest.raises(ValueError, match="coverage must be") as refusal:
-            intervals.ends(wrong)
+            intervals.interval_levels(wrong)
         with pytest.raises(ValueError, match="coverage must be"):
             namespace["predict_interval"](X, wrong)
         with pytest.raises(ValueError, match=re.escape(str(refusal.value))):
