@@ -158,7 +158,7 @@ class Pinball(Loss):
         return (scores > targets) - np.asarray(self.quantile, scores.dtype)
 
     def slope(self, targets: Array) -> Slope:
-        # A line so steep that clipping turns it into the step of `gradient`.
+        # The factor is so large that clipping turns the line into the step function of `gradient`.
         return Slope(targets, 1e30, -self.quantile, 1 - self.quantile)
 
     def curvature(self, scores: Array, targets: Array) -> Array:

@@ -42,7 +42,7 @@ def importance_table(model: Model, importances: np.ndarray | None) -> list[str]:
     rows = [(model.schema.column_name(column), f"{importances[column]:.3f}") for column in top]
     if len(rest):
         rows.append((f"({len(rest):,} more)", f"{importances[rest].sum():.3f}"))
-    # Other tables are indented under a title, and this one has none.
+    # This table has no title, so remove the indent that `table` adds.
     return [line[2:] for line in table(("column", "importance"), rows)]
 
 

@@ -66,7 +66,7 @@ class BaseMember(PlainData):
         return FirstLayer(self.record, n_features)
 
     def __call__(self, table: Any) -> Any:
-        """The member's outputs for an array, or its operations for a `Table`."""
+        """Compute the outputs for an array, or record the operations for a symbolic `Table`."""
         return self.record(table) if isinstance(table, Table) else self.outputs(table)
 
     def record(self, table: Table) -> Value:

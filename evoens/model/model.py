@@ -59,7 +59,7 @@ class Model(PlainData):
         return self._predict(X, owner, levels)
 
     def jacobian(self, X: Any, owner: str = "the model") -> np.ndarray:
-        """The derivatives of the predictions by the columns, as (rows, outputs, columns)."""
+        """Differentiate the predictions with respect to X, as (rows, outputs, columns)."""
         program, frame = self.program, self.schema.frame(X, owner)
         slopes = np.zeros((frame.shape[0], program.prediction.width, self.schema.n_columns))
         for rows, table in self.blocks(frame, program.block_size):
@@ -143,6 +143,7 @@ class Program:
         table (inputs, rows) -> features (features, rows) -> prediction (outputs, rows)
 
     For each input, `inputs` has its position among the features, and `columns` its column of X.
+    In the schema, `sources` has each feature's column, and `from_words` flags a text's features.
     """
 
     def __init__(self, model: Model) -> None:
@@ -209,6 +210,7 @@ class Program:
         is_category = np.array([levels is not None for levels in schema.levels])
         is_time = np.isin(schema.sources, [time.column for time in schema.times])
         groups = [np.flatnonzero(~is_time & ~is_category), np.flatnonzero(~is_time & is_category)]
+        # Turn positions among the features into positions among the inputs.
         numbers, codes = (self.inputs.searchsorted(group, "right") - 1 for group in groups)
         parts = [Table(cells[numbers], missing[numbers])]
         parts.append(Table(np.floor(cells[codes]), missing[codes]))  # The floor makes the slope 0.

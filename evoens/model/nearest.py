@@ -30,7 +30,7 @@ class Nearest(PlainData):
 
     @property
     def scheme(self) -> str:
-        """The paper's name for this scheme."""
+        """The name of the scheme, ED1 or ED2."""
         return "ED1" if self.winners is None else "ED2"
 
     def __call__(self, outputs: Sequence[Any], table: Any) -> Any:
