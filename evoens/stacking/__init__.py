@@ -1,1 +1,1 @@
-"""The core: learners trained on folds, judged on out-of-fold rows, selected and refitted."""
+"""Cross-validation for every estimator: training learners on folds, and using the held-out rows."""

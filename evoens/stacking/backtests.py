@@ -1,4 +1,9 @@
-"""Backtests: the members are trained anew on the rows up to some time, and predict later rows."""
+"""Backtests: a model's members are retrained on the rows up to some time, and predict later rows.
+
+The time of such a split is an *origin*, and the backtest at one origin is a *trial*. `finishing.py`
+uses the trials to choose the *damping*, from 0 (a trend goes on) to 1 (the last level of y holds),
+and the share of the *fallback*, a linear model that ignores the time.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,13 +24,14 @@ from evoens.stacking.small_networks import linear
 from evoens.stacking.task import Task
 from evoens.stacking.transforms.trend import fit_trend
 
-_ORIGINS = (0.5, 0.75)  # Shares of the rows. One origin would show only one path of the drift.
+_ORIGINS = (0.5, 0.75)  # Quantiles of the time. A single origin could be lucky or unlucky.
 _FEWEST_PAST, _FEWEST_LATER = 12, 4  # Fewer rows could train nothing, or judge nothing.
-_STOPPING = 0.1  # This share of the past rows stops the training, which later rows must not do.
-_STRAY_GAP = 0.25  # Of the other times' range, beyond the room that the outermost rows need anyway.
+_HELD_OUT = 0.1  # The share of the past rows for early stopping, which later rows must not decide.
+# A time is a stray if it lies over this share of the other times' range beyond them.
+_STRAY_GAP = 0.25
 
 
-class Origin(NamedTuple):
+class TimeSplit(NamedTuple):
     """The positions of the rows up to some time, and of a sample of the rows after that time."""
 
     past: np.ndarray
@@ -33,9 +39,10 @@ class Origin(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """One backtest. `past` trains the members, and `later` has the rows that they predict.
+    """One backtest. The members train on the `past` task and predict the `later` sample.
 
-    `given` has the later rows from the user's own table, if an external estimator needs them.
+    `given` has the later rows of the user's X if an external estimator needs them, and else is
+    None.
     """
 
     past: Task
@@ -49,19 +56,17 @@ class Trial(NamedTuple):
         return self.later.table[self.forecast.time] - self.forecast.end
 
 
-def blank_stray_times(task: Task) -> Task:
-    """The task in which the few times that lie far from all others are missing.
+def blank_stray_times(task: Task, time: int) -> Task:
+    """Set to NaN the few values of the `time` feature that lie far from all others.
 
     A mistyped year, or an open end such as 9999-12-31, must not pass for the end of training.
     """
-    sample, time = task.sample, task.sample.schema.time_feature
-    if time is None:
-        return task
-    times = sample.table[time]
+    sample, times = task.sample, task.sample.table[time]
     ascending = np.sort(times[~np.isnan(times) & (sample.row_weights > 0)])
     if len(ascending) < _FEWEST_PAST:
         return task
     first, last = ascending[[MAX_GROSS_ERRORS, -1 - MAX_GROSS_ERRORS]]
+    # The fewer the rows, the further the outermost times lie from the rest by chance.
     gap = (last - first) * (_STRAY_GAP + 4 * MAX_GROSS_ERRORS / len(ascending))
     strays = (times < first - gap) | (times > last + gap)
     if first == last or not strays.any() or sample.schema.ranges is None:
@@ -72,13 +77,14 @@ def blank_stray_times(task: Task) -> Task:
     return replace(task, sample=replace(sample, schema=schema, table=table))
 
 
-def origins(task: Task, rng: np.random.Generator) -> list[Origin]:
-    """The origins that have enough rows on both sides. No group has rows on both sides."""
+def choose_origins(task: Task, rng: np.random.Generator) -> list[TimeSplit]:
+    """Split the rows at each of `_ORIGINS` that leaves enough rows on both sides. If the rows come
+    in groups, no group has rows on both sides."""
     sample, groups, time = task.sample, task.groups, task.sample.schema.time_feature
     times = sample.table[time]
     rows = sample.used[~np.isnan(times[sample.used])]
     last_but_one = np.unique(times[rows])[-2]
-    found = []
+    origins = []
     for end in np.unique(np.quantile(times[rows], _ORIGINS, method="lower").clip(max=last_but_one)):
         past, later = rows[times[rows] <= end], rows[times[rows] > end]
         if groups is not None:
@@ -87,33 +93,22 @@ def origins(task: Task, rng: np.random.Generator) -> list[Origin]:
         n_units = len(past if groups is None else np.unique(groups[past]))
         if len(past) >= _FEWEST_PAST and len(later) >= _FEWEST_LATER and n_units > 1:
             weighted = WeightedRows(later, sample.row_weights[later])
-            found.append(Origin(past, subsample(sample, weighted, ENOUGH_ROWS, rng)))
-    return found
-
-
-def _held_out_groups(past: np.ndarray, later: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Every third of the groups that both the `past` and the `later` rows have.
-
-    The groups are taken in order of size, so that the seed does not decide whether enough rows are
-    left.
-    """
-    both = rng.permutation(np.intersect1d(past, later))
-    order = np.lexsort((np.bincount(past)[both], -np.bincount(later)[both]))
-    return both[order[::3]]
+            origins.append(TimeSplit(past, subsample(sample, weighted, ENOUGH_ROWS, rng)))
+    return origins
 
 
 @np.errstate(all="ignore")
 def run_trial(
     trials: Sequence[Trial], index: int, members: Sequence[Candidate], seed: int, deadline: Deadline
 ) -> tuple[np.ndarray, BaseMember] | None:
-    """Train the members on one trial's past, and predict the trial's later rows.
+    """Train the members on the past of `trials[index]`, and predict that trial's later rows.
 
-    The outputs are (members, 2, outputs, rows): first with a damping of 0, and then of 1. They
-    come with the past's fallback. The result is None if time runs out or a member fails.
+    Returns the outputs and a fallback fitted to the past, or None if time runs out or a member
+    fails. The outputs are (members, 2, outputs, rows): with a damping of 0, and then of 1.
     """
     past, later, forecast, given = trials[index]
     rng = np.random.default_rng([seed, len(past.sample)])
-    folds = random_folds(past.sample, past.sample.used, past.groups, _STOPPING, rng)
+    folds = random_folds(past.sample, past.sample.used, past.groups, _HELD_OUT, rng)
     data = CVData.of(past, folds, rng, fit_trend(past.sample)).for_externals(past)
     outputs = []
     for candidate in members:
@@ -134,10 +129,21 @@ def run_trial(
 
 
 def fit_fallback(task: Task, rng: np.random.Generator) -> BaseMember:
-    """A linear model of all the task's rows, for which the time is a constant."""
+    """Fit a linear model that ignores the time feature, on all the task's rows."""
     table = task.sample.table.copy()
     table[task.sample.schema.time_feature] = 0.0
     task, rows = replace(task, sample=replace(task.sample, table=table)), task.sample.used
     data = CVData.of(task, [Fold(rows, rows)], rng, fit_trend(task.sample))
     learner = linear(data)
     return learner.finished(data, 0, learner.fit(data, 0, rng, Deadline())).pruned()
+
+
+def _held_out_groups(past: np.ndarray, later: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The groups to drop from the past: every third of the groups that span the origin.
+
+    `past` and `later` have each row's group. Groups are counted off in order of size, so that the
+    seed does not decide whether enough rows are left.
+    """
+    both = rng.permutation(np.intersect1d(past, later))
+    order = np.lexsort((np.bincount(past)[both], -np.bincount(later)[both]))
+    return both[order[::3]]

@@ -1,4 +1,8 @@
-"""Candidates: learners that are trained on every fold, selected out of fold, and made members."""
+"""Training learners on the folds in parallel, and turning the chosen ones into ensemble members.
+
+A *candidate* is a learner together with its model for each fold and their out-of-fold outputs. A
+*member* is the mean of a candidate's models, as the fitted ensemble stores it.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,14 +17,15 @@ from evoens.runtime.run import Deadline, Run
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
 
-_BRIEF = 0.0035  # Seconds. Shorter fits are mostly Python, and two threads take longer than one.
+_BRIEF = 0.0035  # Seconds. Shorter fits mostly run Python code, which more threads only slow down.
 
 
 @dataclass(eq=False)
 class Candidate:
-    """A learner and the models of its first folds. `outputs` are those models' for `oof_rows`.
+    """A learner with its `models` for the folds trained so far, which are always the first folds.
 
-    With `evolved` features, the learner trains on a table that has those features too.
+    `outputs` are the models' predictions for `data.oof_rows`, and `error` is their loss. `evolved`
+    are extra features, found by genetic programming, that the learner gets after the table's.
     """
 
     learner: Learner
@@ -31,30 +36,33 @@ class Candidate:
     error: float = np.inf
 
     def first(self, data: CVData, n_folds: int) -> "Candidate":
-        """The same, as if there were only that many folds."""
+        """This candidate with the models, outputs and error of only its first `n_folds` folds."""
         outputs = self.outputs[:, : sum(len(s.held_out.rows) for s in data.splits[:n_folds])]
-        return replace(
-            self, models=self.models[:n_folds], outputs=outputs, error=data.error(outputs)
-        )
+        error = data.error(outputs)
+        return replace(self, models=self.models[:n_folds], outputs=outputs, error=error)
+
+    def untrained(self) -> "Candidate":
+        """This candidate without its models and outputs, which is cheap to send to a worker."""
+        return Candidate(self.learner, self.seed, self.evolved)
 
     def seconds(self, data: CVData) -> float:
-        """About how long one fold takes to train."""
+        """An estimate of one fold's training time."""
         return self.learner.seconds(data.featuring(self.evolved))
 
     def member(self, data: CVData, fold: int, model: Any, out_of_fold: bool = False) -> Any:
-        """One fold's model as a function of the table: as it will predict, or as it predicted
-        the fold's held-out rows."""
+        """One fold's model as a function from a table to outputs: the predictor for new rows, or
+        with `out_of_fold` the predictor that gave the fold's held-out outputs."""
         finish = self.learner.out_of_fold if out_of_fold else self.learner.finished
         member: Any = finish(data.featuring(self.evolved), fold, model)
         return replace(member, evolved=self.evolved) if self.evolved else member
 
     def fold_members(self, data: CVData) -> list[BaseMember]:
-        """Each fold's model as it was judged, before any refit."""
+        """For each fold, the predictor that gave its held-out outputs, before any refit."""
         models = (self.member(data, *entry, out_of_fold=True) for entry in enumerate(self.models))
         return [one if isinstance(one, BaseMember) else OpaqueMember((one,)) for one in models]
 
     def size(self, data: CVData, count: int) -> int:
-        """The weights of its last `count` models, as one member."""
+        """The number of weights in a member that averages the last `count` models."""
         models = [self.member(data, fold, model) for fold, model in enumerate(self.models)]
         return data.bagged(models[-count:]).pruned().n_weights
 
@@ -67,23 +75,23 @@ def cross_fit(
     n_folds: int | None = None,
     report: bool = False,
 ) -> list[Candidate]:
-    """Train the candidates on the folds that they lack, of all or of the first `n_folds`.
+    """Train each candidate, in place, on the folds that it lacks, up to `n_folds` if given.
 
-    Returns those that neither diverged nor ran out of time; without a deadline, nothing stops them.
-    With `report`, each is a step of the run's progress.
+    Returns the candidates that neither diverged nor ran out of time. A `deadline` of None sets no
+    limit. With `report`, each finished candidate advances the run's progress by a step.
     """
     n_folds, limit = n_folds or len(data.splits), deadline or Deadline()
-    lacking = [(c, fold) for c in candidates for fold in range(len(c.models), n_folds)]
+    missing = [(c, fold) for c in candidates for fold in range(len(c.models), n_folds)]
     seconds = {candidate: candidate.seconds(data) for candidate in candidates}
     if limit.at == np.inf:
-        # The slowest go first, so that workers end together. Under a time limit the given order
-        # stays, because it has the best learners first.
-        lacking.sort(key=lambda job: -seconds[job[0]])
-    brief = all(seconds.values()) and sum(seconds[c] for c, _ in lacking) < _BRIEF * len(lacking)
-    jobs = [(c.learner, c.evolved, fold, c.seed, limit) for c, fold in lacking]
+        # The slowest jobs go first, so that the workers finish at about the same time. Under a time
+        # limit the order stays, because the caller lists the best learners first.
+        missing.sort(key=lambda job: -seconds[job[0]])
+    brief = all(seconds.values()) and sum(seconds[c] for c, _ in missing) < _BRIEF * len(missing)
+    jobs = [(c.untrained(), fold, limit) for c, fold in missing]
     done: dict[Candidate, dict[int, tuple]] = {candidate: {} for candidate in candidates}
-    for position, result in run.map(_fit, data, jobs, brief):
-        candidate, fold = lacking[position]
+    for position, result in run.map(_fit_fold, data, jobs, brief):
+        candidate, fold = missing[position]
         if result is not None:
             done[candidate][fold] = result
         if done[candidate] and len(candidate.models) + len(done[candidate]) == n_folds:
@@ -101,58 +109,28 @@ def cross_fit(
 def finish_members(
     run: Run, data: CVData, chosen: Sequence[tuple[str, Candidate, Sequence[int]]], refit: bool
 ) -> list[BaseMember]:
-    """For each (name, candidate, folds), the models of those folds as one member."""
+    """For each (name, candidate, folds), make the member that averages the models of those folds.
+
+    With `refit`, each model first trains further on all rows.
+    """
     kept = [(candidate, fold) for _, candidate, folds in chosen for fold in folds]
-    # The slowest go first, so that no worker is left alone with one at the end.
+    # The slowest jobs go first, so that the workers finish at about the same time.
     kept.sort(key=lambda job: -job[0].seconds(data))
-    models = {(candidate, fold): candidate.models[fold] for candidate, fold in kept}
+    refitted = {}
     if refit:
         run.begin("refit", len(kept))
-        jobs = [
-            (c.learner, c.evolved, fold, c.models[fold], c.error, run.deadline) for c, fold in kept
-        ]
-        for position, model in run.map(_refit, data, jobs):
+        jobs = [(c.untrained(), fold, c.models[fold], c.error, run.deadline) for c, fold in kept]
+        for position, model in run.map(_refit_fold, data, jobs):
             if model is not None:
-                models[kept[position]] = model
+                refitted[kept[position]] = model
             run.step()
     run.cut_short |= run.deadline()
-    return [
-        data.bagged(
-            [candidate.member(data, fold, models[candidate, fold]) for fold in folds],
-            name,
-            data.loss.reported(candidate.error),
-        )
-        for name, candidate, folds in chosen
-    ]
-
-
-def _fit(
-    data: CVData, learner: Learner, evolved: Any, fold: int, seed: int, deadline: Deadline
-) -> tuple[object, np.ndarray] | None:
-    """The fold's model and its held-out outputs; None if time is up or the model has diverged."""
-    if deadline():
-        return None
-    data = data.featuring(evolved)
-    model = learner.fit(data, fold, np.random.default_rng([data.seed, seed, fold]), deadline)
-    with np.errstate(all="ignore"):
-        outputs = learner.held_out(data, fold, model)
-    return (model, outputs) if (abs(outputs) < 1e100).all() else None
-
-
-def _refit(
-    data: CVData,
-    learner: Learner,
-    evolved: Any,
-    fold: int,
-    model: object,
-    error: float,
-    deadline: Deadline,
-) -> object:
-    """The refitted model; None if it is unchanged, so that a worker need not send it back."""
-    if deadline():
-        return None
-    refitted = learner.refit(data.featuring(evolved), fold, model, error, deadline)
-    return None if refitted is model else refitted
+    members = []
+    for name, candidate, folds in chosen:
+        models = {fold: refitted.get((candidate, fold), candidate.models[fold]) for fold in folds}
+        predictors = [candidate.member(data, fold, models[fold]) for fold in folds]
+        members.append(data.bagged(predictors, name, data.loss.reported(candidate.error)))
+    return members
 
 
 def greedy_selection(
@@ -162,19 +140,44 @@ def greedy_selection(
     repeats: bool = True,
     member_cost: float = 0.0,
 ) -> tuple[np.ndarray, float]:
-    """Each member's share, and the loss, after the best round of adding the one that helps most.
+    """The members' shares and the ensemble's loss, by forward selection (Caruana et al., 2004).
 
-    `losses` scores each row of shares (mixes, members). Each distinct member costs `member_cost`.
+    Each round adds the member that lowers the loss most, and the best round wins. With `repeats`, a
+    member may be added again, which raises its share. `losses` gives the loss for each row of a
+    matrix of shares (mixes, members). Each distinct member adds a penalty of `member_cost`.
     """
     counts, choices = np.zeros(n_members), np.eye(n_members)
     best, lowest, loss = choices[0], np.inf, np.inf
     for taken in range(1, 1 + (rounds if repeats else min(rounds, n_members))):
-        mixes = counts + choices
-        if not repeats:
-            mixes = mixes[counts == 0]
+        mixes = counts + (choices if repeats else choices[counts == 0])
         errors = np.fromiter(losses(mixes / taken), float)
         costs = errors + member_cost * np.count_nonzero(mixes, axis=1)
         counts = mixes[costs.argmin()]
         if costs.min() < lowest:
             best, lowest, loss = counts / taken, costs.min(), errors[costs.argmin()]
     return best, float(loss)
+
+
+def _fit_fold(
+    data: CVData, candidate: Candidate, fold: int, deadline: Deadline
+) -> tuple[object, np.ndarray] | None:
+    """The fold's model and its held-out outputs; None if time is up or the model has diverged."""
+    if deadline():
+        return None
+    data, learner = data.featuring(candidate.evolved), candidate.learner
+    rng = np.random.default_rng([data.seed, candidate.seed, fold])
+    model = learner.fit(data, fold, rng, deadline)
+    with np.errstate(all="ignore"):
+        outputs = learner.held_out(data, fold, model)
+    return (model, outputs) if (abs(outputs) < 1e100).all() else None
+
+
+def _refit_fold(
+    data: CVData, candidate: Candidate, fold: int, model: object, error: float, deadline: Deadline
+) -> object:
+    """The refitted model; None if the model is unchanged, so that a worker need not send it."""
+    if deadline():
+        return None
+    data = data.featuring(candidate.evolved)
+    refitted = candidate.learner.refit(data, fold, model, error, deadline)
+    return None if refitted is model else refitted

@@ -1,7 +1,11 @@
-"""A task cut into folds, and the transforms that are fitted to it: all that a learner sees.
+"""`CVData` is all that a learner sees: the training data, its folds, and shared preprocessing.
 
-Each transform is fitted on first use, once, and is the same on any worker. One that follows the
-targets is fitted within a fold, or has out-of-fold values for training and evaluation.
+The *sample* holds the numeric table (features, rows), the standardised or one-hot targets and the
+row weights. Each fold is a `Split` into training, validation (early stopping) and held-out rows.
+The *trend* is a sum of straight lines that is fitted first, so networks learn only the rest.
+
+`Transforms` fits each piece of preprocessing on first use and caches it. A transform that depends
+on the targets is fitted within a fold, or has out-of-fold values, so that no target leaks.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -25,118 +29,24 @@ from evoens.runtime.blocks import blocks
 from evoens.stacking.task import FitArguments, Task
 from evoens.stacking.transforms.encodings import Encoding, Lookups, encode, fit_lookups
 from evoens.stacking.transforms.knots import Axis, Cuts, TrainingTable
-from evoens.stacking.transforms.narrowing import Screening, best_columns
+from evoens.stacking.transforms.narrowing import Screening
 from evoens.stacking.transforms.response import Origin, Response
 
 MAX_WIDE_COLUMNS = 256  # A wide network's first layer would cost too much with more.
 
 Method = TypeVar("Method", bound=Callable)
 
-_HELD_OUT_CELLS = 200_000  # For each fold: more rows would not judge the learners any better.
-_RESOLUTION = 1e-3  # Of the worst output's error; a lower one earns another output nothing more.
-
-
-def _once(method: Method) -> Method:
-    """Keep the method's result for each set of positional arguments. Keywords do not tell results
-    apart. Unlike `functools.cache`, this pickles with the object and ends with it."""
-
-    @wraps(method)
-    def kept(self: "Transforms", *key: Hashable, **others: Any) -> Any:
-        if (method.__name__, key) not in self._fitted:
-            self._fitted[method.__name__, key] = method(self, *key, **others)
-        return self._fitted[method.__name__, key]
-
-    return cast(Method, kept)
-
-
-@dataclass(eq=False)
-class Transforms:
-    """Those of one sample and its `splits`. The `trend` is what networks need not learn."""
-
-    _sample: Sample
-    _loss: Loss
-    _splits: Sequence[Split]
-    _seed: int
-    _trend: Embedding | None
-    _fitted: dict[Hashable, Any] = field(default_factory=dict)
-
-    @property
-    def allows_log(self) -> bool:
-        """Whether members with a log link can join a pool that estimates the mean."""
-        target = self._sample.target
-        positive = isinstance(target, Quantities) and not target.floor.any() and target.centre.all()
-        return bool(positive) and isinstance(self._loss, SquaredError)
-
-    @_once
-    def response(self, log: bool | Origin, /) -> Response:
-        """What a network is trained to give, with a log link or without."""
-        return Response.of(self._sample, self._loss, self._trend, log)
-
-    @_once
-    def detrended(self) -> Sample:
-        """The sample, with the targets that the trend leaves."""
-        return replace(self._sample, targets=self.response(False).targets)
-
-    @_once
-    def encoding(self, name: str, columns: tuple[int, ...] | None, /) -> Encoding:
-        """A small network's inputs from these columns, or from all."""
-        if columns is not None:
-            return self.encoding(name, None).of_columns(columns)
-        return encode(self.detrended(), name, self._lookups())
-
-    @_once
-    def screening(
-        self, name: str, columns: tuple[int, ...] | None, fold: int, n_components: int, /
-    ) -> Screening:
-        """What narrows those inputs, from the fold's training rows."""
-        encoding, train = self.encoding(name, columns), self._splits[fold].train
-        return Screening.of(self.detrended(), encoding, train, n_components)
-
-    def n_varying(self) -> int:
-        """The number of features that are not constant."""
-        return len(np.unique(self.encoding("robust", None).encoder.columns))
-
-    @_once
-    def best_columns(self, fold: int, count: int, /) -> tuple[int, ...]:
-        """The features that vary; of too many, the `count` that best explain the fold's targets."""
-        encoding = self.encoding("robust", None)
-        return best_columns(self.detrended(), encoding, self._splits[fold].train, count)
-
-    def training_table(self, fold: int, log: bool, train: WeightedRows) -> TrainingTable:
-        """What a wide network of that fold reads, for these rows."""
-        columns = np.array(self.best_columns(fold, MAX_WIDE_COLUMNS))
-        levels = [self._sample.schema.unordered_levels[column] for column in columns]
-        table, targets = self._sample.table_of(fold), self.response(log).targets
-        signs = self.response(log).signs(self._sample.schema.signs[columns])
-        dates = [column for column in columns if self._sample.schema.part(column) == "date"]
-        return TrainingTable(table, columns, levels, targets, train, signs, dates)
-
-    @_once
-    def axes(
-        self, fold: int, log: bool, count: int, /, *, expired: Callable[[], bool]
-    ) -> list[Axis]:
-        """A wide network's knots, about `count` for each number, from the fold's training rows."""
-        training = self.training_table(fold, log, self._splits[fold].train)
-        return training.axes(self._cuts(fold, log), count, expired)
-
-    @_once
-    def _cuts(self, fold: int, log: bool, /) -> Cuts:
-        training = self.training_table(fold, log, self._splits[fold].train)
-        return training.cuts(np.random.default_rng([self._seed, fold]))
-
-    @_once
-    def _lookups(self) -> Lookups:
-        folds = [
-            Fold(split.train.rows, np.setdiff1d(split.held_out.rows, split.train.rows))
-            for split in self._splits
-        ]
-        return fit_lookups(self.detrended(), folds)
+_HELD_OUT_CELLS = 200_000  # Rows times outputs in one fold. More would not rank learners better.
+_RESOLUTION = 1e-3  # Errors below this share of the worst output's error count as about equal.
 
 
 @dataclass(frozen=True, eq=False)
 class CVData:
-    """`trend` is what networks need not learn. Only external estimators need `given` and
-    `positions`, and keep their models of all rows in `refitted`."""
+    """A sample, its loss and its folds.
+
+    Only external estimators use three fields: `given` and `positions` are as in `Task`, and
+    `refitted` caches their fits on all rows. `all_folds` is the data that `first` shortened.
+    """
 
     sample: Sample
     loss: Loss
@@ -159,42 +69,45 @@ class CVData:
         validation_fraction: float = 0.0,
         fitness_weights: tuple[float, float] = (0, 1),
     ) -> "CVData":
-        """`fitness_weights` says how much a fold's training rows, and its held-out rows, judge."""
+        """Build the splits, with `validation_fraction` of the training rows for early stopping.
+
+        A fold's error is measured on its training and its test rows, weighted by the two
+        `fitness_weights`. The default uses only the test rows; the papers' settings use both.
+        """
         sample, splits = task.sample, []
         most = max(_HELD_OUT_CELLS // max(len(sample.targets), 2), 5000)
         for fold in folds:
             inner = Fold(fold.train, fold.train[:0])
             if validation_fraction:
                 [inner] = random_folds(sample, fold.train, task.groups, validation_fraction, rng)
-            own, stopping, test = (
-                WeightedRows(r, sample.row_weights[r]) for r in (*inner, fold.test)
-            )
+            parts = [WeightedRows(rows, sample.row_weights[rows]) for rows in (*inner, fold.test)]
+            train, validation, test = parts
             judged_on = [
                 subsample(sample, WeightedRows(rows, factor * row_weights), most, rng)
-                for (rows, row_weights), factor in zip((own, test), fitness_weights)
+                for (rows, row_weights), factor in zip((train, test), fitness_weights)
                 if factor
             ]
-            splits.append(Split(own, stopping, _joined(judged_on)))
+            splits.append(Split(train, validation, _concatenate_rows(judged_on)))
         return cls(sample, task.loss, tuple(splits), int(rng.integers(2**63)), trend)
 
     def for_externals(self, task: Task) -> "CVData":
-        """The same, with the user's own table."""
+        """This data with the user's X and y, which external estimators need."""
         return replace(self, given=task.given, positions=task.positions)
 
     def first(self, n_folds: int) -> "CVData":
-        """Only the first folds, with the transforms that their models were trained on."""
+        """This data with only its first folds. The cached transforms are shared."""
         return replace(self, splits=self.splits[:n_folds], all_folds=self)
 
     def featuring(self, evolved: EvolvedFeatures | None) -> "CVData":
-        """The same, with these features after the table's own. Only learners may read it, since its
-        schema knows nothing of the user's columns."""
+        """This data with the `evolved` features appended to the table. The result is only for
+        learners, since its schema no longer describes the user's columns."""
         if evolved is None:
             return self
         if evolved.texts not in self._featuring:
-            own = (tuple(map(str, range(count))) or None for count in evolved.n_levels)
+            new_levels = (tuple(map(str, range(count))) or None for count in evolved.n_levels)
             levels, signs = self.sample.schema.levels, self.sample.schema.signs
             signed = tuple((feature, sign) for feature, sign in enumerate(signs) if sign)
-            schema = Schema(None, (*levels, *own), monotone=signed)
+            schema = Schema(None, (*levels, *new_levels), monotone=signed)
             table = self.sample.table
             parts = [evolved(table[:, rows]) for rows in blocks(len(self.sample), len(table))]
             sample = replace(self.sample, schema=schema, table=np.hstack(parts))
@@ -210,16 +123,16 @@ class CVData:
         return OpaqueMember(tuple(models), name, loss)
 
     def given_rows(self, rows: np.ndarray) -> Any:
-        """Those rows of the sample, from the user's own table."""
+        """The rows of the user's X that became these `rows` of the sample."""
         assert self.given is not None and self.positions is not None
-        kept, origins = np.flatnonzero(self.positions >= 0), np.empty(len(self.sample), np.intp)
-        origins[self.positions[kept]] = kept
-        return take_rows(self.given.X, origins[rows])
+        kept, row_in_x = np.flatnonzero(self.positions >= 0), np.empty(len(self.sample), np.intp)
+        row_in_x[self.positions[kept]] = kept
+        return take_rows(self.given.X, row_in_x[rows])
 
     @cached_property
-    def transforms(self) -> Transforms:
-        """What learners share. The data of only the `first` folds keeps that of `all_folds`."""
-        if self.all_folds:
+    def transforms(self) -> "Transforms":
+        """The cache of preprocessing that all learners share."""
+        if self.all_folds is not None:
             return self.all_folds.transforms
         return Transforms(self.sample, self.loss, self.splits, self.seed, self.trend)
 
@@ -236,19 +149,17 @@ class CVData:
     @cached_property
     def leaves_rows_out(self) -> bool:
         """Whether some rows train on no fold, as with a single split or in time order."""
-        trained = np.zeros(len(self.sample), bool)
-        for split in self.splits:
-            trained[split.train.rows] = trained[split.validation.rows] = True
-        return not trained[self.sample.used].all()
+        trained = [part.rows for split in self.splits for part in (split.train, split.validation)]
+        return not np.isin(self.sample.used, np.concatenate(trained)).all()
 
     @cached_property
     def oof_rows(self) -> WeightedRows:
-        """The held-out rows of all folds, in the order in which their outputs are joined."""
-        return _joined([split.held_out for split in self.splits])
+        """The out-of-fold rows: every fold's held-out rows, concatenated in the folds' order."""
+        return _concatenate_rows([split.held_out for split in self.splits])
 
     @cached_property
     def unseen(self) -> np.ndarray:
-        """Which of `oof_rows` their fold did not train on: all, except in the papers' settings."""
+        """A mask of the `oof_rows` that their fold did not train on; see `fitness_weights`."""
         return np.concatenate([~np.isin(s.held_out.rows, s.train.rows) for s in self.splits])
 
     @cached_property
@@ -258,19 +169,20 @@ class CVData:
 
     @property
     def loss_name(self) -> str:
-        """What the loss reports for `error`."""
+        """The name under which the loss is shown to the user."""
         several = not self.sample.classify and len(self.sample.targets) > 1
         return f"standardised {self.loss.name}" if several else self.loss.name
 
     def final_target(self, outputs: np.ndarray) -> Classes | Quantities:
-        """The target of a model that gave these `outputs` for `oof_rows`."""
+        """The scaling or the classes of y for the fitted model. Predictions are clipped at 0 if y
+        is never negative and the out-of-fold `outputs` sometimes are."""
         target = self.sample.target
         if isinstance(target, Classes) or self.loss.link.name == "log":
             return target
         return target.floored_where_useful(outputs)
 
     def errors(self, outputs: np.ndarray) -> np.ndarray:
-        """Each output's mean error on `oof_rows`, or on as many of the first as `outputs` has."""
+        """Each output's mean error on `oof_rows`. The `outputs` may cover only the first folds."""
         rows = slice(outputs.shape[-1])
         row_weights = self.oof_rows.row_weights[rows]
         return self.loss.error(outputs, self.targets[:, rows]) @ row_weights / row_weights.sum()
@@ -280,23 +192,123 @@ class CVData:
         return self.joint_error(self.errors(outputs))
 
     def joint_error(self, errors: np.ndarray) -> float:
-        """The outputs' mean errors as one number: for classes their sum, and otherwise their
-        geometric mean, in which a noisy output does not drown the others."""
+        """Combine the outputs' mean errors: a sum for classes, and otherwise a geometric mean, in
+        which a noisy output does not drown the others."""
         if isinstance(self.loss, CrossEntropy) or len(errors) == 1:
             return float(errors.sum())
         return float(np.exp(np.log(floored(errors)).mean()))
 
     def unexplained(self, error: float) -> float:
-        """An error as a fraction of the best constant's."""
+        """The `error` divided by the error of the best constant prediction."""
         constant = self.loss.best_constant(self.targets, self.oof_rows.row_weights)[:, None]
         outputs = np.broadcast_to(self.loss.link(constant), self.targets.shape)
         return error / (self.error(outputs) + 1e-300)
 
 
 def floored(errors: np.ndarray) -> np.ndarray:
-    """The outputs' errors, none so small that it alone would decide."""
+    """Raise the outputs' errors slightly, so that one near 0 cannot dominate a product or a
+    ratio."""
     return errors + _RESOLUTION * errors.max() + 1e-300
 
 
-def _joined(portions: Sequence[WeightedRows]) -> WeightedRows:
-    return WeightedRows(*map(np.concatenate, zip(*portions)))
+def _concatenate_rows(parts: Sequence[WeightedRows]) -> WeightedRows:
+    return WeightedRows(*map(np.concatenate, zip(*parts)))
+
+
+def _cached(method: Method) -> Method:
+    """Cache a method's result on the instance, by the positional arguments; keywords are ignored.
+    Unlike `functools.cache`, the cache is pickled and freed with the instance."""
+
+    @wraps(method)
+    def cached_method(self: "Transforms", *key: Hashable, **others: Any) -> Any:
+        if (method.__name__, key) not in self._fitted:
+            self._fitted[method.__name__, key] = method(self, *key, **others)
+        return self._fitted[method.__name__, key]
+
+    return cast(Method, cached_method)
+
+
+@dataclass(eq=False)
+class Transforms:
+    """The preprocessing that all learners of one `CVData` share."""
+
+    _sample: Sample
+    _loss: Loss
+    _splits: Sequence[Split]
+    _seed: int
+    _trend: Embedding | None
+    _fitted: dict[Hashable, Any] = field(default_factory=dict)
+
+    @property
+    def allows_log(self) -> bool:
+        """Whether networks may use a log link: the loss is squared error, and no y is negative."""
+        target = self._sample.target
+        positive = isinstance(target, Quantities) and not target.floor.any() and target.centre.all()
+        return bool(positive) and isinstance(self._loss, SquaredError)
+
+    @_cached
+    def response(self, log: bool | Origin, /) -> Response:
+        """The targets and the loss that a network trains on, with a `log` link or without."""
+        return Response.of(self._sample, self._loss, self._trend, log)
+
+    @_cached
+    def detrended(self) -> Sample:
+        """The sample with the trend subtracted from its targets."""
+        return replace(self._sample, targets=self.response(False).targets)
+
+    @_cached
+    def encoding(self, name: str, columns: tuple[int, ...] | None, /) -> Encoding:
+        """The encoding of this `name` for small networks, of these `columns` or of all (None)."""
+        if columns is not None:
+            return self.encoding(name, None).of_columns(columns)
+        has_categories = any(self._sample.schema.unordered_levels)
+        return encode(self._sample, name, self._lookups() if has_categories else [])
+
+    @_cached
+    def screening(
+        self, name: str, columns: tuple[int, ...] | None, fold: int, n_components: int, /
+    ) -> Screening:
+        """A ranking and principal components of an `encoding`, from the fold's training rows."""
+        encoding, train = self.encoding(name, columns), self._splits[fold].train
+        return Screening.of(self.detrended(), encoding, train, n_components)
+
+    def n_varying(self) -> int:
+        """The number of features that are not constant."""
+        return len(np.unique(self.encoding("robust", None).encoder.columns))
+
+    @_cached
+    def best_columns(self, fold: int, count: int, /) -> tuple[int, ...]:
+        """The features that vary, or at most the `count` that best explain the fold's targets."""
+        columns = self.encoding("robust", None).encoder.columns
+        if self.n_varying() > count:
+            columns = columns[self.screening("robust", None, fold, 0).ranking]
+        return tuple(sorted(list(dict.fromkeys(columns.tolist()))[:count]))
+
+    def training_table(self, fold: int, log: bool, train: WeightedRows) -> TrainingTable:
+        """The columns and targets with which a wide network of this fold trains on `train`."""
+        columns, schema = np.array(self.best_columns(fold, MAX_WIDE_COLUMNS)), self._sample.schema
+        levels = [schema.unordered_levels[column] for column in columns]
+        table, targets = self._sample.table_of(fold), self.response(log).targets
+        signs = self.response(log).signs(schema.signs[columns])
+        dates = [column for column in columns if schema.part(column) == "date"]
+        return TrainingTable(table, columns, levels, targets, train, signs, dates)
+
+    @_cached
+    def axes(
+        self, fold: int, log: bool, count: int, /, *, expired: Callable[[], bool]
+    ) -> list[Axis]:
+        """A wide network's knots, about `count` for each number, from the fold's training rows."""
+        training = self.training_table(fold, log, self._splits[fold].train)
+        return training.axes(self._cuts(fold, log), count, expired)
+
+    @_cached
+    def _cuts(self, fold: int, log: bool, /) -> Cuts:
+        training = self.training_table(fold, log, self._splits[fold].train)
+        return training.cuts(np.random.default_rng([self._seed, fold]))
+
+    @_cached
+    def _lookups(self) -> Lookups:
+        """The encoded categories, which all encodings share."""
+        pairs = ((split.train.rows, split.held_out.rows) for split in self._splits)
+        folds = [Fold(train, np.setdiff1d(held_out, train)) for train, held_out in pairs]
+        return fit_lookups(self.detrended(), folds)

@@ -1,7 +1,9 @@
-"""The last steps of a fit: the report on out-of-fold rows, and preparing for later rows.
+"""The last steps of a fit: building the `Result`, and preparing the model for extrapolation.
 
-Intervals learn to widen beyond each column's range. If the rows have a time, backtests also decide
-how far a trend goes on, and measure how fast the error grows with the horizon.
+Prediction intervals are made to widen beyond each column's range. If the rows have a time, the
+model also gets a *forecast* for later rows, which the trials of `backtests.py` tune. Its *damping*
+runs from 0 (a trend goes on) to 1 (the last level of y holds). Its *fallback* is a linear model
+that ignores the time, and takes a share of the prediction.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,32 +18,31 @@ from evoens.data.levels import MIN_ROWS
 from evoens.data.sample import ENOUGH_ROWS, Sample
 from evoens.model.forecast import DampedForecast
 from evoens.model.interface import BaseMember
-from evoens.model.intervals import ResidualQuantiles
 from evoens.model.mix import Mix
 from evoens.model.model import Model
 from evoens.model.nearest import Nearest
 from evoens.model.results import Backtest, Result
 from evoens.runtime.run import Run
 from evoens.stacking.backtests import (
-    Origin,
+    TimeSplit,
     Trial,
     blank_stray_times,
+    choose_origins,
     fit_fallback,
-    origins,
     run_trial,
 )
 from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.intervals import calibrate_intervals, widening, with_drift
+from evoens.stacking.intervals import add_drift, calibrate_intervals, fit_widening
 from evoens.stacking.task import FitArguments, Task
 from evoens.stacking.transforms.text import rescore_text
 from evoens.stacking.transforms.trend import may_trend
 
-_UNSTEADY = (0.1, 0.3)  # Scatter of a feature's rate, over the rate: from a clock to no clock.
-_HOLD_ODDS = 15.0  # Before any backtest. On real tables, a trend seldom outlasts its rows.
+_UNSTEADY = (0.1, 0.3)  # A drift counts fully below, and not at all above, this relative scatter.
+_HOLD_ODDS = 15.0  # The prior odds that y holds its last level: real trends seldom last.
 _EVIDENCE = 6  # A damping with half the error gets 2 ** 6 times the odds.
-_RAMP = 0.05  # Of the training period. Just after that period, the members are still best.
-_SHARES = np.linspace(0, 1 / 3, 6)  # Of the fallback. Two backtests cannot justify more.
+_RAMP = 0.05  # The fallback fades in over this share of the training period.
+_SHARES = np.linspace(0, 1 / 3, 6)  # The fallback's possible shares. Two trials justify no more.
 _BINS, _BIN_ROWS = 12, 20  # The most points in a backtest's picture, and the rows of a point.
 
 
@@ -53,33 +54,26 @@ def ensemble_fields(
     outputs: np.ndarray,
     rivals: Mapping[str, float],
 ) -> dict[str, Any]:
-    """The fields of an `Result` that follow from the ensemble's `outputs` for `oof_rows`.
+    """The fields of a `Result` that follow from the ensemble's `outputs` for `data.oof_rows`.
 
-    `rivals` are the errors that its own is shown beside.
+    `rivals` has the errors of other models, by name, to report beside the ensemble's error.
     """
-    sample, errors = task.sample, {"ensemble": data.error(outputs), **rivals}
-    parts = tuple(members), combiner, data.loss_name, _intervals(data, outputs)
+    errors = {"ensemble": data.error(outputs), **rivals}
+    target, unseen_outputs = data.final_target(outputs), outputs[:, data.unseen]
+    unseen = WeightedRows(*(part[data.unseen] for part in data.oof_rows))
+    intervals = calibrate_intervals(data.sample, unseen, unseen_outputs)
+    model = Model(task.sample.schema, target, tuple(members), combiner, data.loss_name, intervals)
+    # Each of the user's rows gets the mean over the folds that held it out, or else NaN.
+    length = len(task.sample) + 1  # The extra entry is for dropped rows, whose position is -1.
+    sums = np.array([np.bincount(unseen.rows, output, length) for output in unseen_outputs])
+    counts = np.bincount(unseen.rows, minlength=length)
+    means = np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=counts > 0)
     return {
-        "model": Model(sample.schema, data.final_target(outputs), *parts),
+        "model": model,
         "discounted": task.discounted,
         "losses": {name: data.loss.reported(error) for name, error in errors.items()},
-        "oof_prediction": _oof_prediction(task, data, outputs),
+        "oof_prediction": target.decode(means[:, task.positions]),
     }
-
-
-def _intervals(data: CVData, outputs: np.ndarray) -> ResidualQuantiles | None:
-    """For a regression, from those of `oof_rows` that were held out."""
-    held_out = WeightedRows(*(part[data.unseen] for part in data.oof_rows))
-    return calibrate_intervals(data.sample, held_out, outputs[:, data.unseen])
-
-
-def _oof_prediction(task: Task, data: CVData, outputs: np.ndarray) -> np.ndarray:
-    """For each of the user's rows, the mean over the folds that held it out; else NaN."""
-    rows, length = data.oof_rows.rows[data.unseen], len(task.sample) + 1
-    sums = np.array([np.bincount(rows, own, length) for own in outputs[:, data.unseen]])
-    counts = np.bincount(rows, minlength=length)
-    means = np.divide(sums, counts, out=np.full(sums.shape, np.nan), where=counts > 0)
-    return data.final_target(outputs).decode(means[:, task.positions])
 
 
 def extrapolate(
@@ -94,60 +88,63 @@ def extrapolate(
     """The result with widening intervals, and with a forecast if backtests can be run.
 
     `members` has the candidate behind each member of the model, and `outputs` has the model's
-    outputs for `data.oof_rows`. Only a model that `may_grow` can get a fallback.
+    outputs for `data.oof_rows`. Without `may_grow`, no fallback is added, as it has more weights.
     """
-    task = blank_stray_times(task)
+    if (time := task.sample.schema.time_feature) is not None:
+        task = blank_stray_times(task, time)
     model, sample = result.model, task.sample
     if model.intervals:
-        wider = widening(sample, result.columns, outputs)
-        model = replace(model, intervals=replace(model.intervals, widening=wider))
+        widening = fit_widening(sample, result.columns, outputs)
+        model = replace(model, intervals=replace(model.intervals, widening=widening))
         result = replace(result, model=model)
     if sample.schema.order is None:
         return result
-    if (time := sample.schema.time_feature) is None or not sample.varies[time]:
+    if time is None or not sample.varies[time]:
         return replace(result, why_no_backtest="the time never varies")
-    if not (found := origins(task, np.random.default_rng(data.seed))):
+    if not (origins := choose_origins(task, np.random.default_rng(data.seed))):
         reason = "too few rows or groups lie before and after any one time"
         return replace(result, why_no_backtest=reason)
 
     # 1. Run the backtests.
     start, end = (float(ends[time, 0]) for ends in sample.known_ranges)
-    forecast = DampedForecast(time, end, _rates(sample, time), _RAMP * (end - start))
-    trials = [_trial(task, data, origin, forecast, run) for origin in found if not run.deadline()]
-    anew = [Candidate(one.learner.anew(), evolved=one.evolved) for one in members]
-    jobs = [(index, anew, data.seed, run.deadline) for index in range(len(trials))]
+    forecast = DampedForecast(time, end, _drift_rates(sample, time), _RAMP * (end - start))
+    trials = [_trial(task, data, one, forecast, run) for one in origins if not run.deadline()]
+    untrained = [Candidate(one.learner.anew(), evolved=one.evolved) for one in members]
+    jobs = [(index, untrained, data.seed, run.deadline) for index in range(len(trials))]
     done = {}
     run.begin("backtests", len(jobs))
     for index, outcome in run.map(run_trial, trials, jobs):
         if outcome is not None:
-            done[index] = trials[index], np.tensordot(model.shares, outcome[0], 1), outcome[1]
+            by_member, past_fallback = outcome
+            done[index] = trials[index], *np.tensordot(model.shares, by_member, 1), past_fallback
         run.step()
     if run.deadline():
         reason = "the fit was stopped or ran out of max_time"
         return replace(result, cut_short=True, why_no_backtest=reason)
     if not done:
         return replace(result, why_no_backtest="a member failed when trained on earlier rows alone")
-    kept, pairs, fallbacks = zip(*(done[index] for index in sorted(done)))
+    kept, undamped, damped, fallbacks = zip(*(done[index] for index in sorted(done)))
 
-    def log_ratio(new: Sequence[np.ndarray], usual: Sequence[np.ndarray]) -> float:
-        """By the mean of the ratios, a gain in one trial cannot hide a failure in the other."""
-        errors = [[_error(data, *pair) + 1e-12 for pair in zip(kept, own)] for own in (new, usual)]
+    def log_ratio(new: Sequence[np.ndarray], old: Sequence[np.ndarray]) -> float:
+        """The log of the trials' mean ratio of errors, for two sets of forecasts. In a mean of
+        ratios, a gain in one trial cannot hide a failure in another."""
+        errors = [[_error(data, *pair) + 1e-12 for pair in zip(kept, side)] for side in (new, old)]
         return float(np.log(np.divide(errors[0], errors[1]).mean()))
 
     # 2. The damping is the probability that holding the last level beats going on with the trend.
-    damping = float(expit(np.log(_HOLD_ODDS) + _EVIDENCE * log_ratio(*zip(*pairs))))
-    own = [undamped + damping * (damped - undamped) for undamped, damped in pairs]
+    damping = float(expit(np.log(_HOLD_ODDS) + _EVIDENCE * log_ratio(undamped, damped)))
+    plain = [trend + damping * (level - trend) for trend, level in zip(undamped, damped)]
 
-    # 3. The fallback gets the best share, at a cost that grows with the share. A share that changes
-    # over time could turn a prediction that must be monotone in time.
+    # 3. Choose the fallback's share, with a penalty on large shares. A model that must be monotone
+    # in time gets no fallback, because fading one in could reverse the prediction's direction.
     def mixed(share: float) -> list[np.ndarray]:
         return [
             replace(trial.forecast, fallback=fallback, share=share).mix(one, [], trial.later.table)
-            for trial, fallback, one in zip(kept, fallbacks, own)
+            for trial, fallback, one in zip(kept, fallbacks, plain)
         ]
 
     shares = _SHARES if may_grow and not sample.schema.signs[time] else [0.0]
-    share = float(min(shares, key=lambda share: log_ratio(mixed(share), own) + share**2 / 2))
+    share = float(min(shares, key=lambda share: log_ratio(mixed(share), plain) + share**2 / 2))
     fallback = fit_fallback(task, np.random.default_rng(data.seed)) if share else None
     forecast = replace(forecast, damping=damping, fallback=fallback, share=share)
     model, forecasts = replace(model, forecast=forecast), mixed(share)
@@ -155,13 +152,14 @@ def extrapolate(
     # 4. Intervals widen with the horizon.
     if model.intervals:
         slope = damping * _time_slope(model, sample, forecast)
-        model = replace(model, intervals=with_drift(model.intervals, kept, forecasts, slope))
-    return replace(result, model=model, backtest=_report(data, outputs, kept, forecasts))
+        model = replace(model, intervals=add_drift(model.intervals, kept, forecasts, slope))
+    return replace(result, model=model, backtest=_backtest_report(data, outputs, kept, forecasts))
 
 
-def _trial(task: Task, data: CVData, origin: Origin, forecast: DampedForecast, run: Run) -> Trial:
-    task, (rows, row_weights) = rescore_text(task, origin.past, run.deadline), origin.later
-    past, later = task.of_rows(origin.past), task.sample.take(rows)
+def _trial(task: Task, data: CVData, split: TimeSplit, forecast: DampedForecast, run: Run) -> Trial:
+    """The backtest at one origin. Text scores are learned anew from the past rows alone."""
+    task, (rows, row_weights) = rescore_text(task, split.past, run.deadline), split.later
+    past, later = task.of_rows(split.past), task.sample.take(rows)
     forecast = replace(forecast, end=float(past.sample.table[forecast.time].max()))
     later = replace(later, row_weights=row_weights)
     if data.given is None:  # Only external estimators need the user's table on a worker.
@@ -170,15 +168,16 @@ def _trial(task: Task, data: CVData, origin: Origin, forecast: DampedForecast, r
 
 
 @np.errstate(all="ignore")
-def _rates(sample: Sample, time: int) -> np.ndarray:
+def _drift_rates(sample: Sample, time: int) -> np.ndarray:
     """How far each feature moves per unit of time, as (features, 1); 0 unless it moves steadily.
 
     The rate is the median slope between pairs of rows that lie half of the rows apart in time
     (Theil's incomplete method), which a few mistyped dates do not sway.
     """
     rates, table = np.zeros((len(sample.table), 1)), sample.table[:, sample.some()]
-    # Moving another feature as the time rises could turn a prediction that is monotone in time.
-    for feature in () if sample.schema.signs[time] else range(len(table)):
+    # If predictions must be monotone in time, only the time moves: other features could break that.
+    movable = [] if sample.schema.signs[time] else range(len(table))
+    for feature in movable:
         known = table[[time, feature]][:, ~np.isnan(table[time] + table[feature])]
         known, half = known[:, known[0].argsort()], known.shape[1] // 2
         steps, moves = known[:, half : 2 * half] - known[:, :half]
@@ -209,13 +208,13 @@ def _time_slope(model: Model, sample: Sample, forecast: DampedForecast) -> float
 def _error(
     data: CVData, trial: Trial, outputs: np.ndarray, rows: np.ndarray | slice = slice(None)
 ) -> float:
-    """The error of `outputs` on the trial's later rows, or on some of those `rows`."""
+    """The error of `outputs` on the trial's later rows, or on a selection of `rows` among them."""
     errors = data.loss.error(outputs[:, rows], trial.later.targets[:, rows])
     return data.joint_error(np.average(errors, 1, trial.later.row_weights[rows]))
 
 
-def _report(
-    data: CVData, shuffled: np.ndarray, trials: Sequence[Trial], forecasts: Sequence[np.ndarray]
+def _backtest_report(
+    data: CVData, oof_outputs: np.ndarray, trials: Sequence[Trial], forecasts: Sequence[np.ndarray]
 ) -> Backtest:
     """What `backtest_` shows, from the out-of-fold outputs and from each trial's forecasts."""
     reported, points = data.loss.reported, []
@@ -227,4 +226,4 @@ def _report(
             loss = reported(_error(data, trial, outputs, rows))
             points.append((end, end + horizons[rows].mean(), loss))
     later = float(np.mean([_error(data, *pair) for pair in zip(trials, forecasts)]))
-    return Backtest(reported(later), reported(data.error(shuffled)), *np.array(points).T.copy())
+    return Backtest(reported(later), reported(data.error(oof_outputs)), *np.array(points).T.copy())

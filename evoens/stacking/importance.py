@@ -1,13 +1,14 @@
-"""Permutation importance: how much the held-out error rises when a column comes from another row.
+"""Permutation importance: how much the held-out error rises when a column is shuffled.
 
-Plain members estimate that for all columns at once, from their slopes; the columns that lead are
-then really swapped. So the work hardly grows with the columns.
+The rows are put in random order, and a *swap* gives each row the previous row's cell in one column.
+Each row is scored on one output only, its *answer*, so one backward pass serves all outputs.
 
-Each row is asked for one output only, so that one pass backwards serves all outputs.
+For a *plain* member, whose weights we can read, gradients estimate the swaps of all columns at
+once, and only the leading columns are swapped exactly. An *opaque* member, such as a user's
+estimator, must predict once for each column.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -22,10 +23,10 @@ from evoens.runtime.blocks import CACHE_CELLS, blocks
 from evoens.runtime.run import Deadline
 from evoens.stacking.cvdata import CVData
 
-MAX_OPAQUE_COLUMNS = 500  # A member that is code predicts once for each column.
-_EXACT = 16  # Columns that are really swapped. Few tables have more that matter much.
-_FEWEST_DONORS = 4  # Rows among which cells are swapped.
-_FEWEST_ROWS = 12  # Of a fold, however little time there is.
+MAX_OPAQUE_COLUMNS = 500  # With more columns, opaque members get no importances.
+_EXACT = 16  # How many columns are swapped exactly. Few tables have more that matter much.
+_FEWEST_DONORS = 4  # Cells are swapped among at least this many rows.
+_FEWEST_ROWS = 12  # Each fold scores at least this many rows, however little time there is.
 
 
 def column_report(
@@ -34,36 +35,35 @@ def column_report(
     shares: Mapping[str, float],
     deadline: Deadline,
 ) -> ColumnReport:
-    """For each of the named members, and for their mean by `shares`.
+    """The columns' importances for each member, and for the ensemble that averages by `shares`.
 
-    `bags` has each member's model of every fold.
+    `bags` maps each member's name to its models, one for each fold.
     """
-    report, n_columns = ColumnReport(make_background(data.sample)), data.sample.schema.n_columns
-    models = {name: bag[0] for name, bag in bags.items()}
-    if n_columns > MAX_OPAQUE_COLUMNS:
-        models = {name: model for name, model in models.items() if model.is_plain}
-        if not shares.keys() <= models.keys():
-            return report
-    rng, moments = np.random.default_rng(0), np.zeros((4, 1 + len(models), n_columns))
-    quota = _affordable_rows(data, [models[name] for name in shares]) // len(data.splits)
-    factors = np.array([shares.get(name, 0.0) for name in models], np.float32)
+    background, n_columns = make_background(data.sample), data.sample.schema.n_columns
+    names = [name for name in bags if bags[name][0].is_plain or n_columns <= MAX_OPAQUE_COLUMNS]
+    if not shares.keys() <= set(names):
+        return ColumnReport(background)
+    rng, moments = np.random.default_rng(0), np.zeros((4, 1 + len(names), n_columns))
+    quota = _affordable_rows(data, [bags[name][0] for name in shares]) // len(data.splits)
+    factors = np.array([shares.get(name, 0.0) for name in names], np.float32)
     for fold in range(len(data.splits)):
         if fold and deadline():
             break
-        own = [bags[name][fold] for name in models]
-        count = max(quota // 8 if deadline() else quota, _FEWEST_ROWS)  # Few, once time is up.
-        moments += _rises(data, own, factors, _out_of_fold_rows(data, fold, count, rng))
-    rises, doubts, moves, weights = moments
-    *own_shares, importances = map(_shares, rises, doubts)
-    variances = moves[-1] / (2 * weights[-1] + 1e-300)  # A swap is the difference of two draws.
-    by_member = dict(zip(models, own_shares))
-    return replace(report, importances=importances, by_member=by_member, variances=variances)
+        models = [bags[name][fold] for name in names]
+        count = max(quota // 8 if deadline() else quota, _FEWEST_ROWS)  # Hurry once time is up.
+        moments += _swap_moments(data, models, factors, _out_of_fold_rows(data, fold, count, rng))
+    rises, squared_rises, squared_moves, weights = moments
+    *of_members, importances = map(_normalise_rises, rises, squared_rises)
+    # A swap changes the answer by the difference of two draws, which has twice the variance.
+    variances = squared_moves[-1] / (2 * weights[-1] + 1e-300)
+    by_member = dict(zip(names, of_members))
+    return ColumnReport(background, importances, by_member=by_member, variances=variances)
 
 
 def _affordable_rows(data: CVData, models: Sequence[BaseMember]) -> int:
-    """The rows that take a few per cent of a fit's time.
+    """How many rows can be scored in a few per cent of a fit's time.
 
-    Seconds are reckoned from sizes, by factors that were timed on one core, so that no result
+    Seconds are estimated from sizes, by factors that were timed on one core, so that no result
     depends on the clock.
     """
     n_columns, per_row = data.sample.schema.n_columns, 0.0
@@ -80,12 +80,13 @@ def _affordable_rows(data: CVData, models: Sequence[BaseMember]) -> int:
 def _out_of_fold_rows(
     data: CVData, fold: int, count: int, rng: np.random.Generator
 ) -> WeightedRows:
-    """Rows in random order: those that the fold did not train on, if it has any."""
+    """About `count` of the fold's held-out rows, shuffled. Rows that the fold also trained on are
+    used only if there are no others."""
     train, _, (rows, row_weights) = data.splits[fold]
     if (unseen := ~np.isin(rows, train.rows)).any():
         rows, row_weights = rows[unseen], row_weights[unseen]
     rows, row_weights = subsample(data.sample, WeightedRows(rows, row_weights), count, rng)
-    if len(rows) < _FEWEST_DONORS:  # Other rows lend their cells, and are not judged.
+    if len(rows) < _FEWEST_DONORS:  # Add rows of weight 0, which only lend their cells.
         donors = rng.choice(data.sample.used, _FEWEST_DONORS)
         rows, row_weights = np.append(rows, donors), np.append(row_weights, np.zeros(len(donors)))
     order = rng.permutation(len(rows))
@@ -93,49 +94,50 @@ def _out_of_fold_rows(
 
 
 @np.errstate(all="ignore")  # A swap that overflows tells nothing.
-def _rises(
+def _swap_moments(
     data: CVData, models: Sequence[BaseMember], shares: np.ndarray, subset: WeightedRows
 ) -> np.ndarray:
-    """Sums over the rows of the error's rise, of its square, of the answer's squared move and of
-    the weights, as (4, models + 1, columns)."""
+    """The effects of each column's swap, as (4, models + 1, columns); the ensemble comes last.
+
+    The four sums over the rows are: the weighted rise of the error, the square of that, the
+    weighted squared change of the answer, and the weight.
+    """
     sample, n_columns = data.sample, data.sample.schema.n_columns
     rows, row_weights = subset
     every, n_outputs = np.arange(len(rows)), len(sample.targets)
-    # Each row is judged by one output: its class's probability, or each quantity in turn.
+    # A row's answer is the probability of its true class, or one regression output, in rotation.
     asked = sample.labels[rows] if sample.classify else every % n_outputs
     targets = sample.targets[asked, rows].astype(np.float32)
 
-    def error(answers: np.ndarray) -> np.ndarray:
-        errors = data.loss.error(answers[..., None, :], targets)  # Its constants may be by output.
-        return errors[..., 0, :] if errors.shape[-2] == 1 else errors[..., asked, every]
+    def ensemble(by_model: Sequence[np.ndarray]) -> np.ndarray:
+        return np.asarray(sum(share * part for share, part in zip(shares, by_model) if share))
 
-    def mean(parts: Sequence[np.ndarray]) -> np.ndarray:
-        return np.asarray(sum(share * part for share, part in zip(shares, parts) if share))
-
-    swaps = [
-        (LayerSwaps if model.is_plain else OpaqueSwaps)(data, model, rows, asked)
-        for model in models
-    ]
+    swaps = [(LayerSwaps if m.is_plain else OpaqueSwaps)(data, m, rows, asked) for m in models]
+    unswapped = [swap.unswapped for swap in swaps]
     if n_columns <= _EXACT:
-        answers = [one.exact(np.arange(n_columns)) for one in swaps]
+        swapped = [swap.exact(np.arange(n_columns)) for swap in swaps]
     else:
-        answers = [one.estimated() for one in swaps]
-        moved = mean(answers) - mean([one.unswapped for one in swaps])
+        swapped = [swap.estimated() for swap in swaps]
+        moved = ensemble(swapped) - ensemble(unswapped)
         leading = np.argsort(-(moved**2 @ row_weights), kind="stable")[:_EXACT]
-        for own, one in zip(answers, swaps):
-            own[leading] = one.exact(leading)
-    unswapped = [one.unswapped for one in swaps]
+        for answers, swap in zip(swapped, swaps):
+            answers[leading] = swap.exact(leading)
     moments, weights = [], np.full(n_columns, row_weights.sum())
-    for after, before in zip([*answers, mean(answers)], [*unswapped, mean(unswapped)]):
-        rises = error(after) - error(before)
-        moves = (after - before) ** 2 @ row_weights
+    for after, before in zip([*swapped, ensemble(swapped)], [*unswapped, ensemble(unswapped)]):
+        errors = data.loss.error(np.vstack([before, after])[:, None], targets)
+        # A loss with a parameter for each output, such as Huber's, gives an error for each output.
+        errors = errors[:, 0] if errors.shape[1] == 1 else errors[:, asked, every]
+        rises, moves = errors[1:] - errors[0], (after - before) ** 2 @ row_weights
         moments.append([rises @ row_weights, rises**2 @ row_weights**2, moves, weights])
     return np.nan_to_num(np.swapaxes(moments, 0, 1), posinf=0.0, neginf=0.0)
 
 
-def _shares(rises: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """Among d columns of noise, the luckiest has a rise of sqrt(2 log d) standard errors. Rises
-    that do not stand out from that fade."""
+def _normalise_rises(rises: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Turn the rises of the error into importances that sum to 1.
+
+    Among d columns of noise, the luckiest has a rise of about sqrt(2 log d) standard errors. Rises
+    that are not clearly larger are shrunk towards 0.
+    """
     rises = rises.clip(0)
     doubt = 2 * np.log(len(rises)) * variances
     kept = rises * (rises**2 / (rises**2 + doubt + 1e-300)) ** 2
@@ -143,16 +145,17 @@ def _shares(rises: np.ndarray, variances: np.ndarray) -> np.ndarray:
 
 
 class LayerSwaps:
-    """For a plain member: a swap changes one term of its first layer."""
+    """The swaps of a plain model. A swap changes only one column's terms in the first layer.
 
-    def __init__(
-        self, data: CVData, member: BaseMember, rows: np.ndarray, asked: np.ndarray
-    ) -> None:
+    `asked` is the output that is each row's answer, and `unswapped` has the answers without a swap.
+    """
+
+    def __init__(self, data: CVData, model: BaseMember, rows: np.ndarray, asked: np.ndarray):
         self._data, self._asked = data, asked
         self._table = data.sample.table[:, rows]
-        self._layer = layer = member.first_layer(len(self._table))
+        self._layer = layer = model.first_layer(len(self._table))
         inputs = layer.inputs(self._table)
-        self._sums, self._moves = layer.sums(inputs), [_previous(own) - own for own in inputs]
+        self._sums, self._moves = layer.sums(inputs), [np.roll(x, 1, axis=-1) - x for x in inputs]
         self._outputs = layer.outputs(self._sums)
         self.unswapped = self._outputs[asked, np.arange(len(rows))]
 
@@ -161,63 +164,55 @@ class LayerSwaps:
         layer, sources, n_rows = self._layer, self._data.sample.schema.sources, len(self._asked)
         answers = np.tile(self.unswapped, (len(columns), 1))
         read = np.flatnonzero(np.isin(columns, sources[layer.features]))
-        for block in blocks(len(read), layer.width * n_rows, CACHE_CELLS) if len(read) else ():
-            batch = read[block]
-            swapped = []
-            for matrix, owners, sums, moves in zip(
-                layer.matrices, layer.owners, self._sums, self._moves
-            ):
+        if not len(read):
+            return answers
+        parts = list(zip(layer.matrices, layer.owners, self._sums, self._moves))
+        for block in blocks(len(read), layer.width * n_rows, CACHE_CELLS):
+            batch, swapped = read[block], []
+            for matrix, owners, sums, moves in parts:
                 inputs = (np.flatnonzero(sources[owners] == column) for column in columns[batch])
-                swapped.append(
-                    np.hstack([sums + np.dot(matrix[:, own], moves[own]) for own in inputs])
-                )
+                swapped.append(np.hstack([sums + np.dot(matrix[:, i], moves[i]) for i in inputs]))
             outputs = layer.outputs(swapped).reshape(-1, len(batch), n_rows)
             answers[batch] = outputs[self._asked, :, np.arange(n_rows)].T
         return answers
 
     def estimated(self) -> np.ndarray:
-        """The same for all columns, to first order."""
+        """The answers (columns, rows) after a swap of each column, estimated from the gradients."""
         schema = self._data.sample.schema
         seed = np.arange(len(self._outputs))[:, None] == self._asked
-        slopes = self._layer.slopes(self._table, _previous(self._table), seed)
+        slopes = self._layer.slopes(self._table, np.roll(self._table, 1, axis=1), seed)
         answers = self.unswapped + scatter(slopes, schema.sources, schema.n_columns)
         if self._data.loss.link.name == "identity":
             return answers
-        return answers.clip(
-            self._outputs.min(), self._outputs.max()
-        )  # A line leaves a link's range.
+        # A linear estimate could leave the link's range, as a negative probability does.
+        return answers.clip(self._outputs.min(), self._outputs.max())
 
 
 class OpaqueSwaps:
-    """A member that is code predicts every swap."""
+    """The interface of `LayerSwaps` for an opaque model, which predicts every swap up front."""
 
-    def __init__(
-        self, data: CVData, member: BaseMember, rows: np.ndarray, asked: np.ndarray
-    ) -> None:
+    def __init__(self, data: CVData, model: BaseMember, rows: np.ndarray, asked: np.ndarray):
         schema, n_rows = data.sample.schema, len(rows)
-        cells = data.given_rows(rows) if member.is_external else data.sample.table[:, rows]
+        cells = data.given_rows(rows) if model.is_external else data.sample.table[:, rows]
         columns = np.arange(schema.n_columns)
-        swapped, answers = np.append(-1, columns), []  # The first swaps nothing.
+        swapped, answers = np.append(-1, columns), []  # Column -1 stands for no swap at all.
         for block in blocks(len(swapped), len(swapped) * n_rows):
             batch = swapped[block]
-            origins = (np.arange(n_rows) - (columns[:, None] == batch)[..., None]) % n_rows
-            origins = origins.reshape(schema.n_columns, -1)
-            if member.is_external:
-                outputs = member.outputs(take_cells(cells, origins))
+            # For each cell, the row that it is taken from: the previous row in a swapped column.
+            donors = (np.arange(n_rows) - (columns[:, None] == batch)[..., None]) % n_rows
+            donors = donors.reshape(schema.n_columns, -1)
+            if model.is_external:
+                outputs = model.outputs(take_cells(cells, donors))
             else:
-                outputs = member.outputs(np.take_along_axis(cells, origins[schema.sources], axis=1))
-            answers.append(outputs[np.tile(asked, len(batch)), np.arange(origins.shape[1])])
-        both = np.concatenate(answers).reshape(-1, n_rows)
-        self.unswapped, self._answers = both[0], both[1:]
+                outputs = model.outputs(np.take_along_axis(cells, donors[schema.sources], axis=1))
+            answers.append(outputs[np.tile(asked, len(batch)), np.arange(donors.shape[1])])
+        stacked = np.concatenate(answers).reshape(-1, n_rows)
+        self.unswapped, self._answers = stacked[0], stacked[1:]
 
     def exact(self, columns: np.ndarray) -> np.ndarray:
         """The answers (columns, rows) after a swap of each of these columns."""
         return self._answers[columns]
 
     def estimated(self) -> np.ndarray:
-        """The same for all columns."""
+        """The answers (columns, rows) after a swap of each column, which here are exact."""
         return self._answers.copy()
-
-
-def _previous(values: np.ndarray) -> np.ndarray:
-    return np.roll(values, 1, axis=-1)

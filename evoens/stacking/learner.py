@@ -1,4 +1,9 @@
-"""What the core asks of a learner."""
+"""The interface of a learner: anything that an ensemble can train on the folds of a table.
+
+A learner is like an unfitted scikit-learn estimator, but `fit` returns a separate model for each
+fold. A model maps a table (features, rows) to *outputs* (outputs, rows), which are standardised
+predictions or class probabilities.
+"""
 
 from collections.abc import Callable
 from typing import Generic, TypeVar, cast
@@ -10,7 +15,7 @@ from evoens.stacking.cvdata import CVData
 
 Fitted = TypeVar("Fitted")
 Predictor = Callable[[np.ndarray], np.ndarray]
-"""Gives outputs (outputs, rows) for a table (columns, rows). It must pickle."""
+"""A picklable function from a table (features, rows) to outputs (outputs, rows)."""
 
 
 class Learner(Generic[Fitted]):
@@ -25,12 +30,12 @@ class Learner(Generic[Fitted]):
         raise NotImplementedError
 
     def for_table(self, data: CVData, max_weights: float) -> "Learner | None":
-        """This learner sized to the table; None if it does not suit it."""
+        """This learner with a size that suits the table; None if the learner should be skipped."""
         return self
 
     def seconds(self, data: CVData) -> float:
-        """About how long one fold takes, or 0 if that is not known. It goes by sizes alone, since a
-        race must not depend on the clock."""
+        """An estimate of one fold's training time, or 0 if unknown. The estimate must come from
+        sizes and not from a clock, so that seeded fits are reproducible."""
         return 0.0
 
     def lengthened(self, factor: float) -> "Learner":
@@ -38,7 +43,7 @@ class Learner(Generic[Fitted]):
         return self
 
     def anew(self) -> "Learner":
-        """The same, without any weights that it would start from."""
+        """This learner without any warm start, so that it trains from random weights."""
         return self
 
     def held_out(self, data: CVData, fold: int, model: Fitted) -> np.ndarray:
@@ -51,20 +56,21 @@ class Learner(Generic[Fitted]):
         return outputs
 
     def out_of_fold(self, data: CVData, fold: int, model: Fitted) -> Predictor:
-        """The model as it predicted its held-out rows. It differs from `finished` if that has a
-        transform which was fitted to the targets of all rows."""
+        """The predictor that gave the fold's held-out outputs. It differs from `finished` only if
+        the final predictor has a transform, such as target encoding, that was fitted on all
+        rows."""
         return self.finished(data, fold, model)
 
     def refit(
         self, data: CVData, fold: int, model: Fitted, error: float, deadline: Deadline
     ) -> Fitted:
-        """The model after it has also seen the held-out rows, on which it had this `error`."""
+        """Train the model further on all rows. `error` is the learner's out-of-fold error."""
         return model
 
     def bag_size(self, share: float, n_folds: int) -> int:
-        """How many folds' models are worth keeping, for a member with this share of the answer."""
+        """How many folds' models to keep, if the learner has this `share` of the ensemble."""
         return n_folds
 
     def finished(self, data: CVData, fold: int, model: Fitted) -> Predictor:
-        """The model as it will predict. Only a `BaseMember` can be saved and exported."""
+        """The predictor for new rows. Only a `BaseMember` can be saved and exported."""
         return cast(Predictor, model)

@@ -1,4 +1,9 @@
-"""From the user's rows to what is learned: a sample, its row weights and a loss."""
+"""A `Task` is what a fit has to learn: a sample with its final row weights, and a loss.
+
+The *sample* is the user's data as a numeric table with standardised or one-hot targets. Making the
+task applies class weights, lowers the weight of *gross errors* (values of y that are almost surely
+mistakes), merges duplicate rows, and turns the `loss` parameter into an object.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -17,11 +22,11 @@ from evoens.stacking.transforms.additive import robust_residuals
 from evoens.stacking.transforms.bag_of_words import BagOfWords
 
 _ROBUST_LOSSES = ("absolute_error", "huber", "quantile")
-_BULK_MARGIN = 10.0  # In ranges of the bulk of y. Targets further out do not set a robust scale.
+_BULK_MARGIN = 10.0  # For robust scaling, y is clipped this many ranges beyond its bulk.
 
 
 class FitArguments(NamedTuple):
-    """The arguments of `fit`, as they came."""
+    """The arguments of `fit`, exactly as the user passed them."""
 
     X: Any
     y: Any
@@ -31,10 +36,12 @@ class FitArguments(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """`positions` has the row of the sample that each given row became, or -1.
+    """The sample and the loss of one fit.
 
-    `discounted` has the factor on the weight of each given row whose target is a gross error.
-    `bags` has the words of each text that the sample has scores for.
+    `positions` maps each of the user's rows to its row in the sample, or to -1 if it was dropped.
+    `discounted` maps each of the user's rows with a gross error to the factor on its weight.
+    `groups` numbers the sets of rows that must share a fold. `bags` has the words of each text
+    column that became features.
     """
 
     given: FitArguments
@@ -54,17 +61,22 @@ class Task:
         merge: bool = True,
         rescale: bool = True,
     ) -> "Task":
-        """From the sample that was read. `merge` is as for `weigh_rows`. Without `rescale`, the
-        targets keep a scaling that gross errors may have set, as a warm start needs."""
+        """Make the task from the sample that was read from `given`.
+
+        With `merge`, duplicate rows become one heavier row, and the rows are sorted. Without
+        `rescale`, the targets keep their scaling even if gross errors set it, as a warm start
+        needs.
+        """
         groups, discounted = read_groups(given.groups, len(sample)), {}
         if isinstance(options, RegressionOptions):
             y = read_quantities(given.y, len(sample)).reshape(len(sample), -1).T
-            _check_domain(options, y.T, sample.row_weights)
+            if power := _tweedie_power(options):
+                _check_domain(options.loss, power, y.T, sample.row_weights)
             discounted = {} if options.loss == "quantile" else discount_gross_errors(sample, y)
             sample = sample.discounting(discounted)
             warn_of_codes(sample, y)
             if discounted or not rescale or options.loss in _ROBUST_LOSSES:
-                sample = _standardised(sample, y, options, rescale)
+                sample = _restandardise(sample, y, options, rescale)
         elif isinstance(options, ClassificationOptions) and options.class_weight is not None:
             row_weights = sample.row_weights * _class_factors(options.class_weight, sample)
             sample = replace(sample, row_weights=row_weights)
@@ -72,11 +84,11 @@ class Task:
         merge = merge and groups is None
         sample, positions = weigh_rows(sample, merge)
         groups = replicate_groups(sample) if merge else groups
-        return cls(given, sample, _loss(options, sample), groups, positions, discounted)
+        return cls(given, sample, _make_loss(options, sample), groups, positions, discounted)
 
     def of_rows(self, rows: np.ndarray) -> "Task":
-        """Only these rows of the sample."""
-        positions = np.full(len(self.sample) + 1, -1)  # The last is for rows that are gone.
+        """The task for only these rows of the sample."""
+        positions = np.full(len(self.sample) + 1, -1)  # The last entry maps -1 to -1.
         positions[rows] = np.arange(len(rows))
         groups = None if self.groups is None else self.groups[rows]
         sample, positions = self.sample.take(rows), positions[self.positions]
@@ -84,9 +96,9 @@ class Task:
 
 
 def log_link(sample: Sample, origin: np.ndarray | None = None) -> losses.Link:
-    """For targets that never pass y = 0, or the standardised `origin` of each output.
+    """The log link for targets that never cross y = 0, or each output's standardised `origin`.
 
-    It reaches about half as far again as the furthest target.
+    Predictions are limited to about 1.5 times the furthest target's distance from the origin.
     """
     target = sample.target
     assert isinstance(target, Quantities)
@@ -98,20 +110,20 @@ def log_link(sample: Sample, origin: np.ndarray | None = None) -> losses.Link:
 
 
 def rounded_down(limit: np.ndarray, margin: np.ndarray) -> np.ndarray:
-    """Lowered by up to half of the `margin` by which it clears the targets.
+    """Round a limit on predictions down, by at most half of its `margin` beyond the targets.
 
-    A model holds its limits, and an exact one would give away the most extreme row's target.
+    A saved model stores its limits, and an exact limit would reveal the most extreme row's target.
     """
     step = np.exp2(np.floor(np.log2(margin / 2 + 1e-300)))
     return limit - limit % step
 
 
-def _standardised(
+def _restandardise(
     sample: Sample, y: np.ndarray, options: RegressionOptions, rescale: bool
 ) -> Sample:
-    """With targets made anew from y (outputs, rows), leaving out the rows without weight.
+    """The sample with y (outputs, rows) standardised anew, ignoring the rows without weight.
 
-    A robust loss hardly feels far-out targets, so they must not shrink the others to nothing.
+    A robust loss hardly feels outliers, so outliers must not set the scale of the other targets.
     """
     scaling = y
     if options.loss in _ROBUST_LOSSES:
@@ -120,42 +132,41 @@ def _standardised(
         low, high = np.quantile(y[:, sample.used], levels, axis=1, keepdims=True)
         margin = np.where(high > low, _BULK_MARGIN * (high - low), np.inf)
         scaling = y.clip(low - margin, high + margin)
-    target, own = sample.target, Quantities.infer(scaling.T, sample.row_weights)
+    target, inferred = sample.target, Quantities.infer(scaling.T, sample.row_weights)
     assert isinstance(target, Quantities)
     if rescale:
-        target = replace(own, flat=target.flat)
+        target = replace(inferred, flat=target.flat)
     else:
-        target = replace(target, floor=np.minimum(target.floor, own.floor))
+        target = replace(target, floor=np.minimum(target.floor, inferred.floor))
     targets = target.encode(np.where(sample.row_weights > 0, y, target.centre[:, None]).T)
     return replace(sample, target=target, targets=targets)
 
 
-def _loss(options: Options, sample: Sample) -> losses.Loss:
+def _make_loss(options: Options, sample: Sample) -> losses.Loss:
     target = sample.target
     if isinstance(target, Classes) or not isinstance(options, RegressionOptions):
         return losses.CrossEntropy()
     unit = float(target.scale[0]) if len(target.scale) == 1 else 1.0
     if options.loss == "huber":
-        # 1.345 spreads keep 95 % of the mean's efficiency under normal noise.
+        # 1.345 standard deviations keep 95 % of the mean's efficiency under normal noise.
         delta = 1.345 * np.quantile(abs(robust_residuals(sample)), 0.68, axis=1)
         return losses.Huber(np.maximum(delta, 1e-6)[:, None], unit=unit)
     if options.loss == "quantile":
         return losses.Pinball(float(options.quantile), unit=unit)
-    if power := _power(options):
+    if power := _tweedie_power(options):
         return losses.Tweedie(power, link=log_link(sample), unit=unit)
     kind = losses.AbsoluteError if options.loss == "absolute_error" else losses.SquaredError
     return kind(unit=unit)
 
 
-def _power(options: RegressionOptions) -> float | None:
+def _tweedie_power(options: RegressionOptions) -> float | None:
     return {"poisson": 1.0, "gamma": 2.0, "tweedie": float(options.power)}.get(options.loss)
 
 
-def _check_domain(options: RegressionOptions, y: np.ndarray, row_weights: np.ndarray) -> None:
-    if not (power := _power(options)):
-        return
+def _check_domain(loss: str, power: float, y: np.ndarray, row_weights: np.ndarray) -> None:
+    """Raise a ValueError unless y (rows, outputs) suits a Tweedie loss of this `power`."""
     wrong = ((y <= 0) if power == 2 else (y < 0)).any(axis=1) & (row_weights > 0)
-    needs = f"loss={options.loss!r} needs targets {'above 0' if power == 2 else 'from 0 up'}"
+    needs = f"loss={loss!r} needs targets {'above 0' if power == 2 else 'from 0 up'}"
     if wrong.any():
         raise ValueError(f"{needs}, but y is {y[wrong.argmax()].min():g} in row {wrong.argmax()}.")
     if not y[row_weights > 0].any(axis=0).all():
@@ -163,16 +174,18 @@ def _check_domain(options: RegressionOptions, y: np.ndarray, row_weights: np.nda
 
 
 def _class_factors(class_weight: object, sample: Sample) -> np.ndarray:
+    """The factor that the `class_weight` parameter puts on each row's weight."""
     assert isinstance(sample.target, Classes)
     labels = sample.target.labels.tolist()
     if isinstance(class_weight, str) and class_weight == "balanced":
         sums = np.bincount(sample.labels, sample.row_weights)
         return np.divide(sums.mean(), sums, out=np.ones(len(sums)), where=sums > 0)[sample.labels]
+    # A dict may lack some labels, or have extra ones, but both together suggest a misspelling.
     if not isinstance(class_weight, Mapping) or (
         class_weight.keys() - set(labels) and set(labels) - class_weight.keys()
     ):
         refuse("class_weight", class_weight, f"None, 'balanced' or a dict by the labels {labels}")
-    factors = [number("class_weight", class_weight.get(label, 1), 0) for label in labels]
-    if not (np.array(factors)[sample.labels] * sample.row_weights).any():
+    factors = np.array([number("class_weight", class_weight.get(label, 1), 0) for label in labels])
+    if not (factors[sample.labels] * sample.row_weights).any():
         refuse("class_weight", class_weight, "above 0 for some class")
-    return np.array(factors)[sample.labels]
+    return factors[sample.labels]

@@ -13,7 +13,7 @@ from evoens.data.reading import Declared, read_sample
 from evoens.model.forecast import DampedForecast
 from evoens.model.results import Backtest
 from evoens.options import RegressionOptions
-from evoens.stacking.backtests import origins
+from evoens.stacking.backtests import choose_origins
 from evoens.stacking.learner import Learner
 from evoens.stacking.task import FitArguments, Task
 from tests.model.io.exporting import assert_exports_match
@@ -159,7 +159,7 @@ def test_no_part_of_a_backtest_sees_a_later_row():
 def test_no_group_is_on_both_sides_of_an_origin(groups):
     X, y = walk()
     task = Task.of(FitArguments(X, y, None, groups), read_sample(X, y), RegressionOptions())
-    found, times = origins(task, np.random.default_rng(0)), task.sample.table[0]
+    found, times = choose_origins(task, np.random.default_rng(0)), task.sample.table[0]
     assert len(found) == 2
     for past, (later, _) in found:
         assert times[past].max() < times[later].min() and not {*groups[past]} & {*groups[later]}
@@ -276,7 +276,7 @@ def test_a_few_groups_have_backtests_with_any_seed(sizes):
     X, y = walk()
     groups = np.resize(np.arange(len(sizes)).repeat(sizes), 300)
     task = Task.of(FitArguments(X, y, None, groups), read_sample(X, y), RegressionOptions())
-    assert all(len(origins(task, np.random.default_rng(seed))) == 2 for seed in range(30))
+    assert all(len(choose_origins(task, np.random.default_rng(seed))) == 2 for seed in range(30))
 
 
 def test_the_summary_says_why_there_are_no_backtests():

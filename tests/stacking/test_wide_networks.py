@@ -6,9 +6,9 @@ import pytest
 
 from evoens.data.folds import WeightedRows
 from evoens.losses import CrossEntropy, Link, SquaredError, Tweedie
-from evoens.model.member import BaggedMember
 from evoens.nn.wide_training import Trainer
 from evoens.stacking.transforms.knots import TrainingTable
+from evoens.stacking.transforms.response import Response
 from evoens.stacking.wide_networks import WideConfig, train_wide
 
 QUICK = WideConfig(width=32, depth=2, epochs=6)
@@ -28,8 +28,8 @@ def fit(
     levels, rng = levels or [None] * len(table), np.random.default_rng(0)
     training = TrainingTable(table, np.arange(len(table)), levels, targets, train)
     axes = training.axes(training.cuts(rng), config.knots, expired)
-    embedding, network = train_wide(config, training, axes, held_out, loss, rng, expired)
-    return BaggedMember((embedding,), (network,), loss.link)
+    response = Response(loss, targets, np.ones((len(targets), 1)), None, loss.link)
+    return train_wide(config, training, axes, held_out, response, rng, expired)
 
 
 def mixed(n_rows=600, seed=0):

@@ -1,1 +1,1 @@
-"""What is fitted to a table before any learner: encodings, projections, the trend."""
+"""Preprocessing that is fitted before any learner: encodings, projections, trends, text scores."""

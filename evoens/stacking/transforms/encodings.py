@@ -1,8 +1,16 @@
-"""Fitting the `Encoder` that turns numbers and categories into a small network's inputs."""
+"""Fitting the `Encoder` that turns a table's columns into a small network's inputs.
 
-from collections.abc import Callable, Iterator, Sequence
+A number column becomes *ramps*: inputs that are clipped, shifted and scaled. The "standard"
+encoding standardises; "robust" also clips near the training range and compresses heavy tails;
+"bins" has one ramp for each quantile bin.
+
+A categorical column becomes *lookups*: tables with one *slot* for a missing cell and one for each
+level. Few levels are one-hot encoded, and many are target-encoded.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,34 +20,35 @@ from evoens.data.sample import Sample
 from evoens.model.encoders import Encoder
 from evoens.runtime.blocks import blocks
 
-MAX_ONE_HOT = 24  # More levels are read by their effects on y, or the inputs would be too many.
-_HOT = 1.5  # The step of a one-hot input: about that between typical values of a scaled number.
-_COMMON = 0.02  # Among many levels, one with this share of the rows still gets its own input.
+MAX_ONE_HOT = 24  # A column with more levels is target-encoded, or the inputs would be too many.
+# The height of a one-hot input, about the gap between typical values of a scaled number.
+_HOT = 1.5
+_COMMON = 0.02  # In a target-encoded column, a level with this share of the rows is also one-hot.
 PRIOR_ROWS = 5  # A level's mean is shrunk as if the level had this many more rows at the mean.
-_MAX_TARGETS = 10  # Outputs or classes that get an effect; each is one more input.
+_MAX_TARGETS = 10  # The most outputs or classes that are target-encoded; each adds an input.
 
-_BINS = 8  # Of the piecewise-linear encoding. Each is one more input for every column.
-_HEAVY_TAILS = 5.0  # Kurtosis; a normal distribution has 3.
+_BINS = 8  # In the "bins" encoding. Each bin adds an input for every column.
+_HEAVY_TAILS = 5.0  # A higher kurtosis marks heavy tails; a normal distribution has 3.
 _SUMMARY_ROWS = 20_000  # Enough for a column's quartiles and spread.
-_BINNED_ROWS = 4000  # Enough for its bins, which cost more.
-_FAR = 1e6  # In spreads. No input goes further, so that no prediction overflows.
+_BINNED_ROWS = 4000  # Enough for a column's bins, which cost more to find.
+_FAR = 1e6  # "standard" inputs are clipped this many standard deviations out, against overflow.
 _NARROWEST = np.finfo(float).tiny  # The reciprocal of a narrower range can overflow.
-MARGIN = 0.5  # In ranges: how far past the training values a robust input still moves.
+MARGIN = 0.5  # "robust" inputs are clipped this many ranges beyond the training values.
 
 
 class OutOfFold(NamedTuple):
-    """An input that comes from the targets, as each fold's training rows give it: `tables` is
-    (folds, slots), and `rows` has each row's value from the fold that holds it out."""
+    """The out-of-fold values of a target encoding. `tables` (folds, slots) has each fold's lookup,
+    from its training rows. `rows` has each row's value from the fold that holds the row out."""
 
     tables: np.ndarray
     rows: np.ndarray
 
 
 class Lookup(NamedTuple):
-    """One input: its value for a missing cell and then for each level.
+    """One input from a categorical column, with its `values` for each slot.
 
-    One that comes from the targets would leak them, so training and validation read its
-    `held_out` values, and only new rows read `values`.
+    A target encoding would leak y, so the sample's rows read `held_out`, and only new rows
+    `values`.
     """
 
     values: np.ndarray
@@ -47,16 +56,85 @@ class Lookup(NamedTuple):
 
 
 Lookups = list[tuple[int, Lookup]]
-"""Inputs from categories, each with its column."""
+"""The inputs from categorical columns, as pairs of a column and a lookup."""
+
+
+class Encoding(NamedTuple):
+    """An encoder for new rows, with the out-of-fold values that replace it on the training sample.
+
+    `held_out` has an entry for each target-encoded input, by the input's position.
+    """
+
+    encoder: Encoder
+    held_out: dict[int, OutOfFold]
+
+    def of_fold(self, fold: int) -> "Encoding":
+        """This encoding with target encodings from the fold's training rows alone."""
+        lookups = self.encoder.lookups.copy()
+        for position, (tables, _) in self.held_out.items():
+            start = self.encoder.offsets[position - self.encoder.ramps.shape[1]]
+            lookups[start : start + tables.shape[1]] = tables[fold]
+        return self._replace(encoder=replace(self.encoder, lookups=lookups))
+
+    def of_columns(self, columns: Sequence[int]) -> "Encoding":
+        """This encoding with only the inputs that come from these columns."""
+        kept = np.flatnonzero(np.isin(self.encoder.columns, columns))
+        positions = enumerate(kept.tolist())
+        held_out = {new: self.held_out[old] for new, old in positions if old in self.held_out}
+        return Encoding(self.encoder.keeping(kept), held_out)
+
+    def signs(self, sample: Sample) -> np.ndarray:
+        """Each input's monotonicity sign: its column's for a ramp, and 0 for a flag or a lookup."""
+        low, high = self.encoder.ramps[:2]
+        moves = np.pad(low < high, (0, len(self.encoder.offsets)))
+        return sample.schema.signs[self.encoder.columns] * moves
+
+    def inputs(self, sample: Sample, rows: np.ndarray, projection: Any = None) -> np.ndarray:
+        """The inputs (inputs, rows) of these rows of the sample, after a `Projection`, if any."""
+        width, project = len(self.encoder.columns), projection or np.asarray
+        inputs = np.empty((len(project(np.empty((width, 0)))), len(rows)))
+        for part in blocks(len(rows), max(len(sample.table), width)):
+            some = rows[part]
+            block = self.encoder(sample.table[:, some])
+            for position, values in self.held_out.items():
+                block[position] = values.rows[some]
+            inputs[:, part] = project(block)
+        return inputs
+
+
+def encode(sample: Sample, encoding: str, lookups: Lookups) -> Encoding:
+    """Fit the "standard", "robust" or "bins" ramps to the sample, and append the `lookups`."""
+    numeric = np.flatnonzero([entry is None for entry in sample.schema.unordered_levels])
+    chunks = (numeric[block] for block in blocks(len(numeric), len(sample)))
+    table = np.hstack([_fit_ramps(sample, chunk, encoding) for chunk in chunks])
+    # An `Encoder` needs the bent ramps first.
+    column, bent, *ramps = table[:, np.argsort(-_Ramps(*table).bent, kind="stable")]
+    columns = np.array([*column, *(source for source, _ in lookups)], np.int64)
+    tables = [lookup.values for _, lookup in lookups]
+    offsets = np.cumsum([0, *map(len, tables)], dtype=np.int64)[:-1]
+    values = np.concatenate([np.empty(0), *tables])
+    encoder = Encoder(columns, np.array(ramps), int(bent.sum()), offsets, values)
+    held_out = enumerate((lookup.held_out for _, lookup in lookups), len(column))
+    return Encoding(encoder, {position: part for position, part in held_out if part is not None})
+
+
+def fit_lookups(sample: Sample, folds: Sequence[Fold] = ()) -> Lookups:
+    """Fit the lookups of all categorical columns: first one-hot, then target encodings."""
+    categorical = [column for column, names in enumerate(sample.schema.unordered_levels) if names]
+    hot = {column: one_hot(sample, column) for column in categorical}
+    lookups = [(column, lookup) for column in categorical for lookup in hot[column][0]]
+    many = (column for column in categorical if not hot[column][1])
+    return lookups + [(c, lookup) for c in many for lookup in effects(sample, c, folds)]
 
 
 def slots_of(sample: Sample, column: int) -> np.ndarray:
-    """Each row's position in that column's lookups."""
+    """Each row's slot in a categorical column: 0 for a missing cell, and else 1 + the level's
+    code."""
     return np.fmax(sample.table[column], -1).astype(np.intp) + 1
 
 
 def one_hot(sample: Sample, column: int) -> tuple[list[Lookup], bool]:
-    """An input for each common level, and whether they tell all levels apart."""
+    """A one-hot lookup for each common level, and whether the lookups tell all levels apart."""
     n_slots = len(sample.schema.levels[column] or ()) + 1
     counts = np.bincount(slots_of(sample, column), sample.row_weights, n_slots)
     seen, fractions = np.flatnonzero(counts), counts / counts.sum()
@@ -65,19 +143,17 @@ def one_hot(sample: Sample, column: int) -> tuple[list[Lookup], bool]:
         hot = seen if len(seen) > 2 else seen[1:]
     else:
         hot = seen[:MAX_ONE_HOT][fractions[seen[:MAX_ONE_HOT]] > _COMMON]
-    # A level without training rows, like a missing cell that never occurred, is the average.
+    # A slot without training rows reads as 0, which is the mean of every input.
     steps = ((np.arange(n_slots) == slot) - fractions[slot] for slot in hot)
     return [Lookup(np.where(counts > 0, _HOT * step, 0.0)) for step in steps], complete
 
 
 def effects(sample: Sample, column: int, folds: Sequence[Fold]) -> Iterator[Lookup]:
-    """For each output, a lookup of each level's mean target, shrunk towards the mean of all rows.
-
-    This is target encoding, and `folds` gives the rows their out-of-fold values.
-    """
+    """Target encoding: for each output, a lookup of each level's mean target, shrunk towards the
+    mean of all rows. The `folds` give the rows their out-of-fold values."""
     slots, n_slots = slots_of(sample, column), len(sample.schema.levels[column] or ()) + 1
     everything, weights = np.arange(len(sample)), sample.row_weights
-    # Rows that no fold holds out need values without their own targets too: they get five folds.
+    # Rows that no fold holds out need out-of-fold values too, so they get five further folds.
     always_in = np.setdiff1d(everything, np.concatenate([everything[:0], *(f.test for f in folds)]))
     always_in = np.random.default_rng(0).permutation(always_in)
     folds = [*folds, *(Fold(np.delete(always_in, np.s_[k::5]), always_in[k::5]) for k in range(5))]
@@ -105,151 +181,81 @@ def _shrunk_means(
     return means
 
 
-class Encoding(NamedTuple):
-    """An encoder, and how the sample that it was fitted on is encoded for training.
-
-    The two differ only where an input is a level's effect on y. There `held_out` gives each row
-    the effect in the training rows of the fold that holds it out: it never sees its own target.
-    """
-
-    encoder: Encoder
-    held_out: dict[int, OutOfFold]
-
-    def of_fold(self, fold: int) -> "Encoding":
-        """With the levels' effects in that fold's training rows."""
-        lookups = self.encoder.lookups.copy()
-        for position, (tables, _) in self.held_out.items():
-            start = self.encoder.offsets[position - self.encoder.ramps.shape[1]]
-            lookups[start : start + tables.shape[1]] = tables[fold]
-        return self._replace(encoder=replace(self.encoder, lookups=lookups))
-
-    def of_columns(self, columns: Sequence[int] | None) -> "Encoding":
-        """The part that reads these columns; None means all."""
-        if columns is None:
-            return self
-        kept = np.flatnonzero(np.isin(self.encoder.columns, columns))
-        held_out = {
-            new: self.held_out[old] for new, old in enumerate(kept.tolist()) if old in self.held_out
-        }
-        return Encoding(self.encoder.keeping(kept), held_out)
-
-    def signs(self, sample: Sample) -> np.ndarray:
-        """Of its inputs. A ramp has its feature's, and a flag for missing cells has none."""
-        low, high = self.encoder.ramps[:2]
-        moves = np.pad(low < high, (0, len(self.encoder.offsets)))
-        return sample.schema.signs[self.encoder.columns] * moves
-
-    def inputs(
-        self,
-        sample: Sample,
-        rows: np.ndarray,
-        projection: Callable[[np.ndarray], np.ndarray] | None = None,
-    ) -> np.ndarray:
-        """Inputs (inputs, rows) for these rows of that sample, or their projection."""
-        width, project = len(self.encoder.columns), projection or np.asarray
-        inputs = np.empty((len(project(np.empty((width, 0)))), len(rows)))
-        for part in blocks(len(rows), max(len(sample.table), width)):
-            some = rows[part]
-            block = self.encoder(sample.table[:, some])
-            for position, values in self.held_out.items():
-                block[position] = values.rows[some]
-            inputs[:, part] = project(block)
-        return inputs
-
-
-def encode(sample: Sample, encoding: str, lookups: Lookups) -> Encoding:
-    """Fit "standard", "robust" or "bins" inputs to the sample."""
-    numeric = np.flatnonzero([entry is None for entry in sample.schema.unordered_levels])
-    chunks = (numeric[block] for block in blocks(len(numeric), len(sample)))
-    parts = [_ramps(sample, chunk, encoding) for chunk in chunks if len(chunk)]
-    ramps = np.concatenate([np.empty((9, 0)), *parts], axis=1)
-    ramps = ramps[:, np.argsort(-ramps[1], kind="stable")]
-    tables = [lookup.values for _, lookup in lookups]
-    encoder = Encoder(
-        np.array([*ramps[0], *(column for column, _ in lookups)], np.int64),
-        np.ascontiguousarray(ramps[2:]),
-        int(ramps[1].sum()),
-        np.cumsum([0, *map(len, tables)], dtype=np.int64)[:-1],
-        np.concatenate([np.empty(0), *tables]),
-    )
-    own = enumerate((lookup.held_out for _, lookup in lookups), ramps.shape[1])
-    return Encoding(encoder, {position: values for position, values in own if values is not None})
-
-
-def fit_lookups(sample: Sample, folds: Sequence[Fold] = ()) -> Lookups:
-    """The inputs of the categorical columns, which every encoding shares."""
-    categorical = [column for column, names in enumerate(sample.schema.unordered_levels) if names]
-    hot = {column: one_hot(sample, column) for column in categorical}
-    lookups = [(column, lookup) for column in categorical for lookup in hot[column][0]]
-    many = (column for column in categorical if not hot[column][1])
-    return lookups + [(c, lookup) for c in many for lookup in effects(sample, c, folds)]
-
-
 def extend_ramps(encoder: Encoder, new: Encoder) -> Encoder:
-    """The encoder with each column's outermost ramps going on as far as `new` reads it."""
+    """For a warm start: move the outermost clipping limits of `encoder` out to those of `new`."""
     ramps, columns = encoder.ramps.copy(), encoder.columns[: encoder.ramps.shape[1]]
     moving = ramps[0] < ramps[1]
     for column in np.unique(columns[moving]):
-        own = np.flatnonzero(moving & (columns == column))
+        inputs = np.flatnonzero(moving & (columns == column))
         ends = new.ramps[:2, new.columns[: new.ramps.shape[1]] == column]
-        ends = np.append(ends[:, ends[0] < ends[1]], ramps[:2, own])
-        ramps[0, own[ramps[0, own].argmin()]] = ends.min()
-        ramps[1, own[ramps[1, own].argmax()]] = ends.max()
+        ends = np.append(ends[:, ends[0] < ends[1]], ramps[:2, inputs])
+        ramps[0, inputs[ramps[0, inputs].argmin()]] = ends.min()
+        ramps[1, inputs[ramps[1, inputs].argmax()]] = ends.max()
     return replace(encoder, ramps=ramps)
 
 
-def _ramps(sample: Sample, columns: np.ndarray, encoding: str) -> np.ndarray:
-    """Rows of: column, whether bent, and the seven values of `Encoder.ramps`."""
-    x, robust = sample.table[columns][:, sample.used], encoding != "standard"
-    low, high = np.fmin.reduce(x, axis=1), np.fmax.reduce(x, axis=1)
-    missing = np.isnan(x).mean(axis=1)
-    one, zero = np.ones(len(x)), np.zeros(len(x))
-    flags = np.array([columns, zero, zero, zero, zero, one, missing, one, 1 - missing])
-    flags = flags[:, (missing > 0) & (missing < 1)]
+class _Ramps(NamedTuple):
+    """One ramp for each of some columns. Each field has a value for each ramp, or one for all.
 
-    varies = sample.varies[columns]
-    some = sample.some(_BINNED_ROWS if encoding == "bins" else _SUMMARY_ROWS)
-    columns, low, high = columns[varies], low[varies], high[varies]
-    x = sample.table[np.ix_(columns, some)]
-    weights = np.where(np.isnan(x), 1e-300, sample.row_weights[some])
+    `Encoder` explains the fields from `low` on. A ramp is `bent` if it applies asinh.
+    """
+
+    column: Any
+    bent: Any = False
+    low: Any = 0.0
+    high: Any = 0.0
+    pivot: Any = 0.0
+    gain: Any = 1.0
+    centre: Any = 0.0
+    scale: Any = 1.0
+    fill: Any = 0.0
+
+
+def _fit_ramps(sample: Sample, columns: np.ndarray, encoding: str) -> np.ndarray:
+    """The ramps of these number columns, as (fields of `_Ramps`, ramps)."""
+    # A column with some missing cells gets a flag: a flat ramp whose `fill` is higher by 1.
+    missing = np.isnan(sample.table[columns][:, sample.used]).mean(axis=1)
+    flags = _Ramps(columns, centre=missing, fill=1 - missing), (missing > 0) & (missing < 1)
+
+    columns, robust = columns[sample.varies[columns]], encoding != "standard"
+    low, high = (ends[columns, 0] for ends in sample.ranges)
+    rows = sample.some(_BINNED_ROWS if encoding == "bins" else _SUMMARY_ROWS)
+    x, span = sample.table[np.ix_(columns, rows)], high - low
+    weights = np.where(np.isnan(x), 1e-300, sample.row_weights[rows])
     weights /= weights.sum(axis=1, keepdims=True)
     x = np.where(np.isnan(x), low[:, None], x)
-    span, zero = high - low, np.zeros(len(x))
 
     lower, median, upper = _quantiles(x, weights, np.array([0.25, 0.5, 0.75]))
     unit = (x - median[:, None]) / span[:, None]
     centre, spread = _moments(unit, weights)
-    spread = np.maximum(
-        spread, len(sample.used) ** -0.5 / 2 if len(some) < len(sample.used) else 1e-9
-    )
+    # A subsample may miss a column's few other values, whose spread is at least about this.
+    spread = spread.clip(len(sample.used) ** -0.5 / 2 if len(rows) < len(sample.used) else 1e-9)
     reach = MARGIN * span if robust else _FAR * spread * span
-    main = np.array(
-        [columns, zero, low - reach, high + reach, median, 1 / span, centre, 1 / spread, zero]
-    )
+    main = _Ramps(columns, False, low - reach, high + reach, median, 1 / span, centre, 1 / spread)
     if robust:
-        # asinh is linear within the bulk of a column, and logarithmic in its tails.
+        # Heavy tails get asinh, which is linear within a column's bulk and logarithmic beyond.
         bulk = np.where(upper > lower, upper - lower, np.vecdot(weights, abs(unit)) * span)
         bulk = np.maximum(bulk, 1e-100 * span + _NARROWEST)
-        bent = np.arcsinh((x - median[:, None]) / bulk[:, None])
-        bent_centre, bent_spread = _moments(bent, weights)
-        tails = np.vecdot(weights, ((unit - centre[:, None]) / spread[:, None]) ** 4)
-        inner = ((x > low[:, None]) & (x < high[:, None])).any(axis=1)
-        heavy = (tails > _HEAVY_TAILS) & inner & (bent_spread > 0)
-        main[1, heavy], main[5, heavy] = 1, 1 / bulk[heavy]
-        main[6, heavy], main[7, heavy] = bent_centre[heavy], 1 / bent_spread[heavy]
-    if encoding != "bins":
-        return np.concatenate([main, flags], axis=1)
+        bent_x = np.arcsinh((x - median[:, None]) / bulk[:, None])
+        bent_centre, bent_spread = _moments(bent_x, weights)
+        kurtosis = np.vecdot(weights, ((unit - centre[:, None]) / spread[:, None]) ** 4)
+        not_binary = ((x > low[:, None]) & (x < high[:, None])).any(axis=1)
+        heavy = (kurtosis > _HEAVY_TAILS) & not_binary & (bent_spread > 0)
+        main = main._replace(bent=heavy)
+        main.gain[heavy], main.centre[heavy] = 1 / bulk[heavy], bent_centre[heavy]
+        main.scale[heavy] = 1 / bent_spread[heavy]
 
-    # Piecewise-linear encoding: one input per quantile bin, rising from 0 to 1 across it.
-    edges = np.vstack([low, _quantiles(x, weights, np.arange(1, _BINS) / _BINS), high])
-    real, parts = np.diff(edges, axis=0) > _NARROWEST, []
-    many = real.sum(axis=0) > 1
-    for left, right, kept in zip(edges, edges[1:], real):
-        width = np.where(kept, right - left, 1.0)
-        rise = np.vecdot(weights, (x - left[:, None]).clip(0, width[:, None]) / width[:, None])
-        ramp = np.array([columns, zero, left, right, left, 1 / width, rise, zero + 1, zero])
-        parts.append(ramp[:, kept & many])
-    return np.concatenate([main[:, ~many], *parts, flags], axis=1)
+    bins, binned = [], np.zeros(len(columns), bool)
+    if encoding == "bins":  # One input for each quantile bin, which rises by 1 across the bin.
+        edges = np.vstack([low, _quantiles(x, weights, np.arange(1, _BINS) / _BINS), high])
+        has_width = np.diff(edges, axis=0) > _NARROWEST
+        binned = has_width.sum(axis=0) > 1
+        for left, right, kept in zip(edges, edges[1:], has_width):
+            width = np.where(kept, right - left, 1.0)
+            mean = np.vecdot(weights, (x - left[:, None]).clip(0, width[:, None]) / width[:, None])
+            bins.append((_Ramps(columns, False, left, right, left, 1 / width, mean), kept & binned))
+    parts = (main, ~binned), *bins, flags  # Each part has ramps, and a mask of the ones to keep.
+    return np.hstack([np.array(np.broadcast_arrays(*ramps))[:, kept] for ramps, kept in parts])
 
 
 def _moments(x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

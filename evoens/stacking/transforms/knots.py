@@ -1,4 +1,10 @@
-"""The knots of a wide network's embedding: at each column's quantiles, and where trees cut it."""
+"""Placing the knots: the values of each column at which a wide network learns a vector.
+
+A number column gets knots at its quantiles, and on both sides of each *cut*: a split that a few
+shallow boosted trees make in the column, where y may jump. A category gets a knot for each level.
+`TrainingTable.cuts` and `TrainingTable.axes` are the entry points. The *signal* is a standardised
+summary of the targets, which `sketch` makes.
+"""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -15,7 +21,7 @@ from evoens.stacking.transforms.encodings import PRIOR_ROWS
 
 Array = np.ndarray
 
-TREES = 6  # They only have to show where the cuts are, not to predict well.
+TREES = 6  # The trees only have to show where the cuts are, not to predict well.
 DEPTH = 4  # A rule over up to four columns can be found.
 SHRINKAGE = 0.5  # Boosting's learning rate, high because the trees are few.
 MIN_LEAF = 3  # One or two outliers cannot earn a cut.
@@ -26,9 +32,7 @@ _MAX_OUTPUTS = 4  # The trees' time grows with the outputs, so more are projecte
 _HUGE = 4e307  # Cells are clipped to this, so that twice their range is still finite.
 _TAIL = 500  # The bulk of a column leaves out one value in this many at each end, and one more.
 _STRAIGHT_MARGIN = 4  # The `_evidence` by which a straight line must beat a compressed one.
-_MAX_STANDARDISED = 5  # Or the rare values of a nearly constant column would be huge inputs.
-
-Levels = Sequence[Sequence[str] | None]
+_MAX_STANDARDISED = 5  # Caps a line, or a nearly constant column's rare values would be huge.
 
 _TREE_ROWS = 2**13  # Shallow trees need no more to find their cuts.
 # A date's curve is level over this last share of the rows. Later rows then get the recent level of
@@ -50,22 +54,25 @@ class Cuts(NamedTuple):
     gains: Array
 
     def within(self, column: int) -> "Cuts":
-        """Those between two values of one column, with gains relative to the best of all."""
-        own = (self.columns == column) & ~np.isnan(self.above)
-        gains = self.gains[own] / self.gains.max(initial=0)
-        return Cuts(self.columns[own], self.below[own], self.above[own], gains)
+        """The cuts between two values of this column, with gains relative to the best of all
+        cuts."""
+        kept = (self.columns == column) & ~np.isnan(self.above)
+        gains = self.gains[kept] / self.gains.max(initial=0)
+        return Cuts(self.columns[kept], self.below[kept], self.above[kept], gains)
 
     def jumps(self, knots: Array) -> Array:
-        """The rise up to each knot, if each cut is a ramp that is higher for a larger gain."""
+        """The rise from each knot's predecessor, of a curve that steps up at every cut. A cut with
+        a larger gain makes a higher step."""
         risen = knots[:, None].clip(self.below, self.above) - self.below
         heights = (risen / (self.above - self.below)) @ self.gains**_JUMP_POWER
         return np.diff(heights, prepend=heights[0])
 
 
 class Axis(NamedTuple):
-    """A column's ascending knots and what trees gained from it.
+    """One column's ascending `knots`, and the `gain` of all the trees' cuts in the column.
 
-    A number also has a standardised `line` through the knots, and the trees' `jumps` up to each.
+    For a number column, `line` is the standardised value at each knot, and `jumps` is the result of
+    `Cuts.jumps`. Both shape the network's initial vectors.
     """
 
     knots: Array
@@ -74,8 +81,65 @@ class Axis(NamedTuple):
     gain: float = 0.0
 
 
+class TrainingTable(NamedTuple):
+    """What a wide network trains on: at least one of the table's `columns`, in the `train` rows.
+
+    `levels` has each chosen column's categories, or None for a number. `signs` are the monotonicity
+    constraints, if any. `dates` are the columns that hold a date as seconds.
+    """
+
+    table: Array
+    columns: Array
+    levels: Sequence[Sequence[str] | None]
+    targets: Array
+    train: WeightedRows
+    signs: Signs | None = None
+    dates: Collection[int] = ()
+
+    def cells(self, rows: Array) -> Array:
+        """The chosen columns in these rows, as (columns, rows)."""
+        return self.table[np.ix_(self.columns, rows)]
+
+    def cuts(self, rng: np.random.Generator) -> Cuts:
+        """Where a few shallow trees cut the columns, on a sample of the training rows."""
+        rows, row_weights = with_weight(self.train)
+        categories = np.array([bool(names) for names in self.levels])
+        count = min(len(rows), _TREE_ROWS, _TREE_CELLS // len(self.columns))
+        drawn = rows[resample_rows(row_weights, count, rng)]
+        signal = sketch(self.targets[:, drawn], rng)
+        return find_cuts(self.cells(drawn), categories, signal, rng)
+
+    def axes(self, cuts: Cuts, count: int, expired: Callable[[], bool]) -> list[Axis]:
+        """Each column's knots: about `count` for a number, or only one once `expired()`."""
+        rows = with_weight(self.train).rows
+        signal = sketch(self.targets[:, rows], np.random.default_rng(0))
+        gains = np.bincount(cuts.columns, cuts.gains, len(self.columns)).tolist()
+        axes = []
+        for j, (column, names) in enumerate(zip(self.columns, self.levels)):
+            if names is None and not expired():
+                column_cuts = cuts.within(j)
+                at_cuts = np.append(column_cuts.below, column_cuts.above)
+                axis = place_knots(self.table[column, rows], signal, count, at_cuts)
+                if column in self.dates and len(axis.knots) > 1:
+                    recent = np.nanquantile(self.table[column, rows], 1 - _RECENT)
+                    kept = slice(max(axis.knots.searchsorted(recent, "right"), 2))
+                    axis = Axis(axis.knots[kept], np.asarray(axis.line)[kept])
+                axis = axis._replace(jumps=column_cuts.jumps(axis.knots))
+            else:  # A knot for each level's code.
+                axis = Axis(np.arange(len(names) if names else 1, dtype=float))
+            axes.append(axis._replace(gain=gains[j]))
+        return axes
+
+
+def with_weight(subset: WeightedRows) -> WeightedRows:
+    """The rows whose weight is positive, scaled so that the largest weight is 1."""
+    kept = subset.row_weights > 0
+    weights = subset.row_weights[kept]
+    return WeightedRows(subset.rows[kept].astype(np.intp), weights / weights.max(initial=0))
+
+
 def sketch(targets: Array, rng: np.random.Generator) -> Array:
-    """The `signal` of the functions below: a few centred outputs with a total variance of 1.
+    """The signal: the targets, centred and reduced to a few outputs with a total variance of 1.
 
     A random projection of many outputs keeps their sums of squares, on average.
     """
@@ -86,11 +150,11 @@ def sketch(targets: Array, rng: np.random.Generator) -> Array:
 
 
 def place_knots(cells: Array, signal: Array, count: int, wanted: Array) -> Axis:
-    """About `count` knots for a column of numbers, besides those `wanted`.
+    """Place about `count` knots in a column of numbers, besides the `wanted` knots.
 
-    The line is compressed by arcsinh and clipped near the bulk of the values, so that an outlier
-    does no harm. If a straight line explains `signal` clearly better, that is used instead, and it
-    extends half of the column's range beyond each end.
+    The axis's line is compressed by arcsinh and clipped near the bulk of the values, so that an
+    outlier does no harm. If a straight line explains `signal` clearly better, the line is straight,
+    and extends half of the column's range beyond each end.
     """
     present = ~np.isnan(cells)
     cells = cells[present].clip(-_HUGE, _HUGE)
@@ -117,9 +181,9 @@ def place_knots(cells: Array, signal: Array, count: int, wanted: Array) -> Axis:
     if _evidence(line, signal) > _evidence(bent, signal) + _STRAIGHT_MARGIN:
         margin = (ranked[-1] - ranked[0]) / 2
         ends = [ranked[0] - margin, ranked[-1] + margin]
-        knots = _anonymised(np.concatenate([_quantiles(ranked, count), wanted, ends]), ranked)
+        knots = _anonymise_knots(np.concatenate([_quantiles(ranked, count), wanted, ends]), ranked)
         return Axis(knots, straight(knots) / line.std())
-    knots = _anonymised(np.append(_quantiles(ranked.clip(*limits), count), wanted), ranked)
+    knots = _anonymise_knots(np.append(_quantiles(ranked.clip(*limits), count), wanted), ranked)
     return Axis(knots, compressed(knots) / max(bent.std(), np.abs(bent).max() / _MAX_STANDARDISED))
 
 
@@ -132,9 +196,12 @@ def _quantiles(ranked: Array, count: int) -> Array:
     return ranked[starts[ranks.searchsorted(np.arange(count + 1) / count * ranks[-1])]]
 
 
-def _anonymised(knots: Array, ranked: Array) -> Array:
-    """The distinct knots, sorted. One that few rows share is moved to a grid, whose step is a
-    power of two and at most 1 / 16 of the distance to the nearest other knot."""
+def _anonymise_knots(knots: Array, ranked: Array) -> Array:
+    """Sort the distinct knots, and round any that would reveal a value that few rows have.
+
+    Such a knot moves to a grid whose step is a power of two, and at most 1 / 16 of the distance to
+    the nearest other knot. `ranked` has the column's sorted values.
+    """
     knots = np.unique(knots)
     if len(knots) < 2:
         return knots
@@ -151,9 +218,9 @@ def _evidence(line: Array, signal: Array) -> float:
 
 
 def find_cuts(table: Array, categories: Array, signal: Array, rng: np.random.Generator) -> Cuts:
-    """The cuts of a few boosted trees, on a (columns, rows) table whose rows weigh alike.
+    """Grow a few boosted trees on a table (columns, rows) of unweighted rows, and return the cuts.
 
-    `categories` marks the columns of codes. Of their cuts, only the gains mean anything.
+    `categories` marks the categorical columns, for whose cuts only the gains are meaningful.
     """
     table = table.clip(-_HUGE, _HUGE, order="C")
     main_output = signal[signal.var(axis=1).argmax()]
@@ -230,60 +297,3 @@ def _grow(
                 for place in range(splits[parent, 2], n_rows):
                     i = order[splits[parent, 0], place]
                     nodes[i] += nodes[i] == 2 * parent
-
-
-class TrainingTable(NamedTuple):
-    """The `columns` of a table that a network reads, at least one, and the rows that train it.
-
-    It has `signs` if any of those columns is constrained. `dates` are the columns that count
-    a date's seconds.
-    """
-
-    table: Array
-    columns: Array
-    levels: Levels
-    targets: Array
-    train: WeightedRows
-    signs: Signs | None = None
-    dates: Collection[int] = ()
-
-    def cells(self, rows: Array) -> Array:
-        """As (columns, rows)."""
-        return self.table[np.ix_(self.columns, rows)]
-
-    def cuts(self, rng: np.random.Generator) -> Cuts:
-        """Where a few shallow trees cut the columns, on a sample of the training rows."""
-        rows, row_weights = with_weight(self.train)
-        categories = np.array([bool(names) for names in self.levels])
-        count = min(len(rows), _TREE_ROWS, _TREE_CELLS // len(self.columns))
-        drawn = rows[resample_rows(row_weights, count, rng)]
-        signal = sketch(self.targets[:, drawn], rng)
-        return find_cuts(self.cells(drawn), categories, signal, rng)
-
-    def axes(self, cuts: Cuts, count: int, expired: Callable[[], bool]) -> list[Axis]:
-        """Each column's knots: about `count` for a number, or only one once `expired()`."""
-        rows = with_weight(self.train).rows
-        signal = sketch(self.targets[:, rows], np.random.default_rng(0))
-        gains = np.bincount(cuts.columns, cuts.gains, len(self.columns)).tolist()
-        axes = []
-        for j, (column, names) in enumerate(zip(self.columns, self.levels)):
-            if names is None and not expired():
-                own = cuts.within(j)
-                at_cuts = np.append(own.below, own.above)
-                axis = place_knots(self.table[column, rows], signal, count, at_cuts)
-                if column in self.dates and len(axis.knots) > 1:
-                    recent = np.nanquantile(self.table[column, rows], 1 - _RECENT)
-                    kept = slice(max(axis.knots.searchsorted(recent, "right"), 2))
-                    axis = Axis(axis.knots[kept], np.asarray(axis.line)[kept])
-                axis = axis._replace(jumps=own.jumps(axis.knots))
-            else:  # A knot for each level's code.
-                axis = Axis(np.arange(len(names) if names else 1, dtype=float))
-            axes.append(axis._replace(gain=gains[j]))
-        return axes
-
-
-def with_weight(subset: WeightedRows) -> WeightedRows:
-    """The rows whose weight is positive, scaled so that the largest weight is 1."""
-    kept = subset.row_weights > 0
-    weights = subset.row_weights[kept]
-    return WeightedRows(subset.rows[kept].astype(np.intp), weights / weights.max(initial=0))

@@ -1,4 +1,8 @@
-"""Wide tables. A network trains on a projection of the inputs, which then joins its first layer."""
+"""Reducing the number of a small network's inputs, for tables with too many columns.
+
+The network trains on a linear *projection*: principal components of the encoded inputs, and the
+single inputs that best explain y. Afterwards the projection is merged into the first layer.
+"""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,7 +19,7 @@ from evoens.stacking.transforms.encodings import Encoding
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """Weighted sums of all inputs, one for each row of `components`; then the `chosen` inputs."""
+    """Maps inputs to one weighted sum for each row of `components`, and the `chosen` inputs."""
 
     components: np.ndarray
     chosen: np.ndarray
@@ -24,28 +28,32 @@ class Projection:
         return np.concatenate([self.components @ inputs, inputs[self.chosen]])
 
     def signs(self, signs: np.ndarray) -> np.ndarray:
-        """Of its values, from those of the inputs. Within a component they must agree."""
+        """The monotonicity signs of the projected values, given the `signs` of the inputs. The
+        constrained inputs of one component must all push it in the same direction."""
         return np.append(np.sign(self.components @ signs), signs[self.chosen])
 
     def absorb_into(self, network: Network) -> Network:
-        """The network that gives on the inputs what this one gives on their projection."""
+        """Turn a network on the projected values into an equivalent network on all inputs."""
         (first, *rest), count = network.layers, len(self.components)
         slopes = first[:, :count] @ self.components
         slopes[:, self.chosen] += first[:, count:-1]
         return replace(network, layers=(np.column_stack([slopes, first[:, -1]]), *rest))
 
     def holding(self, network: Network) -> tuple[Network, "Projection"]:
-        """A network on all inputs, as the same function on a projection that holds this one."""
+        """The reverse of `absorb_into`, for a warm start: an equivalent network on projected
+        values.
+
+        The returned projection is this one, with the network's first layer as further components.
+        """
         first, *rest = network.layers
         components = np.vstack([first[:, :-1], self.components])
-        own = np.column_stack(
-            [np.eye(len(first), len(components) + len(self.chosen)), first[:, -1]]
-        )
-        return replace(network, layers=(own, *rest)), Projection(components, self.chosen)
+        identity = np.eye(len(first), len(components) + len(self.chosen))
+        layers = np.column_stack([identity, first[:, -1]]), *rest
+        return replace(network, layers=layers), Projection(components, self.chosen)
 
 
 class Screening(NamedTuple):
-    """The inputs in order of how well each explains the targets alone; principal components."""
+    """The inputs' `ranking` by how well each alone explains y, and their principal `components`."""
 
     ranking: np.ndarray
     components: np.ndarray
@@ -54,7 +62,7 @@ class Screening(NamedTuple):
     def of(
         cls, sample: Sample, encoding: Encoding, subset: WeightedRows, n_components: int
     ) -> "Screening":
-        """From enough of the subset's rows."""
+        """Rank the inputs and find the components, on a random sample of the `subset`."""
         rng = np.random.default_rng(0)
         enough = max(200, 4 * MEMORY_CELLS // len(encoding.encoder.columns))
         enough = min(enough, 2 * ENOUGH_ROWS) if n_components else enough
@@ -62,28 +70,19 @@ class Screening(NamedTuple):
         rows, row_weights = (part[some] for part in subset)
         inputs = encoding.inputs(sample, rows)
         ranking, inputs = rank_inputs(inputs, sample.targets[:, rows], row_weights)
-        components = _components(inputs, min(n_components, inputs.shape[1] - 1), rng)
-        components[:, encoding.signs(sample) != 0] = 0.0  # A mix of those would have no sign.
+        components = _principal_components(inputs, min(n_components, len(rows) - 1), rng)
+        # Monotone inputs stay out of the components, which could not keep their constraints.
+        components[:, encoding.signs(sample) != 0] = 0.0
         return cls(ranking, components)
 
     def projection(self, size: int, n_components: int) -> Projection:
-        """To `size` values: the leading components, and then the best inputs."""
+        """The projection onto `size` values: the leading components, and then the best inputs."""
         components = self.components[:n_components]
         return Projection(components, self.ranking[: size - len(components)])
 
 
-def best_columns(
-    sample: Sample, encoding: Encoding, subset: WeightedRows, count: int
-) -> tuple[int, ...]:
-    """The columns that have inputs; of too many, the `count` that best explain the targets."""
-    columns = encoding.encoder.columns
-    if len(np.unique(columns)) > count:
-        columns = columns[Screening.of(sample, encoding, subset, 0).ranking]
-    return tuple(sorted(list(dict.fromkeys(columns.tolist()))[:count]))
-
-
-def _components(inputs: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Leading directions by subspace iteration, scaled so that no spread is above 3."""
+def _principal_components(inputs: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The leading directions, by subspace iteration, scaled to standard deviations of at most 3."""
     if count < 1:
         return np.empty((0, len(inputs)))
     basis = inputs @ rng.standard_normal((inputs.shape[1], count))

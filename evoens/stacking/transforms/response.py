@@ -1,7 +1,11 @@
-"""What a network is trained to give: the targets less their trend, or their logarithm's mean."""
+"""The *response*: the targets, loss and link with which a network is trained.
+
+The *trend*, a sum of straight lines in some columns, is subtracted from the targets and added back
+to the predictions. A *link* turns the network's raw *scores* into outputs.
+"""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,16 +19,17 @@ from evoens.stacking.task import log_link, rounded_down
 from evoens.stacking.transforms.encodings import MARGIN
 from evoens.stacking.transforms.trend import beyond_rows, handovers
 
-_FAINT = 0.25  # Of the targets' spread. Less than this is scaled up, or a network would not start.
+_FAINT = 0.25  # Detrended targets are scaled up to at least this share of the spread of y.
 
 Origin = tuple[float, ...]
 """For each output, the standardised value from which a log link measures, in place of y = 0."""
 
 
 class Response(NamedTuple):
-    """The sample's targets are trend + `scale` * `targets`, and `loss` is for `targets`.
+    """What a network trains on. The sample's targets equal `trend` + `scale` * `targets`.
 
-    `link` is the loss's, held within half a range of what a network has to give.
+    `link` is for predicting. An identity link clips outputs half a range beyond the detrended
+    targets.
     """
 
     loss: Loss
@@ -34,48 +39,47 @@ class Response(NamedTuple):
     link: Link
 
     @classmethod
-    def of(
-        cls, sample: Sample, loss: Loss, trend: Embedding | None, log: bool | Origin
-    ) -> "Response":
-        """With `log`, the Tweedie loss stands in for squared error: it also estimates the mean."""
+    def of(cls, sample: Sample, loss: Loss, trend: Embedding | None, log: bool | Origin) -> Self:
+        """With `log`, a Tweedie loss with a log link replaces squared error. Both estimate the
+        mean."""
         if log:
             loss = Tweedie(1.5, link=log_link(sample, None if log is True else np.array(log)))
-        rest, scale = sample.targets, np.ones((len(sample.targets), 1))
+        detrended, scale = sample.targets, np.ones((len(sample.targets), 1))
         if loss.link.name != "identity":
             # With a log link, the trend applies only beyond the training range.
             line = trend and beyond_rows(trend)
             # A falling trend would take y to 0, where a deviance is not defined.
             if line and not log:
                 line = replace(line, vectors=line.vectors.clip(0))
-            return cls(loss, rest, scale, line, loss.link)
+            return cls(loss, detrended, scale, line, loss.link)
         if trend is not None:
             parts = (sample.table[:, rows] for rows in blocks(len(sample), len(sample.table)))
-            rest = rest - np.hstack(list(map(trend.summed, parts)))
-            scale = np.minimum(
-                _spread(rest, sample) / _spread(sample.targets, sample) / _FAINT, 1.0
-            )
-        low, high = rest[:, sample.used].min(axis=1), rest[:, sample.used].max(axis=1)
+            detrended = detrended - np.hstack(list(map(trend.summed, parts)))
+            remaining = _spread(detrended, sample) / _spread(sample.targets, sample)
+            scale = np.minimum(remaining / _FAINT, 1.0)
+        low, high = detrended[:, sample.used].min(axis=1), detrended[:, sample.used].max(axis=1)
         margin = MARGIN * (high - low)
         limits = -rounded_down(margin - low, margin), rounded_down(high + margin, margin)
         link = Link(limits=np.array(limits))
-        return cls(loss.for_targets_over(scale), rest / scale, scale, trend, link)
+        return cls(loss.for_targets_over(scale), detrended / scale, scale, trend, link)
 
     def signs(self, inputs: np.ndarray) -> Signs | None:
-        """For a network whose inputs have these signs; None if they are all 0."""
+        """The monotonicity constraints for a network whose `inputs` have these signs, if any."""
         if not inputs.any():
             return None
-        if self.link.name == "log":  # Its outputs move away from `zero`, which may lie above them.
+        if self.link.name == "log":  # A higher score moves away from `zero`, up or down.
             return Signs(inputs, -np.sign(self.link.zero))
         if isinstance(self.loss, CrossEntropy):  # The second class rises as the first falls.
             return Signs(inputs, np.array([-1, 1]))
         return Signs(inputs, np.ones(len(self.targets)))
 
     def member(self, encoder: Encoder | Embedding, network: Network, note: str) -> BaggedMember:
-        """A network that was trained on this response, as a model of the sample's targets."""
+        """Turn a network that was trained on this response into a model of the sample's targets."""
         if self.loss.link.name == "log":
             note += ", log link"
-        network = scale_scores(network, self.scale)
-        encoder = encoder if self.trend is None else encoder.within(handovers(self.trend))
+        if self.trend is not None:
+            network = scale_scores(network, self.scale)
+            encoder = encoder.within(handovers(self.trend))
         return BaggedMember((encoder,), (network,), self.link, self.trend, note=note)
 
 

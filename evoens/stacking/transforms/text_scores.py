@@ -51,7 +51,7 @@ class Scoring:
     def baseline(self) -> np.ndarray:
         """The out-of-fold predictions (outputs, rows) of an additive model of the other columns."""
         X, y = aslinearoperator(_additive_design(self._sample)), self.targets[: len(self.outputs)]
-        return cross_fit(X, y, self._sample.row_weights, self._folds, self._stop)[1]
+        return cross_fit_ridge(X, y, self._sample.row_weights, self._folds, self._stop)[1]
 
     def __call__(self, bag: BagOfWords) -> tuple[TextColumn, np.ndarray]:
         """Score one text column: the `TextColumn` for the model, and the out-of-fold features."""
@@ -60,7 +60,7 @@ class Scoring:
         usual = np.median(bag.repetition[self._rows])
         excess = np.maximum(bag.repetition / (_REPETITIVE * usual), 1)
         weights = self._sample.row_weights / (usual * excess)
-        coefficients, scores = cross_fit(X, self.targets, weights, self._folds, self._stop)
+        coefficients, scores = cross_fit_ridge(X, self.targets, weights, self._folds, self._stop)
         text = bag.fitted(coefficients, scores[:, self._rows[excess[self._rows] == 1]])
         return text, bag.features(scores.clip(*text.limits[:, :, None]))
 
@@ -118,7 +118,7 @@ def _additive_design(sample: Sample) -> csr_array:
     return hstack(blocks, "csr", np.float32)
 
 
-def cross_fit(
+def cross_fit_ridge(
     X: LinearOperator, y: np.ndarray, weights: np.ndarray, folds: Sequence[Fold], stop: Callable
 ) -> tuple[np.ndarray, np.ndarray]:
     """Regress y (outputs, rows) on X (rows, inputs) with row `weights`, once for each fold.

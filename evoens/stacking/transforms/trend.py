@@ -1,9 +1,11 @@
-"""Straight trends. A network goes flat beyond its training rows, so a column that acts linearly out
-to the edge of its range gets a line of its own, and the networks learn what the line leaves.
+"""The *trend*: straight lines that let a model extrapolate. A network goes flat beyond its training
+rows, so a column that acts linearly up to the edge of its range gets a line, and the networks learn
+the targets minus the lines.
 
-A column's effect is read from its partial residuals in an additive model. At each edge, a slope is
-fitted to the inner rows and to the outermost rows, and the trend goes on only if the two slopes
-agree. If one slope holds at both edges, the line is also used among the training rows.
+A column's effect is read from its partial residuals in an additive model. At each edge, one slope
+is fitted to the inner rows and one to the outermost rows, and the trend goes on only if the two
+agree. If one slope holds at both edges, the line is also used within the range. A *handover* is a
+value just beyond the range, past which the networks stay level and only the line moves.
 
 Positions along a column are measured in ranges: 0 is the lowest value and 1 is the highest.
 """
@@ -19,10 +21,10 @@ from evoens.model.encoders import Embedding
 from evoens.stacking.transforms.additive import Additive
 from evoens.stacking.transforms.encodings import MARGIN
 
-_OUTER = 0.2  # The share of the rows that are outermost at an edge; fewer hardly show a slope.
+_OUTER = 0.2  # The share of the rows that count as outermost at an edge; fewer hardly show a slope.
 _INNER = 0.6  # The inner rows end at this share from the edge, so that the other end may bend.
 _MIN_ROWS = 4  # A line through fewer rows has no usable standard error.
-_SIGNIFICANT = 5.0  # In standard errors. It is high, since every column and edge is tested.
+_SIGNIFICANT = 5.0  # In standard errors. The bar is high, since every column and edge is tested.
 _CHANCE = 2.5  # In standard errors: a difference that chance explains 99 times in 100.
 _TOLERANCE = 0.25  # Slopes within this share of each other agree, since no real effect is exact.
 
@@ -33,13 +35,11 @@ _RECURRING = 1.5 * 365 * DAY  # Dates that span this long show half of the seaso
 
 
 class _Slope(NamedTuple):
-    """A least-squares slope for each output, and its standard error."""
+    """A least-squares slope for each output, its standard error, and the ratio of their sizes."""
 
     value: np.ndarray
     error: np.ndarray
-
-    def exceeds(self, standard_errors: float) -> np.ndarray:
-        return abs(self.value) > standard_errors * self.error
+    t_value: np.ndarray
 
     def agrees_with(self, other: "_Slope") -> np.ndarray:
         allowed = _TOLERANCE * np.maximum(abs(self.value), abs(other.value))
@@ -66,14 +66,15 @@ class _Points(NamedTuple):
         influence = weights * x / (weights @ x**2 + 1e-300)
         slope, leverage = y @ influence, weights + influence * x
         variance = (y - slope[:, None] * x) ** 2 @ (influence / np.maximum(1 - leverage, 1e-9)) ** 2
-        return _Slope(slope, np.sqrt(variance) + 1e-12)
+        error = np.sqrt(variance) + 1e-12
+        return _Slope(slope, error, abs(slope) / error)
 
 
 class _Line(NamedTuple):
-    """One column of a trend, as the slots of an `Embedding`.
+    """One column's line, as the knots and vectors (knots, outputs) of an `Embedding`.
 
     Slot 0 is for a missing cell. Of the other slots, the middle two are the handovers, and the
-    outer ones are where the line levels off: one on either side, or two in a version 2 file.
+    outer ones are where the line levels off: one on either side, or two in a version 2 model file.
     """
 
     knots: np.ndarray
@@ -87,40 +88,38 @@ class _Line(NamedTuple):
 def fit_trend(
     sample: Sample, within: bool = True, earlier: Embedding | None = None
 ) -> Embedding | None:
-    """Each column's line, as an embedding to be summed; None if no column has one, or for classes.
+    """Fit the columns' lines, as an `Embedding` whose `summed` gives the trend.
 
-    Without `within`, the trend is 0 among the training rows and only goes on beyond them. A column
-    that has a line in the `earlier` trend keeps that line among the rows, as a warm start needs.
+    Returns None for a classifier, or if no column has a line. Without `within`, the trend is 0
+    within the training range. A column that has a line in the `earlier` trend keeps that line
+    within the range, as a warm start needs.
     """
     if sample.classify:
         return None
-    lines = {} if earlier is None else _lines(earlier)
-    additive = Additive(sample)
+    lines = {} if earlier is None else _split_lines(earlier)
+    additive, sources = Additive(sample), sample.schema.sources
     coefficients = additive.fit(additive.targets, additive.row_weights)
-    residuals = additive.targets - additive.predict(coefficients)
+    residuals = additive.targets - coefficients.T @ additive.design
     for column in filter(lambda column: may_trend(sample.schema, column), additive.terms):
         low, high = (ends[column, 0] for ends in sample.ranges)
         known = ~np.isnan(additive.table[column])
-        # A season that has not recurred cannot be told from a trend, so its effect stays in.
-        once = high - low < _RECURRING and sample.schema.part(column) == "date"
-        parts = np.flatnonzero(sample.schema.sources == sample.schema.sources[column]).tolist()
-        effects = (
-            additive.effect(coefficients, f)
-            for f in (parts if once else [column])
-            if f in additive.terms
-        )
-        partial = residuals + sum(effects)
+        # A season that has not recurred cannot be told from a trend. So in a short span of dates,
+        # the effects of all the date's features stay in the partial residuals.
+        features = [column]
+        if high - low < _RECURRING and sample.schema.part(column) == "date":
+            features = [f for f in sorted(additive.terms) if sources[f] == sources[column]]
+        partial = residuals + sum(additive.effect(coefficients, f) for f in features)
         x = (additive.table[column, known] - low) / (high - low)
         points = _Points(x, partial[:, known], additive.row_weights[known])
-        # A constrained column keeps only slopes of its own sign, and none among the rows, since a
-        # monotone network could not take back any part of such a line.
-        slopes, sign = _slopes(points), sample.schema.signs[column]
+        # A monotone column keeps only slopes of the required sign. It gets no slope within the
+        # range, since a monotone network could not correct a line that is too steep.
+        slopes, sign = _fit_slopes(points), sample.schema.signs[column]
         slopes *= slopes * sign >= 0
         if column in lines or slopes.any():
-            line = _line(points, slopes, low, high, within and not sign, lines.get(column))
+            line = _make_line(points, slopes, (low, high), within and not sign, lines.get(column))
             if np.isfinite(line.knots).all():
                 lines[column] = line
-    return _embedding(lines) if lines else None
+    return _join_lines(lines) if lines else None
 
 
 def may_trend(schema: Schema, feature: int) -> bool:
@@ -132,22 +131,22 @@ def may_trend(schema: Schema, feature: int) -> bool:
 
 def handovers(trend: Embedding) -> dict[int, np.ndarray]:
     """For each column of the trend, the two values beyond which the networks must stay level."""
-    return {column: line.knots[line.handover_slots] for column, line in _lines(trend).items()}
+    return {column: line.knots[line.handover_slots] for column, line in _split_lines(trend).items()}
 
 
 def beyond_rows(trend: Embedding) -> Embedding:
     """The part of the trend that lies beyond the handovers; it is 0 between them."""
     lines = {}
-    for column, line in _lines(trend).items():
+    for column, line in _split_lines(trend).items():
         at_handovers = line.vectors[line.handover_slots].repeat(len(line.knots) // 2, axis=0)
         lines[column] = _Line(line.knots, line.vectors - np.vstack([line.vectors[0], at_handovers]))
-    return _embedding(lines)
+    return _join_lines(lines)
 
 
-def _slopes(points: _Points) -> np.ndarray:
-    """The slopes (3, outputs) among the rows, below the range and above it. 0 is no trend."""
+def _fit_slopes(points: _Points) -> np.ndarray:
+    """The slopes (3, outputs) within, below and above the column's range. 0 means no trend."""
     slopes, overall = np.zeros((3, len(points.y))), points.slope(points.weights > 0)
-    straight = overall.exceeds(_SIGNIFICANT)
+    straight = overall.t_value > _SIGNIFICANT
     for side, outwards in (1, -points.x), (2, points.x):
         inner, outer = _edge_rows(outwards)
         if min(inner.sum(), outer.sum()) < _MIN_ROWS or not np.ptp(outwards[inner]):
@@ -156,16 +155,16 @@ def _slopes(points: _Points) -> np.ndarray:
         outermost, slope = points.slope(outer), points.slope(inner | outer)
         agree = outermost.agrees_with(points.slope(inner))
         straight &= agree & overall.agrees_with(slope)
-        confirmed = agree & slope.exceeds(_SIGNIFICANT) & outermost.exceeds(_CHANCE)
+        confirmed = agree & (slope.t_value > _SIGNIFICANT) & (outermost.t_value > _CHANCE)
         slopes[side] = confirmed * slope.value
     slopes[:, straight] = overall.value[straight]
     return slopes
 
 
 def _edge_rows(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Marks for the inner and for the outermost rows, at the edge of the highest `x`.
+    """Masks of the inner rows and of the outermost rows, at the edge of the highest `x`.
 
-    Each stretch reaches back at least to the next lower value, so that a few years are enough.
+    Each mask covers at least two distinct values if it can, so that a column of a few years works.
     """
     start, boundary = np.quantile(x, [1 - _INNER, 1 - _OUTER], method="lower")
     boundary = min(boundary, x[x < x.max()].max(initial=x.min()))
@@ -173,16 +172,12 @@ def _edge_rows(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (x >= start) & (x <= boundary), x >= boundary
 
 
-def _line(
-    points: _Points,
-    slopes: np.ndarray,
-    low: float,
-    high: float,
-    within: bool,
-    earlier: _Line | None,
+def _make_line(
+    points: _Points, slopes: np.ndarray, ends: tuple, within: bool, earlier: _Line | None
 ) -> _Line:
-    """The line with these `slopes`, for a column whose values run from `low` to `high`."""
-    span, (slope_within, slope_below, slope_above) = high - low, slopes
+    """The line with these `slopes`, for a column whose lowest and highest values are `ends`."""
+    (low, high), (slope_within, slope_below, slope_above) = ends, slopes
+    span = high - low
     if earlier is None:
         missing, rise = np.zeros(len(points.y)), slope_within * within
         at_low = -rise * np.average(points.x, weights=points.weights)
@@ -202,14 +197,12 @@ def _line(
     return _Line(np.append(0.0, knots), np.array([missing, first, start, end, last]))
 
 
-def _embedding(lines: dict[int, _Line]) -> Embedding:
+def _join_lines(lines: dict[int, _Line]) -> Embedding:
     knots, vectors = zip(*lines.values())
     starts = np.cumsum([0, *map(len, knots)])
     return Embedding(np.array(list(lines)), starts, np.concatenate(knots), np.concatenate(vectors))
 
 
-def _lines(trend: Embedding) -> dict[int, _Line]:
-    return {
-        column: _Line(trend.knots[start:stop], trend.vectors[start:stop])
-        for column, start, stop in zip(trend.columns.tolist(), trend.starts, trend.starts[1:])
-    }
+def _split_lines(trend: Embedding) -> dict[int, _Line]:
+    knots, vectors = (np.split(part, trend.starts[1:-1]) for part in (trend.knots, trend.vectors))
+    return dict(zip(trend.columns.tolist(), map(_Line, knots, vectors)))

@@ -82,7 +82,9 @@ def test_each_fold_solves_its_own_weighted_ridge_regression(monkeypatch):
     y = (X * [1, 1, 5, 5] @ rng.normal(size=(4, 7))).T + 3
     folds = [Fold(rows[rows % 3 != k], rows[k::3]) for k in range(3)]
     design = aslinearoperator(csr_array(X))
-    found, scores = ridge.cross_fit(design, y, weights, [Fold(rows, rows), *folds], lambda: False)
+    found, scores = ridge.cross_fit_ridge(
+        design, y, weights, [Fold(rows, rows), *folds], lambda: False
+    )
 
     def exact(train):
         centred = X - np.average(X[train], 0, weights[train])
