@@ -206,8 +206,7 @@ class CVData:
 
 
 def floored(errors: np.ndarray) -> np.ndarray:
-    """Raise the outputs' errors slightly, so that one near 0 cannot dominate a product or a
-    ratio."""
+    """Raise the outputs' errors slightly, so that one near 0 cannot dominate a product or ratio."""
     return errors + _RESOLUTION * errors.max() + 1e-300
 
 

@@ -38,12 +38,13 @@ from evoens.stacking.task import FitArguments, Task
 from evoens.stacking.transforms.text import rescore_text
 from evoens.stacking.transforms.trend import may_trend
 
-_UNSTEADY = (0.1, 0.3)  # A drift counts fully below, and not at all above, this relative scatter.
+# A feature's rate over time fades from full to 0 as its relative scatter crosses this range.
+_UNSTEADY = (0.1, 0.3)
 _HOLD_ODDS = 15.0  # The prior odds that y holds its last level: real trends seldom last.
 _EVIDENCE = 6  # A damping with half the error gets 2 ** 6 times the odds.
 _RAMP = 0.05  # The fallback fades in over this share of the training period.
 _SHARES = np.linspace(0, 1 / 3, 6)  # The fallback's possible shares. Two trials justify no more.
-_BINS, _BIN_ROWS = 12, 20  # The most points in a backtest's picture, and the rows of a point.
+_BINS, _BIN_ROWS = 12, 20  # The most points in a backtest's plot, and the rows for each point.
 
 
 def ensemble_fields(
@@ -88,7 +89,7 @@ def extrapolate(
     """The result with widening intervals, and with a forecast if backtests can be run.
 
     `members` has the candidate behind each member of the model, and `outputs` has the model's
-    outputs for `data.oof_rows`. Without `may_grow`, no fallback is added, as it has more weights.
+    outputs for `data.oof_rows`. Only a model that `may_grow` in size gets a fallback.
     """
     if (time := task.sample.schema.time_feature) is not None:
         task = blank_stray_times(task, time)
@@ -107,7 +108,7 @@ def extrapolate(
 
     # 1. Run the backtests.
     start, end = (float(ends[time, 0]) for ends in sample.known_ranges)
-    forecast = DampedForecast(time, end, _drift_rates(sample, time), _RAMP * (end - start))
+    forecast = DampedForecast(time, end, _feature_rates(sample, time), _RAMP * (end - start))
     trials = [_trial(task, data, one, forecast, run) for one in origins if not run.deadline()]
     untrained = [Candidate(one.learner.anew(), evolved=one.evolved) for one in members]
     jobs = [(index, untrained, data.seed, run.deadline) for index in range(len(trials))]
@@ -168,7 +169,7 @@ def _trial(task: Task, data: CVData, split: TimeSplit, forecast: DampedForecast,
 
 
 @np.errstate(all="ignore")
-def _drift_rates(sample: Sample, time: int) -> np.ndarray:
+def _feature_rates(sample: Sample, time: int) -> np.ndarray:
     """How far each feature moves per unit of time, as (features, 1); 0 unless it moves steadily.
 
     The rate is the median slope between pairs of rows that lie half of the rows apart in time

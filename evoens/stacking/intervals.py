@@ -34,7 +34,7 @@ _DIGITS = 6  # Far more than the rows determine, and short enough for an export 
 _LOWER = np.array([0.0005, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4])
 _LEVELS = np.concatenate([_LOWER, [0.5], (1 - _LOWER[::-1]).round(_DIGITS)])
 _TAILS = np.minimum(_LEVELS, 1 - _LEVELS)  # The share of the rows beyond each level.
-# As quantiles of predictions.
+# The knots lie at these quantiles of the predictions.
 _KNOT_RANKS = np.array([0, 0.04, 0.14, 0.3, 0.5, 0.7, 0.86, 0.96, 1])
 
 # A knot's window reaches this share of the rows to either side, plus a number of extra rows.
@@ -53,7 +53,7 @@ _OFFSET = 0.2
 _FACTORS = np.linspace(0, 1.5, 16)  # Rescale the model, which the offset and the penalty shrink.
 _MIN_GAIN = 4.0  # The log-likelihood that the model must gain; 1 in 400 tables does so by chance.
 
-_HALF_WIDTH = 1.645  # Between the `ENDS` of a normal distribution, in standard deviations.
+_HALF_WIDTH = 1.645  # Half of a normal distribution's central 90 %, in standard deviations.
 # A factor on the drift, since the backtests that measure it also tuned the forecast.
 _SAFETY = 1.25
 
@@ -99,13 +99,14 @@ def fit_widening(sample: Sample, report: ColumnReport, outputs: np.ndarray) -> W
         return None
     columns, features = columns[varies], features[varies]
     low, high = (ends[features] for ends in sample.known_ranges)
-    spans = np.subtract(*sample.ranges[::-1])[features]
+    lowest, highest = (ends[features] for ends in sample.ranges)  # Without any earlier fit's rows.
+    spans = highest - lowest
 
     # A column without importance may still have an effect that so few rows could not show.
     shares = 1 / len(columns) if report.importances is None else report.importances[columns, None]
     explained = min(outputs.var(axis=1).mean(), 1.0)
     variances = shares * explained + (1 - explained) / max(n_rows, len(columns))
-    cells = (sample.table[np.ix_(features, sample.some())] - sample.ranges[0][features]) / spans
+    cells = (sample.table[np.ix_(features, sample.some())] - lowest) / spans
     known = ~np.isnan(cells)
     means = np.nansum(cells, axis=1, keepdims=True) / known.sum(axis=1, keepdims=True).clip(1)
     spreads = np.where(known, cells, means).std(axis=1, keepdims=True).clip(n_rows**-0.5)
@@ -114,8 +115,8 @@ def fit_widening(sample: Sample, report: ColumnReport, outputs: np.ndarray) -> W
     # interval by the column's whole effect, or less if training had many missing cells. Where
     # columns cancel each other, losing one costs `excess` times what its importance suggests.
     n_missing = np.isnan(sample.table).sum(axis=1, where=sample.row_weights > 0)[features, None]
-    whole = 0.0 if report.variances is None else report.variances[columns, None]
-    excess = np.sqrt(np.maximum(whole / (variances + 1e-12), 1.0))
+    swap_variances = 0.0 if report.variances is None else report.variances[columns, None]
+    excess = np.sqrt(np.maximum(swap_variances / (variances + 1e-12), 1.0))
     distances = spreads / (1 + n_missing)
     # The error grows as d (1 + d) with the distance d. Solve for the d that adds the `excess`.
     fill = low - spans * (np.sqrt(0.25 + excess * distances * (1 + distances)) - 0.5)
@@ -150,8 +151,7 @@ def add_drift(
 
 
 def _drift(intervals: ResidualQuantiles, entry: int, trial: Trial, outputs: np.ndarray) -> float:
-    """The least drift that covers one trial's later rows. `entry` is the time's position among the
-    widening's features."""
+    """The least drift that covers a trial's later rows. The time is the widening's `entry`."""
     widening = intervals.widening
     assert widening is not None
     low, high = (ends[widening.features] for ends in trial.past.sample.ranges)

@@ -57,8 +57,7 @@ class Learner(Generic[Fitted]):
 
     def out_of_fold(self, data: CVData, fold: int, model: Fitted) -> Predictor:
         """The predictor that gave the fold's held-out outputs. It differs from `finished` only if
-        the final predictor has a transform, such as target encoding, that was fitted on all
-        rows."""
+        that has a transform, such as target encoding, that was fitted on all rows."""
         return self.finished(data, fold, model)
 
     def refit(

@@ -166,8 +166,7 @@ def prepare(
     loss: Loss,
     rng: np.random.Generator,
 ) -> Trainer:
-    """Initialise a network and its trainer. The `held_out` rows do not affect the initial
-    weights."""
+    """Initialise a network and its trainer. The `held_out` rows do not affect the weights."""
     rows, row_weights = with_weight(training.train)
     n_rows = len(rows)
     rows = np.append(rows, held_out)

@@ -76,7 +76,7 @@ class Additive:
     def cross_fit(self, targets: np.ndarray, n_folds: int) -> tuple[np.ndarray, np.ndarray]:
         """The folds' mean coefficients, and the out-of-fold predictions.
 
-        Each fold is a run of neighbouring rows, so they must be in random order.
+        Each fold is a run of neighbouring rows, so the sample must be in random order.
         """
         weights, n_rows = self.row_weights / self.row_weights.mean(), len(self.rows)
         folds = [slice(k * n_rows // n_folds, (k + 1) * n_rows // n_folds) for k in range(n_folds)]
@@ -92,8 +92,7 @@ class Additive:
         return coefficients[self._slices[column]].T @ self.terms[column].inputs
 
     def embedding(self, coefficients: np.ndarray) -> Embedding:
-        """The model as an `Embedding`, whose `summed` predicts new rows. `terms` must not be
-        empty."""
+        """The model as an `Embedding`, whose `summed` predicts new rows. It needs some `terms`."""
         terms = self.terms.values()
         vectors = np.concatenate([t.values @ coefficients[self._slices[t.column]] for t in terms])
         starts = np.cumsum([0, *(len(term.values) for term in terms)])
@@ -124,8 +123,7 @@ def _normal_equations(
 
 
 def screen_columns(table: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The positions of all columns, or of the `_MAX_COLUMNS` that best explain the targets
-    alone."""
+    """The positions of the columns, at most `_MAX_COLUMNS`, that best explain the targets alone."""
     if len(table) <= _MAX_COLUMNS:
         return np.arange(len(table))
     # Dividing by the largest cell keeps the squares finite.

@@ -78,13 +78,11 @@ class BagOfWords:
 
     @cached_property
     def repetition(self) -> np.ndarray:
-        """Roughly each row's squared norm: 1 if no term repeats in the row, and more if terms
-        do."""
+        """Roughly each row's squared norm: 1 if no term repeats in the row, and else more."""
         return np.maximum(self.counts.power(2) @ self.spelling.power(2).sum(axis=1), 1.0)
 
     def features(self, scores: np.ndarray) -> np.ndarray:
-        """The rows' `scores` followed by their log lengths, as `TextColumn.read` would give
-        them."""
+        """The rows' `scores` followed by their log lengths, as from `TextColumn.read`."""
         return np.where(self.lengths > 0, np.vstack([scores, np.log1p(self.lengths)]), np.nan)
 
     def fitted(self, coefficients: np.ndarray, scores: np.ndarray) -> TextColumn:
@@ -123,16 +121,14 @@ def _count_pairs(
 
 
 def _count_terms(words: list[str]) -> tuple[list[str], csr_array]:
-    """The distinct terms of the words, and how often each occurs in each word, as (words,
-    terms)."""
+    """The words' distinct terms, and how often each occurs in each word, as (words, terms)."""
     positions, terms = defaultdict[str, int](count().__next__), list(map(terms_of, words))
     codes = np.fromiter(map(positions.__getitem__, chain(*terms)), np.intp)
     return list(positions), _count_codes(codes, np.cumsum([0, *map(len, terms)]), len(positions))
 
 
 def _document_frequencies(counts: csr_array, spelling: csr_array, n_rows: np.ndarray) -> np.ndarray:
-    """The number of rows in which each term occurs. `n_rows` counts the rows that hold each
-    text."""
+    """The number of rows that have each term. `n_rows` counts the rows that hold each text."""
     frequencies = np.zeros(spelling.shape[1])
     for block in blocks(len(n_rows), counts.nnz // len(n_rows)):
         frequencies += n_rows[block] @ (counts[block] @ spelling).astype(bool)

@@ -128,8 +128,7 @@ def fit_lookups(sample: Sample, folds: Sequence[Fold] = ()) -> Lookups:
 
 
 def slots_of(sample: Sample, column: int) -> np.ndarray:
-    """Each row's slot in a categorical column: 0 for a missing cell, and else 1 + the level's
-    code."""
+    """Each row's slot in a categorical column: 0 for a missing cell, else 1 + the level's code."""
     return np.fmax(sample.table[column], -1).astype(np.intp) + 1
 
 

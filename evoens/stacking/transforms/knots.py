@@ -54,8 +54,7 @@ class Cuts(NamedTuple):
     gains: Array
 
     def within(self, column: int) -> "Cuts":
-        """The cuts between two values of this column, with gains relative to the best of all
-        cuts."""
+        """The cuts between two values of this column, with gains relative to the largest gain."""
         kept = (self.columns == column) & ~np.isnan(self.above)
         gains = self.gains[kept] / self.gains.max(initial=0)
         return Cuts(self.columns[kept], self.below[kept], self.above[kept], gains)

@@ -40,8 +40,7 @@ class Response(NamedTuple):
 
     @classmethod
     def of(cls, sample: Sample, loss: Loss, trend: Embedding | None, log: bool | Origin) -> Self:
-        """With `log`, a Tweedie loss with a log link replaces squared error. Both estimate the
-        mean."""
+        """With `log`, a log-link Tweedie loss replaces squared error. Both estimate the mean."""
         if log:
             loss = Tweedie(1.5, link=log_link(sample, None if log is True else np.array(log)))
         detrended, scale = sample.targets, np.ones((len(sample.targets), 1))
