@@ -15,7 +15,7 @@ from bench.tables import SUITE, Table, load, task_of
 from evoens import blend
 from evoens.data.frames import Frame
 from evoens.gems.algorithm import split, train_pool
-from evoens.gems.blending import greedy
+from evoens.gems.blending import greedy_weights
 from evoens.gems.metrics import make_metric
 from evoens.options import GEMSOptions
 from evoens.runtime.run import Run
@@ -88,7 +88,7 @@ def judge(table: Table, test: np.ndarray, pool: Pool, seed: int) -> list[tuple[f
     targets = np.eye(known.shape[2])[y] if table.classify else y[:, None]
     outputs = known.reshape(len(known), len(y), -1).transpose(0, 2, 1)
     metric = make_metric("squared_error", outputs, targets.T, np.ones(len(y)))
-    rivals = greedy(metric, GEMSOptions.member_penalty), greedy(metric)
+    rivals = greedy_weights(metric, GEMSOptions.member_penalty), greedy_weights(metric)
     return [
         (table.loss(test, mix.predict(new)), len(mix.used)),
         *((table.loss(test, np.tensordot(s, new, 1)), int(np.count_nonzero(s))) for s in rivals),

@@ -26,7 +26,7 @@ from evoens.runtime.run import Run
 from evoens.stacking.crossfit import Candidate, cross_fit, finish_members
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.learner import Learner
-from evoens.stacking.small_networks import ConfigTemplate, linear
+from evoens.stacking.small_networks import ConfigTemplate, linear_learner
 from evoens.stacking.task import FitArguments, Task
 from evoens.stacking.wide_networks import Wide, WideConfig
 
@@ -90,7 +90,7 @@ class Problem:
         """None stands for the linear model, and is given for a learner that does not suit."""
         file = self._folder / f"{zlib.crc32(repr(learner).encode()):08x}"
         if not file.exists():
-            sized = learner.for_table(self.data, np.inf) if learner else linear(self.data)
+            sized = learner.for_table(self.data, np.inf) if learner else linear_learner(self.data)
             if sized and learner and 5 * sized.seconds(self.data) > 0.6 * budget(self.data, 1.0):
                 sized = None  # A race could hardly pay for it.
             self._folder.mkdir(parents=True, exist_ok=True)

@@ -14,7 +14,7 @@ from evoens.nn.wide_layers import Matrices
 from evoens.nn.wide_training import Batches
 from evoens.runtime.compiling import kernel
 from evoens.stacking.transforms.knots import TrainingTable
-from evoens.stacking.wide_networks import WideConfig, prepare, vector_width
+from evoens.stacking.wide_networks import WideConfig, make_trainer, vector_width
 
 
 @kernel
@@ -43,7 +43,7 @@ def step_seconds(config: WideConfig, n_rows: int, n_columns: int) -> float:
     train = WeightedRows(np.arange(n_rows), weights)
     training = TrainingTable(X.T, np.arange(n_columns), [None] * n_columns, targets, train)
     axes = training.axes(training.cuts(rng), config.knots, bool)
-    trainer = prepare(config, training, axes, train.rows[:0], SquaredError(), rng)
+    trainer = make_trainer(config, training, axes, train.rows[:0], SquaredError(), rng)
     batches, schedule = Batches(weights, trainer.layers.batch, rng), np.ones(WHITENING_INTERVAL)
     mask, offsets = (
         np.ones(trainer.layers.values[-2].size, np.float32),

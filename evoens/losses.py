@@ -103,7 +103,7 @@ class Loss:
         """Convert a mean of `error` to the number that users see, in the units of y."""
         return self.unit * mean_error
 
-    def for_targets_over(self, scale: Array) -> Self:
+    def rescale(self, scale: Array) -> Self:
         """Return an equivalent loss, up to a factor, for targets that were divided by `scale`."""
         return self
 
@@ -214,7 +214,7 @@ class Huber(Loss):
     def reported(self, mean_error: float) -> float:
         return self.unit * self.unit * mean_error
 
-    def for_targets_over(self, scale: Array) -> Self:
+    def rescale(self, scale: Array) -> Self:
         return replace(self, delta=self.delta / scale)
 
 

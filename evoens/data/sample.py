@@ -116,7 +116,7 @@ class Sample:
             table[feature] = values[fold]
         return table
 
-    def discounting(self, factors: dict[int, float]) -> "Sample":
+    def discount_rows(self, factors: dict[int, float]) -> "Sample":
         """With the weights of some rows multiplied by their `factors`."""
         row_weights = self.row_weights.copy()
         row_weights[list(factors)] *= list(factors.values())

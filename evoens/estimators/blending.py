@@ -45,7 +45,7 @@ def blend(
     `y` and `sample_weight` have one entry for each row. `max_time`, `verbose`, `callback` and
     `random_state` are as for the estimators. The `options` are listed below.
     """
-    from evoens.gems.blending import search
+    from evoens.gems.blending import search_blend
 
     known = [field.name for field in fields(SearchOptions)]
     for name in options.keys() - known:
@@ -56,7 +56,7 @@ def blend(
         layout, outputs, sample = read_predictions(members, y, sample_weight)
         folds = cv if flag("compare", compare) else None
         rng = generator(random_state)
-        result = search(layout, outputs, sample, chosen, folds, groups, run, rng)
+        result = search_blend(layout, outputs, sample, chosen, folds, groups, run, rng)
     return Blend(**vars(result))
 
 

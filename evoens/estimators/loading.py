@@ -20,14 +20,16 @@ from evoens.estimators.mlp import MLPClassifier, MLPRegressor
 from evoens.estimators.predictor import Member
 from evoens.estimators.symbolic import Formula, SymbolicRegressor
 from evoens.model.io import files
-from evoens.model.mix import BUILT_IN_NODES, Mix, Node, named_nodes
+from evoens.model.mix import BUILT_IN_NODES, Mix, NodeFunction, named_nodes
 
 _ENSEMBLES = GEMSClassifier, GEMSRegressor, SelfAGPClassifier, SelfAGPRegressor
 _SINGLE_MODELS = MLPClassifier, MLPRegressor, SymbolicRegressor, Member, Formula
 _PREDICTORS = {kind.__name__: kind for kind in (*_ENSEMBLES, *_SINGLE_MODELS)}
 
 
-def load(path: files.FilePath, nodes: Sequence[Node | str] | Mapping[str, Node] = ()) -> Any:
+def load(
+    path: files.FilePath, nodes: Sequence[NodeFunction | str] | Mapping[str, NodeFunction] = ()
+) -> Any:
     """The estimator, member or blend in the model file at `path`. No code in the file is run.
 
     A tree that uses your own nodes needs the same functions again, as `nodes`. A subclass of an

@@ -39,7 +39,7 @@ class MLP(NetworkEstimator, MLPOptions):
         restarts.
         """
         from evoens.mlp import algorithm
-        from evoens.mlp.warm_start import read_further
+        from evoens.mlp.warm_start import read_new_rows
         from evoens.stacking.task import FitArguments, Task
         from evoens.stacking.transforms.text import add_text_features
 
@@ -49,7 +49,7 @@ class MLP(NetworkEstimator, MLPOptions):
             earlier = self._fitted if self.warm_start and self.__sklearn_is_fitted__() else None
             owner, declared, validation, rescale = type(self).__name__, self._declared, None, True
             if earlier:  # A warm start reads X and y as the earlier fit did.
-                sample, rescale = read_further(earlier.model, X, y, sample_weight, declared, owner)
+                sample, rescale = read_new_rows(earlier.model, X, y, sample_weight, declared, owner)
             else:
                 sample = read_sample(X, y, sample_weight, isinstance(self, Classifier), declared)
             task = Task.of(FitArguments(X, y, sample_weight, groups), sample, self, rescale=rescale)

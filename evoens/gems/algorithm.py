@@ -31,12 +31,11 @@ from evoens.options import GEMSOptions
 from evoens.parameters import number, refuse
 from evoens.runtime.run import Deadline, Run
 from evoens.stacking.crossfit import Candidate, cross_fit, finish_members
-from evoens.stacking.cvdata import CVData, floored
-from evoens.stacking.external import ExternalLearner, read_estimators
+from evoens.stacking.cvdata import CVData, floor_errors
 from evoens.stacking.finishing import ensemble_fields, extrapolate
 from evoens.stacking.importance import column_report
-from evoens.stacking.learner import Learner
-from evoens.stacking.small_networks import LMConfig, linear
+from evoens.stacking.learner import ExternalLearner, Learner, read_estimators
+from evoens.stacking.small_networks import LMConfig, linear_learner
 from evoens.stacking.task import Task
 from evoens.stacking.transforms.text import add_text_features, nest_text_scores
 from evoens.stacking.transforms.trend import fit_trend
@@ -151,7 +150,9 @@ def train_pool(
         return done
 
     def train_linear(report: bool = False) -> list[Candidate]:
-        return cross_fit(run, data, seed_candidates([linear(data, bound)]), None, report=report)
+        return cross_fit(
+            run, data, seed_candidates([linear_learner(data, bound)]), None, report=report
+        )
 
     if options.pool == "paper":
         learners = [*external.values(), *paper_networks(data, size or _PAPER_POOL, rng)]
@@ -251,7 +252,7 @@ def _choose_metric(data: CVData, outputs: Sequence[np.ndarray], options: GEMSOpt
         y = sample.labels[rows] if sample.classify else None
         return make_metric(options.metric, *arguments, y, sample.target.for_metrics)
     # As in training, each output of a regression is weighted by the inverse of its noise.
-    lowest = floored(np.min([data.errors(one) for one in outputs], axis=0))
+    lowest = floor_errors(np.min([data.errors(one) for one in outputs], axis=0))
     factors = 1.0 if sample.classify else np.exp(np.log(lowest).mean()) / lowest / len(lowest)
     if isinstance(data.loss, SquaredError | CrossEntropy):
         return SquaredErrorMetric(*arguments, factors)

@@ -24,7 +24,7 @@ from evoens.stacking.gross_errors import discount_gross_errors, warn_of_codes
 from evoens.stacking.intervals import calibrate_intervals
 
 
-def search(
+def search_blend(
     layout: Layout,
     outputs: np.ndarray,
     sample: Sample,
@@ -49,7 +49,7 @@ def search(
     table = outputs.reshape(-1, len(sample))[:64]
     as_table = replace(sample, schema=Schema(None, (None,) * len(table)), table=table)
     discounted = {} if sample.classify else discount_gross_errors(as_table, sample.targets)
-    as_table = as_table.discounting(discounted)
+    as_table = as_table.discount_rows(discounted)
     warn_of_codes(as_table, sample.targets)
     as_table = weigh_rows(as_table)[0]
     sample = replace(sample, row_weights=as_table.row_weights)
@@ -77,7 +77,7 @@ def search(
             "evolved tree": evolved,
             "best member": Mix(np.eye(n_members)[training.singles.argmin()]),
             "mean of all": Mix(np.full(n_members, 1 / n_members)),
-            "greedy selection": Mix(greedy(training, options.member_penalty)),
+            "greedy selection": Mix(greedy_weights(training, options.member_penalty)),
         }
         for method, rival in rivals.items():
             loss = held_out.of_outputs(rival(list(held_out.members)))
@@ -102,7 +102,7 @@ def search(
     )
 
 
-def greedy(metric: Metric, member_penalty: float = 0.0) -> np.ndarray:
+def greedy_weights(metric: Metric, member_penalty: float = 0.0) -> np.ndarray:
     """The members' weights by greedy selection, with the same penalty per member as a tree pays."""
     cost = member_penalty * metric.excess
     return greedy_selection(metric.of_weights, len(metric.members), member_cost=cost)[0]

@@ -79,7 +79,7 @@ def add_feature_members(
     default, leader = PORTFOLIO[0], leaders[0]
     cost = max(sum(one.seconds(data) for one in pool), default.seconds(data))  # Of one fold.
     outputs = np.tensordot(shares, [candidate.outputs for candidate in pool], 1)
-    guide = data.bagged([leader.learner.finished(data, 0, leader.models[0])])
+    guide = data.average_models([leader.learner.finished(data, 0, leader.models[0])])
     run.begin("features", 1)
     seconds = _SEARCH_SHARE * cost * len(data.splits)
     features = evolve_features(data, groups, outputs, guide, seconds, deadline, rng)
@@ -95,7 +95,7 @@ def add_feature_members(
     affordable: list[Candidate] = []
     seconds_left, max_weights = _MEMBERS_SHARE * cost, options.max_weights or math.inf
     for learner in dict.fromkeys([learners[0], wide, *learners]):
-        if adapted := learner.for_table(data.featuring(features), max_weights):
+        if adapted := learner.for_table(data.with_features(features), max_weights):
             entrant = Candidate(adapted, int(rng.integers(2**32)), features)
             goes_first = learner in (learners[0], wide)
             if goes_first or entrant.seconds(data) <= seconds_left:

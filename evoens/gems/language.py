@@ -14,7 +14,7 @@ import numpy as np
 
 from evoens import gp
 from evoens.gems import kernels
-from evoens.model.mix import BUILT_IN_NODES, Mix, Node, Step, named_nodes
+from evoens.model.mix import BUILT_IN_NODES, Mix, NodeFunction, Step, named_nodes
 from evoens.parameters import refuse
 
 MAX_MEMBERS = 2000  # Metrics keep a (members, members) matrix. More suggest a transposed input.
@@ -32,7 +32,7 @@ class Language:
     def __init__(
         self,
         members: Sequence[str],
-        nodes: Mapping[str, Node] | None = None,
+        nodes: Mapping[str, NodeFunction] | None = None,
         sizes: np.ndarray | None = None,
         max_size: int | None = None,
     ) -> None:
@@ -113,7 +113,7 @@ def _normalise(weights: np.ndarray) -> np.ndarray:
     return weights / np.where(totals > 0, totals, 1.0)
 
 
-def arity(function: Node) -> int:
+def arity(function: NodeFunction) -> int:
     """The number of children that a node takes: its arguments without defaults."""
     if isinstance(function, np.ufunc):
         return function.nin
@@ -121,7 +121,7 @@ def arity(function: Node) -> int:
     return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
 
 
-def read_nodes(nodes: Any, classify: bool, n_outputs: int) -> dict[str, Node]:
+def read_nodes(nodes: Any, classify: bool, n_outputs: int) -> dict[str, NodeFunction]:
     """The user's `nodes` by name. Each is called once, so that a faulty node fails early."""
     named, rng = named_nodes(nodes), np.random.default_rng(0)
     for name, function in named.items():

@@ -35,7 +35,7 @@ from evoens.stacking.cvdata import CVData
 from evoens.stacking.finishing import extrapolate
 from evoens.stacking.importance import column_report
 from evoens.stacking.intervals import calibrate_intervals
-from evoens.stacking.small_networks import MAX_INPUTS, LMConfig, affordable_inputs, linear
+from evoens.stacking.small_networks import MAX_INPUTS, LMConfig, affordable_inputs, linear_learner
 from evoens.stacking.task import Task
 from evoens.stacking.transforms.trend import fit_trend
 
@@ -97,7 +97,7 @@ def _fit_once(
         size = min(config.max_inputs, MAX_INPUTS // 2)
         config = replace(config, max_inputs=size, n_components=size // 2)
 
-    subset = data.splits[0].train if data.has_validation else data.everything
+    subset = data.splits[0].train if data.has_validation else data.all_rows
     if earlier:
         plan = plan_warm_start(data, config, earlier, not given_layers, subset)
     elif sizing:
@@ -207,7 +207,7 @@ def _fall_back_to_linear(
     data: CVData, plan: Plan, trained: Trained, rng: Generator
 ) -> tuple[Plan, Trained]:
     """Replace a network that ran out of time by a linear model, if the linear model is better."""
-    config = replace(linear(data), encoding=plan.config.encoding)
+    config = replace(linear_learner(data), encoding=plan.config.encoding)
     baseline = replace(config.fit(data, 0, rng, Deadline()), stop=Stop.TIME)
     rows = data.oof_rows.rows[: config.max_rows]
     linear_plan = Plan(config, config.inputs(data, 0), plan.subset)

@@ -18,8 +18,8 @@ from evoens.nn.network import Checkpoint, Network, uniform_layers
 from evoens.options import MLPOptions
 from evoens.runtime.run import Deadline, Run
 from evoens.stacking.crossfit import Candidate, cross_fit
-from evoens.stacking.cvdata import CVData, floored
-from evoens.stacking.small_networks import Inputs, LMConfig, linear, widths_for
+from evoens.stacking.cvdata import CVData, floor_errors
+from evoens.stacking.small_networks import Inputs, LMConfig, linear_learner, widths_for
 from evoens.stacking.task import Task
 from evoens.stacking.transforms.response import Origin
 
@@ -111,7 +111,7 @@ def _best_candidate(
     """
     deadline = run.until(_SEARCH_TIME)
     run.begin("sizes", 1 + len(_LADDER) * options.n_init)
-    plain = replace(linear(data), encoding=config.encoding, settings=config.settings)
+    plain = replace(linear_learner(data), encoding=config.encoding, settings=config.settings)
     [linear_fit] = cross_fit(run, data, [Candidate(plain, 0)], None, report=True)
     origin, log_fits = _origin(data), []
     if origin and not plain.closed_form:
@@ -219,7 +219,7 @@ def _beats(data: CVData, rival: Candidate, best: Candidate) -> bool:
     """
     output_weights = np.ones(len(data.targets))
     if not data.sample.classify:  # Relative errors count, so that every output matters equally.
-        output_weights /= floored(data.errors(rival.outputs) + data.errors(best.outputs))
+        output_weights /= floor_errors(data.errors(rival.outputs) + data.errors(best.outputs))
     # The square root keeps a few rows with large weights from deciding the comparison.
     row_weights = np.sqrt(data.oof_rows.row_weights)
     new = output_weights @ data.loss.error(rival.outputs, data.targets) * row_weights

@@ -45,7 +45,7 @@ from evoens.stacking.transforms.narrowing import Screening
 from evoens.stacking.transforms.response import Origin, scale_scores
 
 
-def read_further(
+def read_new_rows(
     model: Model, X: Any, y: Any, sample_weight: Any, given: Declared, owner: str
 ) -> tuple[Sample, bool]:
     """Read new rows by the model's schema, extended as they need. Returns the sample, and whether
@@ -111,7 +111,7 @@ def plan_warm_start(
     # If the inputs are too many, narrow them in a way that keeps what the network has learned.
     if (size := config.n_inputs(data)) < len(new.encoder.columns):
         screening = Screening.of(data.transforms.detrended(), encoding, subset, config.n_components)
-        network, projection = screening.projection(size, config.n_components).holding(network)
+        network, projection = screening.projection(size, config.n_components).extract_from(network)
     return Plan(config, Inputs(encoding, projection), subset, (network, earlier.checkpoint))
 
 

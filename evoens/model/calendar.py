@@ -18,7 +18,7 @@ _ERA = 146_097  # Days in 400 years, after which the calendar repeats.
 _WAVE_GRID = 2.0**33  # Sines are rounded to multiples of 1 / this, as `data.times` rounds them.
 
 
-def parts_of(time: TimeColumn, column: Table) -> list[Table]:
+def expand_time(time: TimeColumn, column: Table) -> list[Table]:
     """Expand a `column` of seconds since 1970 into the features that `time.parts` names."""
     seconds, missing = column
     if time.compact:

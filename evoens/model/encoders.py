@@ -43,7 +43,7 @@ class Encoder(PlainData):
         """For each input, a group number from 0. The inputs that read one feature share a group."""
         return np.unique(self.columns, return_inverse=True)[1]
 
-    def keeping(self, inputs: np.ndarray) -> "Encoder":
+    def select_inputs(self, inputs: np.ndarray) -> "Encoder":
         """Return an encoder with only the `inputs` at these ascending positions."""
         n_ramps = self.ramps.shape[1]
         ramps, lookups = inputs[inputs < n_ramps], inputs[inputs >= n_ramps] - n_ramps

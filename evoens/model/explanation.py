@@ -109,7 +109,9 @@ def _shapley_values(
     estimators read them.
     """
     schema, n_rows, n_columns = model.schema, len(ends), model.schema.n_columns
-    is_quick = isinstance(model.combiner, Mix) and all(member.is_plain for member in model.members)
+    is_quick = isinstance(model.combiner, Mix) and all(
+        member.has_operations for member in model.members
+    )
     if is_quick and model.forecast:  # The quick paths cannot adjust rows later than training.
         tables = chain([baseline], (table for _, table in model.blocks(frame)))
         is_quick = not any(map(model.forecast.changes, tables))

@@ -71,7 +71,7 @@ class OpaqueMember(BaseMember):
     name: str = "member"
     loss: float = float("nan")
 
-    is_plain = False
+    has_operations = False
 
     @property
     def is_external(self) -> bool:

@@ -39,7 +39,7 @@ class Node:
         return sorted({int(node.value) for node in self.nodes() if node.name == "variable"})
 
     @property
-    def is_numbered(self) -> bool:
+    def holds_number(self) -> bool:
         """Whether `value` is a coefficient or an exponent."""
         return self.name in ("term", "power")
 
@@ -89,7 +89,7 @@ def _power(base: Any, exponent: float) -> Any:
     return even * base if whole % 2 else even
 
 
-ARRAYS: dict[str, Callable[..., Any]] = {
+NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "number": float,
     "power": _power,
     "min": np.minimum,
@@ -141,7 +141,7 @@ class FormulaMember(BaseMember):
 
     @property
     def n_weights(self) -> int:
-        return sum(node.is_numbered and abs(node.value) != 1 for node in self.root.nodes())
+        return sum(node.holds_number and abs(node.value) != 1 for node in self.root.nodes())
 
     @property
     def used(self) -> Sequence[Variable]:
@@ -153,4 +153,6 @@ class FormulaMember(BaseMember):
         return np.unique(np.array([variable.feature for variable in self.used], int))
 
     def operations(self, table: Table) -> Value:
-        return self.root.computed([v.read(table) for v in self.variables], ARRAYS) / self.unit
+        return (
+            self.root.computed([v.read(table) for v in self.variables], NUMPY_FUNCTIONS) / self.unit
+        )

@@ -28,7 +28,7 @@ class BaseMember(PlainData):
     loss: float = float("nan")
     levels_off: ClassVar[bool] = True
     """Whether the outputs may be flat beyond a column's training range, as a network's are."""
-    is_plain: ClassVar[bool] = True
+    has_operations: ClassVar[bool] = True
     """Whether the member has `operations`. Without operations, it can only predict and pickle."""
 
     @property

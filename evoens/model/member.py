@@ -89,11 +89,11 @@ class BaggedMember(BaseMember):
         for network in self.networks:
             first, *later = network.layers
             networks.append(replace(network, layers=(first.compress(is_used, axis=1), *later)))
-        encoder = self.encoder.keeping(np.flatnonzero(is_used[:-1]))
+        encoder = self.encoder.select_inputs(np.flatnonzero(is_used[:-1]))
         return replace(self, encoders=(encoder,), networks=tuple(networks))
 
     def operations(self, table: Table) -> Value:
-        table = self.evolved.operations(table) if self.evolved else table
+        table = self.evolved(table) if self.evolved else table
         inputs = [labelled(encoder.operations(table), "inputs") for encoder in self.encoders]
         scores = [labelled(net(x), "scores") for net, x in zip(self.networks, cycle(inputs))]
         outputs = list(map(self.link, scores))
@@ -154,15 +154,13 @@ class EvolvedFeatures(PlainData):
     gains: tuple[float, ...]
     n_levels: tuple[int, ...]
 
-    def __call__(self, table: np.ndarray) -> np.ndarray:
-        """Append the evolved features to a table (features, rows)."""
-        result, count = self._lowered.outputs(table), len(self.texts)
-        return np.concatenate([table, np.where(result[count:] > 0, np.nan, result[:count])])
-
-    def operations(self, table: Table) -> Table:
-        """Append the evolved features to a symbolic table."""
-        result, count = labelled(Operation.replay(self.steps, table), "evolved"), len(self.texts)
-        return Table(*map(concatenate, zip(table, (result[:count], result[count:]))))
+    def __call__(self, table: Any) -> Any:
+        """Append the evolved features to an array (features, rows), or to a symbolic `Table`."""
+        result, count = labelled(self._lowered(table), "evolved"), len(self.texts)
+        values, missing = result[:count], result[count:]
+        if isinstance(table, Table):
+            return Table(concatenate([table.cells, values]), concatenate([table.missing, missing]))
+        return np.concatenate([table, np.where(missing > 0, np.nan, values)])
 
     @cached_property
     def _lowered(self) -> LoweredMember:

@@ -14,7 +14,7 @@ import numpy as np
 from evoens.operations import Value, largest
 from evoens.parameters import refuse
 
-Node = Callable[..., np.ndarray]
+NodeFunction = Callable[..., np.ndarray]
 """A non-linear node: a function from its children's predictions to one, all (rows, outputs)."""
 
 
@@ -29,7 +29,7 @@ class Mix:
     weights: np.ndarray
     expression: str = ""
     steps: tuple["Step", ...] = ()
-    functions: Mapping[str, Node] = field(default_factory=dict, metadata={"saved": False})
+    functions: Mapping[str, NodeFunction] = field(default_factory=dict, metadata={"saved": False})
 
     @property
     def shares(self) -> np.ndarray:
@@ -86,10 +86,10 @@ def vote(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     return np.mean([largest(child.T) for child in (a, b, c)], axis=0).T
 
 
-BUILT_IN_NODES: dict[str, Node] = {"vote": vote}
+BUILT_IN_NODES: dict[str, NodeFunction] = {"vote": vote}
 
 
-def named_nodes(nodes: Any) -> dict[str, Node]:
+def named_nodes(nodes: Any) -> dict[str, NodeFunction]:
     """Check the user's parameter `nodes`, and return its functions by name."""
     pairs: list[Any] = [(None, None)]  # Any other type of `nodes` fails the check below.
     if isinstance(nodes, Mapping):

@@ -7,7 +7,7 @@ for error messages.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,13 +17,14 @@ from evoens.data import PlainData
 from evoens.data.frames import Frame
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
-from evoens.model.calendar import parts_of
+from evoens.model.calendar import expand_time
 from evoens.model.external import ExternalModel, OpaqueMember, blame_estimator, convert_like
 from evoens.model.first_layer import FirstLayer
 from evoens.model.forecast import DampedForecast
 from evoens.model.interface import BaseMember
 from evoens.model.interpreter import Interpreter, gradients, split_missing
 from evoens.model.intervals import ResidualQuantiles
+from evoens.model.member import BaggedMember
 from evoens.model.mix import Mix
 from evoens.model.nearest import Nearest
 from evoens.operations import Table, Value, concatenate, in_order, labelled, variable
@@ -71,10 +72,21 @@ class Model(PlainData):
 
         `externals` has the outputs of the user's estimators, which cannot read the table.
         """
-        damped, known = self.forecast.damp(table) if self.forecast else table, externals or {}
+        damped = self.forecast.damp(table) if self.forecast else table
+        known = dict(externals or {})
+        if featured := self._featured:  # Their evolved features are computed only once.
+            extended = next(iter(featured)).evolved(damped)
+            known |= {member: networks(extended) for member, networks in featured.items()}
         outputs = [known[member] if member in known else member(damped) for member in self.members]
         combined = self.combiner(outputs, damped)
         return self.forecast.mix(combined, outputs, table) if self.forecast else combined
+
+    @cached_property
+    def _featured(self) -> dict[Any, BaggedMember]:
+        """For each member that reads the model's evolved features, a copy that expects them in
+        its table."""
+        bagged = (member for member in self.members if isinstance(member, BaggedMember))
+        return {member: replace(member, evolved=None) for member in bagged if member.evolved}
 
     @property
     def shares(self) -> np.ndarray:
@@ -216,7 +228,7 @@ class Program:
         parts.append(Table(np.floor(cells[codes]), missing[codes]))  # The floor makes the slope 0.
         for time in schema.times:
             position = self.columns.searchsorted(time.column)
-            parts += parts_of(time, Table(cells[position], missing[position]))
+            parts += expand_time(time, Table(cells[position], missing[position]))
         # The parts hold the numbers, then the categories, then the times.
         schema_order = np.argsort(np.concatenate([*groups, np.flatnonzero(is_time)]))
         return Table(*(concatenate(values)[schema_order] for values in zip(*parts)))

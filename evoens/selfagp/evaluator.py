@@ -27,7 +27,7 @@ from evoens.selfagp.architecture import (
 from evoens.selfagp.inheritance import Heir, closest
 from evoens.stacking.crossfit import Candidate, cross_fit
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.small_networks import MAX_INPUTS, LMConfig, linear
+from evoens.stacking.small_networks import MAX_INPUTS, LMConfig, linear_learner
 
 _MAX_ROWS = 4000  # A network trains on at most this many rows in the search, and on more later.
 _MARGIN = 0.05  # An entrant's error may exceed the best for its size by this fraction.
@@ -58,7 +58,7 @@ class ArchitectureEvaluator:
     def __init__(self, run: Run, data: CVData, options: SelfAGPOptions, deadline: Deadline) -> None:
         self.run, self.data, self.deadline, self._options = run, data, deadline, options
         self._settings = Settings(options.regularization, options.max_iter, 1e-3, accelerate=False)
-        self.others = cross_fit(run, data, [Candidate(linear(data), 0)], None)
+        self.others = cross_fit(run, data, [Candidate(linear_learner(data), 0)], None)
         varying = data.transforms.best_columns(0, MAX_COLUMNS)
         self.columns = varying or (0,)
         self.encoding = data.transforms.encoding("robust", self.columns)

@@ -49,7 +49,10 @@ class Heir(LMConfig):
     def fit(self, data: CVData, fold: int, rng: Generator, deadline: Deadline) -> Trained:
         if self.start or not self.parent:
             return super().fit(data, fold, rng, deadline)
-        subset, model = self._thinned(data, fold, data.splits[fold].train), self.parent.start[fold]
+        subset, model = (
+            self.subsample_rows(data, fold, data.splits[fold].train),
+            self.parent.start[fold],
+        )
         child_inputs, parent_inputs = self.inputs(data, fold), self.parent.inputs(data, fold)
         parent_x, child_x = parent_inputs(data, subset.rows), child_inputs(data, subset.rows)
         network = inherit(model.network, parent_x, self.hidden, child_x, rng)

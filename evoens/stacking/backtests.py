@@ -18,9 +18,9 @@ from evoens.model.interface import BaseMember
 from evoens.runtime.run import Deadline
 from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.external import ExternalLearner
 from evoens.stacking.gross_errors import MAX_GROSS_ERRORS
-from evoens.stacking.small_networks import linear
+from evoens.stacking.learner import ExternalLearner
+from evoens.stacking.small_networks import linear_learner
 from evoens.stacking.task import Task
 from evoens.stacking.transforms.trend import fit_trend
 
@@ -116,7 +116,7 @@ def run_trial(
             return None
         external = isinstance(candidate.learner, ExternalLearner)
         try:
-            model = candidate.learner.fit(data.featuring(candidate.evolved), 0, rng, deadline)
+            model = candidate.learner.fit(data.with_features(candidate.evolved), 0, rng, deadline)
             predict = candidate.member(data, 0, model)
             tables = (given, given) if external else (later.table, forecast.damp(later.table))
             outputs.append(list(map(predict, tables)))
@@ -134,7 +134,7 @@ def fit_fallback(task: Task, rng: np.random.Generator) -> BaseMember:
     table[task.sample.schema.time_feature] = 0.0
     task, rows = replace(task, sample=replace(task.sample, table=table)), task.sample.used
     data = CVData.of(task, [Fold(rows, rows)], rng, fit_trend(task.sample))
-    learner = linear(data)
+    learner = linear_learner(data)
     return learner.finished(data, 0, learner.fit(data, 0, rng, Deadline())).pruned()
 
 

@@ -47,13 +47,13 @@ class Candidate:
 
     def seconds(self, data: CVData) -> float:
         """An estimate of one fold's training time."""
-        return self.learner.seconds(data.featuring(self.evolved))
+        return self.learner.seconds(data.with_features(self.evolved))
 
     def member(self, data: CVData, fold: int, model: Any, out_of_fold: bool = False) -> Any:
         """One fold's model as a function from a table to outputs: the predictor for new rows, or
         with `out_of_fold` the predictor that gave the fold's held-out outputs."""
         finish = self.learner.out_of_fold if out_of_fold else self.learner.finished
-        member: Any = finish(data.featuring(self.evolved), fold, model)
+        member: Any = finish(data.with_features(self.evolved), fold, model)
         return replace(member, evolved=self.evolved) if self.evolved else member
 
     def fold_members(self, data: CVData) -> list[BaseMember]:
@@ -64,7 +64,7 @@ class Candidate:
     def size(self, data: CVData, count: int) -> int:
         """The number of weights in a member that averages the last `count` models."""
         models = [self.member(data, fold, model) for fold, model in enumerate(self.models)]
-        return data.bagged(models[-count:]).pruned().n_weights
+        return data.average_models(models[-count:]).pruned().n_weights
 
 
 def cross_fit(
@@ -129,7 +129,7 @@ def finish_members(
     for name, candidate, folds in chosen:
         models = {fold: refitted.get((candidate, fold), candidate.models[fold]) for fold in folds}
         predictors = [candidate.member(data, fold, models[fold]) for fold in folds]
-        members.append(data.bagged(predictors, name, data.loss.reported(candidate.error)))
+        members.append(data.average_models(predictors, name, data.loss.reported(candidate.error)))
     return members
 
 
@@ -164,7 +164,7 @@ def _fit_fold(
     """The fold's model and its held-out outputs; None if time is up or the model has diverged."""
     if deadline():
         return None
-    data, learner = data.featuring(candidate.evolved), candidate.learner
+    data, learner = data.with_features(candidate.evolved), candidate.learner
     rng = np.random.default_rng([data.seed, candidate.seed, fold])
     model = learner.fit(data, fold, rng, deadline)
     with np.errstate(all="ignore"):
@@ -178,6 +178,6 @@ def _refit_fold(
     """The refitted model; None if the model is unchanged, so that a worker need not send it."""
     if deadline():
         return None
-    data = data.featuring(candidate.evolved)
+    data = data.with_features(candidate.evolved)
     refitted = candidate.learner.refit(data, fold, model, error, deadline)
     return None if refitted is model else refitted

@@ -98,7 +98,7 @@ class CVData:
         """This data with only its first folds. The cached transforms are shared."""
         return replace(self, splits=self.splits[:n_folds], all_folds=self)
 
-    def featuring(self, evolved: EvolvedFeatures | None) -> "CVData":
+    def with_features(self, evolved: EvolvedFeatures | None) -> "CVData":
         """This data with the `evolved` features appended to the table. The result is only for
         learners, since its schema no longer describes the user's columns."""
         if evolved is None:
@@ -114,7 +114,7 @@ class CVData:
             self._featuring[evolved.texts] = replace(self, sample=sample, all_folds=None)
         return self._featuring[evolved.texts]
 
-    def bagged(
+    def average_models(
         self, models: Sequence[Callable[..., np.ndarray]], name: str = "", loss: float = np.nan
     ) -> BaseMember:
         """The mean of one learner's models, each from another fold, as one member."""
@@ -142,7 +142,7 @@ class CVData:
         return len(self.splits[0].validation.rows) > 0
 
     @property
-    def everything(self) -> WeightedRows:
+    def all_rows(self) -> WeightedRows:
         """All rows that have weight."""
         return WeightedRows(self.sample.used, self.sample.row_weights[self.sample.used])
 
@@ -196,7 +196,7 @@ class CVData:
         which a noisy output does not drown the others."""
         if isinstance(self.loss, CrossEntropy) or len(errors) == 1:
             return float(errors.sum())
-        return float(np.exp(np.log(floored(errors)).mean()))
+        return float(np.exp(np.log(floor_errors(errors)).mean()))
 
     def unexplained(self, error: float) -> float:
         """The `error` divided by the error of the best constant prediction."""
@@ -205,7 +205,7 @@ class CVData:
         return error / (self.error(outputs) + 1e-300)
 
 
-def floored(errors: np.ndarray) -> np.ndarray:
+def floor_errors(errors: np.ndarray) -> np.ndarray:
     """Raise the outputs' errors slightly, so that one near 0 cannot dominate a product or ratio."""
     return errors + _RESOLUTION * errors.max() + 1e-300
 

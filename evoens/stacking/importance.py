@@ -40,7 +40,9 @@ def column_report(
     `bags` maps each member's name to its models, one for each fold.
     """
     background, n_columns = make_background(data.sample), data.sample.schema.n_columns
-    names = [name for name in bags if bags[name][0].is_plain or n_columns <= MAX_OPAQUE_COLUMNS]
+    names = [
+        name for name in bags if bags[name][0].has_operations or n_columns <= MAX_OPAQUE_COLUMNS
+    ]
     if not shares.keys() <= set(names):
         return ColumnReport(background)
     rng, moments = np.random.default_rng(0), np.zeros((4, 1 + len(names), n_columns))
@@ -68,7 +70,7 @@ def _affordable_rows(data: CVData, models: Sequence[BaseMember]) -> int:
     """
     n_columns, per_row = data.sample.schema.n_columns, 0.0
     for model in models:
-        if model.is_plain:
+        if model.has_operations:
             per_swap = 1e-7 + 5e-11 * model.n_weights
             per_row += 2e-7 * n_columns + (min(n_columns, _EXACT) + 4) * per_swap
         else:
@@ -112,7 +114,9 @@ def _swap_moments(
     def ensemble(by_model: Sequence[np.ndarray]) -> np.ndarray:
         return np.asarray(sum(share * part for share, part in zip(shares, by_model) if share))
 
-    swaps = [(LayerSwaps if m.is_plain else OpaqueSwaps)(data, m, rows, asked) for m in models]
+    swaps = [
+        (LayerSwaps if m.has_operations else OpaqueSwaps)(data, m, rows, asked) for m in models
+    ]
     unswapped = [swap.unswapped for swap in swaps]
     if n_columns <= _EXACT:
         swapped = [swap.exact(np.arange(n_columns)) for swap in swaps]

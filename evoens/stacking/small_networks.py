@@ -1,8 +1,8 @@
 """The learner of small networks, up to a few thousand weights, which Levenberg-Marquardt trains.
 
-`LMConfig` is a complete recipe for such a network, and `linear` is the recipe without hidden
-layers. A `ConfigTemplate` leaves the sizes open, and becomes an `LMConfig` once the table is known.
-A network's *inputs* are the table's columns after encoding (scaling, one-hot and so on).
+`LMConfig` is a complete recipe for such a network, and `linear_learner` is the recipe without
+hidden layers. A `ConfigTemplate` leaves the sizes open, and becomes an `LMConfig` once the table is
+known. A network's *inputs* are the table's columns after encoding (scaling, one-hot and so on).
 """
 
 import zlib
@@ -93,7 +93,7 @@ class LMConfig(Learner[Trained]):
         return self if self.n_weights(data) <= min(max_weights, _MAX_WEIGHTS) else None
 
     def fit(self, data: CVData, fold: int, rng: np.random.Generator, deadline: Deadline) -> Trained:
-        rows, stopping = (self._thinned(data, fold, part) for part in data.splits[fold][:2])
+        rows, stopping = (self.subsample_rows(data, fold, part) for part in data.splits[fold][:2])
         start = (self.start[fold].network, self.start[fold].checkpoint) if self.start else rng
         return self.train(data, self.inputs(data, fold), rows, start, deadline, stopping)
 
@@ -133,7 +133,7 @@ class LMConfig(Learner[Trained]):
         by_memory = _REFIT_CELLS / (1 + len(inputs.encoding.encoder.columns))
         # The factor 1.25 leaves room for the fold's training rows and its held-out rows.
         n_rows = int(max(min(by_work, by_memory), 1.25 * self.max_rows))
-        rows = replace(self, max_rows=n_rows)._thinned(data, fold, data.everything)
+        rows = replace(self, max_rows=n_rows).subsample_rows(data, fold, data.all_rows)
         start = model.network, replace(model.checkpoint, damping=_REFIT_DAMPING)
         return further.train(data, inputs, rows, start, deadline)
 
@@ -226,7 +226,7 @@ class LMConfig(Learner[Trained]):
     def _sizes(self, data: CVData) -> tuple[int, ...]:
         return self.n_inputs(data), *map(len, self.hidden), len(data.sample.targets)
 
-    def _thinned(self, data: CVData, fold: int, subset: WeightedRows) -> WeightedRows:
+    def subsample_rows(self, data: CVData, fold: int, subset: WeightedRows) -> WeightedRows:
         """About `max_rows` of the subset. All learners of one fold draw the same rows."""
         rng = np.random.default_rng([data.seed, fold])
         return subsample(data.sample, subset, self.max_rows, rng)
@@ -282,7 +282,7 @@ class ConfigTemplate(Learner):
         return replace(config, hidden=uniform_layers(widths, self.activation))
 
 
-def linear(data: CVData, max_weights: float = np.inf) -> LMConfig:
+def linear_learner(data: CVData, max_weights: float = np.inf) -> LMConfig:
     """The linear model that every fit starts with, so that even a fit without time has a result."""
     n_outputs = len(data.sample.targets)
     allowed = int(np.clip(max_weights / n_outputs - 1, 1, _LINEAR_INPUTS))

@@ -73,7 +73,7 @@ class Task:
             if power := _tweedie_power(options):
                 _check_domain(options.loss, power, y.T, sample.row_weights)
             discounted = {} if options.loss == "quantile" else discount_gross_errors(sample, y)
-            sample = sample.discounting(discounted)
+            sample = sample.discount_rows(discounted)
             warn_of_codes(sample, y)
             if discounted or not rescale or options.loss in _ROBUST_LOSSES:
                 sample = _restandardise(sample, y, options, rescale)
@@ -105,11 +105,11 @@ def log_link(sample: Sample, origin: np.ndarray | None = None) -> losses.Link:
     if origin is None:
         origin = -target.centre / np.where(target.scale > 0, target.scale, 1.0)
     largest = (1 - sample.targets[:, sample.used] / origin[:, None]).max(axis=1, initial=1)
-    reach = rounded_down(1.5 * largest, 0.5 * largest)
+    reach = round_limit(1.5 * largest, 0.5 * largest)
     return losses.Link("log", origin, np.log([1e-12 * reach, reach]))
 
 
-def rounded_down(limit: np.ndarray, margin: np.ndarray) -> np.ndarray:
+def round_limit(limit: np.ndarray, margin: np.ndarray) -> np.ndarray:
     """Round a limit on predictions down, by at most half of its `margin` beyond the targets.
 
     A saved model stores its limits, and an exact limit would reveal the most extreme row's target.

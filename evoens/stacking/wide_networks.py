@@ -103,7 +103,7 @@ class Wide(Learner[BaggedMember]):
         if not data.leaves_rows_out:
             return model
         rng = np.random.default_rng([data.seed, fold])
-        (rows, weights), stops = data.everything, rng.random(len(data.sample.used)) < 0.1
+        (rows, weights), stops = data.all_rows, rng.random(len(data.sample.used)) < 0.1
         stops[0] = False  # At least one row must train.
         train, stopping = (WeightedRows(rows[part], weights[part]) for part in (~stops, stops))
         training = data.transforms.training_table(fold, self.log, train)
@@ -148,7 +148,7 @@ def train_wide(
     train, held_out = with_weight(training.train), with_weight(held_out)
     stride = len(held_out.rows) // _MAX_HELD_OUT + 1
     rows, row_weights = (part[::stride] for part in held_out)
-    trainer = prepare(config, training, axes, rows, response.loss, rng)
+    trainer = make_trainer(config, training, axes, rows, response.loss, rng)
     _, steps = config.schedule(len(train.rows))
     vectors, weights = trainer.fit(
         train.row_weights, row_weights, steps, config.rate, config.dropout, rng, expired
@@ -158,7 +158,7 @@ def train_wide(
     return response.member(embedding, trainer.layers.network(weights), "wide")
 
 
-def prepare(
+def make_trainer(
     config: WideConfig,
     training: TrainingTable,
     axes: Sequence[Axis],

@@ -14,7 +14,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 import numpy as np
 
 from evoens import gp
-from evoens.model.formula import ARRAYS, Node
+from evoens.model.formula import NUMPY_FUNCTIONS, Node
 
 Powers = dict[Node, float]
 
@@ -107,7 +107,7 @@ class Algebra:
             case "pow":
                 return self.apply("exp", [multiply(last, self.apply("log", [first]))])
         if all(map(_is_number, arguments)):
-            return number(float(ARRAYS[name](*(_factorise(one)[0] for one in arguments))))
+            return number(float(NUMPY_FUNCTIONS[name](*(_factorise(one)[0] for one in arguments))))
         for term in first.children if name == "exp" else ():
             if _is_multiple_of(term, "log"):
                 [inner] = term.children[0].children[0].children  # exp(p log a + b) = a ** p exp(b)
@@ -228,13 +228,13 @@ def _bounds(node: Node, boxes: np.ndarray) -> np.ndarray:
             result = _extremes(abs(ends) if node.name == "abs" else ends**node.value)
         case "sin" | "cos":  # The slope of a sine or cosine is at most 1.
             middle = parts[0].mean(axis=0)
-            result = (ARRAYS[node.name](middle) + parts[0] - middle).clip(-1, 1)
+            result = (NUMPY_FUNCTIONS[node.name](middle) + parts[0] - middle).clip(-1, 1)
         case "below":
             result = zeros + np.array([[0], [1]])
         case "if":
             result = _extremes(np.concatenate(parts[1:]))
         case _:  # exp, log, tanh, min and max rise with each argument.
-            result = ARRAYS[node.name](*parts)
+            result = NUMPY_FUNCTIONS[node.name](*parts)
     return np.where(np.isfinite([result, *parts]).all(axis=(0, 1)), result, np.nan)
 
 

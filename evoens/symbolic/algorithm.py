@@ -11,7 +11,7 @@ from evoens import gp
 from evoens.data.folds import random_folds
 from evoens.data.targets import Quantities
 from evoens.gp import Tree
-from evoens.model.formula import ARRAYS, FormulaMember, Node
+from evoens.model.formula import NUMPY_FUNCTIONS, FormulaMember, Node
 from evoens.model.model import Model
 from evoens.model.results import Result
 from evoens.options import SymbolicOptions
@@ -107,7 +107,7 @@ def score_formulas(
     for formula, cost in constant, *sorted(others, key=lambda pair: (pair[0].size, pair[1])):
         formula = rules.simplify(formula)
         if cost < lowest and is_finite(formula, table.box):
-            lowest, outputs = cost, formula.computed(table.cells[:, test], ARRAYS)
+            lowest, outputs = cost, formula.computed(table.cells[:, test], NUMPY_FUNCTIONS)
             yield ScoredFormula(formula, (outputs - table.y[test]) ** 2 + floor)
 
 
@@ -135,7 +135,7 @@ def to_users_units(
         for term in table.algebra.simplify(formula).children
     )
     cells, y, roots = unscaled.rows(rows)
-    errors = roots * (formula.computed(cells, ARRAYS) / table.unit - y)
+    errors = roots * (formula.computed(cells, NUMPY_FUNCTIONS) / table.unit - y)
     is_sound = errors @ errors <= 2 * error + _ROUNDING * (roots**2 @ y**2)
     return formula if is_sound and is_finite(formula, table.box * table.units[:, None]) else None
 

@@ -112,7 +112,7 @@ class _Tuner:
                 steps += [(2, kernels.ADD)] * (n_children - 1)
             elif node.name == "sum":  # A column less itself is 0.
                 steps += [(0, kernels.COLUMN), (0, kernels.COLUMN), (2, kernels.SUB)]
-            elif node.is_numbered:
+            elif node.holds_number:
                 is_product = node.name == "term" or node.value == 1
                 steps += [(0, kernels.CONSTANT)]
                 steps += [(2, kernels.MUL if is_product else kernels.POW)] * n_children
@@ -120,7 +120,7 @@ class _Tuner:
                 steps.append((n_children, OPERATIONS[node.name]))
         arity, operations = np.array(steps).T.copy()
         self._opcodes, self._rows = (arity, operations), rows
-        numbered = [node for node in formula.nodes() if node.is_numbered]
+        numbered = [node for node in formula.nodes() if node.holds_number]
         self.numbers = np.array([node.value for node in numbered])
         self.kinds = np.array([node.name for node in numbered], str)
         self.free = np.array([_is_free(node) for node in numbered], bool)
@@ -149,7 +149,7 @@ def _is_free(node: Node) -> bool:
 def _with_values(node: Node, values: Iterator[float]) -> Node:
     """The formula with new coefficients and exponents, in the order of `Node.nodes`."""
     children = tuple(_with_values(child, values) for child in node.children)
-    return Node(node.name, children, next(values) if node.is_numbered else node.value)
+    return Node(node.name, children, next(values) if node.holds_number else node.value)
 
 
 def _unwritten(value: float) -> Iterator[float]:

@@ -83,7 +83,7 @@ def test_any_feature_exports_with_missing_cells_zeros_and_far_values(tmp_path):
     language = FeatureLanguage(data.sample, list(range(len(data.sample.table))))
     trees = ramped_half_and_half(language.grammar, 60, rng, depth=3)
     evolved = feature_language.build_features(language, [Found(tree, 0.1) for tree in trees])
-    networks = random_model(data.featuring(evolved).sample, rng).model_.members[1]
+    networks = random_model(data.with_features(evolved).sample, rng).model_.members[1]
     model = random_model(data.sample, rng)
     members = model.model_.members[0], replace(networks, evolved=evolved)
     object.__setattr__(model.model_, "members", members)

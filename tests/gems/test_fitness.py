@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from sklearn import metrics
 
 from evoens import GEMSClassifier, blend, gp
-from evoens.gems.blending import greedy
+from evoens.gems.blending import greedy_weights
 from evoens.gems.language import Language
 from evoens.gems.metrics import make_metric
 from evoens.gems.search import Fitness
@@ -154,4 +154,4 @@ def test_greedy_selection_finds_errors_that_cancel():
     metric = make_metric(
         "squared_error", np.array([y + error, y + 9, y - 3 * error]), y, np.ones(50)
     )
-    assert_allclose(greedy(metric), [0.75, 0, 0.25])
+    assert_allclose(greedy_weights(metric), [0.75, 0, 0.25])

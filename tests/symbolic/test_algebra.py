@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from evoens import gp, symbolic
 from evoens.gp import strategies
-from evoens.model.formula import ARRAYS
+from evoens.model.formula import NUMPY_FUNCTIONS
 from evoens.symbolic.algebra import Algebra, is_finite, variable
 from evoens.symbolic.infix import Infix, write_formula
 from evoens.symbolic.search import FormulaFitness, grammar
@@ -32,13 +32,13 @@ def test_the_normal_form_and_its_text_have_the_trees_values(trees):
         tame, formula = (abs(parts) < 1e4).all(axis=0), simplified(tree)
         text = write_formula(formula, ["x", "z"])
         for own in formula, Algebra([0]).simplify(formula):
-            values = own.computed(X.T, ARRAYS) + 0 * expected
+            values = own.computed(X.T, NUMPY_FUNCTIONS) + 0 * expected
             assert_allclose(values[tame], expected[tame], 1e-6, 1e-6, err_msg=text)
         if tame.any():
-            values = eval(text, vars(np) | ARRAYS | dict(zip("xz", X.T))) + 0 * expected
+            values = eval(text, vars(np) | NUMPY_FUNCTIONS | dict(zip("xz", X.T))) + 0 * expected
             assert_allclose(values[tame], expected[tame], 1e-6, 1e-6, err_msg=text)
         if is_finite(formula, BOX):
-            assert np.isfinite(formula.computed(X.T, ARRAYS)).all(), text
+            assert np.isfinite(formula.computed(X.T, NUMPY_FUNCTIONS)).all(), text
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ class Encoding(NamedTuple):
         kept = np.flatnonzero(np.isin(self.encoder.columns, columns))
         positions = enumerate(kept.tolist())
         held_out = {new: self.held_out[old] for new, old in positions if old in self.held_out}
-        return Encoding(self.encoder.keeping(kept), held_out)
+        return Encoding(self.encoder.select_inputs(kept), held_out)
 
     def signs(self, sample: Sample) -> np.ndarray:
         """Each input's monotonicity sign: its column's for a ramp, and 0 for a flag or a lookup."""
@@ -124,7 +124,7 @@ def fit_lookups(sample: Sample, folds: Sequence[Fold] = ()) -> Lookups:
     hot = {column: one_hot(sample, column) for column in categorical}
     lookups = [(column, lookup) for column in categorical for lookup in hot[column][0]]
     many = (column for column in categorical if not hot[column][1])
-    return lookups + [(c, lookup) for c in many for lookup in effects(sample, c, folds)]
+    return lookups + [(c, lookup) for c in many for lookup in target_encode(sample, c, folds)]
 
 
 def slots_of(sample: Sample, column: int) -> np.ndarray:
@@ -147,7 +147,7 @@ def one_hot(sample: Sample, column: int) -> tuple[list[Lookup], bool]:
     return [Lookup(np.where(counts > 0, _HOT * step, 0.0)) for step in steps], complete
 
 
-def effects(sample: Sample, column: int, folds: Sequence[Fold]) -> Iterator[Lookup]:
+def target_encode(sample: Sample, column: int, folds: Sequence[Fold]) -> Iterator[Lookup]:
     """Target encoding: for each output, a lookup of each level's mean target, shrunk towards the
     mean of all rows. The `folds` give the rows their out-of-fold values."""
     slots, n_slots = slots_of(sample, column), len(sample.schema.levels[column] or ()) + 1

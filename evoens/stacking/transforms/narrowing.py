@@ -39,7 +39,7 @@ class Projection:
         slopes[:, self.chosen] += first[:, count:-1]
         return replace(network, layers=(np.column_stack([slopes, first[:, -1]]), *rest))
 
-    def holding(self, network: Network) -> tuple[Network, "Projection"]:
+    def extract_from(self, network: Network) -> tuple[Network, "Projection"]:
         """The reverse of `absorb_into`, for a warm start: an equivalent network on projected
         values.
 

@@ -15,7 +15,7 @@ from evoens.model.encoders import Embedding, Encoder
 from evoens.model.member import BaggedMember
 from evoens.nn.network import Network, Signs
 from evoens.runtime.blocks import blocks
-from evoens.stacking.task import log_link, rounded_down
+from evoens.stacking.task import log_link, round_limit
 from evoens.stacking.transforms.encodings import MARGIN
 from evoens.stacking.transforms.trend import beyond_rows, handovers
 
@@ -58,9 +58,9 @@ class Response(NamedTuple):
             scale = np.minimum(remaining / _FAINT, 1.0)
         low, high = detrended[:, sample.used].min(axis=1), detrended[:, sample.used].max(axis=1)
         margin = MARGIN * (high - low)
-        limits = -rounded_down(margin - low, margin), rounded_down(high + margin, margin)
+        limits = -round_limit(margin - low, margin), round_limit(high + margin, margin)
         link = Link(limits=np.array(limits))
-        return cls(loss.for_targets_over(scale), detrended / scale, scale, trend, link)
+        return cls(loss.rescale(scale), detrended / scale, scale, trend, link)
 
     def signs(self, inputs: np.ndarray) -> Signs | None:
         """The monotonicity constraints for a network whose `inputs` have these signs, if any."""

@@ -27,6 +27,8 @@ _MIN_ROWS = 4  # A line through fewer rows has no usable standard error.
 _SIGNIFICANT = 5.0  # In standard errors. The bar is high, since every column and edge is tested.
 _CHANCE = 2.5  # In standard errors: a difference that chance explains 99 times in 100.
 _TOLERANCE = 0.25  # Slopes within this share of each other agree, since no real effect is exact.
+_TAILS = 2.5  # A column has tails above this kurtosis. A uniform one has 1.8, and a normal one 3.
+_MIN_EFFECT = 0.75  # In a column with tails, a line needs this spread, relative to the noise.
 
 _HANDOVER = 0.05  # The line takes over from the networks this far beyond the range.
 _REACH = 3.0  # A line that holds throughout levels off this far beyond the range.
@@ -158,6 +160,13 @@ def _fit_slopes(points: _Points) -> np.ndarray:
         confirmed = agree & (slope.t_value > _SIGNIFICANT) & (outermost.t_value > _CHANCE)
         slopes[side] = confirmed * slope.value
     slopes[:, straight] = overall.value[straight]
+
+    # The few rows in a column's tail cannot vouch for a weak line, as the many rows at the end of
+    # a time axis can.
+    x = points.x - points.x.mean()
+    if np.mean(x**4) > _TAILS * x.var() ** 2:
+        noise = (points.y - overall.value[:, None] * x).std(axis=1)
+        slopes[abs(slopes) * x.std() < _MIN_EFFECT * noise] = 0.0
     return slopes
 
 
