@@ -34,17 +34,19 @@ def make_background(sample: Sample) -> np.ndarray:
     schema, rng = sample.schema, np.random.default_rng(0)
     size = background_size(schema.n_columns)
     table = sample.table[:, sample.some(max(MEMORY_CELLS // len(sample.table), _GROUP_SIZE * size))]
+    # First draw every feature alone. The loops then redraw the features of texts and times.
     coded = np.array([[levels is not None] for levels in schema.levels])
     background = _draw_quantiles(table, size, rng, coded)
     for text in schema.texts:
+        # `words` is the slice of features that holds the text's scores and then its length.
         words, no_level = schema.features_of(text), np.ones(size, bool)
         features = table[words]
         if text.is_category:
             # A background row with a stored level gets the scores of that level's text. Other rows
             # get scores like those of the training rows whose level was too rare to store.
-            code = words.start - 1
+            code = words.start - 1  # The feature that holds the category's code.
             features, no_level = features[:, np.isnan(table[code])], np.isnan(background[code])
-            by_level = text.scorer(schema.levels[code] or ())
+            by_level = text.scorer(schema.levels[code] or ())  # (scores + 1, levels)
             background[words, ~no_level] = by_level[:, background[code, ~no_level].astype(int)]
         background[words, no_level] = _typical_texts(features, int(no_level.sum()), rng)
     for time in schema.times:
@@ -54,6 +56,8 @@ def make_background(sample: Sample) -> np.ndarray:
         # timestamps can fall at night.
         parts = [seconds // DAY, seconds % DAY] if time.holds_dates else [0 * seconds, seconds]
         days, rest = _draw_quantiles(np.array(parts), size, rng)
+        # Both were shuffled separately. Fill in the time of day, so that only a missing day, and
+        # not either of the two, makes a date missing.
         rest = np.where(np.isnan(rest), np.fmax.reduce(rest), rest.round(6))
         background[timed] = time.expand(days * DAY + rest)
     return background
@@ -71,6 +75,7 @@ def as_cells(schema: Schema, table: np.ndarray) -> np.ndarray:
     cells[:, [text.column for text in schema.texts]] = None
     for column, levels, codes in zip(schema.sources, schema.levels, table):
         if levels is not None:
+            # `fmax` turns a missing code into -1, which picks the None.
             cells[:, column] = np.array([*levels, None])[np.fmax(codes, -1).astype(int)]
     for time in schema.times:
         ticks = (1e6 * _seconds_of(time, table[schema.sources == time.column])).round()
@@ -83,6 +88,7 @@ def _typical_texts(features: np.ndarray, size: int, rng: Generator) -> np.ndarra
 
     Each synthetic row is the mean of a few training rows with similar scores.
     """
+    # Sort missing texts last, and the others by which score is highest, then by the first score.
     order = np.lexsort((features[0], features[:-1].argmax(axis=0), np.isnan(features[0])))
     return rng.permutation(_neighbour_groups(features[:, order], size).mean(axis=2), axis=1)
 
@@ -95,7 +101,7 @@ def _seconds_of(time: TimeColumn, features: np.ndarray) -> np.ndarray:
 def _draw_quantiles(
     table: np.ndarray, size: int, rng: Generator, coded: np.ndarray | bool = False
 ) -> np.ndarray:
-    """`size` shuffled quantiles of each feature, each the mean of a few neighbouring values.
+    """Shuffled quantiles (features, size), each the mean of a few neighbouring values.
 
     Whole numbers stay whole. A `coded` feature is a category, and takes a real code in place of a
     mean. Missing values sort last, so they keep their proportion.
@@ -116,6 +122,7 @@ def _neighbour_groups(ordered: np.ndarray, size: int) -> np.ndarray:
     means would reveal a cell.
     """
     n_rows = ordered.shape[1]
+    # The rows are cut into equal slices, and each group lies around the middle of one slice.
     if not (slices := min(n_rows // _GROUP_SIZE, size)):
         return np.full((len(ordered), size, _GROUP_SIZE), np.nan)
     middles = (np.arange(size) * slices // size + 0.5) * n_rows / slices

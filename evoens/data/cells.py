@@ -15,8 +15,10 @@ from unicodedata import normalize
 
 import numpy as np
 
+# Matches 12   -3.   .5   1e-3   inf   but not 1,200 or nan.
 NUMERAL = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
 _PLACEHOLDERS = {"na", "n/a", "n.a.", "nd", "n.d.", "null", "none", "missing", "unknown", "<na>"}
+# The types of cell that NumPy converts to float without parsing. None becomes NaN.
 _NUMBERS = {float, int, bool, np.float64, np.int64, type(None)}
 _WRONG_TYPE = "each argument must be a string or a number."  # scikit-learn's checks expect this.
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -52,8 +54,12 @@ class Column:
 
     @cached_property
     def distinct(self) -> tuple[list[str | None], np.ndarray]:
-        """The distinct cells as text (None if missing), and each row's index into that list."""
+        """The distinct cells as text (None if missing), and each row's index into that list.
+
+        A text may occur twice in the list, since cells such as "a" and "a " give the same text.
+        """
         kind = self.values.dtype.kind
+        # NumPy can sort numbers, durations (m) and dates (M). Other cells are numbered by a dict.
         if kind in "biufmM":
             values, codes = np.unique(self.values, return_inverse=True)
             cells = values.astype(f"{kind}8[us]") if kind in "mM" else values
@@ -102,6 +108,7 @@ class Column:
         if self.values.dtype == object and set(map(type, self.values)) <= _NUMBERS:
             with suppress(OverflowError):
                 return self.values.astype(np.float64)
+        # Otherwise parse each distinct text once. `as_number` gives None for one that is no number.
         texts, codes = self.distinct
         numbers = [math.nan if text is None else as_number(text) for text in texts]
         if None in numbers:
@@ -126,8 +133,9 @@ class Column:
         if isinstance(cell, str):
             text = cell.strip()
             return None if text in ("", "nan", "NaN", "NaT") else normalize("NFC", text)
-        kind = type(cell).__name__
-        if cell is None or kind in ("NAType", "NaTType", "MaskedConstant"):
+        # Types are recognised by name, so that pandas need not be imported.
+        type_name = type(cell).__name__
+        if cell is None or type_name in ("NAType", "NaTType", "MaskedConstant"):
             return None
         if isinstance(cell, np.datetime64 | np.timedelta64):
             return self._as_text(cell.astype(f"{cell.dtype.kind}8[us]").item())
@@ -141,10 +149,10 @@ class Column:
             return None if math.isnan(number) else repr(number).removesuffix(".0")
         if hasattr(cell, "start_time") and not self.declared_categorical:  # A pandas Period.
             return str(cell.start_time)
-        has_text = kind in ("Interval", "UUID") or isinstance(cell, date | time | timedelta)
+        has_text = type_name in ("Interval", "UUID") or isinstance(cell, date | time | timedelta)
         if has_text or self.declared_categorical or self.typed_categorical:
             return str(cell)
-        raise TypeError(f"{self.label} holds a {kind}: {_WRONG_TYPE}")
+        raise TypeError(f"{self.label} holds a {type_name}: {_WRONG_TYPE}")
 
 
 def as_numbers(array: np.ndarray, label: str) -> np.ndarray:

@@ -21,7 +21,8 @@ from evoens.parameters import warn
 
 _MONEY = r"[$€£¥₹₩₽₺₪₫฿₦]|r\$|us\$|(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|pln|rs|kr)\b\.?"
 # Digits with a decimal mark or thousands separators. The separators must leave groups of three
-# digits, unlike the marks in a telephone number or a version.
+# digits, unlike the marks in a telephone number or a version. The first line matches 12, 3,5 and
+# .5; the second 1,200.50 and the Indian 12,34,567, where `mark` is the thousands separator.
 _DIGITS = (
     r"(\d*[.,]?\d+[.,]?"
     r"|\d{1,3}(?P<mark>[\s.,'’_])(\d{2,3}(?P=mark))*\d{3}((?!(?P=mark))[.,]\d+)?)(e[-+]?\d+)?"
@@ -66,9 +67,10 @@ def is_categorical(column: Column) -> bool:
         return False
     if _are_codes(column):
         return True
-    odd = [text for text in column.texts if as_number(text) is None]
-    if not odd:
+    others = [text for text in column.texts if as_number(text) is None]  # They are no numerals.
+    if not others:
         return False
+    # It is a category if under half of a sample of its texts are quantities, or several are codes.
     filled = without_placeholders(excerpt_of(column.texts))
     quantities = _quantities(filled)
     # One or two codes among numbers may be typing errors.
@@ -76,20 +78,21 @@ def is_categorical(column: Column) -> bool:
     if not quantities or 2 * len(quantities) < len(filled) or len(codes) >= MIN_ROWS:
         return True
     # Numerals beside answers such as "5+", "2B" or "more" are categories too, if they all repeat.
-    recurring = recurring_cells(column)
-    has_answers = any(text in recurring and not _is_damage(text) for text in odd)
+    recurring = recurring_cells(column)  # The row count of each text with `MIN_ROWS` or more.
+    has_answers = any(text in recurring and not _is_damage(text) for text in others)
     if has_answers and 2 * recurring.total() > column.counts().total():
         if len(column.texts) <= FEW_LEVELS:
             return True
+        # With many levels, most quantities must also look like codes: 12 or 2B, and not 1.5.
         if 2 * sum(map(str.isalnum, quantities)) > len(quantities):
             warn(
-                f"{column.label} is read as categories, since it holds {odd[0]!r} and its values "
+                f"{column.label} is read as categories, since it holds {others[0]!r} and its values "
                 "repeat. If it is a quantity, replace such cells by numbers or by NaN."
             )
             return True
     column.refuse(
         "looks numeric",
-        next(filter(_is_damage, odd), odd[0]),
+        next(filter(_is_damage, others), others[0]),
         "is not a plain number. Clean it (pandas.read_csv has decimal, thousands and na_values) "
         "or, if its values are categories, list it in the `categorical` parameter.",
     )
@@ -112,6 +115,7 @@ def _are_codes(column: Column) -> bool:
     if (np.diff(np.unique([9.0, *(float(m) for m in minors if len(m) > 1)])) > 3).any():
         return False
     recurring = recurring_cells(column)
+    # Some numeral must recur both with and without a last zero, as 1.1 and 1.10 do.
     return any("." in text and f"{text}0" in recurring for text in recurring)
 
 
@@ -147,13 +151,14 @@ def columns_to_read(
     n_rows, n_columns = frame.shape
     if not (frame.is_sparse and frame.is_matrix):
         return np.arange(n_columns)
-    room = max(max(_SMALL_TABLE, _CELLS_PER_ENTRY * frame.data.nnz) // n_rows, _FEWEST_COLUMNS)
-    if room >= n_columns:
+    limit = max(max(_SMALL_TABLE, _CELLS_PER_ENTRY * frame.data.nnz) // n_rows, _FEWEST_COLUMNS)
+    if limit >= n_columns:
         return np.arange(n_columns)
     # SciPy is slow to import, and a model that only predicts does not need it.
     from scipy.sparse import csr_array
     from scipy.stats import false_discovery_control
 
+    # In a CSR matrix, `data` has the stored entries and `indices` the column of each.
     x = csr_array(frame.data[weights > 0], dtype=np.float64)
     x.sum_duplicates()
     infinite = x.indices[np.isinf(x.data)]  # Reading such a column raises an error with the cell.
@@ -162,8 +167,9 @@ def columns_to_read(
     x.data /= abs(x).max(axis=0).toarray().ravel()[x.indices] + 1e-300  # Keeps the squares finite.
     p_values = _p_values(x, targets[:, weights > 0], weights[weights > 0])
     adjusted = false_discovery_control(np.where(counts < MIN_ROWS, 1.0, p_values))
+    # The last key sorts first: significant columns by p-value, and then the rest by entries.
     best = np.lexsort((-counts, np.where(adjusted <= _FALSE_DISCOVERIES, p_values, np.inf)))
-    wanted = {*best[: min(room, np.count_nonzero(counts) or 1)], *declared, *infinite[:1]}
+    wanted = {*best[: min(limit, np.count_nonzero(counts) or 1)], *declared, *infinite[:1]}
     warn(
         f"Of the {n_columns:,} columns of the sparse X, the model reads the {len(wanted):,} "
         "that are fullest or clearly tied to y. The rest are left out."
@@ -180,13 +186,16 @@ def is_numeric_id(name: str, values: np.ndarray, targets: np.ndarray) -> bool:
     """
     if _INDEX_NAME.fullmatch(name):
         return len(np.unique(values)) == len(values) and bool((values == values.round()).all())
+    # "customerID" and "customer_id" both become the words "customer id".
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     if not _ID_NAME.fullmatch(" ".join(words).lower()):
         return False
     filled = np.flatnonzero(np.isfinite(values))
     distinct, first = np.unique(values[filled], return_index=True)
+    # An id has many distinct values, all of them whole.
     if len(distinct) < max(FEW_LEVELS, len(filled) / MIN_ROWS) or (distinct % 1).any():
         return False
+    # A serial number has small steps, or rises with the row in which it first occurs.
     if np.median(np.diff(distinct)) <= _RUNNING or (np.diff(first) > 0).all():
         return False
     ranks, equal_weights = np.linspace(-1, 1, len(distinct)), np.ones(len(distinct))
@@ -200,6 +209,8 @@ def _p_values(x: Any, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """
     from scipy.special import ndtr
 
+    # z is a weighted sum of x times the ranks, over its standard deviation if the two are
+    # unrelated. It is then about normal, and `ndtr` is the normal distribution function.
     shares = weights / weights.sum()
     z = np.max([abs(x.T @ (shares * _standardised_ranks(y, shares))) for y in targets], axis=0)
     z /= np.sqrt((x * x).T @ shares**2) + 1e-300

@@ -1,4 +1,8 @@
-"""Inner splits of the rows."""
+"""Splitting a fit's training rows into folds, and drawing subsamples of rows.
+
+`sample.labels` has each row's class as a number, and is all zeros for a regression. `sample.used`
+has the positions of the rows whose weight is not zero.
+"""
 
 from collections.abc import Iterable
 from numbers import Integral, Real
@@ -49,6 +53,7 @@ def subsample(
         rng.choice(np.flatnonzero(labels == k), n, replace=False) for k, n in enumerate(quotas)
     ]
     kept = np.sort(np.concatenate(parts))
+    # A kept row stands for this many rows of its class, and its weight grows in proportion.
     stands_for = counts[labels[kept]] / quotas[labels[kept]]
     return WeightedRows(rows[kept], weights[kept] * stands_for / stands_for.min())
 
@@ -62,6 +67,7 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
         raise ValueError(f"X has {n_rows} rows, but groups has shape {array.shape}.")
     if array.dtype.kind in "mM":
         array = array.astype(str)
+    # `texts` has the distinct cells as text, None if missing, and `codes` each row's index in it.
     texts, codes = Column("groups", array, declared_categorical=True).distinct
     if None in texts:
         raise ValueError(f"groups has no value in row {np.argmax(codes == texts.index(None))}.")
@@ -79,11 +85,12 @@ def make_folds(
     """The folds that `cv` asks for, without the rows of zero weight.
 
     `cv` is a number of folds, a fraction of rows to hold out once, a splitter, or its splits;
-    "auto" stands for `auto`.
+    "auto" stands for the argument `auto`, which is such a number or fraction.
     """
     used = sample.used
     if isinstance(cv, str) and cv == "auto":
         cv = auto
+    # `whole` and `number` return a parameter if it is within bounds, and else raise like `refuse`.
     if isinstance(cv, Integral):
         return random_folds(sample, used, groups, 1 / whole("cv", cv, 2), rng, int(cv))
     if isinstance(cv, Real):
@@ -102,8 +109,8 @@ def make_folds(
             train, test = (np.intersect1d(np.arange(len(sample))[part], used) for part in split)
         except (IndexError, TypeError, ValueError):
             refuse("cv", split, f"made of (train, test) positions among the {len(sample)} rows")
-        members = np.arange(len(sample)) if groups is None else groups
-        if np.isin(members[test], members[train]).any():
+        units = np.arange(len(sample)) if groups is None else groups
+        if np.isin(units[test], units[train]).any():
             raise ValueError(
                 f"A split of cv has the same {'row' if groups is None else 'group'} on both sides."
             )
@@ -125,6 +132,9 @@ def random_folds(
     """Up to `count` folds that each hold out another `fraction` of `rows`.
 
     Groups stay whole. Without groups, every class is spread evenly.
+
+    A *unit* is a group, or else a single row. `units` has each row's unit, and `order` lists the
+    units, shuffled and then sorted: rows by class, and groups from the largest to the smallest.
     """
     if groups is None:
         units, order = np.arange(len(rows)), rng.permutation(len(rows))
@@ -137,11 +147,12 @@ def random_folds(
         raise ValueError(
             f"1 {'sample' if groups is None else 'group'} is too few: some rows must be held out."
         )
-    # Units are dealt out in turn, like cards.
+    # Units are dealt out in that order, like cards. `turn` is the place of each row's unit in it.
     turn = np.argsort(order)[units]
     fraction = min(max(fraction, 1 / len(order)), 1 - 1 / len(order))
     if count > 1:
         fold = turn % count
     else:  # A unit is held out, in fold 0, whenever turn * fraction passes a whole number.
+        # The comparison is False, which is fold 0, for turns 3, 7, 11, ... if fraction is 0.25.
         fold = np.floor((turn + 1) * fraction + 1e-9) == np.floor(turn * fraction + 1e-9)
     return [Fold(rows[fold != k], rows[fold == k]) for k in range(min(count, len(order)))]

@@ -76,6 +76,7 @@ def as_array(data: Any, label: str) -> np.ndarray:
         if data.dtype.kind in "fmM":
             return data.filled(np.nan if data.dtype.kind == "f" else data.dtype.type("NaT"))
         return np.where(np.ma.getmaskarray(data), np.array(None), data.data.astype(object))
+    # A polars or Arrow table is converted by column, to objects if the columns' types differ.
     if header(data) and not hasattr(data, "iloc"):
         parts = [as_array(series, label) for series in series_of(data)]
         return np.array(parts, None if len({part.dtype for part in parts}) == 1 else object).T
@@ -107,6 +108,7 @@ def as_column(series: Any, label: str, declared: bool = False, first_row: int = 
     typed = type(dtype).__name__ in ("CategoricalDtype", "Categorical", "Enum", "DictionaryType")
     level_order, series = _level_order(series), _decode_dictionary(series)
     zone = _zone_of(_dtype_of(series))
+    # A `Column` holds dates in UTC, with their zone beside them. A period becomes its start.
     if zone and hasattr(series, "iloc"):
         series = series.array.tz_convert(None)
     elif type(dtype).__name__ == "PeriodDtype" and not declared:
@@ -156,6 +158,7 @@ def _zone_of(dtype: object) -> tzinfo | None:
     zone = getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None)
     if not isinstance(zone, str):
         return zone
+    # A fixed offset, such as "+01:00" or "+01", which is padded to "+0100".
     if zone[0] in "+-":
         return datetime.strptime(zone.ljust(5, "0"), "%z").tzinfo
     return UTC if zone == "UTC" else ZoneInfo(zone)  # Not every system has a database of zones.
@@ -187,6 +190,7 @@ class Frame:
                 f"{label} is a {type(data).__name__}. Pass a table that is in memory: use "
                 ".collect() or .compute()."
             )
+        # Bring the input into one of the forms of `data`, then check its shape, then find `names`.
         self.index_columns = index_columns(data)
         data = data.drop_columns(self.index_columns) if self.index_columns else data
         self.is_sparse = hasattr(type(data), "tocsr")
@@ -268,8 +272,8 @@ class Frame:
         For a few rows, this is much faster than `columns`.
         """
         if self.keyed:
-            # `tolist` would turn dates into integers. An array as the only cell sends the caller to
-            # `columns` instead.
+            # `tolist` would turn dates into integers. So such a column gets the whole array as its
+            # only cell. That is no plain cell, so the caller reads the column with `columns`.
             return [part.tolist() if part.dtype.kind not in "mM" else [part] for part in self.data]
         if hasattr(type(self.data), "iloc"):
             return self.data.to_numpy(object).T.tolist()
@@ -300,6 +304,7 @@ def _columns_by_key(data: Any, label: str) -> dict[object, np.ndarray] | None:
     """The columns of a dict of cells, a dict of columns, or a list of dicts; otherwise None."""
     kinds = set(map(type, data)) if isinstance(data, list | tuple) else set()
     if kinds and all(issubclass(kind, Mapping) for kind in kinds):
+        # Collect the keys of all rows in order of appearance. A layout is the keys of one row.
         keys = dict.fromkeys(key for layout in dict.fromkeys(map(tuple, data)) for key in layout)
         data = {key: [row.get(key) for row in data] for key in keys}
     if not isinstance(data, Mapping):

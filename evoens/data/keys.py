@@ -24,23 +24,23 @@ def matched(
         return X
     # A layout is the keys of a row. Dicts serve here as sets that keep their order.
     layouts = dict.fromkeys(map(tuple, rows))
-    if list(layouts) == [tuple(columns)]:
+    if list(layouts) == [tuple(columns)]:  # Every row has exactly the model's keys.
         return X
-    absent = list(read)
+    unseen = list(read)  # The columns that no row so far has had.
     unknown_keys: dict[str, None] = {}
     for layout in layouts:
         given = {columns.get(str(key)) for key in layout}
         unknown = {key.casefold(): key for key in map(str, layout) if key not in columns}
-        absent = [name for name in absent if name not in given]
+        unseen = [name for name in unseen if name not in given]
         unknown_keys |= dict.fromkeys(unknown.values())
         for name in (name for name in read if name not in given):
             if similar := get_close_matches(name.casefold(), unknown, n=1, cutoff=0.75):
                 _refuse_absent([name], [unknown[similar[0]]])
-    if refused := [name for name in absent if unknown_keys or name in complete]:
+    if refused := [name for name in unseen if unknown_keys or name in complete]:
         _refuse_absent(refused, unknown_keys)
     blank = {read[0]: None} if rows is not X else {}  # So that an empty dict is still a row.
     kept = [blank | {columns[str(k)]: row[k] for k in row if str(k) in columns} for row in rows]
-    return kept if rows is X else kept[0]
+    return kept if rows is X else kept[0]  # A single dict was wrapped in a list above.
 
 
 def _refuse_absent(names: Sequence[str], others: Iterable[str]) -> NoReturn:

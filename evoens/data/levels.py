@@ -2,6 +2,9 @@
 
 A level that only one or two rows have would point at those rows, and give their targets away. So a
 level is stored only if enough different rows share it.
+
+A `Column` gives its cells as text: `texts` has the distinct ones that are not missing, `distinct`
+has them (with None for missing) and each row's index among them, and `counts` counts their rows.
 """
 
 import math
@@ -31,7 +34,7 @@ MIN_DISTINCT = 8
 _MIN_COVERAGE = 0.25  # A column with a smaller share of its cells in common levels holds ids.
 _EMAIL = re.compile(r"[^@\s]@[^@\s]+\.\w")
 
-_CODE = re.compile(r"[A-Za-z]{1,2}|[A-Z]{3}|\S*\d\S*")
+_CODE = re.compile(r"[A-Za-z]{1,2}|[A-Z]{3}|\S*\d\S*")  # Matches TX, USA and S104, but not Texas.
 
 
 def tidy(text: str) -> str:
@@ -125,11 +128,12 @@ def equal_rows(columns: Iterable[np.ndarray], rows: np.ndarray) -> tuple[np.ndar
     that earlier columns left, so most columns are never sorted.
     """
     below = np.zeros(len(rows), np.intp)  # For each row, how many rows sort strictly before it.
-    tied = np.arange(len(rows))
+    tied = np.arange(len(rows))  # The rows that still share their set with another row.
     for column in columns:
         if not len(tied):
             break
         values, codes = np.unique(column[rows[tied]], return_inverse=True)
+        # A key packs a row's former set, named by its `below`, with its code in this column.
         keys, sets, counts = np.unique(
             below[tied] * len(values) + codes, return_inverse=True, return_counts=True
         )
@@ -167,6 +171,8 @@ def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
     for text, level in usual.items():
         counts[level] += by_text[text]
         without_copies[level] += distinct[text]
+    # A level is stored if enough rows that differ from each other hold it. Where equal rows may
+    # be separate observations, those count too.
     least = 2 if len(rows.used) <= _TINY_TABLE else MIN_ROWS
     levels = {level for level in counts if without_copies[level] >= least}
     if not rows.copies:
@@ -285,6 +291,7 @@ class Vocabulary:
         given, known = set(map(_kind_of, texts)), set(map(_kind_of, levels))
         numerals_for_names = given == {"numeral"} and "numeral" not in known
         if column.counts().total() < LARGE_BATCH:
+            # A few cells prove little, so they are refused only if they are numbers and not text.
             foreign = numerals_for_names and not isinstance(column.example, str | bytes)
         else:
             # The rows of one new shop, or of new shops with names like the old, are only unknown.
@@ -312,8 +319,8 @@ def loose_keys(levels: tuple[str, ...]) -> list[str | float]:
     """
     keys = [_loose_key(level) for level in levels]
     fractions = [key for key in keys if isinstance(key, float) and key % 1]
-    spelled = set(fractions) if len(set(fractions)) < len(fractions) else set()
-    return [folded(level) if key in spelled else key for level, key in zip(levels, keys)]
+    keep_text = set(fractions) if len(set(fractions)) < len(fractions) else set()
+    return [folded(level) if key in keep_text else key for level, key in zip(levels, keys)]
 
 
 def _loose_key(level: str) -> str | float:

@@ -63,6 +63,7 @@ class Layout:
 
     def present(self, outputs: np.ndarray) -> np.ndarray:
         """Convert `outputs` (outputs, rows) to the shape in which the user gave each member."""
+        # With two classes, a member may have held only the probability of the second.
         one_of_two = len(self.classes) > np.prod(self.row_shape)
         shown = outputs[1:] if one_of_two else outputs
         return shown.T.reshape(-1, *self.row_shape)
@@ -73,10 +74,12 @@ class Layout:
         outputs: list[np.ndarray] = []
         for name, member in given.items():
             values = _member_as_numbers(name, member)
+            # `header` gives a data frame's column labels, and None for any other member.
             columns = _column_names(header(member) or ())
             orders = [known for known in self.headers if sorted(known) == sorted(columns)]
             if columns and orders:
                 values = values[:, [columns.index(column) for column in orders[0]]]
+            # All members need the rows of the first. The shapes (rows,) and (rows, 1) count alike.
             expected = (outputs[0].shape[1] if outputs else len(values), *self.row_shape)
             is_one_column = values.size == len(values) and values.size == np.prod(expected)
             if values.shape != expected and not is_one_column:
@@ -106,23 +109,28 @@ def read_predictions(members: Any, y: Any, sample_weight: Any) -> tuple[Layout, 
         )
     n_rows, width = len(first), first[0].size
     target: Classes | Quantities
+    # y holds classes if it is one column, and the members have several columns or are the
+    # probabilities of one of two classes. Otherwise y holds quantities.
     if truth.size == n_rows and (width > 1 or _has_two_classes(truth, arrays.values())):
         labels = read_labels(truth.ravel(), n_rows)
         target = _infer_classes(labels, max(width, 2), name)
         targets, classes = target.encode(labels), tuple(map(str, target.labels.tolist()))
     else:
         targets, classes = read_quantities(truth, n_rows).reshape(n_rows, -1).T, ()
+        # The targets are not scaled. An output that is never negative gets 0 as its lowest value.
         floor = np.where(targets.min(axis=1) < 0, -np.inf, 0.0)
         target = Quantities(np.zeros(width), np.ones(width), first.ndim == 1, floor)
         if len(targets) != width:
             raise ValueError(f"The member {name!r} has {width} outputs, but y has {len(targets)}.")
         _refuse_labels(targets, arrays.values())
+    # The order of the classes comes first, so that it wins over a member's order of those names.
     headers = map(_column_names, [classes, *(header(member) or () for member in given.values())])
     layout = Layout(tuple(given), first.shape[1:], classes, tuple(dict.fromkeys(headers)))
     outputs = np.array(layout.outputs(given))
-    missing = np.isnan(outputs).any(axis=1)
+    missing = np.isnan(outputs).any(axis=1)  # (members, rows)
     given_weights = read_weights(sample_weight, n_rows)
     weights = given_weights * ~missing.any(axis=0)
+    # Raise if the rows that all members predict are at most a tenth of the fullest member's rows.
     if np.count_nonzero(weights) <= 0.1 * (~missing[:, given_weights > 0]).sum(axis=1).max():
         raise ValueError(
             f"Only {np.count_nonzero(weights)} rows have a prediction from every member; "

@@ -116,6 +116,7 @@ def infer_schema(
     text = declared_columns(frame, "text", given.text)
     time_column, used = named_time(frame, given.time), np.flatnonzero(weights)
     signs, declared = read_signs(frame, given.monotonic_cst), categorical | text
+    # `wanted` is every column, unless X is large and sparse. It always includes the `kept` ones.
     kept = {*declared, *signs} if time_column is None else {*declared, *signs, time_column}
     wanted = columns_to_read(frame, targets, weights, kept)
     left_out = np.delete(np.arange(frame.shape[1]), wanted)
@@ -123,7 +124,8 @@ def infer_schema(
     schema = Schema(frame.names, levels, left_out, order=time_column, monotone=monotone)
     if frame.index_columns:
         warn(f"Left out, as a pandas index: {frame.index_columns}.")
-    # A matrix of numbers needs no look at each column, unless one may hold dates like 20240131.
+    # So far the schema takes every column for a number. For a matrix of numbers that is final,
+    # unless a column's lowest value is so large that it may hold dates like 20240131.
     table = schema.read(frame) if frame.is_matrix and not declared else None
     documents, unstored = tuple[Documents, ...](), Unstored()
     if table is None or (np.fmin.reduce(table, axis=1) >= FIRST_COMPACT).any():
@@ -157,9 +159,12 @@ def _infer_columns(
     """Decide what each of the `columns` holds, and which levels of the categories to store.
 
     `base` is a schema that takes every column for a number, and has the user's `time` and
-    `monotonic_cst`. `text` has the columns that the user listed as text, and `used` the rows with
-    weight. The results are those of `infer_schema`, without the table.
+    `monotonic_cst`. `text` has the columns that the user listed as text, `y` the targets (outputs,
+    rows), and `used` the rows with weight. The results are those of `infer_schema`, without the
+    table. All sets and dicts here go by a column's position.
     """
+    # First sort the columns into times, numbers and categories, which for now include all text.
+    # The `signed` columns have a monotonic constraint, and `order` is the column of `time`.
     signed, order, names = set(dict(base.monotone)), base.order, base.names
     times, numbers, categories = {}, {}, set()
     # Prose is read as text alone. A wordy column is tried as text, and may be a category as well.
@@ -189,6 +194,7 @@ def _infer_columns(
     levels = {index: columns[index].ordered_levels for index in categories & signed}
     if unsigned := sorted(categories - prose - signed):
         others = [_cell_codes(columns[index]) for index in (*categories, *times)]
+        # `common_levels` gives the levels that enough rows hold, not counting copies of a row.
         rows = DistinctRows.of(used, list(numbers.values()), [*others, *y])
         levels |= {i: common for i in unsigned if (common := common_levels(columns[i], rows))}
     ids, used_y = categories - levels.keys(), y[:, used]
@@ -209,6 +215,8 @@ def _infer_columns(
         unusual = set(column.values[used[is_known]].tolist()).difference(stored)
         spellings += sorted((index, cell) for cell in unusual if isinstance(cell, str))
 
+    # Each column gets a list with an entry for each of its features: the levels, or None for a
+    # number. Ids, and times that never vary, have no features and are left out.
     features = {i: times[i].levels if i in times else [levels.get(i)] for i in columns}
     features = {i: entries for i, entries in features.items() if entries and i not in ids}
     features = features or {0: [_NO_LEVEL]}  # Learners need a table, if only an empty column.
@@ -233,13 +241,14 @@ def _cell_codes(column: Column) -> np.ndarray:
 
 
 def _with_statistics(schema: Schema, table: np.ndarray) -> Schema:
-    """The schema with the `ranges` of the table's features, and its `idle` and `complete`
-    columns."""
+    """The schema with its `ranges`, `idle` and `complete` taken from the training table."""
     low, high = np.fmin.reduce(table, axis=1), np.fmax.reduce(table, axis=1)
     never_missing = ~np.isnan(table.max(axis=1))
-    idle = np.isnan(low) | (low == high) & never_missing
+    # A feature is idle if it is always missing, or constant and never missing. A column is idle if
+    # all its features are.
+    constant = np.isnan(low) | (low == high) & never_missing
     complete = np.union1d(schema.complete, schema.sources[never_missing])
-    idle = np.setdiff1d(schema.sources, schema.sources[~idle])
+    idle = np.setdiff1d(schema.sources, schema.sources[~constant])
     schema = replace(schema, ranges=np.full((len(table), 2), np.nan)).extend_ranges(table)
     return replace(schema, idle=idle, complete=np.setdiff1d(complete, idle))
 
@@ -281,6 +290,7 @@ def likeliest_date(schema: Schema, table: np.ndarray, targets: np.ndarray) -> in
     columns = [time.column for time in schema.times if time.holds_dates]
     if len(columns) < 2:
         return columns[0] if columns else None
+    # `sources` has each feature's column, so this finds each date's first feature, its seconds.
     dates = table[schema.sources.searchsorted(columns)]
     known = (~np.isnan(dates)).sum(axis=1)
     merits = [
@@ -299,6 +309,7 @@ def _targets_change_along(dates: np.ndarray, targets: np.ndarray) -> bool:
     dates, targets = dates[known], targets[:, known]
     periods = np.quantile(dates, np.arange(1, N_BINS) / N_BINS).searchsorted(dates)
     counts = np.bincount(periods).clip(1)
+    # By chance, the sum of squares between periods over the variance is about chi-squared.
     between = ((np.bincount(periods, y - y.mean()) ** 2 / counts).sum() for y in targets)
     by_chance = chdtri(N_BINS - 1, SIGNIFICANCE / len(targets))  # Bonferroni's correction.
     return any(squares > by_chance * y.var() for squares, y in zip(between, targets))

@@ -27,10 +27,13 @@ _MOST_SPECIMENS = 0.8  # Share of distinct inputs. Rarer replicates hardly bias 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """`table` is (columns, rows) as `Schema.read` gives it; `targets` is (outputs, rows).
+    """`table` is (features, rows) as `Schema.read` gives it; `targets` is (outputs, rows).
 
-    `documents` are text that has no features yet, since those depend on the folds. `nested` has,
-    for each feature of a text, its values (folds, rows) from each fold's training rows alone.
+    - `target`: converts y to `targets`, and outputs back to predictions.
+    - `documents`: text columns that have no features yet, since those depend on the folds.
+    - `unstored`: the columns and rare levels that the model leaves out, for a warning.
+    - `nested`: for each feature of a text, its values (folds, rows). A text's scores are fitted to
+      y, so each fold has its own, which come from its training rows alone.
     """
 
     schema: Schema
@@ -52,7 +55,7 @@ class Sample:
 
     @property
     def inputs(self) -> list[np.ndarray]:
-        """Numbers that are all equal where two rows of X are."""
+        """Vectors by which rows of X are compared: the features, and a code for each text."""
         return [*self.table, *(documents.codes for documents in self.documents)]
 
     @cached_property
@@ -77,7 +80,7 @@ class Sample:
 
     @cached_property
     def known_ranges(self) -> tuple[np.ndarray, np.ndarray]:
-        """The same, also over the rows of earlier fits, from which a warm start goes on."""
+        """`ranges`, extended to the rows of the earlier fits that a warm start continues."""
         (low, high), earlier = self.ranges, self.schema.ranges
         if earlier is None:
             return low, high
@@ -87,7 +90,7 @@ class Sample:
     def varies(self) -> np.ndarray:
         """Whether each feature varies in more than its last bits, and over a finite range."""
         low, high = (ends[:, 0] for ends in self.ranges)
-        half = high / 2 - low / 2
+        half = high / 2 - low / 2  # Half the range, which cannot overflow.
         rounding = 1e-15 * np.maximum(abs(low), abs(high)) + np.finfo(float).tiny
         return (half > rounding) & (half < np.finfo(float).max / 16)
 
@@ -99,7 +102,7 @@ class Sample:
         return (low == high) & missing.any(axis=1) & ~missing.all(axis=1)
 
     def some(self, count: int = ENOUGH_ROWS) -> np.ndarray:
-        """At most `count` of those, at random: a stride could fall in step with a column."""
+        """At most `count` of the `used` rows, at random: a stride could follow a column's cycle."""
         if len(self.used) <= count:
             return self.used
         return np.sort(np.random.default_rng(0).choice(self.used, count, replace=False))
@@ -117,7 +120,7 @@ class Sample:
         return table
 
     def discount_rows(self, factors: dict[int, float]) -> "Sample":
-        """With the weights of some rows multiplied by their `factors`."""
+        """The sample with some weights multiplied by `factors`, which maps a row to its factor."""
         row_weights = self.row_weights.copy()
         row_weights[list(factors)] *= list(factors.values())
         return replace(self, row_weights=row_weights)
@@ -126,7 +129,7 @@ class Sample:
         """The rows at the given positions."""
         if len(rows) == len(self) and not self.nested and (rows == np.arange(len(self))).all():
             return self
-        table = np.empty((len(self.table), len(rows)))  # Each column in one piece of memory.
+        table = np.empty((len(self.table), len(rows)))  # Each feature in one piece of memory.
         for block in blocks(len(rows), len(table), CACHE_CELLS):
             table[:, block] = self.table[:, rows[block]]
         return replace(
@@ -150,6 +153,7 @@ def weigh_rows(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]
     for having no weight.
     """
     used, weights = sample.used, sample.row_weights[sample.used]
+    # Equal rows form a set. `firsts` has each set's first row, and `set_of` each used row's set.
     firsts, set_of = equal_rows(chain(sample.targets, sample.inputs), used)
     if not _are_copies(sample, firsts, set_of):  # Then every set has a single row.
         order = np.lexsort((weights, set_of))
@@ -190,6 +194,7 @@ def _capped(sample: Sample, rows: np.ndarray, weights: np.ndarray) -> np.ndarray
     rows with equal inputs are lowered alike, so that the cap changes no class's probability.
     """
     labels, enough = sample.labels[rows], min(len(rows) / 2, _FEWEST_ROWS)
+    # The typical weight of a class is its geometric mean.
     typical = np.bincount(labels, np.log(weights)) / np.maximum(np.bincount(labels), 1)
     relative = weights / np.exp(typical)[labels]
     relative /= relative.max()
@@ -203,13 +208,14 @@ def _capped(sample: Sample, rows: np.ndarray, weights: np.ndarray) -> np.ndarray
     def surplus(log_cap: float) -> float:
         return effective_rows(np.minimum(relative / math.exp(log_cap), 1.0)) - enough
 
+    # The log cap 0 lowers nothing. Otherwise find the cap at which the surplus of rows is zero.
     if surplus(0.0) >= 0:
         return weights
     return weights * np.minimum(math.exp(brentq(surplus, np.log(relative.min()), 0)) / relative, 1)
 
 
 def effective_rows(weights: np.ndarray) -> float:
-    """Kish's effective sample size."""
+    """Kish's effective sample size: the number of equal weights that give as precise a mean."""
     return weights.sum() ** 2 / (weights @ weights)
 
 
@@ -248,6 +254,7 @@ def _are_copies(sample: Sample, firsts: np.ndarray, set_of: np.ndarray) -> bool:
     combinations = math.prod(len(np.unique(cells[firsts])) for cells in sample.inputs)
     if identifies_rows(categories, firsts) or 2 * combinations < len(sample.used):
         return False
+    # Of the pairs with equal inputs, the share with equal targets must be nearer to 1 than chance.
     same_inputs = _n_pairs(equal_rows(sample.inputs, sample.used)[1])
     same_targets = _n_pairs(equal_rows(sample.targets, sample.used)[1])
     by_chance = same_targets / math.comb(len(set_of), 2)

@@ -2,6 +2,9 @@
 
 A *column* is one of the user's. A *feature* is a row of the numeric table (features, rows) that
 learners see. A number or a category gives one feature, and a time or a text gives several.
+
+A text column whose cells recur can be a category as well. Its features are then the category's
+code, followed by the text's scores and length.
 """
 
 from collections.abc import Sequence
@@ -32,7 +35,8 @@ class Schema(PlainData):
     - `levels`: for each feature, its category's levels, or None for a number. A category's feature
       holds the position of the cell's level, its *code*.
     - `left_out`: the columns that give no feature.
-    - `times`, `texts`: the readers of the columns that hold times or free text.
+    - `times`, `texts`: the readers of the columns that hold times or free text. A reader has
+      its `column`'s position, and `parts`, the names of the features that its `read` returns.
     - `idle`: the columns that never varied in training.
     - `complete`: the columns that were never missing in training.
     - `ranges` (features, 2): each number's lowest and highest training value; NaN for a category.
@@ -140,13 +144,18 @@ class Schema(PlainData):
         columns. A dict needs no key for a column that is left out, unless `every_column` is set
         because an external estimator reads all columns.
         """
+        # `matched` changes only a dict or a list of dicts, which makes a `keyed` frame. It drops
+        # unknown keys, and raises if an absent key looks like a mistake and not a missing cell.
         keys, read, complete = self._key_rules
         frame = Frame(matched(X, keys, self._names if every_column else read, complete))
         if frame.keyed:
             return frame.arranged(self._names)
+        # Every data frame has a `header`, but its `names` are None if the labels are just 0, 1, ...
         if frame.header is not None and self.names != frame.names:
-            numbers = tuple(map(str, range(frame.shape[1])))  # What pandas calls unnamed columns.
-            fitted, given = self.names or numbers, frame.names or numbers
+            default = tuple(map(str, range(frame.shape[1])))  # What pandas calls unnamed columns.
+            fitted, given = self.names or default, frame.names or default
+            # Raise if both tables have names and those differ, or if one has no names and the
+            # other has 0, 1, ... in another order. In all other cases columns match by position.
             if fitted != given and ((self.names and frame.names) or {*fitted} == {*given}):
                 raise ValueError(_name_mismatch(fitted, given))
         if frame.shape[1] != self.n_columns:
@@ -162,10 +171,12 @@ class Schema(PlainData):
 
         The result may be a view of the user's array: never write to it.
         """
+        # An array of numbers is the table already, unless it holds categories, texts or times.
         if frame.is_matrix and not self._read_as_text and not self.times:
             table = frame.block(rows, self.sources).astype(np.float64, copy=False)
         else:
             table = np.empty((len(self.levels), len(range(frame.shape[0])[rows])))
+            # The fast path applies only if `rows` is the whole frame, and the frame is small.
             cells = frame.cells() if table.shape[1] == frame.shape[0] < LARGE_BATCH else None
             wanted = self._read_plain_cells(cells, table) if cells else list(self._starts)
             for index, column in frame.columns(wanted, self._read_as_text, rows):
@@ -185,7 +196,9 @@ class Schema(PlainData):
     def _read_plain_cells(self, cells: list[Sequence[object]], table: np.ndarray) -> list[int]:
         """The fast path for a few rows: fill `table` for columns of plain numbers or exact levels.
 
-        Returns the positions of the other columns, which need `_read_column`.
+        `cells` has a list for each column. `exact` and `plain_number` give NaN for the cell None,
+        and None for a cell that needs the slow path, `_read_column`. Returns the positions of the
+        columns that need it: those with such a cell, and all times and texts.
         """
         others = []
         for index, feature in self._starts.items():
@@ -213,6 +226,11 @@ class Schema(PlainData):
         """Raise or warn about columns in which no cell of the frame has a known value.
 
         `table` is the first block of rows. Only columns that are empty there are read in full.
+
+        A category raises if its cells are of another kind than its levels, such as numbers for
+        names. That is a mistake in a batch of any size. An empty `complete` column gets a warning,
+        but only in a large batch, since a few rows may all lack a value by chance. So a small batch
+        checks only the categories.
         """
         large = frame.shape[0] >= LARGE_BATCH
         suspects = set(self._starts if large else self._vocabularies).difference(self.idle.tolist())
@@ -253,7 +271,7 @@ class Schema(PlainData):
 
     @cached_property
     def _starts(self) -> dict[int, int]:
-        """For each column that is read, the position of its first feature."""
+        """Maps the position of each column that is read to the position of its first feature."""
         columns, firsts = np.unique(self.sources, return_index=True)
         return dict(zip(columns.tolist(), firsts.tolist()))
 

@@ -28,6 +28,7 @@ class Classes:
         """The classes in `labels` from `read_labels`. A rare misspelling joins its usual label."""
         found, counts = np.unique(labels, return_counts=True)
         if isinstance(found[0], str):
+            # `usual` maps each label, in order, to the spelling that stands for it.
             usual = usual_spellings(dict(zip(found.tolist(), counts.tolist())))
             found = found[[label == spelling for label, spelling in usual.items()]]
             warn_of_spellings("y", usual)
@@ -51,6 +52,7 @@ class Classes:
         found = {label: code for code, label in enumerate(known)}
         for label in set(given) - found.keys():
             text = str(label)
+            # Prefer a class that differs only in stray spaces (`tidy`) to one in another case.
             alike = [k for k, name in enumerate(known) if tidy(str(name)) == tidy(text)]
             alike += [k for k, name in enumerate(known) if folded(str(name)) == folded(text)]
             found[label] = alike[0] if alike else -1
@@ -73,7 +75,10 @@ class Classes:
         return self.restore(outputs).T
 
     def restore(self, outputs: Any) -> Any:
-        """As `decode`, but in the shape of `outputs`, which may be an array or operations."""
+        """As `decode`, but in the shape of `outputs`, which may be an array or operations.
+
+        Operations are a symbolic array, which records this arithmetic for the model's exports.
+        """
         raised = outputs + np.maximum((-outputs).max(axis=0), 0.0) + 1e-300
         return raised / raised.sum(axis=0)
 
@@ -102,6 +107,7 @@ class Quantities:
         columns = values.reshape(len(values), -1)
         used = columns[weights > 0]
         size = np.abs(used).max(axis=0) + 1e-300  # A divisor that keeps the squares finite.
+        # Subtracting the first row makes the variance of a constant output exactly zero.
         shifted = used / size - used[0] / size
         mean = np.average(shifted, axis=0, weights=weights[weights > 0])
         variance = np.average((shifted - mean) ** 2, axis=0, weights=weights[weights > 0])
@@ -114,6 +120,7 @@ class Quantities:
         An output with a floor has no negative targets, so the floor helps whenever a prediction is
         below zero by more than rounding errors.
         """
+        # For each output, how far its lowest prediction, in y's units, lies below the floor.
         below = self.floor - (outputs.T * self.scale + self.centre).min(axis=0)
         return replace(self, floor=np.where(below > ROUNDING * self.scale, self.floor, -np.inf))
 
@@ -155,12 +162,14 @@ def read_labels(y: Any, n_rows: int, label: str = "y") -> np.ndarray:
         warn_of_column_vector(label)
         labels = labels[:, 0]
     if labels.dtype.kind not in "biuf":
+        # `texts` has the distinct cells, with None for a missing one, and `codes` each row's index.
         texts, codes = Column(label, labels).distinct
         _refuse_missing(np.array([text is None for text in texts])[codes], label)
-        kinds = {isinstance(cell, str | bytes) for cell in set(labels.tolist())}
-        if len(kinds) > 1:
+        is_text = {isinstance(cell, str | bytes) for cell in set(labels.tolist())}
+        if len(is_text) > 1:
             raise ValueError(f"Unknown label type: {label} mixes text and numbers.")
-        if kinds == {False} and isinstance(labels[0], Number | np.generic):
+        if is_text == {False} and isinstance(labels[0], Number | np.generic):
+            # Numbers that were held as objects get a numeric dtype.
             labels = np.array(labels.tolist())
     if labels.dtype.kind == "f":
         _refuse_missing(~np.isfinite(labels), label)
@@ -198,6 +207,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
         raise ValueError("Every sample_weight is zero; at least one weight must be above zero.")
     weights = weights / weights.max()
     smallest = weights[weights > 0].min()
+    # The multiples must be below 10,000, and whole to within an absolute tolerance of 1e-9.
     if smallest > 1e-4 and np.allclose(weights / smallest, np.round(weights / smallest), 0, 1e-9):
         return np.round(weights / smallest)
     return weights / weights[weights > 0].mean()

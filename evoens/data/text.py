@@ -27,7 +27,9 @@ class TextColumn(PlainData):
 
     - `column`: the position in the user's table.
     - `vocabulary`: the terms as UTF-8 bytes, one term to a line.
-    - `idf`, `weights`, `limits`: the arguments of `Scorer`.
+    - `idf` (terms,): the inverse document frequencies.
+    - `weights` (scores, terms): the regression's coefficients times `idf`.
+    - `limits` (2, scores): the lowest and highest value, to which each score is clipped.
     - `is_category`: the column is read as a category too, whose code precedes the scores.
     - `n_rows`: the number of rows in the largest fit that trained the weights.
     """
@@ -53,12 +55,12 @@ class TextColumn(PlainData):
 
     @cached_property
     def scorer(self) -> Scorer:
-        """The function from texts to features."""
+        """The function from texts to features (scores + 1, texts), of which the length is last."""
         return Scorer(self.terms, self.idf, self.weights, self.limits)
 
     def read(self, column: Column) -> list[np.ndarray]:
         """The features of the column's cells, each as a vector."""
-        texts, codes = column.distinct
+        texts, codes = column.distinct  # The distinct cells, and each row's index among them.
         return list(self.scorer(texts)[:, codes])
 
     def word_effects(self) -> tuple[list[str], np.ndarray]:
@@ -66,10 +68,12 @@ class TextColumn(PlainData):
 
         An effect is a word's summed weight times the standard deviation of its presence in a row.
         """
+        # A whole word is a term like " cat ", unlike the pair " not good " or the fragment " ca".
         whole = {k: t.strip() for k, t in enumerate(self.terms) if t == f" {t.split()[0]} "}
         words = list(whole.values())
         shares = np.exp(1 - self.idf[list(whole)].astype(float))  # idf = 1 - log(share of rows)
         spreads = np.sqrt(shares * (1 - shares).clip(0))
+        # `sums` adds up each word's own weight and its fragments'. Its last row is no score.
         return [normalize("NFC", w) for w in words], self.scorer.sums(words)[:-1] * spreads
 
 

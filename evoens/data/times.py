@@ -1,4 +1,9 @@
-"""Detecting dates and times, and turning them into features."""
+"""Detecting dates and times, and turning them into features.
+
+`Stamps.of(texts)` parses timestamps. Its `seconds(order)` are local times, NaN for a text that is
+no date in that order. Its `micros` are the times of day, and its `offsets` the stated seconds ahead
+of UTC, or NaN. `column.texts` has a column's distinct cells as text, without the missing ones.
+"""
 
 import math
 import re
@@ -55,6 +60,8 @@ class Zone:
 
         earliest, latest = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in _YEARS)
         start, stop = map(int, np.clip([first, last], earliest, latest))
+        # Sample the offset once a week, and bisect each week in which it changed. The first offset
+        # has no change before it, so it gets a dummy, which is dropped.
         weeks = [(instant, offset(instant)) for instant in range(start - 1, stop + _WEEK, _WEEK)]
         steps = [(change(at, old), new) for (at, old), (_, new) in pairwise(weeks) if old != new]
         changes, offsets = np.array([(0, weeks[0][1]), *steps], np.float64).T
@@ -112,6 +119,7 @@ class TimeColumn:
     def seconds(self, column: Column) -> np.ndarray:
         """Each cell in seconds: since 1970 in local time, since midnight, or of a duration."""
         values = column.values
+        # Durations (m) and dates (M) of NumPy need no parsing. Dates with a zone are held in UTC.
         if values.dtype.kind == "m" and not self.holds_dates:
             return values / np.timedelta64(1, "s")
         if values.dtype.kind == "M" and self.holds_dates:
@@ -126,6 +134,7 @@ class TimeColumn:
                 f"{column.label} holds dates such as 20240131, whose last digit float32 loses. "
                 "Pass integers or float64."
             )
+        # All other cells are parsed as text, each distinct one once. None stands for a missing one.
         texts, codes = column.distinct
         seconds = np.full(len(texts), np.nan)
         if column.texts:
@@ -140,6 +149,7 @@ class TimeColumn:
         if "season sine" in self.parts:
             parts |= waves("season", 2 * math.pi * time_of_year(days) + nan_or_zero)
         if "weekday" in self.parts:
+            # A weekday's code is its position in `weekdays`. Any other weekday is read as missing.
             codes = np.full(7, np.nan)
             codes[list(self.weekdays)] = range(len(self.weekdays))
             parts["weekday"] = codes[weekday(days)] + nan_or_zero
@@ -212,6 +222,7 @@ def waves(cycle: str, angle: np.ndarray) -> dict[str, np.ndarray]:
     differs between maths libraries.
     """
     pair = {"sine": np.sin(angle), "cosine": np.cos(angle)}
+    # Round to a multiple of 2**-33, which is about ten decimals.
     return {f"{cycle} {name}": np.floor(x * 2.0**33 + 0.5) / 2.0**33 for name, x in pair.items()}
 
 
@@ -268,16 +279,17 @@ def _detect_time(index: int, column: Column) -> TimeColumn | None:
     """A `TimeColumn` without parts, if the dtype or most of the texts are dates or durations."""
     if column.values.dtype.kind in "mM":
         zone = Zone.of(column.zone) if column.zone else None
-        return TimeColumn(index, column.values.dtype.kind == "M", zone=zone)
+        return TimeColumn(index, holds_dates=column.values.dtype.kind == "M", zone=zone)
     texts = without_placeholders(excerpt_of(column.texts))
+    # There are three cases: compact dates like 20240131, mostly durations, or mostly dates.
     if all(as_number(text) is not None or _SERIAL.fullmatch(text) for text in texts):
         # If even one cell is no date, all are quantities or codes. Running numbers after the date,
         # as in 20240131-0007, would read as times that all lie within one hour.
         are_dates = texts and _are_dates(texts) and _are_dates(column.texts)
         are_dates = are_dates and not 0 < np.ptp(Stamps.of(texts).micros) < 3600e6
-        return TimeColumn(index, True, compact=True) if are_dates else None
+        return TimeColumn(index, holds_dates=True, compact=True) if are_dates else None
     if 2 * np.isfinite([duration(text) for text in texts]).sum() > len(texts):
-        return TimeColumn(index, False)
+        return TimeColumn(index, holds_dates=False)
     stamps = Stamps.of(text for text in texts if not text.isdigit())  # Bare digits are codes.
     if 2 * np.isfinite([stamps.seconds(order) for order in ORDERS]).any(0).sum() <= len(texts):
         return None
@@ -321,8 +333,8 @@ def _is_time_of_day(column: Column, seconds: np.ndarray) -> bool:
     """Whether cells such as "14:30" are readings of a clock, and not durations."""
     if column.values.dtype.kind == "m" or isinstance(column.example, timedelta | np.timedelta64):
         return False
-    lengths = any("day" in text.lower() or text[0] == "P" for text in excerpt_of(column.texts))
-    return not lengths and seconds.min() >= 0 and seconds.max() <= DAY
+    are_spans = any("day" in text.lower() or text[0] == "P" for text in excerpt_of(column.texts))
+    return not are_spans and seconds.min() >= 0 and seconds.max() <= DAY
 
 
 def _with_cycles(time: TimeColumn, seconds: np.ndarray) -> TimeColumn:

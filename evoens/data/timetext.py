@@ -19,12 +19,16 @@ _MONTHS = (
 # Words in a date that add nothing to it: weekdays, the endings of ordinals, and ISO's "T".
 _FILLER = re.compile(r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|t|of|at")
 # A time of day, such as 2:30 pm or 14:30:15.25+01:00. `_parse_clock` names the groups.
+# The second line is the zone: Z, UTC or GMT; or a name in capitals such as EST or CEST, which is
+# ignored; and then an offset such as +01, -0530 or +01:00. Each is optional.
 _CLOCK = re.compile(
     r"(\d+):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)?(?:\s*([ap])\.?m\.?)?"
     r"\s*(?:(z|utc|gmt)|(?-i:[A-Z]{2,3}T))?\s*(?:([+-])(\d\d):?(\d\d)?)?",
     re.I,
 )
 # A date without the name of a month must match this, or it could be a number or a code.
+# In order: 31/1/24 or 2024-01-31, 2024.1.31, 31.1.2024, 31.01.24, 2024-01, 1/2024, and the Chinese
+# and Japanese form. The version 1.2.3 and the number 2024.01 do not match.
 _IN_DIGITS = re.compile(
     r"\d+([-/])\d+\1\d+|\d{4}\.\d+\.\d+|\d+\. ?\d+\. ?\d{4}|\d\d\.\d\d\.\d\d"
     r"|(19|20)\d\d[-/]\d\d|\d\d?[-/](19|20)\d\d|\d{4}年\d+月(\d+日)?"
@@ -40,6 +44,7 @@ _UNAMBIGUOUS = ("Ymd", "Ybd", "dbY", "bdY", "dby", "bdy", "Ym", "Yb", "mY", "bY"
 _LAYOUTS = {re.sub("[dmy]", "n", layout): layout for layout in _UNAMBIGUOUS}
 # What may precede the clock in a duration: "2 days", "-1 day,", a sign, or nothing.
 _DAYS = re.compile(r"([+-]?\d+) days?,? ?\+?|([+-]?)", re.I)
+# Matches P1W2DT3H4M5.5S. The groups are the sign, weeks, days, hours, minutes and seconds.
 _ISO_DURATION = re.compile(
     r"(-?)P(?=T?\d)(?:(\d+)W)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?"
 )
@@ -69,6 +74,7 @@ class Stamps:
     def need_no_order(self) -> bool:
         """Whether every text is a valid date, and the same date in each of the `ORDERS`."""
         readings = ([_parse_day(day, order) for order in ORDERS] for day in set(self.days))
+        # A day that is invalid in some order is NaN there, and so fails: NaN equals nothing.
         return all(dmy == mdy == ymd for dmy, mdy, ymd in readings)
 
     def seconds(self, order: str) -> np.ndarray:
@@ -125,7 +131,10 @@ def _parse_clock(text: str) -> tuple[float, float]:
 
 @lru_cache(2**14)
 def _parse_day(text: str, order: str) -> float:
-    """A date as days since 1970, or NaN. `order` decides only where all fields are numbers."""
+    """A date as days since 1970, or NaN. `order` decides only where all fields are numbers.
+
+    "31st Jan 2024" has the fields 31, 1 and 2024, the shape "nbY", and so the layout "dbY".
+    """
     text = text.lower()
     words = [word for word in re.findall(r"\d+|[a-z]+", text) if not _FILLER.fullmatch(word)]
     if not words or re.search(r"[^-\da-z\s/.,'年月日]", text):
@@ -137,6 +146,7 @@ def _parse_day(text: str, order: str) -> float:
         year, quarter = fields[shape.index("Y")], int(fields[shape.index("n")])
         layout, fields = "Ym", (year, str(3 * quarter - 2))
     elif shape in ("Ywn", "Ywnn"):  # An ISO week without a weekday stands for its Monday.
+        # To `strptime`, G is the ISO year, V the week and u the weekday, as in 2024-W05-3.
         layout, fields = "GVu", (fields[0], *fields[2:], "1")[:3]
     if not layout or (set(shape) <= {"Y", "n"} and not _IN_DIGITS.search(text)):
         return math.nan

@@ -37,9 +37,10 @@ def terms_of(word: str) -> list[str]:
 def tokenise(texts: Sequence[str]) -> tuple[list[str], np.ndarray]:
     """The distinct words, and the position among them of every word of the texts in turn.
 
-    Word 0 is empty, and ends every text. An e-mail address is the word "@".
+    A word's position is its *code*. Word 0 is empty, and ends every text, so ["a b", "b"] gives
+    ["", "a", "b"] and the codes [1, 2, 0, 2, 0]. An e-mail address is the word "@".
     """
-    words = defaultdict(count(1).__next__, {"": 0})
+    words = defaultdict(count(1).__next__, {"": 0})  # A new word gets the next code.
 
     @cache  # Most runs of characters between spaces recur, so each is cut into words only once.
     def positions(run: str) -> list[int]:
@@ -62,10 +63,12 @@ class Scorer:
         self, terms: Sequence[str], idf: np.ndarray, weights: np.ndarray, limits: np.ndarray
     ) -> None:
         self._limits, self._positions = limits, dict(zip(terms, count()))
-        # One column for each term, and a last column of zeros, at position -1, for unknown terms.
+        # The rows are each score's weights and then idf ** 2. There is one column for each term,
+        # and a last column of zeros, at position -1, for unknown terms.
         self._values = np.pad(np.vstack([weights, np.square(idf, dtype=float)]), [(0, 0), (0, 1)])
         # To look up pairs with NumPy, their words are numbered from 1, and a pair's key holds both
-        # numbers. The keys are sorted, and end with one that is larger than any other.
+        # numbers: words 3 and 5 give 3 << 32 | 5. The keys are sorted, and end with one that is
+        # larger than any other. `_pair_terms` has each key's column in `_values`.
         pairs = {at: term[1:-1].split(" ") for at, term in enumerate(terms) if " " in term[1:-1]}
         self._number = dict(zip(dict.fromkeys(chain(*pairs.values())), count(1)))
         keys = np.array([self._number[a] << 32 | self._number[b] for a, b in pairs.values()], int)
@@ -75,13 +78,13 @@ class Scorer:
     def __call__(self, texts: Sequence[str | None]) -> np.ndarray:
         """The features as (scores + 1, texts), with NaN for None or a text without words."""
         words, codes = tokenise([text or "" for text in texts])
+        # Cut the codes into blocks of about `_BLOCK` whole texts.
         blocks = np.split(codes, np.flatnonzero(codes == 0)[:-1][_BLOCK::_BLOCK] + 1)
         sums, numbers = self.sums(words), np.array([self._number.get(word, 0) for word in words])
         return np.hstack([self._scores(block, sums, numbers) for block in blocks])
 
     def sums(self, words: Sequence[str]) -> np.ndarray:
-        """For each word, the sums over its terms of the weights and, in the last row, of idf **
-        2."""
+        """The sums of `_values` over each word's terms, as (scores + 1, words)."""
         terms = list(map(terms_of, words))
         known = np.array([self._positions.get(term, -1) for term in chain(*terms)], int)
         firsts = np.cumsum([0, *map(len, terms)])[:-1]
@@ -95,9 +98,11 @@ class Scorer:
         """
         ends = np.flatnonzero(codes == 0)
         starts, word_numbers = np.append(0, ends[:-1] + 1), numbers.take(codes)
+        # Pair each word with the one before it, and find that pair's term, or -1 if it has none.
         keys, places = np.unique(np.roll(word_numbers, 1) << 32 | word_numbers, return_inverse=True)
         found = self._pair_keys.searchsorted(keys)
         pairs = np.where(self._pair_keys[found] == keys, self._pair_terms[found], -1)[places]
+        # For each row of `_values`, add each word's value to its pair's, and sum over each text.
         parts = (word.take(codes) + term.take(pairs) for word, term in zip(by_word, self._values))
         *sums, squares = (np.add.reduceat(part, starts) for part in parts)
         scores = np.clip(sums / np.sqrt(squares + 1e-300), *self._limits[:, :, None])
