@@ -67,8 +67,8 @@ def is_categorical(column: Column) -> bool:
         return False
     if _are_codes(column):
         return True
-    others = [text for text in column.texts if as_number(text) is None]  # They are no numerals.
-    if not others:
+    odd = [text for text in column.texts if as_number(text) is None]  # They are no numerals.
+    if not odd:
         return False
     # It is a category if under half of a sample of its texts are quantities, or several are codes.
     filled = without_placeholders(excerpt_of(column.texts))
@@ -79,20 +79,20 @@ def is_categorical(column: Column) -> bool:
         return True
     # Numerals beside answers such as "5+", "2B" or "more" are categories too, if they all repeat.
     recurring = recurring_cells(column)  # The row count of each text with `MIN_ROWS` or more.
-    has_answers = any(text in recurring and not _is_damage(text) for text in others)
+    has_answers = any(text in recurring and not _is_damage(text) for text in odd)
     if has_answers and 2 * recurring.total() > column.counts().total():
         if len(column.texts) <= FEW_LEVELS:
             return True
         # With many levels, most quantities must also look like codes: 12 or 2B, and not 1.5.
         if 2 * sum(map(str.isalnum, quantities)) > len(quantities):
             warn(
-                f"{column.label} is read as categories, since it holds {others[0]!r} and its values "
+                f"{column.label} is read as categories, since it holds {odd[0]!r} and its values "
                 "repeat. If it is a quantity, replace such cells by numbers or by NaN."
             )
             return True
     column.refuse(
         "looks numeric",
-        next(filter(_is_damage, others), others[0]),
+        next(filter(_is_damage, odd), odd[0]),
         "is not a plain number. Clean it (pandas.read_csv has decimal, thousands and na_values) "
         "or, if its values are categories, list it in the `categorical` parameter.",
     )
