@@ -19,7 +19,8 @@ ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "gated": gated,
 }
 NAMES = tuple(ACTIVATIONS)[:-1]
-"""Those that Levenberg-Marquardt trains. Wide networks use the gated unit."""
+"""The activations that Levenberg-Marquardt trains. The last, "gated", is for wide networks: it is
+the smooth gate z (1 + z / sqrt(z^2 + 2)) / 2."""
 
 
 def activate(sums: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
@@ -27,7 +28,7 @@ def activate(sums: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
     if names.count(names[0]) == len(names):
         return ACTIVATIONS[names[0]](sums)
     parts, start = [], 0
-    for name, run in groupby(names):
+    for name, run in groupby(names):  # Neighbours with one activation take one call.
         stop = start + len(list(run))
         parts.append(ACTIVATIONS[name](sums[..., start:stop, :]))
         start = stop

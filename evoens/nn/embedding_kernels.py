@@ -7,6 +7,10 @@ knot of a number. Column j owns the slots from starts[j] up to starts[j + 1].
 next slot, by which the two slots' vectors are interpolated. `vectors` and their `gradient` hold
 `SLOT` numbers for each slot, zeros after the first `width`. A spare slot at the end is read with a
 weight of 0.
+
+`load` and `store` move `SLOT` numbers at a flat position as one vector, and `plus(a, f, b)` is the
+vector a + f * b. `part(array, start, *shape)` is a view from a flat position on. `inputs` and their
+`deltas` are flat (rows of a batch, `stride`), with `width` numbers for each column.
 """
 
 import math
@@ -19,7 +23,10 @@ from evoens.runtime.compiling import kernel, part, subroutine
 Array = np.ndarray
 f32 = np.float32
 
-OWN, STEP, ABOVE, LINE, CENTRE = range(5)  # The columns of `gains`; see `_move_curve`.
+# The columns of `gains` (slots, 5), which scale the learning rate. OWN is for the slot alone, and
+# STEP for a step that lifts this knot and all above it. ABOVE is the share of the rows at or above
+# the knot. LINE is the knot's place on the straight line. CENTRE keeps the steps' mean at 0.
+OWN, STEP, ABOVE, LINE, CENTRE = range(5)
 VECTOR_SQUARE, SCALE_MEAN, SCALE_SQUARE = range(3)  # The columns of `moments`, Adam's.
 _MIN_SCALE = 1e-3  # A column that has been scaled down can still recover.
 _MAX_SCALE = 30.0  # Scales move by factors, so without a bound they could overflow.
@@ -35,7 +42,11 @@ def locate(cells: Array, starts: Array, knots: Array, positions: Array) -> None:
 
 @kernel
 def _locate(cells: Array, starts: Array, knots: Array, lows: Array, positions: Array) -> None:
-    """A binary search for all rows in step, so that the processor can overlap their loads."""
+    """A binary search for all rows in step, so that the processor can overlap their loads.
+
+    `knots` has one entry for each slot. `lows` starts and ends as zeros. In between, it finds each
+    row's last knot that is not above the cell. With knots 0 and 10, the cell 4 has position 1.4.
+    """
     for j in range(len(cells)):
         column = cells[j]
         size = starts[j + 1] - starts[j] - 1
@@ -69,7 +80,7 @@ def look_up(
         for j in range(len(cells)):
             slot = np.int32(cells[j])
             at = (starts[j] + slot) * SLOT
-            upper = scales[j] * (cells[j] - f32(slot))
+            upper = scales[j] * (cells[j] - f32(slot))  # The next slot's share of the scale.
             low = plus(zeros_for(vectors), scales[j] - upper, load(vectors, at))
             store(inputs, i * stride + j * width, plus(low, upper, load(vectors, at + SLOT)))
 
@@ -85,6 +96,9 @@ def _move_curve(
     slot. Each function moves by its gain times the loss's derivative with respect to that function.
     Running sums make the cost linear in the number of knots. `gradient` ends as zeros.
     """
+    # A slot's gradient is its *pull*. The first loop sums the pulls, the line's derivative `slope`,
+    # and the offset that centres the steps. In the second, `rest` is the pull on this knot and all
+    # above it, and `rise` is the move of all steps up to it. Unsigned indices need no sign check.
     total = slope = rise = zeros = zeros_for(gradient)
     for s in range(np.uint64(first), np.uint64(end)):
         pull = load(gradient, np.int64(s) * SLOT)
@@ -128,12 +142,14 @@ def descend(
 
     `gradient` starts and ends as zeros, but for two scratch slots at its end. `square_rate` is
     Adam's 1 - beta2. A column's vectors share one second moment, so an unread slot needs no work.
+    `ordered` says which columns are numbers. The scales move by Adam on their logarithms.
     """
     zeros = zeros_for(gradient)
-    used = load(_FIRST_LANES, width * SLOT)
+    used = load(_FIRST_LANES, width * SLOT)  # It masks the next column's deltas out of a load.
     sums = part(gradient, len(gradient) - 2 * SLOT, 2, SLOT)
     for j in range(len(scales)):
         first, end = starts[j], starts[j + 1]
+        # Share each row's delta between its two slots, and sum delta * input and delta^2.
         products = squares = zeros
         for i in range(len(rows)):
             cell = positions[rows[i], j]
@@ -145,7 +161,7 @@ def descend(
             squares = plus(squares, delta, delta)
             store(gradient, at, plus(load(gradient, at), f32(1) - upper, delta))
             store(gradient, at + SLOT, plus(load(gradient, at + SLOT), upper, delta))
-        store(sums, 0, products)
+        store(sums, 0, products)  # Only through memory can a vector's numbers be added up.
         store(sums, SLOT, squares)
         by_scale = square = 0.0  # `by_scale` is the derivative for the logarithm of the scale.
         for k in range(width):
@@ -159,6 +175,7 @@ def descend(
         scale = scales[j] * math.exp(-scale_rate * adam[SCALE_MEAN] / math.sqrt(adam[SCALE_SQUARE]))
         scales[j] = min(max(scale, _MIN_SCALE), _MAX_SCALE)
 
+        # Move the column's vectors: a number's as a curve, and the other slots one by one.
         length = rate / math.sqrt(adam[VECTOR_SQUARE])
         if ordered[j]:
             _move_curve(vectors, gradient, gains, first + 1, end, length)

@@ -1,4 +1,8 @@
-"""Bayesian regularisation: MacKay's evidence framework chooses the weight decay from the data."""
+"""Bayesian regularisation: MacKay's evidence framework chooses the weight decay from the data.
+
+J is the Jacobian of the residuals with respect to the weights w. SSE is the sum of the squared
+residuals, and n their weighted number. The `Solver` holds the present weights, decay and J'J.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -42,7 +46,8 @@ class Evidence:
     def measure(self, solver: Solver) -> np.ndarray | None:
         """Update gamma, which is `effective_parameters`, and the noise level. Returns each weight's
         share of gamma, or None if the system is singular."""
-        diagonal = solver.decay + solver.stiffness
+        diagonal = solver.decay + solver.stiffness  # Stiffness pins weights that are at a bound.
+        # These are the terms of gamma. If the system is singular, the damping is added too.
         determined = solver.system.determined(np.maximum(diagonal, MIN_DIAGONAL))
         if determined is None:
             determined = solver.system.determined(diagonal + solver.damping)
@@ -52,8 +57,11 @@ class Evidence:
         self.effective_parameters = float(determined.sum())
         if not self.objective.softmax:
             freedom = max(self._observations - self.effective_parameters, 1e-3)
+            # One SSE, or one per output.
             squares = self.objective.squares(solver.weights, solver.loss)
             self._noise = float(squares.sum()) / freedom
+            # An output's SSE includes its weight in the loss, its *precision*, which is taken out.
+            # Each output has an equal share of the degrees of freedom.
             precisions = getattr(self.objective, "precisions", 1.0)
             self.noise_variances = len(squares) * squares / precisions / freedom
         return determined
@@ -86,6 +94,7 @@ class Evidence:
         parameters = 2.0 * (len(self.groups) if math.isnan(gamma) else gamma)
         if self.objective.softmax:
             return solver.loss + parameters
+        # The floor keeps the score finite, and rising, when parameters outnumber observations.
         freedom = max(1.0 - parameters / self._observations, 0.1 / (1.0 + parameters))
         return 0.5 * self._observations * math.log(max(solver.loss, 1e-300) / freedom**2)
 
@@ -94,7 +103,10 @@ class Evidence:
         return float(self.objective.rows.row_weights.sum()) * len(self.objective.rows.targets)
 
     def _balance_outputs(self, objective: Reweighted, solver: Solver) -> float:
-        """Weight each output by the inverse of its noise, keeping their geometric mean at 1."""
+        """Weight each output by the inverse of its noise, keeping their geometric mean at 1.
+
+        Returns the mean change of the weights' logarithms, whose range is limited by `_MAX_CHANGE`.
+        """
         wanted = 1 / (self.noise_variances + self.noise_variances.max() / _MAX_RATIO + 1e-300)
         change = np.log(wanted / objective.precisions)
         change -= change.mean()
@@ -112,7 +124,8 @@ def weight_groups(sizes: tuple[int, ...], input_groups: np.ndarray) -> np.ndarra
     """
     later = int(input_groups.max(initial=0)) + 1
     groups = np.full(count_weights(sizes), later)
-    layers = Network.from_weights((), sizes, groups).layers  # They are views of `groups`.
+    # The layers are views of `groups`. Each is (neurons, inputs + 1), with the bias last.
+    layers = Network.from_weights((), sizes, groups).layers
     layers[0][:, :-1] = input_groups
     for layer in layers:
         layer[:, -1] = later + 1

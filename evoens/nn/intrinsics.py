@@ -1,21 +1,17 @@
 """Vector instructions, matrix products and LAPACK calls for kernels.
 
-Each is an *intrinsic*: a function that emits LLVM code while its caller is compiled.
+Each is a Numba *intrinsic*. The outer function gets its arguments' types, and returns a signature
+and `generate`. While the caller is compiled, `generate` gets the arguments as LLVM `values`, in the
+same order, and emits code through a `builder`. A *lane* is one number of a vector register.
 
-SciPy's Python wrappers of LAPACK hold the GIL, and Numba cannot cache code that holds a ctypes
-pointer. So importing this module registers each routine's address under a symbol name, and
-`fortran` calls that name, which is looked up again whenever cached code is loaded.
-
-Both are Numba *intrinsics*: Python functions that emit LLVM code, through a `builder`, while their
-caller is compiled. The code fills a small *tile* of the result at a time, whose sums stay in vector
-registers. A *lane* is one number of such a register.
-
-Unlike BLAS, they do not repack their operands, so on a network's thin matrices they are 1.0 to 1.4
-times as fast. Arrays are C-contiguous, and nothing here checks bounds.
-
-Numba vectorises only long loops, but a column's vector has at most eight numbers. These Numba
-intrinsics emit LLVM's vector instructions directly, in float32 or float64, and LLVM lowers them to
-whatever the processor has.
+- `fortran` calls LAPACK. SciPy's Python wrappers hold the GIL, and Numba cannot cache code that
+  holds a ctypes pointer. So importing this module registers each routine's address under a symbol
+  name, which is looked up again whenever cached code is loaded.
+- `multiplier` and `add_dots` give matrix products. They fill a small *tile* of the result at a
+  time, whose sums stay in registers. Unlike BLAS, they do not repack their operands, so on a
+  network's thin matrices they are 1.0 to 1.4 times as fast.
+- `load`, `store`, `zeros_for` and `plus` work on vectors of `SLOT` numbers, in float32 or float64.
+  Numba vectorises only long loops, and a column's embedding has at most eight numbers.
 
 Arrays are C-contiguous, a position counts numbers from the array's start, and nothing here checks
 bounds.
@@ -155,7 +151,8 @@ def multiplier(tallest: int) -> Any:
     """Make the intrinsic `multiply(a, steps, b, out, count)`, with tiles of up to `tallest` rows.
 
     It sets out[:, :count] = A b[:, :count], where A[i, k] is entry i * steps[0] + k * steps[1] of
-    the flat `a`. So swapping the two steps transposes A at no cost.
+    the flat `a`. So swapping the two steps transposes A at no cost. `count` must be a multiple of
+    `LANES`.
     """
 
     @intrinsic
@@ -173,6 +170,8 @@ def multiplier(tallest: int) -> Any:
             height = min(tallest, bits // 64)
 
             def tile(top: Any, start: Any, n_vectors: int) -> None:
+                """Emit the sums of `height` rows from `top`, by `n_vectors` vectors from column
+                `start`. For each k, A[i, k] is copied to all lanes and multiplies row k of b."""
                 rows = [target.row(builder.add(top, integer(i))) for i in range(height)]
                 columns = [builder.add(start, integer(lanes * j)) for j in range(n_vectors)]
                 zero = ir.VectorType(target.number, lanes)(None)
@@ -192,11 +191,12 @@ def multiplier(tallest: int) -> Any:
             # so it is used only where it is all that there is.
             count = values[4]
             n_vectors = builder.udiv(count, integer(lanes))
-            # 2 n mod 3 pairs hold 4 n = n mod 3 of the n vectors, so triples hold the rest.
+            # With 2 n mod 3 pairs, the rest of the n vectors divides into triples: 6 is 3 + 3,
+            # 7 is 3 + 2 + 2, and 8 is 3 + 3 + 2.
             n_pairs = builder.urem(builder.mul(n_vectors, integer(2)), integer(3))
             in_triples = builder.sub(count, builder.mul(n_pairs, integer(2 * lanes)))
             is_lone = builder.icmp_signed("==", n_vectors, integer(1))
-            spans = {
+            spans = {  # For each width of tile, the start and stop of the columns that it covers.
                 3: (integer(0), in_triples),
                 2: (builder.select(is_lone, count, in_triples), count),
                 1: (builder.select(is_lone, integer(0), count), count),
@@ -244,7 +244,11 @@ def add_dots(typing_context: Any, left: Any, right: Any, count: Any, out: Any) -
 
 
 def _lane_sums(builder: Any, vectors: list[Any]) -> Any:
-    """One vector whose lane k is the sum of the lanes of `vectors[k]`."""
+    """One vector whose lane k is the sum of the lanes of `vectors[k]`.
+
+    Each round merges the vectors in pairs. While there are too many lanes in all, it adds
+    neighbours: [a, b] and [c, d] become [a + b, c + d]. After that it only concatenates.
+    """
     wanted = len(vectors)
     while len(vectors) > 1:
         both, halves = 2 * vectors[0].type.count, list(zip(vectors[::2], vectors[1::2]))
@@ -268,6 +272,8 @@ class _Vector(types.Type):
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
+    """Tells Numba to hold a `_Vector` as an LLVM vector."""
+
     def __init__(self, manager: Any, kind: _Vector) -> None:
         number = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(number, SLOT))
@@ -309,7 +315,7 @@ def plus(typing_context: Any, vector: Any, factor: Any, other: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         base, factors, term = values
-        if factor != vector:
+        if factor != vector:  # These are types: a number is first copied to all lanes.
             one = builder.insert_element(base.type(None), factors, ir.IntType(32)(0))
             factors = pick(builder, one, one, [0] * SLOT)
         return builder.fadd(base, builder.fmul(factors, term, flags=FUSE), flags=FUSE)
@@ -319,7 +325,10 @@ def plus(typing_context: Any, vector: Any, factor: Any, other: Any) -> Any:
 
 @intrinsic
 def transpose_tile(typing_context: Any, source: Any, out: Any, row: Any, column: Any) -> Any:
-    """Transpose the 8 x 8 tile at (row, column), by three perfect shuffles of its rows."""
+    """Write the 8 x 8 tile of `source` at (row, column), transposed, to `out` at (column, row).
+
+    Interleaving the lanes of rows i and i + 4, three times over, transposes the tile.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         origin, target = (Numbers(context, builder, signature.args[i], values[i]) for i in (0, 1))

@@ -6,14 +6,20 @@ next layer's biases. The kernels share these arguments:
 
 - `starts[l]` is the first unit of layer l; layer 0 is the inputs.
 - `codes` has each unit's activation, as its position in `activations.NAMES`.
-- `weights` is flat, as `Network.weights`.
+- `weights` is flat: one matrix (neurons, units of the layer below) after another, biases last.
+- `inputs` is (inputs, rows), and `targets` is (outputs, rows).
 - `row_weights` is (outputs, rows), or (1, rows) for all outputs alike.
 - `buffers` is working memory: first the *slopes* of the activations, then the units' *values*, and
   then one or more arrays of *deltas*, which are derivatives with respect to the units' sums.
   Each is (units, rows of a block), so that inner loops run along the rows and vectorise. The
   caller has set the values of the constant units.
 
-Matrix products run on to a multiple of `LANES` rows. The errors of those spare rows are 0.
+A block has `count` rows from row `first` on. Matrix products run on to `padded(count)` rows, a
+multiple of 16, and the errors of the spare rows are 0. No layer reads the last unit, so
+`values[-1]` and `slopes[-1]` serve as scratch.
+
+`part(array, start, *shape)` is a view of that shape, from a flat position on. So with the `stride`
+of a buffer's rows, `part(values, u * stride, n, stride)` is `values[u : u + n]`.
 """
 
 import math
@@ -31,7 +37,9 @@ _TAYLOR = tuple(1.0 / math.factorial(power) for power in range(12, -1, -1))
 _LN2_HIGH = 0.693145751953125  # The leading bits of ln(2): its whole multiples are exact.
 _LN2_LOW = 1.4286068203094173e-06  # The rest of ln(2).
 _NEGLIGIBLE = 1e-15  # Products of smaller factors would be subnormal in float32, and slow.
-_multiply = multiplier(4)
+# _multiply(a, steps, b, out, count) sets out = A b in the first `count` columns, where A[i, k] is
+# entry i * steps[0] + k * steps[1] of the flat `a`. Swapping the steps transposes A.
+_multiply = multiplier(tallest=4)
 
 
 @subroutine()
@@ -49,7 +57,7 @@ def clipped_exp(x: float) -> float:
 def _activate(code: int, values: Array, slopes: Array) -> None:
     """Replace one neuron's sums by its outputs, and note their derivatives."""
     if code <= LOGISTIC:  # tanh(z) = 2 logistic(2 z) - 1
-        gain = 2.0 - code
+        gain = 2.0 - code  # 2 for TANH, and 1 for LOGISTIC.
         for r in range(len(values)):
             a = gain / (1.0 + clipped_exp(-gain * values[r]))
             values[r], slopes[r] = a - (gain - 1.0), a * (gain - a)
@@ -117,7 +125,7 @@ def _backward(starts: Array, weights: Array, slopes: Array, count: int, deltas: 
 
 @subroutine()
 def _softmax(outputs: Array, count: int, highest: Array, totals: Array) -> None:
-    """Turn logits into probabilities, none of them zero."""
+    """Turn logits into probabilities, none of them zero. `highest` and `totals` are scratch."""
     for r in range(count):
         highest[r], totals[r] = -np.inf, 0.0
     for k in range(len(outputs)):
@@ -140,7 +148,10 @@ def _block_loss(
     softmax: bool, outputs: Array, targets: Array, row_weights: Array, first: int, count: int,
     errors: Array, recorded: Array,
 ) -> float:  # fmt: skip
-    """The block's loss; `errors` gets its derivatives with respect to the outputs."""
+    """The block's loss; `errors` gets its derivatives with respect to the outputs.
+
+    `loss_and_gradient` describes `recorded`.
+    """
     total, n_rows = 0.0, targets.shape[1]
     for k in range(len(outputs)):
         output, error, target = outputs[k], errors[k], part(targets, k * n_rows + first, count)
@@ -154,7 +165,7 @@ def _block_loss(
         if len(recorded) and not softmax:
             for r in range(count):
                 recorded[k, first + r] = output[r]
-    if softmax:
+    if softmax:  # The errors p - target also suit cross-entropy, so only the total is replaced.
         total = 0.0
         for r in range(count):
             likelihood = sum_of_squares = 0.0
@@ -183,7 +194,7 @@ def _add_gradient(
                 neurons = part(deltas, (here + i) * stride, width - i, stride)
                 for k in range(16):
                     dots[k] = 0.0
-                add_dots(neurons, sources, length, dots)
+                add_dots(neurons, sources, length, dots)  # dots[4 i + j] += neurons[i] . sources[j]
                 for k in range(16):
                     neuron, source = i + k // 4, a + k % 4
                     if neuron < width and source < fan_in:
@@ -238,12 +249,14 @@ def _sensitivities(
     slopes, values = buffers[0], buffers[1]
     top, stride = starts[-2], buffers.shape[2]
     outputs = part(values, top * stride, starts[-1] - top - 1, stride)
-    tail, scale = values[-1], slopes[-1]  # No layer reads the last unit, so it serves as scratch.
+    tail, scale = values[-1], slopes[-1]
     _forward(starts, codes, weights, inputs, first, count, values, slopes)
     if softmax:
         _softmax(outputs, count, tail, scale)
         for r in range(count):
             tail[r] = outputs[-1, r]
+    # Seed residual k's deltas at the outputs, with column k of L or of the identity, times the root
+    # of the row's weight. Then carry them back. Going from the last k lets `tail` accumulate t_k.
     for k in range(len(buffers) - 3, -1, -1):
         deltas = buffers[2 + k]
         weight = part(row_weights, k % len(row_weights) * row_weights.shape[1] + first, count)
@@ -273,7 +286,7 @@ def jacobian(
     n_rows, stride = row_weights.shape[1], buffers.shape[2]
     for first in range(0, n_rows, stride):
         count = min(stride, n_rows - first)
-        at = first
+        at = first  # The flat position in `out`.
         _sensitivities(starts, codes, softmax, buffers, weights, inputs, row_weights, first, count)
         for layer in range(1, len(starts) - 1):
             for unit in range(starts[layer], starts[layer + 1] - 1):
@@ -288,7 +301,10 @@ def jacobian(
 
 @subroutine(reorder_sums=True)
 def _pair_products(factors: Array, units: int, pairs: Array, count: int, out: Array) -> None:
-    """out[p] = sum over k of factors[k, a] * factors[k, b], with (k, unit) flattened."""
+    """For pair p = (a, b) of units, out[p] = sum over k of factors[k, a] * factors[k, b].
+
+    `factors` is (k, `units`, rows) with its first two axes merged.
+    """
     for p in range(len(pairs)):
         a, b = pairs[p, 0], pairs[p, 1]
         for r in range(count):
@@ -303,11 +319,15 @@ def _pair_products(factors: Array, units: int, pairs: Array, count: int, out: Ar
 def _add_tiles(
     buffers: Array, count: int, pairs: Array, tiles: Array, scratch: Array, packed: Array
 ) -> None:
-    """Add one block's share of J'J, in the precision of `scratch`."""
+    """Add one block's share of J'J, in the precision of `scratch`.
+
+    `add_curvature` describes the tiles. The rows of `scratch` are: a copy of the values and deltas,
+    the products of four source pairs, and the products of one tile's neuron pairs.
+    """
     kinds, units, stride = buffers.shape
     length = padded(count)
     n_factors = (kinds - 1) * units
-    for row in range(n_factors):
+    for row in range(n_factors):  # Copy all but the slopes. Tiny numbers and spare rows become 0.
         source, target = part(buffers, (units + row) * stride, stride), scratch[row]
         for r in range(length):
             target[r] = source[r] if (abs(source[r]) > _NEGLIGIBLE) & (r < count) else 0.0
@@ -332,7 +352,8 @@ def _add_tiles(
 def _unpack(packed: Array, pairs: Array, tiles: Array, first_weight: Array, out: Array) -> None:
     """Spread `packed` over the upper triangle of `out`.
 
-    The weight from unit a to neuron i has the index first_weight[i] + a.
+    The weight from unit a to neuron i has the index first_weight[i] + a. Within one layer only the
+    source pairs a <= b were summed, so each sum is *mirrored* to (b, a).
     """
     for t in range(len(tiles)):
         n_neurons = tiles[t, 1] - tiles[t, 0]
@@ -343,7 +364,7 @@ def _unpack(packed: Array, pairs: Array, tiles: Array, first_weight: Array, out:
             mirrored = tiles[t, 5] and row != column
             for q in range(len(sources)):
                 a, b = sources[q, 0], sources[q, 1]
-                # Source pairs are packed in fours: q & -4 starts q's four, and q & 3 is its place.
+                # q & -4 starts q's group of four, and q & 3 is its place: 6 gives 4 and 2.
                 entry = out[row + a, column + b] = packed[at + (q & -4) * n_neurons + (q & 3)]
                 if mirrored:
                     out[row + b, column + a] = entry
@@ -355,7 +376,14 @@ def add_curvature(
     row_weights: Array, start: int, stop: int, scratch: Array, pairs: Array, tiles: Array,
     first_weight: Array, packed: Array, out: Array,
 ) -> float:  # fmt: skip
-    """Add J'J of rows [start, stop) to `packed`, tile by tile; `evoens.nn.tiling` explains how.
+    """Add J'J of rows [start, stop) to `packed`, tile by tile.
+
+    The entry for the weights from unit a to neuron i, and from b to j, is the sum over the rows of
+    (delta_i delta_j) (value_a value_b). `pairs` lists such neuron pairs and source pairs, as
+    (pairs, 2). A *tile* multiplies a run of neuron pairs by a run of source pairs. In `tiles`,
+    columns 0 and 1 are the start and stop of its neuron pairs, 2 and 3 those of its source pairs, 4
+    is its offset in `packed`, and 5 says whether i and j share a layer. In `packed`, a tile is
+    (source pairs / 4, neuron pairs, 4).
 
     Unless `out` is empty, it then gets the whole sum, whose trace is returned.
     """

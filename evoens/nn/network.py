@@ -1,9 +1,10 @@
 """A dense network as plain data, and the signs that make it monotone.
 
-Every unit has a *sign*: 1 if it rises where the outputs must, -1 if it falls there, and 0 if it
-does not depend on those inputs. Activations rise, so a weight between two signed units keeps their
-signs if it has the sign of their product. Rectifiers of both signs give both convex and concave
-bends, as in Runje and Shankaranarayana (2023).
+A *unit* is an input, a neuron or an output. In a monotone network each has a *sign*: 1 if it rises
+as the constrained inputs move in the direction that must raise the outputs, -1 if it falls, and 0
+if it does not depend on those inputs. Activations rise, so a weight between two signed units keeps
+their signs if it has the sign of their product. Rectifiers of both signs give both convex and
+concave bends, as in Runje and Shankaranarayana (2023).
 """
 
 from collections.abc import Iterable, Sequence
@@ -54,6 +55,7 @@ class Network:
         """
         sizes, layers = (n_inputs, *map(len, hidden)), []
         for fan_in, width in pairwise(sizes):
+            # The bias has a spread of 0.5.
             spread = np.append(np.full(fan_in, max(fan_in, 1) ** -0.5), 0.5)
             layers.append(spread * rng.standard_normal((width, fan_in + 1)))
         slopes = rng.standard_normal((len(prior), sizes[-1])) * 0.1 / max(sizes[-1], 1) ** 0.5
@@ -93,7 +95,8 @@ def weights_and_biases(layer: np.ndarray) -> list[np.ndarray]:
 def forward(hidden: Hidden, layers: Iterable[list[np.ndarray]], inputs: np.ndarray) -> np.ndarray:
     """Run one network, or several of one shape whose layers are stacked along a first axis.
 
-    Given a `Value` in place of an array, it lowers one network to operations.
+    Given an `operations.Value` in place of an array, it lists one network's steps for export.
+    `labelled` only names such a step, and returns an array unchanged.
     """
     values = inputs
     for depth, (weights, biases) in enumerate(layers):
@@ -139,11 +142,13 @@ class Signs(NamedTuple):
     def bounds(self, hidden: Hidden, turns: Sequence[int] = (1, -1)) -> list[np.ndarray]:
         """For each layer, the lowest and highest weights, as (2, neurons, inputs + 1).
 
-        The neurons of a hidden layer take their signs by cycling through `turns`.
+        The neurons of a hidden layer take their signs by cycling through `turns`. A bias, or a
+        weight from a unit without a sign, is free. A weight between signed units is at least 0 if
+        their signs agree, and otherwise at most 0. One from a signed to an unsigned unit is 0.
         """
-        inner = [np.resize(turns, len(names)) * ~np.isin(names, NOT_RISING) for names in hidden]
+        signs = [np.resize(turns, len(names)) * ~np.isin(names, NOT_RISING) for names in hidden]
         layers = []
-        for below, above in pairwise([self.inputs, *inner, self.scores]):
+        for below, above in pairwise([self.inputs, *signs, self.scores]):
             below = np.append(below, 0)  # The bias.
             products, free = np.outer(above, below), below == 0
             low = np.where(free | (products < 0), -np.inf, 0.0)
@@ -152,6 +157,6 @@ class Signs(NamedTuple):
 
 
 def reflected(weights: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-    """The weights, with the sign changed wherever it breaks the `bounds`. Clipping would set those
-    weights to 0, and leave units idle."""
+    """The weights, with the sign changed wherever it breaks the `bounds` (low, high). Clipping
+    would set those weights to 0, and leave units idle."""
     return np.where(weights == weights.clip(*bounds), weights, (-weights).clip(*bounds))

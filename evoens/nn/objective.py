@@ -1,4 +1,9 @@
-"""Any loss of a network, as the solver's problem."""
+"""Any loss of a network, as the solver's problem.
+
+J is the Jacobian of the residuals with respect to the flat weights. A row has one residual for each
+output, or one fewer with softmax. The base class `Passes` computes J (`jacobian`), J'J with its
+trace (`curvature`), and `loss_and_gradient`. `NOTHING` is an empty array, which stands for None.
+"""
 
 from collections.abc import Callable
 
@@ -52,6 +57,7 @@ class Objective(Passes):
         super().__init__(hidden, self.rows, softmax, float32, expired)
         self.n_residuals = n_rows * (len(rows.targets) - int(softmax))
         self._to_mean = (1 if softmax else 2 / len(rows.targets)) / float(rows.row_weights.sum())
+        # Each pass fills this: with softmax by each row's curvature, in `Reweighted` by the scores.
         self._recorded: np.ndarray = np.empty((int(softmax), n_rows))
         self._last_weights: np.ndarray | None = None
         self._primal: dict[bool, Primal] = {}
@@ -84,13 +90,14 @@ class Objective(Passes):
         diagonal, which is the case as long as the data is noisy.
         """
         rows = self._curved_rows(weights)
+        # There are fewer residuals than weights.
         if rows.targets[self.softmax :].size < self.n_weights:
             jacobian = self.jacobian(weights, rows)
             trace = float(np.vdot(jacobian, jacobian)) if self.float32 else 0.0
             return Dual(jacobian, self._float32_will_do(trace, typical_diagonal))
         curvature, trace = self.curvature(weights, rows)
         if self.float32 and not self._float32_will_do(trace, typical_diagonal):
-            curvature, _ = self.curvature(weights, rows)
+            curvature, _ = self.curvature(weights, rows)  # Again, now in float64.
         if self.float32 not in self._primal:  # `curvature` is always the same array.
             self._primal = {self.float32: Primal(curvature, self.float32)}
         return self._primal[self.float32]
@@ -121,12 +128,15 @@ class Objective(Passes):
             return self.rows
         if weights is not self._last_weights:
             self.loss(weights)
+        # Draw about one row in `thinning`, to leave `_RESIDUALS_PER_WEIGHT`. Where rows are few,
+        # any with at least a quarter of the mean curvature is certain to be drawn.
         thinning = max(self.n_residuals / (_RESIDUALS_PER_WEIGHT * self.n_weights), 0.25)
         curvatures = self._recorded[0]
         probabilities = np.minimum(curvatures / (thinning * curvatures.mean() + 1e-300), 1.0)
         expected = probabilities.sum()
         if not 1 <= expected < 0.8 * len(probabilities):  # Too few rows, or too little saved.
             return self.rows
+        # Systematic sampling: a row is drawn where the rounded running sum of probabilities rises.
         drawn = np.flatnonzero(np.diff(np.floor(probabilities.cumsum() + 0.5), prepend=0))
         inputs, targets, row_weights = self.rows.take(drawn)
         return TrainingRows(inputs, targets, row_weights / np.maximum(probabilities[drawn], 1e-3))
@@ -151,7 +161,7 @@ class Reweighted(Objective):
         float32: bool,
         expired: Callable[[], bool],
     ) -> None:
-        super().__init__(hidden, rows, False, float32, expired)
+        super().__init__(hidden, rows, softmax=False, float32=float32, expired=expired)
         self.precisions = np.ones(len(rows.targets))
         self.output_weights = np.ones(len(rows.targets))
         self._loss, self._recorded = loss, np.empty(rows.targets.shape)
@@ -185,6 +195,7 @@ class Reweighted(Objective):
 
     @np.errstate(all="ignore")  # A step that overflows is rejected.
     def _by_output(self, weights: np.ndarray) -> np.ndarray:
+        """Each output's loss, summed over the weighted rows, times its `output_weights` entry."""
         values = self._loss.value(self._scores(weights), self.rows.targets)
         return self.output_weights * (values @ self.rows.row_weights)
 

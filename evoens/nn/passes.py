@@ -3,6 +3,10 @@
 A pass over the rows is cut into *shards*, which threads may share. The shards depend on sizes alone
 and are summed in order, so the result does not depend on the number of threads. A shard is cut
 further into *spans*: one span is one call of a kernel, short enough for Ctrl-C.
+
+J is the Jacobian of the residuals with respect to the flat weights. A *unit* is an input, a neuron,
+or the constant 1 that closes each layer. A kernel takes a block of `stride` rows at a time. It sums
+J'J in *tiles*, laid end to end in the vector `packed`, and spreads them over a matrix at the end.
 """
 
 import math
@@ -66,20 +70,26 @@ class Passes:
         self.sizes = (len(rows.inputs), *map(len, hidden), len(rows.targets))
         self.n_weights = count_weights(self.sizes)
         self.softmax, self.float32, self._expired = softmax, float32, expired
-        starts = layer_starts(self.sizes)
-        codes = np.full(starts[-1], kernels.IDENTITY, np.int64)
+        starts = layer_starts(self.sizes)  # Each layer's first unit, then the number of units.
+        codes = np.full(starts[-1], kernels.IDENTITY, np.int64)  # Each unit's activation.
         for start, layer in zip(starts[1:], hidden):
             codes[start : start + len(layer)] = [NAMES.index(name) for name in layer]
         self._network = starts, codes, softmax
         stride = min(kernels.BLOCK, padded(rows.targets.shape[1]))
         residuals_per_row = len(rows.targets) - int(softmax)
-        self._shape = 2 + residuals_per_row, int(starts[-1]), stride  # Slopes, values, deltas.
+        # A thread's buffers are (kinds, units, stride). The kinds are the activations' slopes, the
+        # units' values, and each residual's *deltas*: its derivatives for the units' sums.
+        self._shape = 2 + residuals_per_row, int(starts[-1]), stride
         self._memory: dict[object, Array] = {}
 
     def loss_and_gradient(
         self, weights: Array, anchor: Array, gradient: Array, rows: TrainingRows, recorded: Array
     ) -> float:
-        """As `kernels.loss_and_gradient`, over all `rows`."""
+        """The loss of all `rows`. Unless `gradient` is empty, J'e is added to it, with the errors e
+        at `weights`, and J at `anchor` unless that is empty.
+
+        `recorded` gets each row's curvature for softmax; otherwise, unless empty, the outputs.
+        """
         self._check(weights, anchor if len(anchor) else weights)
         given = weights, anchor, rows.inputs, rows.targets, np.atleast_2d(rows.row_weights)
 
@@ -130,7 +140,9 @@ class Passes:
             shard_sums = self._zeros(shard, len(sums)) if shard else sums
             total = 0.0
             for span in shards[shard]:
-                if span[0] * work > _WORK_PER_CALL and self._expired():
+                if (
+                    span[0] * work > _WORK_PER_CALL and self._expired()
+                ):  # Only a long pass times out.
                     raise OutOfTime
                 total += run(span, worker, shard_sums, False)
             return total, shard_sums
@@ -138,10 +150,12 @@ class Passes:
         totals, parts = zip(*share(of_shard, len(shards)))
         for part in parts[1:]:
             sums += part
+        # A last call on no rows lets `add_curvature` unpack the joined sums.
         return sum(totals) + run((0, 0), 0, sums, True)
 
     @cached_property
     def _curvature_arrays(self) -> tuple[tuple[Array, Array, Array], Array, Array]:
+        """The index tables of the tiles, and the memory for the packed sums and for J'J."""
         plan, out = tiling(self.sizes), np.zeros((self.n_weights, self.n_weights))
         return (plan.pairs, plan.tiles, plan.first_weight), np.empty(plan.packed_size), out
 
@@ -160,6 +174,8 @@ class Passes:
         if key not in self._memory:
             kinds, units, stride = self._shape
             tiles = tiling(self.sizes).tiles
+            # One row for each value and delta, for four pairs of source units, and for each pair of
+            # neurons in the largest tile. Columns 0 and 1 of `tiles` are their start and stop.
             count = (kinds - 1) * units + 4 + (tiles[:, 1] - tiles[:, 0]).max()
             memory = aligned(count * stride, np.float32 if self.float32 else np.float64)
             self._memory[key] = memory.reshape(count, stride)

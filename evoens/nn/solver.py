@@ -1,4 +1,9 @@
-"""Levenberg-Marquardt for loss(w) + sum(decay * w^2) / 2. It knows nothing of networks."""
+"""Levenberg-Marquardt for loss(w) + sum(decay * w^2) / 2. It knows nothing of networks.
+
+J is the Jacobian of the errors e with respect to the weights w. So J'e is the loss's gradient, and
+J'J approximates its curvature. A step v, the *velocity*, solves (J'J + D) v = -(J'e + decay w),
+where the diagonal D is decay + damping. More damping gives a shorter step.
+"""
 
 import math
 from enum import StrEnum
@@ -53,7 +58,8 @@ class System(Protocol):
         """Solve the system of the last `solve`, which must have succeeded, for another vector."""
 
     def determined(self, diagonal: np.ndarray) -> np.ndarray | None:
-        """The diagonal of J'J (J'J + diag(diagonal))^-1, or None if that is singular."""
+        """The diagonal of J'J (J'J + diag(diagonal))^-1, or None if that is singular. It says how
+        far the data settles each weight, from 0 to 1."""
 
 
 class Problem(Protocol):
@@ -124,7 +130,7 @@ class Solver:
     def refresh(self) -> None:
         """Take note that the problem's loss has changed."""
         self.loss, self._gradient = self.problem.evaluate(self.weights)
-        self.decay, self._system = self._decay, None
+        self.decay, self._system = self._decay, None  # The setter recomputes the height.
 
     @property
     def system(self) -> System:
@@ -165,9 +171,10 @@ class Solver:
         if self._bounds is None:
             return self.system.solve(self._decay, self.damping, self._downhill)
         room, stiffness = self._bounds - self.weights, self.stiffness
+        # The step within the bounds. A tied weight's is final.
         allowed = np.zeros(len(self.weights))
         for _ in range(_ROUNDS):
-            pull = self._downhill + stiffness * allowed
+            pull = self._downhill + stiffness * allowed  # A spring pulls its weight by `allowed`.
             velocity = self.system.solve(self._decay + stiffness, self.damping, pull)
             if velocity is None:
                 return None
@@ -187,9 +194,12 @@ class Solver:
         """
         slope = self.problem.evaluate(trial, self.weights)[1] + self._decay * trial
         bend = self.system.solve_again(slope + self.damping * velocity)
+        # A bend that is long next to the step is not trusted.
         return trial - bend if bend @ bend < 2 * (velocity @ velocity) else trial
 
     def _lower_damping(self, share_of_predicted: float) -> None:
+        """Update the damping after an accepted step. By Nielsen's rule, the factor falls from 2 for
+        no gain, through 1 for half of the predicted gain, to `decrease` for all of it."""
         factor = self._schedule.decrease
         if self._schedule.graded and 0 < share_of_predicted < 1:
             factor = max(factor, 1 - (2 * share_of_predicted - 1) ** 3)

@@ -1,4 +1,7 @@
-"""Solving the Gauss-Newton system, primal or dual."""
+"""Solving the Gauss-Newton system (J'J + D) x = b, primal or dual.
+
+J is the Jacobian (residuals, weights), and the diagonal matrix D holds the decay and the damping.
+"""
 
 import numpy as np
 
@@ -7,7 +10,8 @@ from evoens.runtime.compiling import kernel, part
 
 Array = np.ndarray
 
-# A row-major upper triangle is LAPACK's lower one.
+# LAPACK's flags. A row-major upper triangle is its lower one. "N" stands both for no transpose and
+# for a diagonal that is not all ones.
 LOWER, PLAIN, TRANSPOSED = (np.uint8(ord(flag)) for flag in "LNT")
 NOTHING = np.empty(0)  # Kernels take this in place of None, which would compile them anew.
 
@@ -38,6 +42,7 @@ class Cholesky:
     def inverse(self, diagonal: Array) -> Array | None:
         """Factor with `diagonal` added, and return the inverse of U, which the next call
         overwrites. None if the sum is not positive definite."""
+        # The last argument is an empty vector of the factor's dtype, which asks for the inverse.
         _solve(self._matrix, diagonal, 0.0, self._factor, self._fault, self._factor[0, :0])
         return None if self._fault[0] else self._factor
 
@@ -50,10 +55,13 @@ def _solve(
 
     Unless `diagonal` is empty, factor the matrix; `fault` becomes nonzero if that fails. Then
     overwrite `vector` with the solution. If `vector` is empty, invert the factor instead.
+
+    Of the BLAS and LAPACK routines, potrf factors, trsv solves with a triangle, and trtri inverts.
     """
     size = len(matrix)
     if len(diagonal):
         for i in range(size):
+            # Copy row i from the diagonal on. `part` is a view, by flat position and length.
             source = part(matrix, i * size + i, size - i)
             target = part(factor, i * size + i, size - i)
             for j in range(size - i):
@@ -109,14 +117,17 @@ class Dual:
         return np.vecdot(whitened, whitened) / diagonal
 
     def _rescale(self, diagonal: np.ndarray) -> None:
+        """Compute D^-1/2, S', and the SS' that `_cholesky` reads."""
         self._scale = diagonal**-0.5
         self._scaled = self._jacobian * self._scale[:, None].astype(self._jacobian.dtype)
         self._products[...] = self._scaled.T @ self._scaled
 
     def _to_residuals(self, vector: np.ndarray) -> np.ndarray:
+        """S D^-1/2 vector, which is the right-hand side of the inner system in I + SS'."""
         return ((self._scale * vector).astype(self._scaled.dtype) @ self._scaled).astype(float)
 
     def _to_weights(self, vector: np.ndarray, inner: np.ndarray) -> np.ndarray:
+        """The solution D^-1/2 (D^-1/2 vector - S' inner), from that of the `inner` system."""
         dtype = self._scaled.dtype
         solution = (self._scale * vector).astype(dtype) - self._scaled @ inner.astype(dtype)
         return self._scale * solution

@@ -1,4 +1,9 @@
-"""Training one network."""
+"""Training one network by Levenberg-Marquardt, or solving for a linear one.
+
+The *decay* is each weight's L2 penalty. With "bayesian" regularization, `Evidence` estimates it
+from the data for groups of weights; "ard" (automatic relevance determination) also groups them by
+input. `TrainingRows` are inputs (inputs, rows), targets (outputs, rows) and row weights.
+"""
 
 import math
 from collections import defaultdict
@@ -90,6 +95,7 @@ def train(
     the network is monotone after every step.
     """
     started = perf_counter()
+    # Set up the losses of the training and validation rows, and the groups that share a decay.
     factors = settings.output_weights
     adaptive = isinstance(settings.regularization, str)
     objective = _objective(start.hidden, rows, loss, factors, adaptive, settings.float32, expired)
@@ -102,6 +108,8 @@ def train(
     groups = weight_groups(objective.sizes, input_groups)
     evidence = Evidence(groups, objective, settings.keep_decay)
 
+    # Choose the first decay and damping. A checkpoint's decay counts only if it is adaptive, fits
+    # this network and has no zeros.
     first = _FIRST_SOFTMAX_DECAY if objective.softmax else _FIRST_DECAY
     decay = np.full(objective.n_weights, first if adaptive else float(settings.regularization))
     damping = settings.damping.initial
@@ -114,8 +122,9 @@ def train(
             objective.precisions = objective.precisions * resume.precisions
 
     history: dict[str, list[float]] = defaultdict(list, loss=[])
-    gains: list[float] = []
+    gains: list[float] = []  # Each step's relative decrease of the penalised loss.
     weights, best_step, bounds = start.weights, 0, None
+    # Bound each flat weight, as (2, weights), and flip the sign of any weight that is outside.
     if signs:
         bounds = np.hstack([layer.reshape(2, -1) for layer in signs.bounds(start.hidden)])
         weights = reflected(weights, bounds)
@@ -132,6 +141,7 @@ def train(
                 raise OutOfTime
             if adaptive and iteration and iteration % _WINDOW == 0:
                 drift, decay = evidence.update(solver), solver.decay
+            # If no step descends, a new decay may open a way, provided that it differs enough.
             if not solver.step():
                 if adaptive and evidence.update(solver) > _SETTLED:
                     solver.damping, decay = float(settings.damping.initial), solver.decay
@@ -151,7 +161,7 @@ def train(
                 history["validation_loss"].append(held_out)
                 failures = 0 if held_out < lowest else failures + 1
                 lowest = min(lowest, held_out)
-            if not failures:
+            if not failures:  # Without validation rows, the latest weights are always the best.
                 weights, best_step = solver.weights, len(gains)
             flat = len(gains) > _WINDOW and sum(gains[-_WINDOW:]) < _WINDOW * settings.tol
             if watch is not None and watch(history["loss"][-1]):
@@ -208,12 +218,13 @@ def _objective(
 def solve_linear(rows: TrainingRows, classify: bool) -> Trained:
     """Linear discriminant analysis for classes, and otherwise ridge regression."""
     layer = _discriminant(rows) if classify else _ridge(rows)
-    checkpoint = Checkpoint(np.ones(layer.size), np.inf, np.ones(1), 0)
+    checkpoint = Checkpoint(np.ones(layer.size), damping=np.inf, precisions=np.ones(1), steps=0)
     history = {"loss": np.empty(0)}
     return Trained(Network((), (layer,)), checkpoint, Stop.CONVERGED, history, layer.size, 0.0, 0)
 
 
 def _ridge(rows: TrainingRows) -> np.ndarray:
+    """The layer (outputs, inputs + 1), with the bias last, under a ridge penalty of 1."""
     design = np.vstack([rows.inputs, np.ones(len(rows.row_weights))])
     weighted = design * rows.row_weights
     return np.linalg.solve(weighted @ design.T + np.eye(len(design)), weighted @ rows.targets.T).T
@@ -221,7 +232,7 @@ def _ridge(rows: TrainingRows) -> np.ndarray:
 
 def _discriminant(rows: TrainingRows) -> np.ndarray:
     """With class means m, priors p and a common covariance C, a class's score is
-    m' C^-1 (x - m / 2) + log p."""
+    m' C^-1 (x - m / 2) + log p. The targets are one-hot, and the layer is as in `_ridge`."""
     inputs, targets, row_weights = rows
     sizes = targets @ row_weights + 1e-3 * row_weights.min()  # A fold may lack a class.
     means = (inputs * row_weights) @ targets.T / sizes

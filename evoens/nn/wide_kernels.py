@@ -9,8 +9,12 @@ sizes[l + 1]:
   the last row of weights holds the biases.
 - A `basis` of eigenvectors of the inputs' covariance, and its `whitening` matrix, are (n, n).
 
-Both look up the columns' vectors by `table_kernels`, and run the dense layers by `layer_kernels`.
-Those two modules describe the arrays. Kernels allocate nothing, hence the many arguments.
+The first layer's values are one learned vector of `width` numbers for each column of the data,
+times that column's scale. `embedding_kernels.look_up` writes them, from each cell's place in its
+column's table (`positions`) and from where each table begins (`starts`).
+
+`part(array, start, *shape)` is a view of that shape, from a flat position on. Kernels allocate
+nothing, hence the many arguments.
 """
 
 import math
@@ -37,7 +41,7 @@ _COVARIANCE_KEPT = f32(0.9)  # One batch gives a noisy covariance, so earlier on
 # float32 arithmetic into float64.
 _PLAIN, _TRANSPOSED = cast(tuple[bool, bool], (np.False_, np.True_))
 _ZERO, _HALF, _ONE, _TWO = f32(0), f32(0.5), f32(1), f32(2)
-_multiply = multiplier(8)
+_multiply = multiplier(tallest=8)  # A matrix product. It reads `a` by (row step, column step).
 
 LINKS = ("identity", "softmax", "log")
 SOFTMAX, LOG = LINKS.index("softmax"), LINKS.index("log")
@@ -120,7 +124,7 @@ def forward(
         sums = part(values, v, batch, m)
         for i in range(batch):  # The last unit of each row below is the constant 1.
             below[i, n - 1] = 1
-            slopes[v - 1 - i * n] = 0
+            slopes[v - 1 - i * n] = 0  # The constants' slopes, counted back from the last row.
         multiply(below, part(weights, w, n, m), sums, _PLAIN)
         if layer < len(sizes) - 1:
             units, unit_slopes = part(sums, 0, sums.size), part(slopes, v, sums.size)
@@ -140,7 +144,8 @@ def backward(
     sizes: Array, batch: int, weights: Array, values: Array, slopes: Array, deltas: Array,
     gradient: Array, scratch: Array, n_outputs: int,
 ) -> None:  # fmt: skip
-    """Fill `gradient`, and `deltas` from the last layer's, which are 0 beyond `n_outputs`."""
+    """Backpropagate: fill `gradient` and `deltas`, given the last layer's deltas, which are 0
+    beyond `n_outputs`. `w` and `v` are offsets as in `forward`."""
     w, v = len(weights), len(values) - batch * sizes[-1]
     for layer in range(len(sizes) - 1, 0, -1):
         n, m = sizes[layer - 1], sizes[layer]
@@ -200,14 +205,14 @@ def update_whitening(
     """Move `basis` towards the eigenvectors of the inputs' covariance C, by one round of orthogonal
     iteration, and set `whitening` to about (C / mean eigenvalue + ridge)^(-1/2).
 
-    `scratch` has room for two matrices.
+    `scratch` has room for two matrices. The rows of `basis` are the eigenvectors.
     """
     n = len(basis)
     products, rows = part(scratch, 0, n, n), part(scratch, n * n, n, n)
     multiply(values, values, products, _TRANSPOSED)
-    mix(covariance, _COVARIANCE_KEPT, _ONE, scratch)
+    mix(covariance, _COVARIANCE_KEPT, _ONE, scratch)  # `scratch` starts with `products`.
     multiply(basis, part(covariance, 0, n, n), products, _PLAIN)
-    eigenvalues, mean = whitening[0], _ZERO
+    eigenvalues, mean = whitening[0], _ZERO  # `whitening` is scratch until the last line.
     for i in range(n):
         eigenvalues[i] = _dot(products[i], basis[i])
         mean += eigenvalues[i] / f32(n)
@@ -226,7 +231,7 @@ def update_whitening(
         for k in range(i + 1, n):
             mix(rows[k], _ONE, -_dot(basis[i], rows[k]), basis[i])
         mix(rows[i], _ZERO, _ONE / math.sqrt(length), basis[i])
-    multiply(basis, rows, whitening, _TRANSPOSED)
+    multiply(basis, rows, whitening, _TRANSPOSED)  # basis' diag(eigenvalues^-1/2) basis
 
 
 @kernel
@@ -250,7 +255,11 @@ def score(
 def _loss_gradient(
     scores: Array, targets: Array, link: int, shape: float, bounds: Array, out: Array
 ) -> None:
-    """The loss's gradient with respect to one row's scores, as `losses.Slope` describes it."""
+    """The loss's gradient with respect to one row's scores s, for its targets t.
+
+    It is softmax(s) - t, or exp(shape s) (exp(s) - t) with the log link, or else shape (s - t). It
+    is clipped to `bounds` (2, outputs).
+    """
     highest, total = scores[0], f32(0)
     if link == SOFTMAX:
         for o in range(len(targets)):
@@ -288,7 +297,9 @@ def train(
     `rising` are `Tables.state`, and the rest are `Layers.state`.
 
     `table` holds the vectors and then the columns' scales. Only a monotone network has any `limits`
-    (2, weights), and any columns whose curves are `rising`.
+    (2, weights), and any columns whose curves are `rising`. `mean_table` and `mean_weights` are
+    running means. `table_gradient` to `moments` are the state of `embedding_kernels.descend`, and
+    `ordered` has one flag for each column. `rates` has each layer's factor of the learning rate.
     """
     n_steps, batch = batches.shape
     n_outputs = targets.shape[1]
@@ -302,6 +313,7 @@ def train(
         square_rate = 1 / min(number, SQUARE_WINDOW)
         dropout = part(mask, offsets[step], batch * sizes[-2])
 
+        # Compute the batch's gradient.
         embedding_kernels.look_up(positions, rows, starts, table, scales, width, values, sizes[0])
         forward(sizes, batch, weights, values, slopes, dropout, limits.size > 0)
         for i in range(batch):
@@ -309,6 +321,7 @@ def train(
         backward(sizes, batch, weights, values, slopes, deltas, gradient, scratch, n_outputs)
         hold(weights, gradient, limits)
 
+        # Step each dense layer, then the columns' vectors, and then restore monotonicity.
         v = w = q = 0  # Where the layer starts in the values, the weights and the bases.
         for layer in range(len(rates)):
             n, m = sizes[layer], sizes[layer + 1]
@@ -328,7 +341,7 @@ def train(
             ordered, gains, moments, fraction * TABLE_RATE, fraction * SCALE_RATE, square_rate,
         )  # fmt: skip
         clip(weights, limits)
-        for j in rising:
+        for j in rising:  # A column's first vector is for missing values, and is not on its curve.
             embedding_kernels.make_rising(table, table_gradient, starts[j] + 1, starts[j + 1])
 
         # To save time, the running means are updated only four times per window.

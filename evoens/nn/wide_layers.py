@@ -1,4 +1,12 @@
-"""A wide network's layers, laid out for the kernels that train and predict."""
+"""A wide network's layers, laid out for the kernels that train and predict.
+
+A wide network's inputs are learned vectors, one for each column of the table. A column has one
+vector in each of its *slots*: one for missing values, and one for each level or knot.
+
+A layer of a `Network` is (units, inputs + 1), with the bias in the last column. The kernels want it
+transposed, and `padded` with zeros to multiples of 16. Their last input is the constant 1, so the
+biases are the last row, after the padding. All their layers lie end to end in one flat array.
+"""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -74,13 +82,17 @@ class Layers:
     ) -> None:
         sizes = [padded(n) for n in (n_inputs + 1, *widths, len(prior))]
         self.sizes, self.batch = np.array(sizes), batch
+        # Sizes without padding or constant.
         self._used = [n_inputs, *(n - 1 for n in sizes[1:-1]), len(prior)]
+        # `means` and `squares` are Adam's moments.
         self.weights, self.averaged, self.gradient, self.means, self.squares = (
             Matrices(pairwise(sizes)) for _ in range(5)
         )
+        # The units' outputs, the activations' derivatives, and the loss's gradient for the sums.
         self.values, self.slopes, self.deltas = (
             Matrices((batch, n) for n in sizes) for _ in range(3)
         )
+        # A basis holds the eigenvectors of a layer's input covariance.
         self.bases, self._covariances, self.whitenings = (
             Matrices((n, n) for n in sizes[:-1]) for _ in range(3)
         )
@@ -94,6 +106,8 @@ class Layers:
         self.monotone, self._limits = signs is not None, np.empty((2, 0), np.float32)
         self._hidden = uniform_layers(self._used[1:-1], ACTIVATIONS[self.monotone])
         if signs:
+            # Each layer's (lowest, highest) weights become `_limits` (2, flat weights). A weight
+            # that starts outside them changes its sign.
             bounds = signs.bounds(self._hidden, _TURNS)
             self._limits = np.array([packed(ends, sizes, np.float32) for ends in zip(*bounds)])
             self.weights.flat[:] = reflected(self.weights.flat, self._limits)
@@ -106,7 +120,7 @@ class Layers:
 
     @property
     def state(self) -> tuple:
-        """The last arguments of `kernels.train`, from `sizes` on."""
+        """The last arguments of `wide_kernels.train`, from `sizes` on."""
         parts = self.weights, self.averaged, self.gradient, self.means, self.squares, self.values
         others = self.slopes, self.deltas, self.bases, self._covariances, self.whitenings
         flat = [matrices.flat for matrices in (*parts, *others, self._scratch)]
@@ -131,7 +145,9 @@ def in_batches(rows: Array, size: int) -> Array:
 def can_pack(columns: Array, starts: Array, knots: Array, vectors: Array, network: Network) -> bool:
     """Whether `PackedNetwork` can safely run an `Embedding` of these four arrays and its `network`.
 
-    They may come from a model file, and the kernels check no bounds.
+    The table's column `columns[j]` owns the slots from starts[j] up to starts[j + 1] of `knots` and
+    of `vectors` (slots, width). Its first slot is for missing values, and the others' knots ascend.
+    The arrays may come from a model file, and the kernels check no bounds.
     """
     # Below 8.9e307, the difference of two knots cannot overflow.
     return (
@@ -156,6 +172,7 @@ class PackedNetwork:
     ) -> None:
         self._columns, self._monotone = columns, any("gated" not in h for h in network.hidden)
         self._axes = np.array(starts, np.intp), np.array(knots, np.float64)
+        # The kernel's arguments `width`, `vectors` and `scales`. The vectors are already scaled.
         self._table = vectors.shape[1], slotted(vectors, float).ravel(), np.ones(len(starts) - 1)
         n_inputs, *hidden, self._n_outputs = network.sizes
         sizes = [n_inputs + 1, *(padded(n + 1) for n in hidden), padded(self._n_outputs)]
@@ -168,6 +185,7 @@ class PackedNetwork:
         n_units = self._sizes.sum()
         batch = padded(1 + CACHE_CELLS // (2 * n_units))  # Its values and slopes stay in the cache.
         values, slopes = Matrices([(batch, n_units)] * 2, float)
+        # A position is a cell's slot, plus the fraction of the way to the next slot.
         embedding_kernels.locate(cells, *self._axes, positions)
         wide_kernels.score(
             in_batches(np.arange(len(positions)), batch), positions, self._axes[0], *self._table,

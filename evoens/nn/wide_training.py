@@ -2,7 +2,8 @@
 
 Each column has a table of vectors. The table's *slots* are one for missing values, and one for each
 level of a category or each knot of a number. The functions here make one column's `ColumnTable`,
-and `Tables` joins those for the kernels.
+and `Tables` joins those for the kernels. The vectors of a row's cells are the inputs of the dense
+`Layers`. `Matrices` is a list of matrices of zeros, which are views of its one array `flat`.
 """
 
 import math
@@ -56,10 +57,12 @@ class ColumnTable(NamedTuple):
 def category_column(
     shares: Array, n_rows: int, width: int, rng: np.random.Generator
 ) -> ColumnTable:
-    """A table in which each level learns independently of the others."""
+    """A table in which each level learns independently of the others. `shares` has each slot's
+    share of the `n_rows` training rows, and a vector has `width` numbers."""
     prior = _PRIOR_ROWS / n_rows
     gains = np.zeros((len(shares), 5))
     gains[:, OWN] = 1 / np.sqrt(shares + prior)
+    # Rare levels start nearer to 0, and so do all levels of a column that has many.
     spreads = shares / (shares + prior / 2) * min(1, 2 / len(shares) ** 0.5)
     vectors = spreads[:, None] * rng.standard_normal((len(shares), width))
     return ColumnTable(shares, vectors, gains, ordered=False)
@@ -79,7 +82,8 @@ def number_column(
 
     The curve starts as the sum of three parts: the `line`, or if that is None the ranks; random
     waves of height `ripple`; and random `jumps` at some knots. The curve learns through its slope,
-    through a step at each knot and, at the rate `spikes`, through each knot alone.
+    through a step at each knot and, at the rate `spikes`, through each knot alone. `line` and
+    `jumps` have one entry for each knot.
     """
     shares, vectors, gains = column.shares, column.vectors.copy(), column.gains.copy()
     width = vectors.shape[1]
@@ -87,11 +91,14 @@ def number_column(
     above = at_knot[::-1].cumsum()[::-1]
     ranks = 1 - above + at_knot / 2  # Uniform on [0, 1], so their variance is 1 / 12.
     line = 12**0.5 * (ranks - 0.5) if line is None else line - at_knot @ line
+    # Each of the vector's `width` components gets its own slope, frequency and phase.
     slopes, waves = rng.standard_normal((2, width))
     phases = 3 * np.pi * np.outer(ranks, waves) + rng.uniform(0, 2 * np.pi, width)
     vectors[1:] = line[:, None] * slopes / np.sqrt(np.mean(slopes**2)) + ripple * np.cos(phases)
     vectors[1:] += (jumps[:, None] * rng.standard_normal((len(line), width))).cumsum(axis=0)
     gains[1:, OWN] *= spikes
+    # A step is 1 on a share `above` of the rows, and its gain falls with its standard deviation.
+    # The first knot, in slot 1, has no step, since that would lift every knot.
     variances = np.abs(above * (1 - above)) + _PRIOR_ROWS / 2 / n_rows
     gains[2:, STEP] = ((_STEP_GAIN / len(line) + jumps) / np.sqrt(variances))[1:]
     gains[1:, ABOVE], gains[1:, LINE] = above, _LINE_GAIN * line
@@ -117,28 +124,31 @@ class Tables:
         shares, vectors, gains, ordered, rising = zip(*columns)
         self._rising = np.flatnonzero(rising)
         self.positions, self.width = positions, vectors[0].shape[1]
-        self.starts = np.cumsum([0, *map(len, shares)])
+        self.starts = np.cumsum([0, *map(len, shares)])  # Each column's first slot, then the end.
         self._column_of = np.repeat(np.arange(len(columns)), np.diff(self.starts))
         self._shares, self._ordered = np.concatenate(shares), np.array(ordered)
+        # A column whose rows all share one slot says nothing, so its gains and vectors are 0.
         varies = (np.add.reduceat(self._shares > 0, self.starts[:-1]) > 1)[self._column_of, None]
         self.gains = (np.concatenate(gains) * varies).astype(np.float32)
+        # A level or a missing-value slot without rows is unseen. A knot learns from its neighbours.
         self._unseen = (self._shares == 0) & ~self._ordered[self._column_of]
         self._unseen[self.starts[:-1]] = self._shares[self.starts[:-1]] == 0
 
-        start = np.concatenate(vectors)
-        start = (start - self._means(start)[self._column_of]) * varies
-        # The kernels read and write a little past the last slot, so spare ones follow it.
-        shapes = [(len(start) + 1, SLOT), (1, len(columns))]
+        initial = np.concatenate(vectors)
+        initial = (initial - self._means(initial)[self._column_of]) * varies
+        # `slotted` pads each vector with zeros to `SLOT` numbers. The kernels read and write a
+        # little past the last slot, so spare ones follow it.
+        shapes = [(len(initial) + 1, SLOT), (1, len(columns))]
         self._weights, self._averaged = Matrices(shapes), Matrices(shapes)
         self.vectors, [self.scales] = self._weights
-        self.vectors[:], self.scales[:] = slotted(start, np.float32), scales
+        self.vectors[:], self.scales[:] = slotted(initial, np.float32), scales
         self._averaged.flat[:] = self._weights.flat
-        self.gradient = Matrices([(len(start) + 3, SLOT)]).flat
-        self._moments = np.zeros((len(columns), 3))  # Adam's, as `table_kernels` names them.
+        self.gradient = Matrices([(len(initial) + 3, SLOT)]).flat
+        self._moments = np.zeros((len(columns), 3))  # Adam's; `embedding_kernels` names them.
 
     @property
     def state(self) -> tuple:
-        """The arguments of `kernels.train` from `positions` to `rising`."""
+        """The arguments of `wide_kernels.train` from `positions` to `rising`."""
         return (
             self.positions, self.starts, self.width, self._weights.flat, self._averaged.flat,
             self.gradient, self._ordered, self.gains, self._moments, self._rising,
@@ -186,6 +196,7 @@ class Batches:
             per_epoch = math.ceil(len(self._row_weights) / size)
             n_epochs = math.ceil(lacking / per_epoch)
             rows = resample_rows(self._row_weights, n_epochs * per_epoch * size, self._rng)
+            # Deal the ascending rows out to the epochs in turn, and shuffle each epoch.
             epochs = self._rng.permuted(rows.reshape(-1, n_epochs).T.copy(), axis=1)
             self._left = np.concatenate([self._left, epochs.reshape(-1, size)])
         taken, self._left = self._left[:count], self._left[count:]
@@ -202,7 +213,7 @@ class Trainer:
         self, tables: Tables, layers: Layers, targets: Array, loss: Loss, limit: float
     ) -> None:
         self.tables, self.layers, self._loss, self._targets = tables, layers, loss, targets
-        slope = loss.slope(targets)
+        slope = loss.slope(targets)  # What the kernel needs to compute the loss's gradient.
         bounds = np.empty((2, len(targets)))
         bounds[0], bounds[1] = np.maximum(slope.low, -limit), np.minimum(slope.high, limit)
         targets_by_row = np.ascontiguousarray(slope.targets.T, np.float32)
@@ -217,7 +228,7 @@ class Trainer:
     def run(
         self, done: int, batches: Array, schedule: Array, offsets: Array, mask: Array, rate: float
     ) -> None:
-        """Take a step for each of `batches`. `kernels.train` explains the rest."""
+        """Take a step for each of `batches`. `wide_kernels.train` explains the rest."""
         wide_kernels.train(
             done, batches, schedule, offsets, mask, rate, *self._objective, *self._state
         )
@@ -266,10 +277,11 @@ class Trainer:
         stops early on a heavy-tailed y misses the mean by about a tenth, usually from below."""
         at = self.scores(snapshot, rows), self._targets[:, rows]
         step = (self._loss.gradient(*at) @ row_weights) / (self._loss.curvature(*at) @ row_weights)
-        biases = snapshot.weights[-self.layers.sizes[-1] :]
+        biases = snapshot.weights[-self.layers.sizes[-1] :]  # The flat weights end in these biases.
         biases[: len(step)] -= step.clip(-1, 1)
 
     def _error(self, snapshot: Snapshot, rows: Array, row_weights: Array) -> float:
+        """The weighted sum of the snapshot's errors on `rows`."""
         outputs = self._loss.link(self.scores(snapshot, rows))
         return float(self._loss.error(outputs, self._targets[:, rows]).sum(axis=0) @ row_weights)
 
@@ -285,9 +297,11 @@ class Trainer:
         """Train, and yield the running mean of the weights at each checkpoint. The checkpoints are
         closer together at first, because on noisy data the best network comes early."""
         checks = np.unique(np.ceil(np.linspace(0, 1, _CHECKS + 1) ** 1.5 * n_steps).astype(int))
+        # Dropout acts on a batch's values in the last hidden layer.
         kept = rng.random(self.layers.values[-2].size + _MASKS, np.float32) >= dropout
         mask = kept / np.float32(1 - dropout)
         offsets = rng.integers(_MASKS, size=n_steps)
+        # The schedule is each step's fraction of the peak `rate`: a triangle.
         numbers = np.arange(1, n_steps + 1)
         rising, falling = numbers / _WARM_UP, numbers[::-1] / (1 - _WARM_UP)
         schedule = np.minimum(rising, falling).clip(0, n_steps) / n_steps

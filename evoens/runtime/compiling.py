@@ -6,7 +6,7 @@ other compiled functions call.
 Compiled code allocates nothing: its caller passes in every array. So Numba's reference counting is
 switched off. `tests/test_numba_internals.py` checks each private name of Numba that is used.
 
-Numba's format has two faults. It notices a change only in the file that defines a kernel, and not
+Numba's cache has two faults. It notices a change only in the file that defines a kernel, and not
 in a subroutine or a constant that the kernel imports. And it loads a damaged file unchecked. Here,
 each file has a checksum of its content and of all sources that the kernel imports.
 """
@@ -88,8 +88,10 @@ class KernelCache(FunctionCache):
     def __init__(self, function: Callable[..., object]) -> None:
         super().__init__(function)
         source = Path(function.__code__.co_filename)
+        # `root` is the folder that holds the package: up one level for each dot in the name.
         root = source.parents[function.__module__.count(".") + (source.stem == "__init__")]
         stamp = numba.__version__, self._impl.locator.get_source_stamp(), _digests(root, source)
+        # Numba loads and saves through this attribute, by a key of signature and processor.
         self._cache_file = _ChecksummedFiles(Path(self.cache_path, self._impl.filename_base), stamp)
 
     def load_overload(self, sig: tuple, target_context: object) -> CompileResult | None:
@@ -127,6 +129,7 @@ class _ChecksummedFiles:
 
     def save(self, key: tuple, compiled: object) -> None:
         content = dumps(compiled)
+        # Renamed once it is complete.
         partial = self._stem.with_name(f"{uuid.uuid4().hex}.partial")
         try:
             partial.write_bytes(self._checksum(content) + b"\n" + content)
@@ -161,6 +164,7 @@ def _read(root: Path, source: Path) -> tuple[str, frozenset[Path]]:
         elif isinstance(node, ast.ImportFrom):
             module = resolve_name("." * node.level + (node.module or ""), ".".join(package))
             names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
+    # Keep this package's names. Each may be a module, a package, or neither, such as a function.
     modules = [name.split(".") for name in names if name.partition(".")[0] in package[:1]]
     stems = [root.joinpath(*parts) for parts in modules]
     files = [file for stem in stems for file in (stem.with_suffix(".py"), stem / "__init__.py")]
@@ -174,6 +178,7 @@ def _digest(content: bytes) -> str:
 def aligned(size: int, dtype: DTypeLike) -> np.ndarray:
     """An array of `size` zeros whose first byte starts a cache line of 64 bytes."""
     memory = np.zeros(size + 16, dtype)
+    # Skip the bytes up to the next multiple of 64. The 16 spare items leave room for that.
     return memory[-memory.ctypes.data % 64 // memory.itemsize :][:size]
 
 
@@ -182,7 +187,8 @@ def part(typing_context: Any, array: Any, start: Any, *shape: Any) -> Any:
     """In compiled code, `part(array, start, *shape)` is `array.ravel()[start:]`, cut off and
     reshaped to `shape`. It is a view, and `array` must be C-contiguous.
 
-    Numba takes several times as long to compile a slice or a reshape.
+    Numba takes several times as long to compile a slice or a reshape. This function gets the
+    arguments' types, and returns a signature and `generate`, which emits code for their `values`.
     """
     assert array.layout == "C"
     kind = array.copy(ndim=len(shape))
@@ -192,10 +198,10 @@ def part(typing_context: Any, array: Any, start: Any, *shape: Any) -> Any:
         first, sides = values[1], cgutils.unpack_tuple(builder, values[2])
         one = size = first.type(1)
         strides: list[Any] = []
-        for side in reversed(sides):
+        for side in reversed(sides):  # C-order strides in bytes. `size` ends as the item count.
             strides.insert(0, builder.mul(size, whole.itemsize))
             size = builder.mul(size, side)
-        if context.enable_boundscheck:
+        if context.enable_boundscheck:  # Both ends must lie in [0, number of items].
             for end in first, builder.add(first, size):
                 cgutils.do_boundscheck(context, builder, end, builder.add(whole.nitems, one))
         view, data = context.make_array(kind)(context, builder), builder.gep(whole.data, [first])

@@ -1,8 +1,9 @@
 """One fit's workers, clock and progress.
 
-An executor cannot broadcast, so workers keep the table. Jobs travel with only its key, and a
-worker that lacks it says so. Those jobs go out again, a few of them with the table: twice as many
-each time. That also supplies a worker that joins late or replaces a dead one.
+All jobs of a `map` read one large `shared` object, here called the *table*. A user's executor
+cannot broadcast, so its workers keep the table. Jobs travel with only its key, and a worker that
+lacks it says so. Those jobs go out again, a few of them with the table: twice as many each time.
+That also supplies a worker that joins late or replaces a dead one.
 """
 
 import math
@@ -20,7 +21,7 @@ from evoens.parameters import number, refuse, whole
 from evoens.runtime.threads import Result, current_pool, limit_this_thread, single_blas_thread
 
 _MAX_KEPT = 4  # Tables per worker: room for concurrent fits, and a bound if a clean-up is missed.
-_kept: dict[str, object] = {}
+_kept: dict[str, object] = {}  # In a worker, the tables by their keys, oldest first.
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,12 @@ class Deadline:
         return self.cancelled.is_set() or now() >= self.at
 
     def __reduce__(self) -> tuple[type, tuple[float]]:
+        """Pickle only the time, since an event cannot cross to another process."""
         return Deadline, (self.at,)
 
 
 class Remote:
-    """The client's side of one fit."""
+    """Sends one fit's jobs to the user's executor, whose workers run `_work`."""
 
     def __init__(self, executor: Executor) -> None:
         self._executor = executor
@@ -83,6 +85,7 @@ class Remote:
     def close(self) -> None:
         """Ask the workers to drop the table. One that is missed drops it after a few more fits."""
         with suppress(RuntimeError):  # The executor has broken or shut down.
+            # A call cannot be aimed at a worker, so send twice as many as may hold the table.
             calls = [(_forget, uuid.uuid4().hex, self._key) for _ in range(2 * self._tables_sent)]
             wait([self._executor.submit(*call) for call in calls], timeout=0.5)
         self._tables_sent = 0
@@ -158,9 +161,11 @@ class Run:
         self._progress = Progress("", 0, 0, math.inf)
         self.deadline = Deadline(now() + budget)
         self.cut_short = False
-        """Whether a stage has ended at its deadline."""
+        """Whether a stage has ended at its deadline. The stages set it."""
 
     def __enter__(self) -> Self:
+        """Limit BLAS to one thread, start the pool, and publish it in `current_pool` for
+        `threads.share`. The stack undoes this in reverse order, on a failure here or on exit."""
         with ExitStack() as stack:
             stack.enter_context(single_blas_thread())
             stack.callback(self._close_bar)
@@ -196,7 +201,7 @@ class Run:
     ) -> Iterator[tuple[int, Result]]:
         """(position, `function(shared, *job)`) for each job, as they finish.
 
-        A lone job runs here. `brief` ones get no threads, which would mostly wait for the GIL.
+        A lone job runs here. `brief` jobs get no threads, which would mostly wait for the GIL.
         An executor's workers cannot hear a request to stop. The jobs that they have not returned
         by then are withdrawn and run here, where their deadline ends them at once.
         """
@@ -234,6 +239,7 @@ class Run:
         return self.stopped
 
     def _prepare_thread(self) -> None:
+        """Give a new thread of the pool one BLAS thread, and let its jobs use the pool too."""
         limit_this_thread()
         current_pool.set((self._pool, self._threads))
 

@@ -12,8 +12,8 @@ from typing import TypeVar
 from threadpoolctl import LibController, ThreadpoolController
 
 _lock = threading.Lock()
-_process_limits: list[int] = []
-_users = 0
+_process_limits: list[int] = []  # Each BLAS library's number of threads, to be restored.
+_users = 0  # The calls of `single_blas_thread` that are open, in all threads.
 
 Result = TypeVar("Result")
 
@@ -23,7 +23,7 @@ current_pool: ContextVar[tuple[Executor, int]] = ContextVar("pool", default=(Exe
 
 @contextmanager
 def single_blas_thread() -> Iterator[None]:
-    """Safe to nest, and to enter from several threads.
+    """A context in which BLAS uses one thread. It may be nested, and entered by several threads.
 
     Depending on the library, a limit holds for the whole process or only for the thread that sets
     it. So the first thread to enter sets the process's limit, which the last to leave restores,
@@ -68,11 +68,13 @@ def _has_only_a_process_limit(library: LibController) -> bool:
 
 
 def _set_limits(limits: list[int]) -> None:
+    """Set the number of threads of each of `_libraries()`."""
     for library, limit in zip(_libraries(), limits):
         if library.num_threads == limit:
             continue
         if _has_only_a_process_limit(library):
             # threadpoolctl drops the request if another thread has set a limit, so call OpenBLAS.
+            # Builds name their functions differently, so the setter is found through the getter.
             getter = next(name for name in library.check_symbols if hasattr(library.dynlib, name))
             getattr(library.dynlib, getter.replace("_get_", "_set_"))(limit)
         else:
@@ -91,7 +93,7 @@ def share(function: Callable[[int, int], Result], count: int) -> list[Result]:
     Calls that overlap have different workers, numbered from 0. The caller waits only for helpers
     that have begun, so a job can share its work with its own pool without a deadlock.
     """
-    parts = iter(range(count))
+    parts = iter(range(count))  # All workers draw from it, so each part runs once.
     results: dict[int, Result] = {}
 
     def work(worker: int) -> None:
