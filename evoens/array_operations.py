@@ -16,13 +16,13 @@ class Curves:
         self._low, self._high = knots[starts[:-1], None], knots[last, None]
         self._runs = np.diff(knots, append=0.0)
         self._rises = np.diff(self._values, axis=0, append=self._values[-1:])
-        self._runs[last], self._rises[last] = 1.0, 0.0
+        self._runs[last], self._rises[last] = 1.0, 0.0  # A curve is flat after its last knot.
         # Complex numbers sort by their real part first, so one search serves all curves.
         self._curves, self._keys = curves[:, None], curves.repeat(np.diff(starts)) + 1j * knots
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """Evaluate the curves at x (curves, rows), as (curves * outputs, rows)."""
-        x, slots = self._find_segments(x)
+        x, slots = self._find_segments(x)  # x clipped, and the last knot that is not above it.
         x -= self._knots.take(slots)
         x /= self._runs.take(slots)
         heights = self._rises.take(slots, axis=0)
@@ -59,7 +59,7 @@ def gated_slope(z: np.ndarray) -> np.ndarray:
 def scatter(x: np.ndarray, positions: np.ndarray, width: int) -> np.ndarray:
     """Add x[i] to result[positions[i]], where the result is (width, rows)."""
     order = np.argsort(positions, kind="stable")
-    starts = np.flatnonzero(np.diff(positions[order], prepend=-1))
+    starts = np.flatnonzero(np.diff(positions[order], prepend=-1))  # Of runs of equal positions.
     sums = np.zeros((width, x.shape[1]), x.dtype)
     sums[positions[order[starts]]] = np.add.reduceat(x[order], starts)
     return sums

@@ -6,6 +6,7 @@ import numpy as np
 
 from evoens.parameters import choice, generator, whole
 
+# The rows, columns and diagonals of a board whose cells are numbered from 0 to 8, row by row.
 _LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
 
 
@@ -15,6 +16,7 @@ def tic_tac_toe() -> tuple[np.ndarray, np.ndarray]:
     x_wins, o_wins = ((boards[:, _LINES] == mark).all(axis=2).any(axis=1) for mark in "xo")
     x_lead = (boards == "x").sum(axis=1) - (boards == "o").sum(axis=1)
     full = (boards != "b").all(axis=1)
+    # If o won, both made equally many moves. If x won or the board is full, x made one more.
     final = np.where(o_wins, ~x_wins & (x_lead == 0), (x_wins | full) & (x_lead == 1))
     return boards[final], x_wins[final]
 

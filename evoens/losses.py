@@ -140,6 +140,7 @@ class CrossEntropy(Loss):
         return self.link(scores) - targets
 
     def best_constant(self, targets: Array, row_weights: Array) -> Array:
+        # The logarithms of the classes' shares. Half a row is added, so that none is log(0).
         logs = np.log(super().best_constant(targets, row_weights) + 0.5 / len(row_weights))
         return logs - logs.mean()
 
@@ -162,6 +163,7 @@ class Pinball(Loss):
         return Slope(targets, 1e30, -self.quantile, 1 - self.quantile)
 
     def curvature(self, scores: Array, targets: Array) -> Array:
+        # 1 / distance is the curvature of the parabola that bounds |residual| and touches it here.
         # Without the floor, rows with a residual near 0 would get so much weight that steps stall.
         distances = abs(scores - targets)
         floor = 0.5 * np.median(distances, axis=1, keepdims=True) + 0.1 * distances.mean() + 1e-12
@@ -236,8 +238,9 @@ class Tweedie(Loss):
     def value(self, scores: Array, targets: Array) -> Array:
         y, scores = self._over_mean(targets), scores.clip(-MAX_LOG, MAX_LOG)
         logs = np.log(np.maximum(y, 1e-12))
-        low, high = 1 - self.power, 2 - self.power
-        # The integral of m^(1 - p) (m - y) over log m, from y to the prediction.
+        low, high = 1 - self.power, 2 - self.power  # The two exponents of m below.
+        # The integral of m^(1 - p) (m - y) = m^high - y m^low over log m, from y to the prediction.
+        # The score is log m, so each of the two terms is a difference of two `_integral`s.
         at_y = np.where(y > 0, _integral(high, logs), -1 / (high or 1))  # The limit for y = 0.
         return _integral(high, scores) - at_y - y * (_integral(low, scores) - _integral(low, logs))
 
@@ -255,6 +258,7 @@ class Tweedie(Loss):
         return np.log(super().best_constant(self._over_mean(targets), row_weights) + 1e-12)
 
     def reported(self, mean_error: float) -> float:
+        # `zero` is -mean(y) / unit. The deviance of y / mean(y) is scaled back to that of y.
         mean = -self.unit * self.link.zero[0] if len(self.link.zero) == 1 else 1.0
         return 2 * float(mean) ** (2 - self.power) * mean_error
 

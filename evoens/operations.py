@@ -36,7 +36,8 @@ UFUNCS = (
     *("floor", "sqrt", "exp", "expm1", "log", "tanh", "arcsinh", "sin", "cos"),
 )
 ELEMENTWISE = (*UFUNCS, "gated", "gated_slope", "if_less", "straight_through")
-"""An operand of width 1 is broadcast. `if_less(a, b, c, d)` is `np.where(a < b, c, d)`."""
+"""An operand of width 1 is broadcast. `if_less(a, b, c, d)` is `np.where(a < b, c, d)`.
+`gated` and `straight_through` are described below, and `gated_slope` is the former's derivative."""
 
 # With this second operand, the operation returns its first operand, and is not recorded.
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
@@ -59,6 +60,8 @@ class Value(NDArrayOperatorsMixin):
     __hash__ = object.__hash__  # Values are keys of dicts, by identity.
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **_: Any) -> Any:
+        """Record a NumPy function or an operator. Every comparison is expressed by `<`: a >= b is
+        not a < b, and a != b is 0 < |a - b|. A whole power becomes repeated multiplication."""
         name = ufunc.__name__
         if name == "matmul":
             return product(*operands)
@@ -84,10 +87,11 @@ class Value(NDArrayOperatorsMixin):
     def __getitem__(self, index: Any) -> Any:
         """Select entries. `a[positions, :]` equals `a[positions]`."""
         every = np.arange(self.width)
+        # In a tuple, the last index is for the rows, and the one before it for the entries.
         positions = np.atleast_1d(every[index[-2] if isinstance(index, tuple) else index])
         if np.array_equal(positions, every):
             return self
-        if self.operation == "take":
+        if self.operation == "take":  # a[p][q] is recorded as the single a[p[q]].
             return self.operands[0][self.constants[0][positions]]
         return Value("take", len(positions), (self,), (positions,))
 
@@ -175,6 +179,7 @@ def elementwise(operation: str, *arguments: Any) -> Value:
     if len(widths) > 1:
         raise ValueError(f"The operands of {operation} have the widths {sorted(widths)}.")
     width = widths.pop() if widths else 1
+    # A constant of equal numbers may shrink to one number, if another operand supplies the width.
     if any(operand.width == width and operand.operation != "constant" for operand in operands):
         operands = list(map(_collapse_constant, operands))
     first, last = operands[0], operands[-1]
@@ -222,6 +227,7 @@ def interpolate(value: Any, knots: Sequence[ArrayLike], values: Sequence[ArrayLi
     """
     if any(np.ndim(curve) != 1 or (np.diff(curve) < 0).any() for curve in knots):
         raise ValueError("knots must hold one ascending array for each entry, as in [[0, 1, 2]].")
+    # All curves are stored end to end. Curve i lies from starts[i] up to starts[i + 1].
     starts = np.cumsum([0, *map(np.size, knots)])
     heights = np.concatenate([_as_floats(v).reshape(len(np.asarray(v)), -1) for v in values])
     constants = starts, np.concatenate(knots, dtype=float), heights

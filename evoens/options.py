@@ -2,6 +2,13 @@
 
 The estimators inherit these groups, the algorithms read them, and `help()` and the reference
 quote them.
+
+A parameter reads `option(default, meaning, check, *limits)`. The checks raise a ValueError:
+
+- `whole, low, high` accepts an integer in that range, where `high` is optional.
+- `number, low, high` accepts a finite number likewise. A further `False` excludes both ends.
+- `choice, names` accepts one of the names, and `flag` accepts True or False.
+- `callables` accepts a function, or a list or dict of functions.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -26,7 +33,7 @@ def option(
 ) -> Any:
     """A parameter that must pass `check(name, value, *limits)`, unless it equals `also`.
 
-    One without a check is checked where it is read.
+    One without a check is checked where it is read. The default `...` means no such exception.
     """
     return field(default=default, metadata={"doc": doc, "check": (check, limits, also)})
 
@@ -36,6 +43,7 @@ class Options:
     """Parameters are only stored; a fit checks them."""
 
     def _check(self) -> None:
+        """Run each field's check, unless its value is the one that `also` exempts."""
         for entry in fields(self):
             check, limits, also = entry.metadata.get("check", (None, (), ...))
             value = getattr(self, entry.name)

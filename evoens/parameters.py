@@ -87,4 +87,5 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     modules = (str(frame.f_globals.get("__name__")) for frame in frames)
     outermost = max(at for at, name in enumerate(modules) if name.startswith("evoens."))
+    # Frames count from 0 here and stack levels from 1, and the user's frame is one further out.
     warnings.warn(message, category, stacklevel=outermost + 2)

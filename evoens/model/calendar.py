@@ -3,7 +3,10 @@
 `evoens.data.times` computes these features for arrays; exports and derivatives need them as
 `evoens.operations`, which has only floats. Whole numbers are exact in double precision, so
 `_quotient` and `_divmod` stand for integer arithmetic. Years start in March, so leap days come
-last.
+last. The conversions between days and dates are Howard Hinnant's `civil_from_days` and its inverse.
+
+A `Table` is a pair of symbolic arrays: cells, and flags that are 1 for a missing cell.
+`straight_through(a, b)` has the value of a and the derivative of b.
 """
 
 from typing import Any
@@ -21,7 +24,7 @@ _WAVE_GRID = 2.0**33  # Sines are rounded to multiples of 1 / this, as `data.tim
 def expand_time(time: TimeColumn, column: Table) -> list[Table]:
     """Expand a `column` of seconds since 1970 into the features that `time.parts` names."""
     seconds, missing = column
-    if time.compact:
+    if time.compact:  # Training had numbers like 20240131, so a cell may be one of those.
         seconds = straight_through(_from_compact(seconds), seconds)
     days = _quotient(np.floor(seconds), DAY)
     hour = (seconds - days * DAY) / 3600
@@ -31,6 +34,8 @@ def expand_time(time: TimeColumn, column: Table) -> list[Table]:
     parts = {name: Table(value, missing) for name, value in values.items()}
 
     # Each weekday maps to [code, missing flag]. A weekday that training lacked reads as missing.
+    # `time.weekdays` lists those of training, with Monday as 0. Day 0 was a Thursday, hence the 3.
+    # Operations cannot index, so `interpolate` looks the pair up on a curve with knots 0 to 6.
     codes = [[time.weekdays.index(d), 0] if d in time.weekdays else [0, 1] for d in range(7)]
     weekday = interpolate(_divmod(days + 3, 7)[1], [np.arange(7)], [codes])
     parts["weekday"] = Table(weekday[0], elementwise("maximum", missing, weekday[1]))
@@ -56,14 +61,18 @@ def _waves(cycle: str, angle: Any) -> dict[str, Any]:
 
 def _time_of_year(days: Any) -> Any:
     """Convert days since 1970 to a fraction of the year, in which each month takes a twelfth."""
-    day = _divmod(days + _EPOCH, _ERA)[1]
-    leap_days = _quotient(day, 1460) - _quotient(day, 36_524) + _quotient(day, _ERA - 1)
-    day = day - _days_before_year(_quotient(day - leap_days, 365))
-    month = _quotient(5 * day + 2, 153)
+    in_era = _divmod(days + _EPOCH, _ERA)[1]
+    # Without its leap days, an era has years of 365 days. A leap day comes after each 4 years (1460
+    # days), but not after each 100 (36,524 days), except as the era's last day.
+    leap_days = _quotient(in_era, 1460) - _quotient(in_era, 36_524) + _quotient(in_era, _ERA - 1)
+    day = in_era - _days_before_year(_quotient(in_era - leap_days, 365))  # 0 is 1 March.
+    month = _quotient(5 * day + 2, 153)  # The inverse of `_days_before_month`; 0 is March.
+    # Adding 2 counts the months from January. A day is a 31st of a month, in every month.
     return (_divmod(month + 2, 12)[1] + (day - _days_before_month(month)) / 31) / 12
 
 
 def _days_before_year(year: Any) -> Any:
+    """Count the days from 1 March of the year 0 to 1 March of `year`."""
     return 365 * year + _quotient(year, 4) - _quotient(year, 100) + _quotient(year, 400)
 
 
@@ -91,6 +100,7 @@ def _from_compact(number: Any) -> Any:
     days = _first_of_month(year, month) + day - 1
     seconds = days * DAY + 60 * (60 * hour + minute) + second
     month_end = _first_of_month(year, month + 1)
+    # Symbolic conditions cannot be joined by "and", so each failed check restores the number.
     for valid in year > 1899, year < 2100, month > 0, month < 13, day > 0, days < month_end:
         seconds = np.where(valid, seconds, number)
     return seconds

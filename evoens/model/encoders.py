@@ -3,6 +3,9 @@
 In the table, a category is its code and a missing cell is NaN. Small networks use an `Encoder`, and
 wide networks an `Embedding`. Calling either transforms an array, and `operations` records an equal
 computation on a symbolic `Table`, for exports and derivatives.
+
+A `Table` has `cells`, and flags for those that are `missing`. `labelled` names a variable for
+exports. `interpolate(x, knots, values)` and `Curves` map x[i] through the piecewise-linear curve i.
 """
 
 from collections.abc import Mapping, Sequence
@@ -26,10 +29,10 @@ class Encoder(PlainData):
 
     A *ramp* reads a number x as (g((clip(x, low, high) - pivot) * gain) - centre) * scale, or as
     `fill` if x is missing; g is asinh for the first `n_bent` ramps and the identity for the rest.
-    `ramps` holds those seven values, as rows.
+    `ramps` is (7, ramps), with the rows low, high, pivot, gain, centre, scale and fill.
 
     A *lookup* reads a category code c as lookups[offset + 1 + c], and a missing one as
-    lookups[offset].
+    lookups[offset]. `offsets` has each lookup's offset. A category may have several lookups.
     """
 
     columns: np.ndarray
@@ -53,7 +56,7 @@ class Encoder(PlainData):
 
     def within(self, ends: Mapping[int, np.ndarray]) -> "Encoder":
         """Return an encoder that also clips each feature in `ends` to its (low, high)."""
-        ramps = self.ramps.copy()
+        ramps = self.ramps.copy()  # Rows 0 and 1 are each ramp's low and high.
         for column, (low, high) in ends.items():
             is_affected = (self.columns[: ramps.shape[1]] == column) & (ramps[0] < ramps[1])
             ramps[:2, is_affected] = ramps[:2, is_affected].clip(low, high)
@@ -71,7 +74,7 @@ class Encoder(PlainData):
         x -= centre
         x *= scale
         np.copyto(x, fill, where=np.isnan(x))
-        if len(codes):
+        if len(codes):  # `fmax` turns NaN into -1. `x` and `codes` are views of `cells`.
             codes[:] = self.lookups[np.fmax(codes, -1).astype(np.intp) + self.offsets[:, None] + 1]
         return cells
 
@@ -94,7 +97,8 @@ class Encoder(PlainData):
         return concatenate(parts)
 
     def _lookup_length(self, offsets: np.ndarray) -> int:
-        """Return an upper bound on the common length of the lookups that start at `offsets`."""
+        """Return an upper bound on the common length of the lookups that start at `offsets`. No
+        length is stored, but each lookup ends before the next one starts."""
         ends = np.append(np.sort(self.offsets), len(self.lookups))
         return int((ends[ends.searchsorted(offsets, "right")] - offsets).min())
 
@@ -123,6 +127,7 @@ class Embedding(PlainData):
 
     def __call__(self, table: np.ndarray) -> np.ndarray:
         """Compute the features' vectors, concatenated as (columns * width, rows)."""
+        # Numbers are raised to the lowest real knot. NaN stays, and `Curves` gives it entry 0.
         return self._curves(np.maximum(table[self.columns], self._lowest_knots))
 
     def operations(self, table: Table) -> Value:
@@ -137,6 +142,8 @@ class Embedding(PlainData):
         knots, vectors = (np.split(part, self.starts[1:-1]) for part in (self.knots, self.vectors))
         for i, column in enumerate(self.columns.tolist()):
             if column in ends:
+                # Clip the real knots, and read the curve there. Entry 0, for a missing cell, keeps
+                # its vector, and its knot is a placeholder.
                 kept = np.unique(knots[i][1:].clip(*ends[column]))
                 curves = [np.interp(kept, knots[i][1:], values) for values in vectors[i][1:].T]
                 vectors[i] = np.array([vectors[i][0], *zip(*curves)], self.vectors.dtype)
@@ -154,11 +161,13 @@ class Embedding(PlainData):
 
     @cached_property
     def _lowest_knots(self) -> np.ndarray:
+        """Each feature's lowest real knot, as (features, 1)."""
         return self.knots[self.starts[:-1, None] + 1]
 
     @cached_property
     def _all_knots(self) -> np.ndarray:
-        """The `knots`, where a missing cell's entry gets a knot below its feature's lowest."""
+        """The `knots`, where a missing cell's entry gets a knot below its feature's lowest. The
+        gap grows with the size of that knot, so that rounding cannot close it."""
         knots, lowest = self.knots.astype(float), self._lowest_knots
         knots[self.starts[:-1, None]] = np.floor(lowest - abs(lowest) / 1024) - 1
         return knots

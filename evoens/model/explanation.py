@@ -4,6 +4,10 @@ A *path* leads from a *background* row to the explained row. Each *step* switche
 explained row's cell, in the order of a permutation, and credits that column with the change in the
 prediction. A permutation and its reverse give exact values if at most two columns interact. Each
 background row gets different permutations, so the remaining errors average out.
+
+A *table* is a float array (features, rows). A column of X may give several features, and
+`schema.sources` has each feature's column. `model.externals` are the user's own estimators, which
+read X itself. `blocks(n, cells_each)` cuts n items into slices that fit in memory.
 """
 
 import math
@@ -60,6 +64,7 @@ def explain(
     (features, rows) that the fit stored. `owner` is the estimator's name, for errors."""
     schema, externals = model.schema, bool(model.externals)
     frame = schema.frame(X, owner, externals)
+    # `baseline` is the background as a table, and `cells` is the background as the user sees it.
     if background is not None:
         background_frame = schema.frame(background, owner, externals)
         baseline, cells = schema.read(background_frame), _user_cells(schema, background_frame)
@@ -77,6 +82,7 @@ def explain(
 
     predicted = model(X, owner)
     at_background = model(background, owner) if externals else _predict_table(model, baseline)
+    # Paths run from `starts` to `ends`, which are both (rows, outputs).
     ends, starts = (array.reshape(len(array), -1) for array in (predicted, at_background))
     values = _shapley_values(model, frame, baseline, (X, background), starts, ends)
     n_rows, n_columns = frame.shape[0], schema.n_columns
@@ -109,6 +115,7 @@ def _shapley_values(
     estimators read them.
     """
     schema, n_rows, n_columns = model.schema, len(ends), model.schema.n_columns
+    # `_paths_by_terms` is quick, but needs a weighted mean of members that are not the user's code.
     is_quick = isinstance(model.combiner, Mix) and all(
         member.has_operations for member in model.members
     )
@@ -117,14 +124,17 @@ def _shapley_values(
         is_quick = not any(map(model.forecast.changes, tables))
     columns, cells_per_row = np.arange(n_columns), 64 * n_columns
     if is_quick:
+        # Only the columns that some member reads are permuted. The others keep the value 0.
         features = np.concatenate([layer.features for layer in model.first_layers])
         columns = np.unique(schema.sources[features])
         cells_per_row = len(baseline) * max(layer.width for layer in model.first_layers)
     values = np.zeros((n_rows, n_columns, ends.shape[1]))
-    if len(columns) < 2:
+    if len(columns) < 2:  # A single column gets the whole change.
         values[:, columns] = (ends - starts.mean(axis=0))[:, None]
         return values
 
+    # A pair is a permutation and its reverse. The pairs, of which a wide table gets fewer, are
+    # shared out among the background rows. The result is the mean over all paths.
     n_pairs = background_size(n_columns)
     if isinstance(model.target, Classes):
         n_pairs *= _CLASS_PAIRS
@@ -145,7 +155,8 @@ def _shapley_values(
 
 
 class Permutations(NamedTuple):
-    """Orders of the `columns`, as (permutations, steps), and each order's background row."""
+    """Orders of the `columns`, as (permutations, steps), and in `origins` the background row at
+    which each order's path starts."""
 
     columns: np.ndarray
     origins: np.ndarray
@@ -197,6 +208,9 @@ def _paths_by_predicting(
     steps = np.arange(n_columns - 1)[:, None]
     pieces = [steps[part] for part in blocks(len(steps), n_columns)]
     for batch in permutations.batches(n_columns**2):
+        # The step that switches each column, as (columns, 1, permutations). For a piece of the
+        # steps, `mixed` has each cell's source row, as (columns, steps, permutations): the
+        # explained row once the column is switched, and the background row before.
         switch_steps = batch.columns.argsort(axis=1).T[:, None]
         for row in range(n_rows):
             mixed = (np.where(switch_steps <= p, row, n_rows + batch.origins) for p in pieces)
@@ -208,16 +222,22 @@ def _paths_by_terms(
     model: Model, table: np.ndarray, background: np.ndarray, permutations: Permutations
 ) -> Iterator[Path]:
     """Yield the paths of a `Mix` of members that have operations. This is the quick way: a step
-    replaces one term of each sum in a member's `FirstLayer`, so only the later layers run."""
+    replaces one term of each sum in a member's `FirstLayer`, so only the later layers run.
+
+    A `FirstLayer` computes `sums = matrix @ inputs` for each of its `matrices`, `width` sums in
+    all. Each input depends on a single feature, its *owner*, so each column adds a term of its own.
+    """
     layers, widest = model.first_layers, max(layer.width for layer in model.first_layers)
     explained = [_column_terms(layer, model, table) for layer in layers]
     for batch in permutations.batches(permutations.columns.shape[1] * widest):
         origins, which = np.unique(batch.origins, return_inverse=True)
-        order = batch.columns.T
+        order = batch.columns.T  # (steps, permutations)
         # After each step, the columns that are not yet switched add the background row's terms.
+        # Summing from the last step backwards gives them as (steps - 1, permutations, sums).
         at_start = (_column_terms(layer, model, background[:, origins]) for layer in layers)
         to_come = [_running_sum(terms[which, order[:0:-1]])[::-1] for terms in at_start]
         for row in range(table.shape[1]):
+            # The columns that are switched add the explained row's terms.
             outputs = [
                 _outputs_from_sums(layer, _running_sum(terms[row].take(order[:-1], axis=0)) + rest)
                 for layer, terms, rest in zip(layers, explained, to_come)
@@ -230,6 +250,7 @@ def _column_terms(layer: FirstLayer, model: Model, table: np.ndarray) -> np.ndar
     """Compute what each column of X adds to each of the layer's sums, as (rows, columns, sums)."""
     parts = []
     for matrix, owners, inputs in zip(layer.matrices, layer.owners, layer.inputs(table)):
+        # Sort the inputs by their column, so that `reduceat` can sum each column's run of inputs.
         order = np.argsort(model.schema.sources[owners], kind="stable")
         columns, starts = np.unique(model.schema.sources[owners[order]], return_index=True)
         terms = np.zeros((table.shape[1], model.schema.n_columns, len(matrix)), matrix.dtype)
@@ -241,6 +262,7 @@ def _column_terms(layer: FirstLayer, model: Model, table: np.ndarray) -> np.ndar
 def _outputs_from_sums(layer: FirstLayer, sums: np.ndarray) -> np.ndarray:
     """Compute a member's outputs (outputs, points) from its first layer's sums (..., sums)."""
     sums, widths = sums.reshape(-1, layer.width), list(map(len, layer.matrices))
+    # `layer.outputs` takes one array (sums, points) for each matrix, so the sums are split there.
     ends = np.cumsum(widths[:-1], dtype=int)
     pieces = (sums[part].T for part in blocks(len(sums), max(widths), CACHE_CELLS))
     return np.hstack([layer.outputs(np.split(piece, ends)) for piece in pieces])
@@ -280,6 +302,7 @@ def _user_cells(schema: Schema, frame: Frame) -> np.ndarray:
     every = np.arange(schema.n_columns)
     if frame.is_matrix:
         return frame.block(slice(None), every).T.astype(float)
+    # A keyed frame came from dicts, whose keys must be put into the order of the columns.
     frame = frame.arranged(schema.names or list(map(str, every))) if frame.keyed else frame
     columns = [_display_cells(column) for _, column in frame.columns(every)]
     kind = float if all(column.dtype.kind in "biuf" for column in columns) else object

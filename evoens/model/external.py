@@ -7,6 +7,10 @@ table with no rows, which still shows the container, labels and dtypes.
 Explanations, importances and partial dependence predict rows whose cells come from different rows.
 An external estimator must get such rows in the container that it was fitted on. pandas, Arrow and
 SciPy are taken from `sys.modules`: a user who passes their tables has imported them.
+
+A container is recognised by an attribute: `iloc` for pandas, `column_names` for Arrow,
+`get_columns` or `vstack` for polars, and `tocsr` or `toarray` for a sparse matrix. `header` gives a
+data frame's column labels, or None for any other container, and `series_of` gives its columns.
 """
 
 import sys
@@ -46,6 +50,7 @@ class ExternalModel:
     def __call__(self, X: Any) -> np.ndarray:
         """Predict outputs (outputs, rows) for an X in the container of `empty_table`."""
         with blame_estimator(self.name):
+            # `encode` standardises numbers, or makes labels one-hot, as (outputs, rows).
             if isinstance(self.target, Quantities):
                 outputs = self.target.encode(np.asarray(self.estimator.predict(X), float))
             elif hasattr(self.estimator, "predict_proba"):
@@ -98,13 +103,13 @@ class OpaqueMember(BaseMember):
 
 def convert_like(empty_table: Any, X: Any, frame: Frame) -> Any:
     """Convert X, which was read as `frame`, to the container and dtypes of `empty_table`."""
-    if frame.keyed:
+    if frame.keyed:  # X was a dict or a list of dicts, and `frame.data` lists its columns.
         return _build_table(empty_table, frame.data)
-    X = without_index(X)
+    X = without_index(X)  # Drops the columns in which an Arrow table stores a pandas index.
     is_alike = type(X) is type(empty_table) and _is_category(X) == _is_category(empty_table)
     if is_alike or (frame.is_sparse and hasattr(empty_table, "tocsr")):
         return X
-    if frame.header is None:
+    if frame.header is None:  # X has no column labels. `block` gives it as (columns, rows).
         return _build_table(empty_table, list(frame.block(slice(None), np.arange(frame.shape[1]))))
     return _build_table(empty_table, [as_array(series, "X") for series in series_of(X)])
 
@@ -185,7 +190,7 @@ def take_cells(data: Any, rows: np.ndarray) -> Any:
         if hasattr(data, "iloc"):
             return sys.modules["pandas"].concat([c.reset_index(drop=True) for c in columns], axis=1)
         return getattr(type(data), "from_pydict", type(data))(dict(zip(labels, columns)))
-    if (frame := Frame(data)).keyed:
+    if (frame := Frame(data)).keyed:  # Dicts, for which `frame.data` is a list of columns.
         return dict(zip(frame.header or (), map(take_rows, frame.data, rows)))
     if frame.is_sparse:
         return type(data)(np.take_along_axis(data.toarray(), rows.T, axis=0))

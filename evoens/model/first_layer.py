@@ -5,6 +5,11 @@
 Each input depends on one feature only, its *owner*. So changing a feature changes one term of each
 sum, and only the operations above the sums must run again. That keeps permutation importances and
 Shapley values quick on wide tables.
+
+The computation is a graph of `Value`s, each an array (width, rows) whose first axis holds its
+*entries*. `constants[0]` is the matrix of a "product", or the positions of a "take" (x[positions])
+or of a "scatter" (which adds x[i] to result[positions[i]]). An `Interpreter(inputs, outputs)` runs
+the part of the graph between those values on arrays.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,6 +33,8 @@ class FirstLayer:
     def __init__(self, operations: Callable[[Table], Value], n_features: int) -> None:
         table = Table.inputs(n_features)
         self._output = operations(table)
+        # Walk the graph from the table upwards. `owners` has the values that are still unmixed,
+        # with the owner of each entry. A block arises where an operation mixes such a value.
         owners = dict.fromkeys(table, np.arange(n_features))
         blocks: dict[Value, tuple[Value, np.ndarray]] = {}  # sums -> (inputs, matrix)
         for value in in_order([self._output], table):
@@ -69,6 +76,7 @@ class FirstLayer:
         """Estimate, as (features, rows), how sum(`seed` * outputs) changes when one feature alone
         takes its value from the table `towards`. The estimate is linear in the inputs."""
         before, after = self.inputs(table), self.inputs(towards)
+        # An input's effect is its change times the gradient, and is added to the input's owner.
         by_sums = self._run_gradient(seed.astype(self._precision), *self.sums(before))
         slopes = np.zeros(table.shape, self._precision)
         for block, (matrix, owners) in enumerate(zip(self.matrices, self.owners)):
@@ -78,6 +86,7 @@ class FirstLayer:
 
     @cached_property
     def _run_gradient(self) -> Interpreter:
+        """The function from a seed and the blocks' sums to the gradient for those sums."""
         seed = variable(self._output.width)
         by_sums = gradients(self._output, seed, self._sums)
         return Interpreter([seed, *self._sums], by_sums, self._precision)
@@ -90,6 +99,7 @@ def _find_owners(value: Value, owners: dict[Value, np.ndarray]) -> np.ndarray | 
         return None
     first, *rest = (owners[operand] for operand in operands)
     if value.operation in (*ELEMENTWISE, "interpolate"):
+        # A curve with several outputs, or broadcasting, repeats each entry's owner.
         owners_agree = all((first == other).all() for other in rest)
         return first.repeat(value.width // len(first)) if owners_agree else None
     match value.operation:

@@ -1,6 +1,8 @@
 """How a model with a time column predicts rows that are later than all its training rows.
 
-Each method takes the table (features, rows) as an array or as a symbolic `Table`.
+Each method takes the table (features, rows) as an array or as a symbolic `Table`, which has
+`cells` and `missing` flags. `read(table, features, fill)` selects features from either, with `fill`
+for a missing cell, and `labelled` only names a variable for exports.
 """
 
 from collections.abc import Sequence

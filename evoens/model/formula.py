@@ -48,8 +48,11 @@ class Node:
         """The number of variables, numbers, operators and functions in the written formula."""
         symbols = 1
         if self.name == "sum":
+            # There is a sign between each two terms. An empty sum is written as 0.
             symbols = len(self.children) - 1 if self.children else 1
         elif self.name == "term":
+            # There is an operator between each two factors. A written coefficient adds itself and
+            # an operator. A coefficient of 1 or -1 is written only as a numerator, or on its own.
             has_number = abs(self.value) != 1 or all(power.value < 0 for power in self.children)
             symbols = len(self.children) - 1 + 2 * has_number
         elif self.name == "power":
@@ -77,6 +80,7 @@ def _power(base: Any, exponent: float) -> Any:
     if exponent < 0:
         return 1 / _power(base, -exponent)
     whole, fraction = divmod(exponent, 1)
+    # A small whole or half exponent is a product: x ** 2.5 is x * x * sqrt(x).
     if fraction in (0, 0.5) and exponent <= _MAX_FACTORS:
         factors = [base] * int(whole)
         if fraction:
@@ -125,7 +129,9 @@ class Variable:
 @dataclass(frozen=True, eq=False)
 class FormulaMember(BaseMember):
     """A model's member that evaluates the tree `root`, which is printed as `text`. The formula is
-    in the user's units, and dividing by `unit` gives the model's scaled outputs."""
+    in the user's units, and dividing by `unit` gives the model's scaled outputs. `operations`
+    records that computation on a symbolic table, and `BaseMember` predicts by running the record.
+    """
 
     root: Node
     variables: tuple[Variable, ...]
@@ -133,7 +139,7 @@ class FormulaMember(BaseMember):
     text: str
     name: str = "formula"
     loss: float = float("nan")
-    levels_off: ClassVar[bool] = False
+    levels_off: ClassVar[bool] = False  # A formula does not go flat beyond the training range.
 
     @property
     def description(self) -> str:

@@ -2,6 +2,10 @@
 
 A *member* is one fitted predictor of an ensemble. To *lower* a member is to record its computation
 as a list of elementary operations (see `evoens.operations`), which is plain data.
+
+A `Value` is a symbolic array (width, rows): NumPy code that is applied to it is recorded as a
+graph, and an `Interpreter` runs that graph on arrays. A `Table` is a pair of values, the `cells`
+and the flags for `missing` cells. `in_order` lists the values that a result needs, operands first.
 """
 
 from collections.abc import Sequence
@@ -71,6 +75,7 @@ class BaseMember(PlainData):
 
     def record(self, table: Table) -> Value:
         """Call `operations`, and broadcast a constant result to the table's rows."""
+        # `constant` wraps a plain number as a value, and leaves a value as it is.
         outputs = constant(self.operations(table))
         is_constant = set(table).isdisjoint(in_order([outputs]))
         return outputs + 0.0 * table.missing[0] if is_constant else outputs
@@ -88,6 +93,7 @@ class BaseMember(PlainData):
 
     @cached_property
     def _lowered_by_width(self) -> dict[int, "LoweredMember"]:
+        """The cache of `outputs`: this member, lowered for each number of features."""
         return {}
 
 

@@ -1,4 +1,11 @@
-"""Running a graph of `evoens.operations` in NumPy, and differentiating it in reverse mode."""
+"""Running a graph of `evoens.operations` in NumPy, and differentiating it in reverse mode.
+
+A node is a `Value`, which stands for an array (width, rows). It has the name of its `operation`,
+its `operands`, and fixed arrays as its `constants`. `constants[0]` is the numbers of a "constant",
+the matrix of a "product", or the positions of a "take" (x[positions]) or of a "scatter" (which adds
+x[i] to result[positions[i]]). Arithmetic on values records new values, so a gradient is a graph
+too. `in_order(outputs, given)` lists what `outputs` need, operands first, and stops at `given`.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -47,6 +54,7 @@ def split_missing(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def gradients(output: Value, seed: Value, inputs: Sequence[Value]) -> list[Value]:
     """Record the gradient of sum(`seed` * `output`) with respect to each of the `inputs`."""
+    # First find the values that depend on the inputs. Then go backwards, by the chain rule.
     steps, varying = in_order([output], inputs), set(inputs)
     for value in steps:
         if varying.intersection(value.operands):
@@ -81,10 +89,11 @@ def _backpropagate(gradient: Value, value: Value, position: int) -> Value | None
         case "product":
             return Value("transposed_product", operand.width, (gradient,), value.constants)
         case "interpolate":
+            # Each entry of the operand has a curve, which gives several consecutive results.
             slopes = Value("interpolate_slopes", value.width, value.operands, value.constants)
             curves = np.arange(operand.width).repeat(value.width // operand.width)
             return scatter(gradient * slopes, curves, operand.width)
-    return None
+    return None  # "largest" and "nearest" are piecewise constant.
 
 
 def _numpy_function(value: Value, dtype: DTypeLike) -> Callable[..., Any]:
@@ -116,7 +125,7 @@ def _numpy_function(value: Value, dtype: DTypeLike) -> Callable[..., Any]:
     raise ValueError(f"{value.operation!r} is no operation")
 
 
-_if_less = partial(elementwise, "if_less")
+_if_less = partial(elementwise, "if_less")  # _if_less(a, b, c, d) is np.where(a < b, c, d).
 
 # The chain rule for each operand, or None where the derivative is 0. A rule takes the gradient g
 # with respect to the result, the result y, and the operands. At the corner of a minimum or maximum

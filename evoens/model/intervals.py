@@ -2,6 +2,10 @@
 
 A *level* is the probability of a quantile, such as 0.05. Intervals vary with the prediction and
 with the row's features, and widen for a row outside the training ranges.
+
+The arithmetic also runs on symbolic values, for exports, where `labelled` only names a variable.
+`interpolate(x, knots, values)` maps x[i] through the piecewise-linear curve i, which may have
+several outputs, and `scatter(x, positions, width)` adds x[i] to result[positions[i]].
 """
 
 from collections.abc import Iterable
@@ -53,15 +57,19 @@ class ResidualQuantiles:
         # If the first two knots are equal, lower the first, so that it holds for lower predictions.
         knots, tied = self.knots.copy(), self.knots[:, :1] == self.knots[:, 1:2]
         knots[:, :1] -= tied.any(axis=1, keepdims=True) * (1e-15 * abs(knots[:, :1]) + 1e-300)
+        # Find each row's residual at every stored level, as (outputs * stored levels, rows).
+        # `entry_output` and `entry_level` have the output and the level of each of those entries.
         stored, kept = np.unique(self.levels, return_index=True)
         residuals = interpolate(prediction, list(knots), list(self.residuals[..., kept]))
         entry_output, entry_level = np.divmod(np.arange(len(knots) * len(stored)), len(stored))
+        # Each stored level has a neighbour on both sides. -1 and 2 stand in at the two ends.
         around = np.concatenate([[-1.0], stored, [2.0]])[:, None]
         below, here, above = around[:-2], around[1:-1], around[2:]
         scale: Any = 1.0
         if self.log_scale is not None:
             scale = labelled(np.exp(self.log_scale.summed(table)), "scale")
         if self.widening is not None:
+            # The residuals at the two `ENDS`, as (outputs, knots, 2), give each row's half-width.
             ends = [[np.interp(ENDS, self.levels, row) for row in rows] for rows in self.residuals]
             half_widths = interpolate(prediction, list(knots), list(np.diff(ends) / 2))
             added = self.widening(half_widths * scale, table)
@@ -69,6 +77,7 @@ class ResidualQuantiles:
         quantiles, floor = [], self.floor[:, None]
         for level in levels:
             # Interpolate between the stored levels by hat functions, since `level` may be symbolic.
+            # A stored level's share is 1 at that level, and falls to 0 at its neighbours.
             shares = np.minimum((level - below) / (here - below), (above - level) / (above - here))
             shares = labelled(np.maximum(shares, 0.0), "shares")
             residual = scatter(residuals * shares[entry_level], entry_output, len(knots))
@@ -100,6 +109,7 @@ class ResidualQuantiles:
         return np.array(levels)
 
     def _describe_limit(self, value: float) -> str:
+        """Write a limit for an error message, rounded down to four decimals."""
         limit = f"{np.floor(1e4 * value) / 1e4:g}"
         if self.n_rows >= 999:  # With this many rows, the stored levels set the limit.
             return limit

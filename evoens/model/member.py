@@ -2,6 +2,11 @@
 
 A *table* is a float array (features, rows). An *encoder* turns the table into a network's inputs,
 the network gives *scores*, and the *link* (identity, softmax or log) turns scores into outputs.
+
+An `Encoder` gives scaled numbers, and an `Embedding` a learned vector for each feature; `columns`
+lists the features that either reads. A network's layer is (units, inputs + 1), with the bias last,
+and its `sizes` are the widths from the inputs to the outputs. `outputs` computes on arrays, and
+`operations` records the same on a symbolic `Table`, where `labelled` names a variable for exports.
 """
 
 from collections.abc import Callable, Sequence
@@ -63,6 +68,7 @@ class BaggedMember(BaseMember):
 
     @property
     def features(self) -> np.ndarray:
+        """The features that the member reads, with the sources of evolved ones in their place."""
         transforms = (*self.encoders, self.trend) if self.trend else self.encoders
         read = np.unique(np.concatenate([transform.columns for transform in transforms]))
         if self.evolved:
@@ -73,6 +79,7 @@ class BaggedMember(BaseMember):
     def mean_of(
         cls, members: Sequence["BaggedMember"], n_features: int, name: str, loss: float
     ) -> "BaggedMember":
+        """Join the `members`, which have one network each, from one fold each."""
         first = members[0]
         shared = isinstance(first.encoder, Encoder)
         encoders = (first.encoder,) if shared else tuple(member.encoder for member in members)
@@ -110,6 +117,8 @@ class BaggedMember(BaseMember):
         n_rows, first, n_encoders = table.shape[1], self.networks[0], len(self.encoders)
         if n_rows >= self.many_rows and isinstance(self.encoder, Embedding) and self._packed:
             return np.stack([network(table) for network in self._packed])
+        # Otherwise run all networks at once in NumPy, on blocks of rows that fit in the cache. The
+        # inputs are (encoders, inputs, rows), and those of a shared encoder are broadcast.
         encode, scores = self.encoder if n_encoders == 1 else self._all_embeddings, []
         for rows in blocks(n_rows, 2 * len(self.networks) * max(first.sizes), CACHE_CELLS):
             inputs = encode(table[:, rows])
@@ -119,6 +128,7 @@ class BaggedMember(BaseMember):
 
     @cached_property
     def _all_embeddings(self) -> Embedding:
+        """One embedding that gives the inputs of all networks, one network after another."""
         return Embedding.join([e for e in self.encoders if isinstance(e, Embedding)])
 
     @cached_property

@@ -23,7 +23,8 @@ class Mix:
     """A weighted mean of the members' outputs followed by the results of the `steps`.
 
     `weights` sum to one. `expression` is the tree as text. `functions` has the user's nodes by
-    name.
+    name. With m members, `weights` has m + len(steps) entries, and the weights of step k (from 0)
+    are (children, m + k).
     """
 
     weights: np.ndarray
@@ -35,12 +36,13 @@ class Mix:
     def shares(self) -> np.ndarray:
         """Each member's total weight, if each node's weight is split evenly among its children."""
         shares = self.weights.copy()
-        for step in reversed(self.steps):
+        for step in reversed(self.steps):  # The last share is this step's, and goes to its inputs.
             shares = shares[:-1] + shares[-1] * step.weights.mean(axis=0)
         return shares
 
     def pruned(self) -> tuple[np.ndarray, "Mix"]:
         """Return the positions of the members that are used, and a mix over only those members."""
+        # `kept` flags the members and then the steps. All steps stay, with the members they read.
         kept = np.concatenate([self.shares > 0, np.ones(len(self.steps), bool)])
         for step in self.steps:
             kept[: step.weights.shape[1]] |= step.weights.any(axis=0)
@@ -53,7 +55,7 @@ class Mix:
         values = list(outputs)
         for step in self.steps:
             children = [weighted_sum(row, values) for row in step.weights]
-            if step.node == "vote":
+            if step.node == "vote":  # `largest` is the argmax over the classes, one-hot.
                 values.append(reduce(np.add, map(largest, children)) / len(children))
             elif isinstance(values[0], Value):
                 raise ValueError(

@@ -4,6 +4,10 @@ The *schema* reads the columns of X into a *table*, a float array (features, row
 the ensemble maps the table to *outputs* (standardised y, or probabilities), the *combiner* merges
 the members' outputs, and the *target* decodes the result. `owner` is always the estimator's name,
 for error messages.
+
+A column of X gives one feature, but a time or a text gives several. For each feature, the schema
+has its column in `sources`, its category's `levels` or None, and its training (low, high) in
+`ranges`, which is NaN for a category. `schema.frame` checks X, and wraps it as a `Frame`.
 """
 
 from collections.abc import Iterator, Mapping
@@ -72,9 +76,11 @@ class Model(PlainData):
 
         `externals` has the outputs of the user's estimators, which cannot read the table.
         """
+        # A forecast moves later rows back towards the end of training, and may blend in a fallback.
         damped = self.forecast.damp(table) if self.forecast else table
         known = dict(externals or {})
-        if featured := self._featured:  # Their evolved features are computed only once.
+        # All members with evolved features have the same ones, so the first member computes them.
+        if featured := self._featured:
             extended = next(iter(featured)).evolved(damped)
             known |= {member: networks(extended) for member, networks in featured.items()}
         outputs = [known[member] if member in known else member(damped) for member in self.members]
@@ -155,7 +161,8 @@ class Program:
         table (inputs, rows) -> features (features, rows) -> prediction (outputs, rows)
 
     For each input, `inputs` has its position among the features, and `columns` its column of X.
-    In the schema, `sources` has each feature's column, and `from_words` flags a text's features.
+    The schema's `from_words` flags a text's features. A `Table` is a pair of symbolic arrays: the
+    `cells`, and flags for those that are `missing`.
     """
 
     def __init__(self, model: Model) -> None:
@@ -185,6 +192,7 @@ class Program:
         for time in self._schema.times:
             if time.parts[0] == "hour":  # The feature is in hours, but the input is in seconds.
                 cells[self.columns == time.column] *= 3600
+        # A cell on its upper bound moves just below it, to get the slope from the left.
         cells = np.where(cells == self.upper_bounds[:, None], np.nextafter(cells, -np.inf), cells)
         table, ones = split_missing(cells), np.ones(cells.shape[1])
         # A one-hot seed gives the gradient of a single output.
@@ -219,6 +227,7 @@ class Program:
     def _expand_inputs(self) -> Table:
         """Record the operations that turn the inputs into the features that `Schema.read` gives."""
         schema, (cells, missing) = self._schema, self.table
+        # Numbers and categories are copied from their inputs, and each time is expanded.
         is_category = np.array([levels is not None for levels in schema.levels])
         is_time = np.isin(schema.sources, [time.column for time in schema.times])
         groups = [np.flatnonzero(~is_time & ~is_category), np.flatnonzero(~is_time & is_category)]
@@ -252,7 +261,7 @@ def outside(model: Model, X: Any, owner: str) -> np.ndarray:
     lengths = np.array([schema.features_of(text).stop - 1 for text in schema.texts], int)
     features = np.union1d(features[~schema.from_words[features]], lengths)
     columns = schema.sources[features]
-    low, high = _ranges(schema)[features].T[:, :, None]
+    low, high = _ranges(schema)[features].T[:, :, None]  # Each is (features, 1).
     complete = np.isin(columns, schema.complete)[:, None]
     categories = [i for i, feature in enumerate(features) if any(schema.levels[feature] or ())]
     frame = schema.frame(X, owner)
@@ -262,7 +271,7 @@ def outside(model: Model, X: Any, owner: str) -> np.ndarray:
         # An unknown level is read as NaN, so a category cell that is not blank must have a code.
         needs_value = complete.repeat(cells.shape[1], axis=1)
         for i, (_, column) in zip(categories, frame.columns(columns[categories], columns, rows)):
-            texts, codes = column.distinct
+            texts, codes = column.distinct  # Row r holds texts[codes[r]], which is None if blank.
             needs_value[i] |= np.array([text is not None for text in texts])[codes]
         is_outside = (cells < low) | (cells > high) | (needs_value & np.isnan(cells))
         for column, flags in zip(columns, is_outside):

@@ -1,6 +1,7 @@
 """A combiner for SelfAGP ensembles: the nearest training row picks the one member that predicts.
 
-The two schemes are named ED1 and ED2, as in Loseva (2016).
+The two schemes are named ED1 and ED2, as in Loseva (2016). A table (features, rows) is an array, or
+a symbolic `Table` for exports. The `encoder` turns it into scaled inputs (inputs, rows).
 """
 
 from collections.abc import Sequence

@@ -56,6 +56,8 @@ class Result:
 
     model: Model
     columns: ColumnReport = field(default_factory=ColumnReport)
+    # `history` has an entry for each iteration or generation in each of its arrays. `discounted`
+    # maps each row whose y was taken for a gross error to the factor on its weight.
     history: dict[str, np.ndarray] = field(default_factory=dict)
     discounted: dict[int, float] = field(default_factory=dict)
     cut_short: bool = False  # Whether the time limit or the callback ended a stage.
@@ -67,7 +69,7 @@ class Result:
     oof_prediction: np.ndarray | None = field(default=None, metadata={"saved": False})
     pool_size: int = 0
     pool: tuple[BaseMember, ...] = ()
-    n_trained: int = 0
+    n_trained: int = 0  # The number of networks that were tried.
 
     # SelfAGP and SymbolicRegressor: the Pareto front, smallest first.
     front: tuple[BaseMember, ...] = ()
@@ -96,7 +98,7 @@ class BlendResult:
     losses: dict[str, float] = _public("Each member's loss on the same rows.")
     n_rows: int = _public("How many rows those were.")
     comparison: dict = _public("With `compare`, each method's cross-validated (loss, members).")
-    layout: Layout
+    layout: Layout  # How the members' predictions were given, to read later ones in the same way.
     mix: Mix
     intervals: ResidualQuantiles | None
     history: dict[str, np.ndarray]

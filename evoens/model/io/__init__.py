@@ -17,7 +17,7 @@ def export(model: Model, language: str, name: str, coverage: float | None) -> st
         refuse("coverage", coverage, "None for source text, whose predict_interval takes it")
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
         refuse("name", name, "a C identifier")
-    if isinstance(model.target, Classes):
+    if isinstance(model.target, Classes):  # Labels that are not plain data become text.
         model = replace(model, target=model.target.plain())
     if language == "onnx":
         return _onnx(model, name, coverage)
@@ -25,6 +25,7 @@ def export(model: Model, language: str, name: str, coverage: float | None) -> st
 
 
 def _onnx(model: Model, name: str, coverage: float | None) -> bytes:
+    """Export to ONNX. The import is late, because the onnx package is optional."""
     try:
         from evoens.model.io.onnx_model import onnx_model
     except ModuleNotFoundError as error:

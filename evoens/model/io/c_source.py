@@ -5,8 +5,9 @@ The file has three kinds of parts. `_Printer` prints the model's operations as t
 categories, times and text. And constant definitions tell the templates about the columns. Last, the
 prefix `model_` is replaced by the user's name.
 
-The C code is in the template "words.c". It knows a term only by its hash, which it finds by a
-binary search.
+`model.program` has the operations as a graph of `Value`s, each with `width` numbers for a row. Its
+*inputs* are the parsed cells, and `program.inputs` has each input's feature. For each feature,
+`schema.sources` has its column of X, and `schema.levels` its category's levels, or None.
 """
 
 import re
@@ -54,6 +55,7 @@ def c_source(model: Model, name: str) -> str:
     program, schema, intervals = model.program, model.schema, model.intervals
     table = dict(zip(program.table, ("cells", "missing")))
     printer = _Printer(table | {program.seed: "seed"}, [program.prediction, program.gradient])
+    # `model_evaluate` returns after the prediction, unless a seed asks for the gradient.
     forwards = printer.statements(program.prediction)
     forwards += ["if (!seed) {", f"    {printer.copy(program.prediction)}", "    return;", "}"]
     backwards = [*printer.statements(program.gradient, "gradient"), printer.copy(program.gradient)]
@@ -65,6 +67,8 @@ def c_source(model: Model, name: str) -> str:
         lines = [*printer.statements(quantile), printer.copy(quantile)]
         functions.append(printer.function(_QUANTILE, lines))
 
+    # A reader's template gets its definitions in place of the word DATA. Where the model has no
+    # such column, or no intervals, a template "no_..." has stubs.
     parts = [*functions, template("predict.c")]
     parts.append(template("quantiles.c" if intervals else "no_quantiles.c"))
     readers = {"levels": _levels(schema), "times": _times(schema), "words": vocabularies(schema)}
@@ -90,6 +94,7 @@ class _Printer(Printer):
         """A C function with the signature `head`: the constants and variables that `lines` use, and
         then `lines`."""
         arrays = [c_array(name, array, "    ") for name, array in self.arrays.items()]
+        # A cast to void silences the compiler's warning about an unused argument.
         unused = [f"(void){name};" for name in ("cells", "missing") if name not in "".join(lines)]
         variables = f"double {wrapped(self._declared, ' ' * 8)};"
         return "\n    ".join([f"{head}\n{{", *arrays, f"{variables}\n", *unused, *lines]) + "\n}"
@@ -115,6 +120,8 @@ class _Printer(Printer):
         return f"{name}[{self.array('positions', positions)}[i]]"
 
     def statement(self, value: Value) -> list[str]:
+        """Declare a value's array, and return the lines that fill it. `constants` has the
+        operation's fixed arrays, in the order of the names that they get here."""
         out, width, constants = self.names[value], value.width, value.constants
         self._declared.append(f"{out}[{width}]")
         if value.operation in INLINE:
@@ -123,7 +130,7 @@ class _Printer(Printer):
         x, size = self.names[value.operands[0]], value.operands[0].width
         cleared = f"memset({out}, 0, sizeof {out});"
         match value.operation:
-            case "scatter":
+            case "scatter":  # Adds entry i of x to entry positions[i] of the result.
                 position = f"{self.array('positions', constants[0])}[i]" if width > 1 else 0
                 return [cleared, f"for (int i = 0; i < {size}; i++) {out}[{position}] += {x}[i];"]
             case "concatenate":
@@ -132,17 +139,18 @@ class _Printer(Printer):
                     f"memcpy({out} + {start}, {self.names[part]}, {part.width} * sizeof *{out});"
                     for start, part in zip(starts, value.operands)
                 ]
-            case "product" | "transposed_product":
+            case "product" | "transposed_product":  # matrix @ x, or matrix.T @ x.
                 weights = self.array("weights", constants[0].T)
                 function = f"model_{value.operation}{_suffix(constants[0])}"
                 return [f"{function}({weights}, {size}, {width}, {x}, {out});"]
-            case "interpolate" | "interpolate_slopes":
+            case "interpolate" | "interpolate_slopes":  # One curve for each entry of x.
                 arrays = ", ".join(map(self.array, ("starts", "knots", "heights"), constants))
                 slopes = int(value.operation == "interpolate_slopes")
                 sizes = f"{size}, {width // size}, {slopes}"
                 return [f"model_interpolate{_suffix(constants[2])}({arrays}, {sizes}, {x}, {out});"]
-            case "largest":
+            case "largest":  # The argmax, one-hot.
                 return [cleared, f"{out}[model_largest({x}, {size})] = 1.0;"]
+        # The last operation is "nearest": the row of answers of the point that is nearest to x.
         points = self.array("points", constants[0].astype(float))
         answers = self.array("answers", constants[1].astype(float))
         row = f"model_nearest({points}, {len(constants[0])}, {size}, {x})"
@@ -196,7 +204,11 @@ def _definitions(model: Model) -> str:
 
 
 def _levels(schema: Schema) -> str:
-    """The initialiser of `model_levels`; empty if there is no category."""
+    """The initialiser of `model_levels`; empty if there is no category.
+
+    Each spelling of a level has an entry {column, code, text, is_number, number}. `loose_keys`
+    gives a float for a level that is a numeral, so that C can also match the level by its value.
+    """
     entries = []
     timed = {time.column for time in schema.times}
     for column, levels in zip(schema.sources.tolist(), schema.levels):
@@ -209,7 +221,12 @@ def _levels(schema: Schema) -> str:
 
 
 def _times(schema: Schema) -> str:
-    """The definition of `model_calendars`; empty if there is no time."""
+    """The definition of `model_calendars`; empty if there is no time.
+
+    Each time column has an entry {column, holds_dates, order, n_changes, changes, offsets}. `order`
+    is 0, 1 or 2 for dates with the day, month or year first, and -1 if unknown. The last three
+    fields give the instants at which the time zone's offset from UTC changes, and those offsets.
+    """
     lines, entries = [], list[str]()
     for time in schema.times:
         order = list(ORDERS).index(time.order) if time.order else -1
@@ -263,7 +280,12 @@ def places(schema: Schema) -> np.ndarray:
 
 def vocabularies(schema: Schema) -> str:
     """C definitions of each text column's sorted hashes, weights and idf; empty if the model has no
-    free text."""
+    free text.
+
+    A text's scores are computed from its *terms*, such as words. Each term has an `idf` (inverse
+    document frequency) and `weights` (scores, terms), and `limits` clip the scores. The template
+    "words.c" knows a term only by its hash, which it finds by a binary search.
+    """
     if not schema.texts:
         return ""
     lines, entries = [f"#define MODEL_HASH_FACTOR {_HASH_FACTOR:#x}u", *_folds()], list[str]()
@@ -280,6 +302,7 @@ def vocabularies(schema: Schema) -> str:
         }
         names = [f"model_{name}_{len(entries)}" for name in arrays]
         lines += map(c_array, names, arrays.values())
+        # An entry is {column, place of the first score, n_scores, n_terms, the four arrays}.
         first = in_row[schema.features_of(text).start]
         sizes = text.column, first, len(text.weights), len(hashes)
         entries.append(braced([*(str(int(size)) for size in sizes), *names]))
@@ -297,7 +320,8 @@ def _hash(term: str) -> int:
 
 @cache
 def _folds() -> list[str]:
-    """C definitions of the table with which C folds text as `caseless` does.
+    """C definitions of the table with which C folds text as `caseless` does: "É" becomes "e"
+    followed by a combining accent.
 
     The table has a row for each character that `caseless` changes, or that is a combining mark. A
     row holds the character, then the characters that replace it, and then zeros.

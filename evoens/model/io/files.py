@@ -1,4 +1,9 @@
-"""Model files: one `.npz` of arrays and a JSON header. `docs/format.md` describes them."""
+"""Model files: one `.npz` of arrays and a JSON header. `docs/format.md` describes them.
+
+`pack` turns the fitted dataclasses (*records*) into JSON, in which the arrays are only named: "a0",
+"a1", and so on. The archive has one flat *pool* of all arrays of each dtype, the "header", and a
+"checksum". The header's list "arrays" has each array's dtype and shape, to cut the pools up again.
+"""
 
 import hashlib
 import json
@@ -40,7 +45,8 @@ FilePath = str | os.PathLike[str]
 
 
 def write(path: FilePath, kind: str, parameters: dict[str, Any], result: object) -> None:
-    """Write beside `path` and then rename, so that `path` is always a whole file."""
+    """Write beside `path` and then rename, so that `path` is always a whole file. `kind` is the
+    name of the estimator's class, and `result` is its fitted state."""
     arrays: dict[str, np.ndarray] = {}
     header: dict[str, Any] = {
         "format": "evoens",
@@ -59,7 +65,7 @@ def write(path: FilePath, kind: str, parameters: dict[str, Any], result: object)
 
 
 def _pooled(arrays: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
-    """One for each type, since an archive takes longer over an entry than over a small array."""
+    """Join the arrays into one pool for each dtype, since each entry of an archive costs time."""
     pools = defaultdict(list)
     for array in arrays:
         pools[array.dtype.name].append(array.ravel())
@@ -67,6 +73,7 @@ def _pooled(arrays: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def _unpooled(pools: dict[str, np.ndarray], listed: list[list]) -> Iterator[tuple[str, np.ndarray]]:
+    """Undo `_pooled`: cut each `listed` (dtype, shape) off the front of its pool, and name it."""
     for number, (name, shape) in enumerate(listed):
         pool, size = pools[name], math.prod(shape)
         pools[name] = pool[size:]
@@ -74,6 +81,7 @@ def _unpooled(pools: dict[str, np.ndarray], listed: list[list]) -> Iterator[tupl
 
 
 def _replace(target: Path, arrays: dict[str, Any]) -> None:
+    """Write the archive to a temporary file, and then rename that file to `target`."""
     partial = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
         with partial.open("xb") as file:
@@ -88,9 +96,12 @@ def _replace(target: Path, arrays: dict[str, Any]) -> None:
 
 
 def read(path: FilePath) -> tuple[str, dict[str, Any], dict[str, Any]]:
-    """What `write` was given: the kind, the parameters and the state."""
+    """What `write` was given: the kind, the parameters and the state.
+
+    The state is {"result": result}, to which `migrated` converts the state of a version 1 file.
+    """
     with open(path, "rb") as file, blaming(path):
-        if file.read(2) != b"PK":
+        if file.read(2) != b"PK":  # Every zip archive starts with these bytes.
             raise ValueError("it is not an .npz archive")
         file.seek(0)
         archive = np.load(file, allow_pickle=False)
@@ -107,6 +118,7 @@ def read(path: FilePath) -> tuple[str, dict[str, Any], dict[str, Any]]:
         arrays = dict(archive)
         if arrays.pop("checksum").tobytes() != _checksum(arrays).tobytes():
             raise ValueError("it was altered after saving: its checksum does not match")
+        # An older file has no pools, but an entry for each array.
         arrays = dict(_unpooled(arrays, header["arrays"])) if "arrays" in header else arrays
         parameters, state = (
             {name: unpack(value, arrays) for name, value in header[part].items()}
@@ -155,7 +167,11 @@ _RECORDS = {tag: record for record, tag in _TAGS.items()} | OLD_RECORDS
 
 
 def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """JSON for `value`. Its arrays are added to `arrays`."""
+    """JSON for `value`. Its arrays are added to `arrays`.
+
+    A tuple becomes a JSON list. Any other type that JSON lacks becomes {tag: content}, such as
+    {"float": "nan"}, {"list": [1, 2]}, {"array": "a0"}, or {"Link": {its fields}} for a record.
+    """
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -176,9 +192,9 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         arrays[name := f"a{len(arrays)}"] = value
         return {"array": name}
     if isinstance(value, OpaqueMember):
-        value.refuse()
+        value.refuse()  # The user's own estimator is code, so this raises a ValueError.
     if isinstance(value, Classes):
-        value = value.plain()
+        value = value.plain()  # Labels of a type that a file cannot hold become text.
     if type(value) in _TAGS:
         names = [field.name for field in fields(value) if field.metadata.get("saved", True)]
         return {_TAGS[type(value)]: {name: pack(getattr(value, name), arrays) for name in names}}

@@ -1,4 +1,8 @@
-"""Records that only older files hold: how each becomes one of today, or still predicts."""
+"""Records that only older files hold: how each becomes one of today, or still predicts.
+
+A *record* is a dataclass that a model file stores as a tag and its fields. For a tag in
+`OLD_RECORDS`, loading calls the function or class given there, with the fields as keywords.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
@@ -27,12 +31,18 @@ def _committee(
     note: str,
     loss: float,
 ) -> BaggedMember:
+    """Convert a "Committee": networks that share one encoder, and have no trend."""
     link = Link("softmax" if softmax else "identity")
-    return BaggedMember((encoder,), networks, link, None, name, note, loss)
+    return BaggedMember((encoder,), networks, link, trend=None, name=name, note=note, loss=loss)
 
 
 def _spread(levels: np.ndarray, quantiles: np.ndarray) -> ResidualQuantiles:
-    """Quantiles (coverages, outputs) of the absolute error: alike on both sides, in all rows."""
+    """Convert a "Spread": `quantiles` (coverages, outputs) of the absolute error, at the coverages
+    in `levels`. An error e at coverage c gives the residuals -e and e at levels 0.5 ∓ c / 2.
+
+    The result has residuals (outputs, 1, levels) at a single knot, so they hold for any prediction.
+    It has no scale for each row (None), no floor (-inf), and no limit from its rows' count (inf).
+    """
     residuals = np.concatenate([-quantiles[::-1], quantiles]).T[:, None]
     both, knots = np.append(1 - levels[::-1], 1 + levels) / 2, np.zeros((len(residuals), 1))
     return ResidualQuantiles(both, knots, residuals, None, np.full(1, -np.inf), np.inf)
@@ -41,6 +51,7 @@ def _spread(levels: np.ndarray, quantiles: np.ndarray) -> ResidualQuantiles:
 def _featured(
     networks: BaggedMember, evolved: EvolvedFeatures, name: str, loss: float
 ) -> BaggedMember:
+    """Convert a "FeaturedMember", which wrapped a member that reads evolved features."""
     return replace(networks, evolved=evolved, name=name, loss=loss)
 
 
@@ -50,6 +61,8 @@ def migrated(version: int, kind: str, state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _result(kind: str, state: dict[str, Any]) -> results.Result | results.BlendResult:
+    """Build the result from a version 1 `state`, which has the fitted attributes by name. `kind` is
+    the name of the estimator's class."""
     if kind == "Blend":
         return results.BlendResult(
             history=state.pop("history_"), intervals=state.pop("spread"), **state
@@ -64,6 +77,9 @@ def _result(kind: str, state: dict[str, Any]) -> results.Result | results.BlendR
     names = {field.name for field in fields(results.Result)}
     own = {name.strip("_"): value for name, value in state.items() if name.strip("_") in names}
     if kind.startswith("MLP"):
+        # The best step, counted from 1, has the lowest validation loss, or else is the last one.
+        # Of the trainer's state the file has only the weight decay, so the damping is infinite and
+        # the outputs' precisions are 1.
         held_out, steps = own["history"].get("validation_loss", [np.nan]), state["n_iter_"]
         own["best_step"] = 1 + int(np.nanargmin(held_out)) if np.isfinite(held_out[-1]) else steps
         own["checkpoint"] = Checkpoint(state["_decay_"], np.inf, np.ones(1), steps)
@@ -80,6 +96,8 @@ def fenced(outputs: Sequence[np.ndarray], fences: Sequence[np.ndarray | None]) -
     """
     if all(fence is None for fence in fences):
         return list(outputs)
+    # Each output keeps a share of itself, from 1 near its fence to 0 far outside. The rest comes
+    # from the members' mean, weighted by those shares, or from the clipped output if all are 0.
     kept = [np.ones(x.shape) if f is None else 1 - _beyond(x, f) for x, f in zip(outputs, fences)]
     total, count = sum(share * x for share, x in zip(kept, outputs)), sum(kept)
     return [
@@ -119,6 +137,8 @@ class RampedForecast:
 
     def damp(self, table: Any) -> Any:
         """The table that the model's own members read."""
+        # `read` gives the times, with `end` for a missing one. `excess` is how far a time lies
+        # outside the span of training, and is negative for an earlier time.
         cells: Any = table.cells if isinstance(table, Table) else table
         times = read(table, [self.time], self.end)
         held = np.minimum(np.maximum(cells, self.low), self.high)
@@ -138,6 +158,7 @@ class RampedForecast:
         horizon = np.maximum(read(table, [self.time], self.end) - self.end, 0.0)
         outputs = [*outputs, *(member(table) for member in self.members)]
         terms = (own * weight for own, weight in zip(outputs, self.weights.tolist()) if weight)
+        # The sum is the weighted outputs minus `combined`. Its share rises to 1 over the ramp.
         return combined + np.minimum(horizon, self.ramp) / self.ramp * sum(terms, -combined)
 
 

@@ -2,6 +2,10 @@
 
 The graph has one input for each column. Each of the model's operations becomes one or a few ONNX
 nodes, and each value is a tensor (width, rows) of doubles.
+
+`model.program` has the operations as a graph of `Value`s. A value has the name of its `operation`,
+its `operands`, and fixed arrays as its `constants`. The graph starts from `program.table`: the
+`cells` of the columns in `program.columns`, and flags for those that are `missing`.
 """
 
 import json
@@ -36,7 +40,8 @@ Tensor = str
 
 def onnx_model(model: Model, name: str, coverage: float | None) -> bytes:
     """The serialised graph, called `name`. A regressor's graph also gives both ends of the interval
-    of that `coverage`."""
+    of that `coverage`. By default, it has no interval if `intervals.widest`, the highest coverage
+    that the held-out rows support, is below `_COVERAGE`."""
     program, schema, target, intervals = model.program, model.schema, model.target, model.intervals
     if intervals is None and coverage is not None:
         refuse("coverage", coverage, "None for a model that has no intervals")
@@ -69,6 +74,7 @@ def onnx_model(model: Model, name: str, coverage: float | None) -> bytes:
 
 
 def _labels(target: Classes) -> np.ndarray:
+    """The class labels in a type that ONNX has: numbers stay numbers, and the rest become text."""
     labels = target.labels.tolist()
     if target.labels.dtype.kind in "biuf":
         return np.array(labels)
@@ -93,12 +99,14 @@ class _Graph:
         model's table. If no column varied, one is still declared, to give the number of rows."""
         schema, columns, cells = model.schema, model.program.columns.tolist(), {}
         for column in np.setdiff1d(columns, schema.idle).tolist() or columns[:1]:
+            # `sources` has each feature's column. A category has levels, and arrives as text.
             coded = schema.levels[schema.sources.searchsorted(column)] is not None
             self._inputs.append(_declare(names[column], object if coded else float, []))
             tensor = names[column]
             if coded:
                 tensor = self._codes(tensor, schema.codes_by_spelling(column))
             cells[column] = self.node("Unsqueeze", tensor, [0])
+        # The `idle` columns, which never varied, have no input, and read as NaN in every row.
         absent = self.node("Mul", next(iter(cells.values())), np.nan)
         table = self.node("Concat", *(cells.get(column, absent) for column in columns), axis=0)
         missing, inputs = self.node("IsNaN", table), model.program.table
@@ -162,17 +170,17 @@ class _Graph:
                 held = node("Min", size, 1e150)
                 root = node("Max", node("Sqrt", node("Add", node("Mul", held, held), 1.0)), size)
                 return node("Mul", node("Sign", x), node("Log", node("Add", size, root)))
-            case "gated":
+            case "gated":  # The activation (x + x^2 / sqrt(x^2 + 2)) / 2.
                 square = node("Mul", x, x)
                 gate = node("Div", square, node("Sqrt", node("Add", square, 2.0)))
                 return node("Mul", node("Add", gate, x), 0.5)
-            case "if_less":
+            case "if_less":  # Of operands a, b, c and d: np.where(a < b, c, d).
                 return node("Where", node("Less", *operands[:2]), *operands[2:])
-            case "straight_through":
+            case "straight_through":  # The second operand matters only to derivatives.
                 return x
-            case "take":
+            case "take":  # x[positions], where the positions are constants[0].
                 return node("Gather", x, constants[0])
-            case "scatter":
+            case "scatter":  # Adds x[i] to result[positions[i]], by a matrix of zeros and ones.
                 return node("MatMul", (places == constants[0]).astype(np.float16), x)
             case "concatenate":
                 return node("Concat", *operands, axis=0)
@@ -180,7 +188,7 @@ class _Graph:
                 return node("MatMul", constants[0], x)
             case "interpolate":
                 return node("Reshape", self._interpolate(x, *constants), [value.width, -1])
-            case "largest":
+            case "largest":  # The argmax along the first axis, one-hot.
                 return self._doubles(node("Equal", places, node("ArgMax", x, axis=0)))
             case "nearest":
                 return self._nearest(x, *constants)
@@ -190,15 +198,21 @@ class _Graph:
         self, x: Tensor, starts: np.ndarray, knots: np.ndarray, values: np.ndarray
     ) -> Tensor:
         """Piecewise-linear curves at x, as (curves, outputs, rows). ONNX has no `searchsorted`, so
-        a binary search in each curve's knots is unrolled."""
+        a binary search in each curve's knots is unrolled.
+
+        x is (curves, rows). Curve i has the `knots` and the `values` (knots, outputs) from
+        `starts[i]` up to `starts[i + 1]`, and is flat beyond its ends.
+        """
         node, first, last = self.node, starts[:-1, None], starts[1:, None] - 1
         x = node("Min", node("Max", x, knots[first]), knots[last])
         knot = partial(node, "Gather", self._constant(knots))
         height = partial(node, "Gather", self._constant(values))
+        # `slots` ends at the last knot that is not above x, by jumps of ..., 4, 2 and 1 knots.
         slots = self._constant(first)
         for power in reversed(range(max(int((last - first).max()).bit_length(), 1))):
             further = node("Min", node("Add", slots, 2**power), last)
             slots = node("Where", node("LessOrEqual", knot(further), x), further, slots)
+        # Interpolate between that knot and the following one.
         following, left = node("Min", node("Add", slots, 1), last), knot(slots)
         run = node("Max", node("Sub", knot(following), left), np.finfo(float).tiny)
         share = node("Unsqueeze", node("Div", node("Sub", x, left), run), [2])
@@ -230,7 +244,7 @@ class _Graph:
         return self.node("Cast", tensor, to=TensorProto.DOUBLE)
 
     def _constant(self, numbers: Any) -> Tensor:
-        """Floats are stored in their tensor precision, and read as doubles."""
+        """Floats are stored in their own precision, and read as doubles."""
         array, name = np.asarray(numbers), f"{self._prefix}c{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(array, name))
         return self._doubles(name) if array.dtype.kind == "f" and array.itemsize < 8 else name
@@ -241,5 +255,6 @@ def _is_one(value: Value) -> bool:
 
 
 def _declare(name: str, dtype: Any, shape: list[int]) -> ValueInfoProto:
+    """Describe an input or output of the graph. `shape` is that of one row."""
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     return helper.make_tensor_value_info(name, kind, ["rows", *shape])

@@ -3,6 +3,15 @@
 A model is a graph of `Value`s, each the result of one operation. `Printer` decides which values get
 a variable, names the variables and constants, and builds elementwise expressions. Each language's
 subclass supplies the syntax.
+
+A value stands for an array (`width`, rows), whose first axis holds its *entries*. It has the name
+of its `operation`, the values that are its `operands`, and fixed arrays as its `constants`.
+
+- "constant" has no operands, and `constants[0]` is the vector of its `width` numbers.
+- "take" is `operand[positions]`, which selects entries, and `constants[0]` has the positions.
+- An `ELEMENTWISE` operation, such as "add" or "tanh", broadcasts any operand of width 1.
+
+`in_order(outputs, given)` lists the values that `outputs` need, operands first, without `given`.
 """
 
 from collections import Counter
@@ -37,6 +46,8 @@ class Printer:
         # `_in_place` has the values that get no statement, since they are printed inside the one
         # expression that uses them. `lengths` counts the operations of each expression.
         self._in_place, lengths = set[Value](), Counter[Value]()
+        # An operand is printed in place if it has the value's width, has no other use, and leaves
+        # the expression short enough. A broadcast operand keeps a statement, and is computed once.
         for value in (value for value in steps if value.operation in ELEMENTWISE):
             lengths[value] = 1
             for operand in value.operands:
@@ -49,7 +60,7 @@ class Printer:
         """The lines that compute `output`, without those that earlier calls gave.
 
         A variable is named after its label or its operation; the result of an elementwise operation
-        is named after `name`.
+        is named after `name`, and entries taken from an input after that input, as in `cells_1`.
         """
         lines = []
         for value in in_order([output], self.names):
@@ -82,7 +93,9 @@ class Printer:
             else:
                 terms.append(self.entry(self.names[operand], operand))
         form = self.form(value.operation)
-        if not form.startswith("(") and "<" not in form:  # A call has parentheses of its own.
+        # The arguments of a call need no parentheses: exp(a + b), not exp((a + b)). Terms beside an
+        # operator keep theirs: in "({0} * {1})", and in the call "np.where({0} < {1}, {2}, {3})".
+        if not form.startswith("(") and "<" not in form:
             terms = list(map(_without_parentheses, terms))
         return form.format(*terms)
 
@@ -125,12 +138,13 @@ ARITHMETIC = {
     "multiply": "({0} * {1})",
     "divide": "({0} / {1})",
     "negative": "(-{0})",
-    "straight_through": "({0})",
+    "straight_through": "({0})",  # It equals its first operand. The second only gives its slope.
 }
 """The forms that Python and C have in common."""
 
 
 def _without_parentheses(expression: str) -> str:
+    """Turn "(a + b)" into "a + b". A form that starts with "(" is always enclosed as a whole."""
     return expression[1:-1] if expression.startswith("(") else expression
 
 

@@ -3,6 +3,10 @@
 The module has three kinds of parts. `_Printer` prints the model's operations as the functions
 `evaluate` and `quantile`. The templates give `predict` and the other public functions. And the
 library's code for reading cells is copied by `inspect.getsource`, as far as the model needs it.
+
+`model.program` has the operations as a graph of `Value`s, each an array (width, rows). Its *inputs*
+are the parsed cells: `program.columns` has each input's column of X, and `program.inputs` its
+feature. `schema.sources` has each feature's column, and `schema.levels` its levels, or None.
 """
 
 import inspect
@@ -35,6 +39,7 @@ _FORMS = ARITHMETIC | {
 def python_source(model: Model) -> str:
     """The text of the module. Its functions are named like the estimator's methods."""
     program, schema, intervals = model.program, model.schema, model.intervals
+    # The arguments of `evaluate` and `quantile` are the graph's inputs, and get their names here.
     prediction, level = variable(program.prediction.width), variable(1)
     inputs = dict(zip(program.table, ("cells", "missing")))
     inputs |= {program.seed: "seed", prediction: "prediction", level: "level"}
@@ -46,9 +51,10 @@ def python_source(model: Model) -> str:
     backwards = printer.returning(program.gradient, "gradient")
     parts = [template("main.py"), _function(_EVALUATE, [*forwards, *backwards])]
     if quantile:
-        printer.names = dict(inputs)
+        printer.names = dict(inputs)  # `quantile` cannot use the variables of `evaluate`.
         lines = printer.returning(quantile, "values")
         parts += [template("quantiles.py"), _function(_QUANTILE, lines)]
+    # Add the helpers that the statements call, and the readers for the model's kinds of columns.
     parts += map(inspect.getsource, printer.helpers)
     parts += [template("reading.py"), inspect.getsource(keys)]
     readers = {column: _reader(schema, column) for column in program.columns.tolist()}
@@ -59,6 +65,7 @@ def python_source(model: Model) -> str:
     if schema.texts:
         parts += [template("words.py"), inspect.getsource(words)]
     definitions = "\n".join([*_model_definition(model, readers), *printer.definitions()])
+    # "decoding.py" defines `decoded`, which only the arrays in base 64 need.
     parts += [template("decoding.py"), definitions] if "decoded(" in definitions else [definitions]
     # The copied source has non-ASCII characters only in regular expressions, which accept escapes.
     return _with_imports_first(parts).encode("ascii", "backslashreplace").decode()
@@ -77,7 +84,7 @@ class _Printer(Printer):
     def __init__(self, inputs: dict[Value, str], outputs: list[Value]) -> None:
         super().__init__(inputs, outputs)
         self.helpers: dict[Callable[..., object], None] = {}
-        self._curves: dict[str, str] = {}
+        self._curves: dict[str, str] = {}  # From the arguments of a `Curves` to its name.
 
     def returning(self, output: Value, name: str, condition: str | None = None) -> list[str]:
         """Statements that compute `output` and return it, under a `condition` if one is given."""
@@ -93,7 +100,7 @@ class _Printer(Printer):
         return [f"{self.names[value]} = {self._right_side(value)}"]
 
     def form(self, operation: str) -> str:
-        if hasattr(array_operations, operation):
+        if hasattr(array_operations, operation):  # "gated" and "gated_slope", which NumPy lacks.
             self.helpers[getattr(array_operations, operation)] = None
             return f"{operation}({{0}})"
         return _FORMS.get(operation, f"np.{operation}({{0}})")
@@ -107,6 +114,8 @@ class _Printer(Printer):
         return _literal(number)
 
     def _right_side(self, value: Value) -> str:
+        """The expression that a value's statement assigns. `constants` has the operation's fixed
+        arrays, in the order of the names that they get here. The last case is "nearest"."""
         if value.operation in INLINE:
             return self.whole_expression(value)
         operands, constants = [self.names[operand] for operand in value.operands], value.constants
@@ -140,7 +149,12 @@ def _function(head: str, lines: list[str]) -> str:
 
 
 def _model_definition(model: Model, readers: dict[int, str]) -> list[str]:
-    """The lines that define `MODEL`, which tells the templates about the columns and the target."""
+    """The lines that define `MODEL`, which tells the templates about the columns and the target.
+
+    `complete` lists the columns that were never missing, `tops` has the value of each input at
+    which slopes are taken from the left, `block` is a number of rows to compute at once, and
+    `widest` is the highest coverage of an interval.
+    """
     schema, target, intervals = model.schema, model.target, model.intervals
     if isinstance(target, Classes):
         labels = f"np.array({_literal(target.labels.tolist())}, {target.labels.dtype.str!r})"
@@ -163,13 +177,15 @@ def _model_definition(model: Model, readers: dict[int, str]) -> list[str]:
 
 
 def _reader(schema: Schema, column: int) -> str:
-    """Source text of the function that turns one column's cells into numbers."""
+    """Source text of the function that turns one column's cells into numbers. The templates define
+    `Times`, `Levels`, `text_reader` and `numbers`. A text column may be a category as well."""
     for time in schema.times:
         if time.column == column:
             return _times(time)
     if column in schema.idle:
-        return "lambda column: np.full(len(column), np.nan)"  # It may hold anything.
+        return "lambda column: np.full(len(column), np.nan)"  # It never varied, so is not read.
     levels = schema.levels[schema.sources.searchsorted(column)]
+    # `loose_keys` has each level's number or caseless text, which matches other spellings of it.
     category = [f"Levels({_literal(levels)}, {_literal(loose_keys(levels))})"] if levels else []
     for text in schema.texts:
         if text.column == column:
@@ -180,6 +196,7 @@ def _reader(schema: Schema, column: int) -> str:
 
 
 def _times(time: TimeColumn) -> str:
+    """Source text of a time column's reader. `order` is that of day, month and year in text."""
     zone = f", {_array(time.zone.changes)}, {_array(time.zone.offsets)}" if time.zone else ""
     return f"Times({bool(time.holds_dates)}, {_literal(time.order)}{zone})"
 
@@ -217,7 +234,7 @@ def _with_imports_first(parts: list[str]) -> str:
     imports, bodies = set(), []
     for part in first, *parts[1:]:
         lines = part.split("\n")
-        if lines[0].startswith('"""'):  # A whole module's docstring.
+        if lines[0].startswith('"""'):  # A copied module's docstring, which is always one line.
             lines = lines[1:]
         imports |= {line for line in lines if line.startswith(("import ", "from "))}
         bodies.append("\n".join(line for line in lines if line not in imports).strip())
