@@ -60,6 +60,9 @@ def blank_stray_times(task: Task, time: int) -> Task:
     """Set to NaN the few values of the `time` feature that lie far from all others.
 
     A mistyped year, or an open end such as 9999-12-31, must not pass for the end of training.
+
+    `first` and `last` are the extremes without the `MAX_GROSS_ERRORS` (3) outermost times at each
+    end. If there are strays, these two become the feature's range in the schema.
     """
     sample, times = task.sample, task.sample.table[time]
     ascending = np.sort(times[~np.isnan(times) & (sample.row_weights > 0)])
@@ -83,11 +86,13 @@ def choose_origins(task: Task, rng: np.random.Generator) -> list[TimeSplit]:
     sample, groups, time = task.sample, task.groups, task.sample.schema.time_feature
     times = sample.table[time]
     rows = sample.used[~np.isnan(times[sample.used])]
-    last_but_one = np.unique(times[rows])[-2]
+    last_but_one = np.unique(times[rows])[-2]  # The latest origin that leaves some later rows.
     origins = []
     for end in np.unique(np.quantile(times[rows], _ORIGINS, method="lower").clip(max=last_but_one)):
         past, later = rows[times[rows] <= end], rows[times[rows] > end]
         if groups is not None:
+            # Of the groups that span the origin, some keep only their later rows, and the rest only
+            # their past rows.
             past = past[~np.isin(groups[past], _held_out_groups(groups[past], groups[later], rng))]
             later = later[~np.isin(groups[later], groups[past])]
         n_units = len(past if groups is None else np.unique(groups[past]))
@@ -108,6 +113,7 @@ def run_trial(
     """
     past, later, forecast, given = trials[index]
     rng = np.random.default_rng([seed, len(past.sample)])
+    # There is a single fold, number 0. The trend is fitted anew, to the past alone.
     folds = random_folds(past.sample, past.sample.used, past.groups, _HELD_OUT, rng)
     data = CVData.of(past, folds, rng, fit_trend(past.sample)).for_externals(past)
     outputs = []
@@ -118,6 +124,8 @@ def run_trial(
         try:
             model = candidate.learner.fit(data.with_features(candidate.evolved), 0, rng, deadline)
             predict = candidate.member(data, 0, model)
+            # `damp` moves the later rows back to the end of the past, which is a damping of 1. An
+            # external estimator reads the user's X, which cannot be damped.
             tables = (given, given) if external else (later.table, forecast.damp(later.table))
             outputs.append(list(map(predict, tables)))
         except ValueError:
@@ -131,7 +139,7 @@ def run_trial(
 def fit_fallback(task: Task, rng: np.random.Generator) -> BaseMember:
     """Fit a linear model that ignores the time feature, on all the task's rows."""
     table = task.sample.table.copy()
-    table[task.sample.schema.time_feature] = 0.0
+    table[task.sample.schema.time_feature] = 0.0  # A constant feature gives no input.
     task, rows = replace(task, sample=replace(task.sample, table=table)), task.sample.used
     data = CVData.of(task, [Fold(rows, rows)], rng, fit_trend(task.sample))
     learner = linear_learner(data)
@@ -145,5 +153,6 @@ def _held_out_groups(past: np.ndarray, later: np.ndarray, rng: np.random.Generat
     seed does not decide whether enough rows are left.
     """
     both = rng.permutation(np.intersect1d(past, later))
+    # The most later rows come first, then the fewest past rows; ties stay in random order.
     order = np.lexsort((np.bincount(past)[both], -np.bincount(later)[both]))
     return both[order[::3]]

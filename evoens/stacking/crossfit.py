@@ -2,6 +2,9 @@
 
 A *candidate* is a learner together with its model for each fold and their out-of-fold outputs. A
 *member* is the mean of a candidate's models, as the fitted ensemble stores it.
+
+`run.map(function, data, jobs)` calls `function(data, *job)` on the workers, and yields each job's
+position and result as it finishes. Calling a `Deadline` tells whether it has passed.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -87,6 +90,7 @@ def cross_fit(
         # The slowest jobs go first, so that the workers finish at about the same time. Under a time
         # limit the order stays, because the caller lists the best learners first.
         missing.sort(key=lambda job: -seconds[job[0]])
+    # Brief jobs run without threads. An estimate of 0 seconds means that the time is unknown.
     brief = all(seconds.values()) and sum(seconds[c] for c, _ in missing) < _BRIEF * len(missing)
     jobs = [(c.untrained(), fold, limit) for c, fold in missing]
     done: dict[Candidate, dict[int, tuple]] = {candidate: {} for candidate in candidates}
@@ -94,6 +98,7 @@ def cross_fit(
         candidate, fold = missing[position]
         if result is not None:
             done[candidate][fold] = result
+        # Once a candidate has all its folds, append the new models and outputs in the folds' order.
         if done[candidate] and len(candidate.models) + len(done[candidate]) == n_folds:
             models, outputs = zip(*(result for _, result in sorted(done[candidate].items())))
             earlier = [candidate.outputs] if candidate.models else []
@@ -149,6 +154,7 @@ def greedy_selection(
     counts, choices = np.zeros(n_members), np.eye(n_members)
     best, lowest, loss = choices[0], np.inf, np.inf
     for taken in range(1, 1 + (rounds if repeats else min(rounds, n_members))):
+        # `counts` has how often each member was taken. Each row of `mixes` takes one member more.
         mixes = counts + (choices if repeats else choices[counts == 0])
         errors = np.fromiter(losses(mixes / taken), float)
         costs = errors + member_cost * np.count_nonzero(mixes, axis=1)

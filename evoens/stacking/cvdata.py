@@ -77,11 +77,13 @@ class CVData:
         sample, splits = task.sample, []
         most = max(_HELD_OUT_CELLS // max(len(sample.targets), 2), 5000)
         for fold in folds:
+            # `inner` divides the fold's training rows into training and validation rows.
             inner = Fold(fold.train, fold.train[:0])
             if validation_fraction:
                 [inner] = random_folds(sample, fold.train, task.groups, validation_fraction, rng)
             parts = [WeightedRows(rows, sample.row_weights[rows]) for rows in (*inner, fold.test)]
             train, validation, test = parts
+            # These become the split's held-out rows, with at most about `most` from each part.
             judged_on = [
                 subsample(sample, WeightedRows(rows, factor * row_weights), most, rng)
                 for (rows, row_weights), factor in zip((train, test), fitness_weights)
@@ -103,6 +105,8 @@ class CVData:
         learners, since its schema no longer describes the user's columns."""
         if evolved is None:
             return self
+        # The result is cached by the features' formulas. A feature with 0 levels is a number, and
+        # calling `evolved` returns the table with the new features appended.
         if evolved.texts not in self._featuring:
             new_levels = (tuple(map(str, range(count))) or None for count in evolved.n_levels)
             levels, signs = self.sample.schema.levels, self.sample.schema.signs
@@ -242,6 +246,7 @@ class Transforms:
     def allows_log(self) -> bool:
         """Whether networks may use a log link: the loss is squared error, and no y is negative."""
         target = self._sample.target
+        # `floor` is 0 for an output that is never negative, and `centre` is the output's mean.
         positive = isinstance(target, Quantities) and not target.floor.any() and target.centre.all()
         return bool(positive) and isinstance(self._loss, SquaredError)
 
@@ -281,10 +286,14 @@ class Transforms:
         columns = self.encoding("robust", None).encoder.columns
         if self.n_varying() > count:
             columns = columns[self.screening("robust", None, fold, 0).ranking]
+        # `columns` has each input's feature, so a feature may recur. Its best input sets its rank.
         return tuple(sorted(list(dict.fromkeys(columns.tolist()))[:count]))
 
     def training_table(self, fold: int, log: bool, train: WeightedRows) -> TrainingTable:
-        """The columns and targets with which a wide network of this fold trains on `train`."""
+        """The columns and targets with which a wide network of this fold trains on `train`.
+
+        `table_of` has text scores that never saw the fold's held-out targets.
+        """
         columns, schema = np.array(self.best_columns(fold, MAX_WIDE_COLUMNS)), self._sample.schema
         levels = [schema.unordered_levels[column] for column in columns]
         table, targets = self._sample.table_of(fold), self.response(log).targets
@@ -302,6 +311,7 @@ class Transforms:
 
     @_cached
     def _cuts(self, fold: int, log: bool, /) -> Cuts:
+        """Where a few shallow trees split the columns, and so where knots are wanted."""
         training = self.training_table(fold, log, self._splits[fold].train)
         return training.cuts(np.random.default_rng([self._seed, fold]))
 

@@ -60,6 +60,7 @@ def ensemble_fields(
     `rivals` has the errors of other models, by name, to report beside the ensemble's error.
     """
     errors = {"ensemble": data.error(outputs), **rivals}
+    # `unseen` marks the out-of-fold rows that their fold did not also train on.
     target, unseen_outputs = data.final_target(outputs), outputs[:, data.unseen]
     unseen = WeightedRows(*(part[data.unseen] for part in data.oof_rows))
     intervals = calibrate_intervals(data.sample, unseen, unseen_outputs)
@@ -90,6 +91,8 @@ def extrapolate(
 
     `members` has the candidate behind each member of the model, and `outputs` has the model's
     outputs for `data.oof_rows`. Only a model that `may_grow` in size gets a fallback.
+
+    `schema.order` is the user's column that orders the rows in time, and `time` is its feature.
     """
     if (time := task.sample.schema.time_feature) is not None:
         task = blank_stray_times(task, time)
@@ -106,7 +109,9 @@ def extrapolate(
         reason = "too few rows or groups lie before and after any one time"
         return replace(result, why_no_backtest=reason)
 
-    # 1. Run the backtests.
+    # 1. Run the backtests. An origin splits the rows into past and later ones, and its trial
+    # retrains the members on the past. `by_member` is (members, 2, outputs, later rows): undamped,
+    # and fully damped. Weighting it by the members' shares gives the ensemble's two forecasts.
     start, end = (float(ends[time, 0]) for ends in sample.known_ranges)
     forecast = DampedForecast(time, end, _feature_rates(sample, time), _RAMP * (end - start))
     trials = [_trial(task, data, one, forecast, run) for one in origins if not run.deadline()]
@@ -119,7 +124,7 @@ def extrapolate(
             by_member, past_fallback = outcome
             done[index] = trials[index], *np.tensordot(model.shares, by_member, 1), past_fallback
         run.step()
-    if run.deadline():
+    if run.deadline():  # Calling a deadline tells whether it has passed.
         reason = "the fit was stopped or ran out of max_time"
         return replace(result, cut_short=True, why_no_backtest=reason)
     if not done:
@@ -179,6 +184,7 @@ def _feature_rates(sample: Sample, time: int) -> np.ndarray:
     # If predictions must be monotone in time, only the time moves: other features could break that.
     movable = [] if sample.schema.signs[time] else range(len(table))
     for feature in movable:
+        # `known` is (2, rows): the time and the feature, where both are present, sorted by time.
         known = table[[time, feature]][:, ~np.isnan(table[time] + table[feature])]
         known, half = known[:, known[0].argsort()], known.shape[1] // 2
         steps, moves = known[:, half : 2 * half] - known[:, :half]
@@ -196,6 +202,7 @@ def _time_slope(model: Model, sample: Sample, forecast: DampedForecast) -> float
     """The root-mean-square change of the outputs per unit of time, apart from seasons."""
     table = sample.table[:, sample.some(ENOUGH_ROWS // 5)]
     times = table[forecast.time]
+    # Move each row to another row's time. Features with a rate move along, but seasons stay.
     steps = np.nan_to_num(np.random.default_rng(0).permutation(times) - times)
     moved = table + forecast.rates * steps
     change = sum(
@@ -220,6 +227,8 @@ def _backtest_report(
     """What `backtest_` shows, from the out-of-fold outputs and from each trial's forecasts."""
     reported, points = data.loss.reported, []
     for trial, outputs in zip(trials, forecasts):
+        # A horizon is how far a row lies past the origin. The rows are binned by it, and each bin
+        # gives a point: the origin, the bin's mean time, and its loss.
         horizons, end = trial.horizons, trial.forecast.end
         n_bins = int(np.clip(len(horizons) // _BIN_ROWS, 1, _BINS))
         bins = np.quantile(horizons, np.arange(1, n_bins) / n_bins).searchsorted(horizons)

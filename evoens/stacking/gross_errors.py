@@ -58,6 +58,7 @@ def warn_of_codes(sample: Sample, y: np.ndarray) -> None:
             others = values[values != distinct[end]]
             if not MAX_GROSS_ERRORS < counts[end] < len(others):
                 continue
+            # The value is far out if its gap to the next one is over three times the bulk's range.
             bulk = np.ptp(np.quantile(others, [0.1, 0.9])) or np.ptp(others)
             far = abs(distinct[end] - distinct[inner]) / _LEAST_RATIO > bulk
             rows = sample.used[values == distinct[end]]
@@ -81,7 +82,9 @@ def _foretold(sample: Sample, rows: np.ndarray) -> bool:
         cells = column[sample.used]
         if _lie_apart(cells[marked], cells[~marked], levels is None):
             return True
-        # Among random rows, the count of neighbours has about a Poisson distribution.
+        # Among random rows, the count of neighbours has about a Poisson distribution, with the
+        # mean `by_chance`. gammainc(k, mean) is the chance of k or more, and the factor corrects
+        # for testing every feature.
         neighbours = _n_neighbours(cells, marked, levels is None)
         if neighbours and len(sample.table) * gammainc(neighbours, by_chance) < _COMMON_CAUSE:
             return True
@@ -113,6 +116,8 @@ def _n_neighbours(cells: np.ndarray, marked: np.ndarray, ordered: bool) -> float
     _, groups, sizes = np.unique(cells, return_inverse=True, return_counts=True)
     counts = np.bincount(groups, marked)
     shares = counts / sizes
+    # Among equal cells, m marked rows of n give m (m - 1) / n neighbours. Two adjacent values add
+    # the chance that the last row of one and the first row of the next are both marked.
     return float(shares @ (counts - 1) + ordered * (shares[1:] @ shares[:-1]))
 
 
@@ -133,9 +138,13 @@ def _find_isolated(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray,
     """
     sizes = abs(values - np.median(values))
     order = np.argsort(-sizes)[: np.count_nonzero(sizes)]
+    # Try the largest count first, but leave at least `MIN_DISTINCT` values to estimate the tail.
     most = min(MAX_GROSS_ERRORS, len(order) - MIN_DISTINCT, max(int(_RARE * len(values)), 1))
     for count in range(most, 0, -1):
         far, rest = order[:count], order[count:]
+        # The log of the ratio between the nearest far value and the next must exceed two bars:
+        # `gap`, which the tail could hardly leave, and the log ratio at which it outweighs all
+        # `others`.
         gap = np.hypot(np.log(_LEAST_RATIO), _SURPRISE * tail_index(sizes[rest]) / count)
         others = np.linalg.norm(sizes[rest] / sizes[rest[0]] * np.sqrt(weights[rest]))
         needed = max(gap, np.log(others / np.sqrt(weights[far].min())))
@@ -152,6 +161,6 @@ def _has_total(values: np.ndarray) -> bool:
     half of the largest.
     """
     total = values[abs(values).argmax()]
-    if abs(values.sum() - 2 * total) > ROUNDING:
+    if abs(values.sum() - 2 * total) > ROUNDING:  # With a total, the sum counts everything twice.
         return False
     return len(np.unique(values)) > MIN_DISTINCT and np.count_nonzero(abs(values) > 0.45) == 1

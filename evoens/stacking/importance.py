@@ -37,7 +37,9 @@ def column_report(
 ) -> ColumnReport:
     """The columns' importances for each member, and for the ensemble that averages by `shares`.
 
-    `bags` maps each member's name to its models, one for each fold.
+    `bags` maps each member's name to its models, one for each fold. A model that
+    `has_operations` is plain. The report also holds the *background*, the baseline rows of
+    explanations, and holds only that if a member of the ensemble is too costly to measure.
     """
     background, n_columns = make_background(data.sample), data.sample.schema.n_columns
     names = [
@@ -128,6 +130,7 @@ def _swap_moments(
             answers[leading] = swap.exact(leading)
     moments, weights = [], np.full(n_columns, row_weights.sum())
     for after, before in zip([*swapped, ensemble(swapped)], [*unswapped, ensemble(unswapped)]):
+        # Row 0 has the errors without a swap, and each further row those after one column's swap.
         errors = data.loss.error(np.vstack([before, after])[:, None], targets)
         # A loss with a parameter for each output, such as Huber's, gives an error for each output.
         errors = errors[:, 0] if errors.shape[1] == 1 else errors[:, asked, every]
@@ -152,6 +155,11 @@ class LayerSwaps:
     """The swaps of a plain model. A swap changes only one column's terms in the first layer.
 
     `asked` is the output that is each row's answer, and `unswapped` has the answers without a swap.
+
+    The first layer has several parts, such as one for each network. Each has a matrix (sums,
+    inputs), the `owners` (the feature behind each input), its `sums` without a swap, and its
+    `moves`: how each input changes if it is taken from the previous row. `layer.outputs` runs the
+    rest of the model on the sums. `schema.sources` maps each feature to the user's column.
     """
 
     def __init__(self, data: CVData, model: BaseMember, rows: np.ndarray, asked: np.ndarray):
@@ -167,6 +175,7 @@ class LayerSwaps:
         """The answers (columns, rows) after a swap of each of these columns."""
         layer, sources, n_rows = self._layer, self._data.sample.schema.sources, len(self._asked)
         answers = np.tile(self.unswapped, (len(columns), 1))
+        # A column that the model does not read keeps the unswapped answers.
         read = np.flatnonzero(np.isin(columns, sources[layer.features]))
         if not len(read):
             return answers
@@ -183,6 +192,8 @@ class LayerSwaps:
     def estimated(self) -> np.ndarray:
         """The answers (columns, rows) after a swap of each column, estimated from the gradients."""
         schema = self._data.sample.schema
+        # `seed` (outputs, rows) marks the answers. `slopes` has their estimated change for each
+        # feature's swap, and `scatter` sums those by column.
         seed = np.arange(len(self._outputs))[:, None] == self._asked
         slopes = self._layer.slopes(self._table, np.roll(self._table, 1, axis=1), seed)
         answers = self.unswapped + scatter(slopes, schema.sources, schema.n_columns)

@@ -71,14 +71,17 @@ def calibrate_intervals(
     sample = replace(sample.take(held_out.rows[shuffled]), row_weights=weights)
     n_rows = effective_rows(weights)
     units = np.where(target.scale > 0, target.scale, 1.0)
+    # Clip the outputs at the floor of y (0 or minus infinity), as predictions are clipped.
     outputs = np.maximum(outputs[:, shuffled], ((target.floor - target.centre) / units)[:, None])
     residuals = sample.targets - outputs
 
+    # Model how the residuals' size depends on the columns, and divide that part out.
     windows = [_Windows(output, weights) for output in outputs]
     sizes = np.array([window.measure(errors)[0] for window, errors in zip(windows, residuals)])
     log_scale, row_log_scales = _log_scale(sample, sizes, weights)
     residuals /= np.exp(row_log_scales)
 
+    # Tabulate the rest as (outputs, knots, levels), in the units of y.
     knots = np.array(list(map(_round_knots, (w.knots for w in windows), units, target.centre)))
     tables = np.array([w.quantiles(errors, n_rows) for w, errors in zip(windows, residuals)])
     tables *= target.scale[:, None, None]
@@ -89,7 +92,11 @@ def calibrate_intervals(
 
 def fit_widening(sample: Sample, report: ColumnReport, outputs: np.ndarray) -> Widening | None:
     """How intervals widen beyond the columns' ranges, for a model with these out-of-fold `outputs`
-    and the importances in `report`. None if no column varies, or y is constant."""
+    and the importances in `report`. None if no column varies, or y is constant.
+
+    A `Widening` has an entry for each of its `features`. A cell that lies d `spans` below `low` or
+    above `high` adds an error of `effects` * d * (1 + d) to the half-width, in quadrature.
+    """
     schema, target, n_rows = sample.schema, sample.target, len(sample.used)
     assert isinstance(target, Quantities)
     # Each column is represented by its first feature: a date by its time, and not its season.
@@ -103,6 +110,8 @@ def fit_widening(sample: Sample, report: ColumnReport, outputs: np.ndarray) -> W
     spans = highest - lowest
 
     # A column without importance may still have an effect that so few rows could not show.
+    # `variances` are those of the columns' effects, and `spreads` the columns' standard deviations
+    # in spans. So sqrt(variances) / spreads is an effect's usual slope.
     shares = 1 / len(columns) if report.importances is None else report.importances[columns, None]
     explained = min(outputs.var(axis=1).mean(), 1.0)
     variances = shares * explained + (1 - explained) / max(n_rows, len(columns))
@@ -151,9 +160,15 @@ def add_drift(
 
 
 def _drift(intervals: ResidualQuantiles, entry: int, trial: Trial, outputs: np.ndarray) -> float:
-    """The least drift that covers a trial's later rows. The time is the widening's `entry`."""
+    """The least drift that covers a trial's later rows. The time is the widening's `entry`.
+
+    A drift adds plain ** 2 * drift * horizon to the squared half-width, where `plain` is the
+    half-width without any widening. Each row needs some drift to be covered, and the result is the
+    one that suffices for 90 % of the rows, the coverage between the `ENDS`.
+    """
     widening = intervals.widening
     assert widening is not None
+    # Widen beyond the ranges of the trial's past rows, but leave later times to the drift.
     low, high = (ends[widening.features] for ends in trial.past.sample.ranges)
     high[entry] = np.inf
     of_past = replace(widening, low=low, high=high, fill=widening.fill - widening.low + low)
@@ -259,6 +274,7 @@ def _log_scale(
 def _best_factor(sizes: np.ndarray, log_scales: np.ndarray, weights: np.ndarray) -> float:
     """The factor on the log scales that is likeliest for residuals with a Laplace distribution."""
     mean_sizes = np.exp(np.outer(-_FACTORS, log_scales)) @ (sizes * weights)
+    # The negative log-likelihood of each factor. All but the first, 0, must gain `_MIN_GAIN`.
     costs = len(sizes) * np.log(mean_sizes + 1e-300) + _FACTORS * (log_scales @ weights)
     costs[1:] += _MIN_GAIN
     return _FACTORS[costs.argmin()]

@@ -4,7 +4,9 @@ A learner is like an unfitted scikit-learn estimator, but `fit` returns a separa
 fold. A model maps a table (features, rows) to *outputs* (outputs, rows), which are standardised
 predictions or class probabilities.
 
-These *external* estimators get X and y as the user passed them, without our preprocessing.
+A user's own, *external* estimator gets X and y as they were passed, without our preprocessing.
+`data.given` holds those arguments, and `data.positions` maps each of the user's rows to its row in
+the sample. `data.splits[fold]` has a fold's training, validation and held-out rows.
 """
 
 import copy
@@ -101,7 +103,7 @@ class ExternalLearner(Learner[ExternalModel]):
     def refit(
         self, data: CVData, fold: int, model: ExternalModel, error: float, deadline: Deadline
     ) -> ExternalModel:
-        if not data.leaves_rows_out:
+        if not data.leaves_rows_out:  # Every row already trains some fold's model.
             return model
         if self.name not in data.refitted:  # One fit serves every fold.
             data.refitted[self.name] = self._fit_clone(data, data.sample.used)
@@ -119,6 +121,7 @@ class ExternalLearner(Learner[ExternalModel]):
             clone = getattr(self.estimator, "__sklearn_clone__", None)
             estimator = clone() if clone else copy.deepcopy(self.estimator)
             estimator.fit(take_rows(X, rows), take_rows(y, rows), **weighted)
+        # The last argument is X without any rows, which records its container and its columns.
         return ExternalModel(self.name, estimator, data.sample.target, take_rows(X, rows[:0]))
 
 

@@ -3,6 +3,9 @@
 `LMConfig` is a complete recipe for such a network, and `linear_learner` is the recipe without
 hidden layers. A `ConfigTemplate` leaves the sizes open, and becomes an `LMConfig` once the table is
 known. A network's *inputs* are the table's columns after encoding (scaling, one-hot and so on).
+
+`data.splits[fold]` has a fold's training, validation and held-out rows. A `Trained` is a network
+with a checkpoint to resume from. Methods without a docstring are explained in `Learner`.
 """
 
 import zlib
@@ -74,6 +77,8 @@ class LMConfig(Learner[Trained]):
     are sampled down to `max_rows`. `log` chooses a log link, and `squared` trains a classifier on
     squared error. `closed_form` solves a linear model without iterating. `start` has each fold's
     earlier model, from which training goes on.
+
+    `hidden` has, for each hidden layer, each neuron's activation; it is empty for a linear model.
     """
 
     hidden: Hidden
@@ -128,7 +133,8 @@ class LMConfig(Learner[Trained]):
         if not data.sample.classify:
             wanted = _REFIT_STEPS_BY_NOISE / (data.unexplained(error) + 1e-9)
             steps = round(np.clip(wanted, steps, self.max_refit_steps))
-        inputs, further = self.inputs(data, fold), self.longer((), steps, tol=2e-3)
+        # `further` only supplies the settings. Its earlier model comes from `start` below.
+        inputs, further = self.inputs(data, fold), self.longer((), max_iter=steps, tol=2e-3)
         by_work = _REFIT_WORK / self.n_weights(data) ** 2 / len(data.splits)
         by_memory = _REFIT_CELLS / (1 + len(inputs.encoding.encoder.columns))
         # The factor 1.25 leaves room for the fold's training rows and its held-out rows.
@@ -153,8 +159,8 @@ class LMConfig(Learner[Trained]):
     ) -> Trained:
         """Train on the `subset`, from random weights or from a network and its checkpoint.
 
-        The `validation` rows stop the training early. `watch` and `measure` go to
-        `nn.training.train`.
+        The `validation` rows stop the training early. `watch` gets each step's loss and may end the
+        run. `measure` also computes the Bayesian evidence at the final weights.
         """
         response, (encoding, projection) = self._response(data), inputs
 
@@ -164,6 +170,7 @@ class LMConfig(Learner[Trained]):
 
         if self.closed_form:
             return solve_linear(rows_of(subset), data.sample.classify)
+        # Refuse a network that is too large to solve for. The last class is implied by the others.
         n_residuals = (len(response.targets) - data.sample.classify) * len(subset.rows)
         check_size(self._sizes(data), n_residuals)
         rows = rows_of(subset)
@@ -173,6 +180,7 @@ class LMConfig(Learner[Trained]):
             network, resume = Network.random(self.hidden, len(rows.inputs), prior, start), None
         else:
             network, resume = start
+        # The inputs from one feature form a group, which shares a weight decay under "ard".
         groups = None if projection else encoding.encoder.groups
         signs = self._signs(data, inputs) if data.sample.schema.monotone else None
         arguments = stopping, groups, resume, deadline, watch, measure, signs
@@ -210,6 +218,7 @@ class LMConfig(Learner[Trained]):
         encoding, size = self.encoded(data), self.n_inputs(data)
         if size == len(encoding.encoder.columns):
             return Inputs(encoding)
+        # Ask for 0 or for `MAX_COMPONENTS` components, so that learners share a cached screening.
         count = self.n_components and max(self.n_components, MAX_COMPONENTS)
         screening = data.transforms.screening(self.encoding, self.columns, fold, count)
         return Inputs(encoding, screening.projection(size, self.n_components))
@@ -264,7 +273,7 @@ class ConfigTemplate(Learner):
             return None
         rng = np.random.default_rng([data.seed, zlib.crc32(repr(self).encode())])
         n_rows, n_outputs = len(data.splits[0].train.rows), len(data.sample.targets)
-        settings = Settings(self.regularization, 25, 1e-3, accelerate=False)
+        settings = Settings(self.regularization, max_iter=25, tol=1e-3, accelerate=False)
         config = LMConfig((), settings, self.encoding, log=self.log)
         n_encoded = len(config.encoded(data).encoder.columns)
         size, n_components = affordable_inputs(n_outputs), 0
@@ -275,6 +284,8 @@ class ConfigTemplate(Learner):
             if _WIDEST * n_encoded <= max_weights:  # Components need a weight for every input.
                 n_components = size * rng.choice([1, 3]) // 4
         config = replace(config, max_inputs=size, n_components=n_components)
+        # The weights grow as the fourth root of the rows, from 2,000 to 16,000 rows. Under a tight
+        # `max_weights`, inputs are cut until there are five weights for each, and 30 to spare.
         n_weights = min(self.weights * np.clip(n_rows / 2000, 1, 8) ** 0.25, max_weights)
         if config.n_inputs(data) > (room := max(max_weights / 5 - 6, 1)):
             config = replace(config, max_inputs=int(room), n_components=0)
@@ -285,6 +296,8 @@ class ConfigTemplate(Learner):
 def linear_learner(data: CVData, max_weights: float = np.inf) -> LMConfig:
     """The linear model that every fit starts with, so that even a fit without time has a result."""
     n_outputs = len(data.sample.targets)
+    # Each output has a weight for every input, and a bias. `allowed` is the most inputs in any
+    # case, and `size` the most for iterative training.
     allowed = int(np.clip(max_weights / n_outputs - 1, 1, _LINEAR_INPUTS))
     size = min(max(_LINEAR_WEIGHTS // n_outputs - 1, 1), allowed)
     # With many outputs that leaves too few inputs. A closed-form solution can afford them all.

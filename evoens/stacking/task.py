@@ -72,6 +72,7 @@ class Task:
             y = read_quantities(given.y, len(sample)).reshape(len(sample), -1).T
             if power := _tweedie_power(options):
                 _check_domain(options.loss, power, y.T, sample.row_weights)
+            # Lower the weights of gross errors, and warn of values that may be codes, like -9999.
             discounted = {} if options.loss == "quantile" else discount_gross_errors(sample, y)
             sample = sample.discount_rows(discounted)
             warn_of_codes(sample, y)
@@ -81,6 +82,8 @@ class Task:
             row_weights = sample.row_weights * _class_factors(options.class_weight, sample)
             sample = replace(sample, row_weights=row_weights)
             given = given._replace(sample_weight=row_weights / row_weights.mean())
+        # `weigh_rows` also caps extreme weights, and with `merge` drops the rows without weight.
+        # `replicate_groups` groups the rows with equal inputs, if they are repeated measurements.
         merge = merge and groups is None
         sample, positions = weigh_rows(sample, merge)
         groups = replicate_groups(sample) if merge else groups
@@ -104,6 +107,8 @@ def log_link(sample: Sample, origin: np.ndarray | None = None) -> losses.Link:
     assert isinstance(target, Quantities)
     if origin is None:
         origin = -target.centre / np.where(target.scale > 0, target.scale, 1.0)
+    # 1 - target / origin is a target's distance from the origin, in units of the mean's distance.
+    # The link clips its scores to the logarithms of the least and the greatest such distance.
     largest = (1 - sample.targets[:, sample.used] / origin[:, None]).max(axis=1, initial=1)
     reach = round_limit(1.5 * largest, 0.5 * largest)
     return losses.Link("log", origin, np.log([1e-12 * reach, reach]))
@@ -114,6 +119,7 @@ def round_limit(limit: np.ndarray, margin: np.ndarray) -> np.ndarray:
 
     A saved model stores its limits, and an exact limit would reveal the most extreme row's target.
     """
+    # The step is the largest power of two within half of the margin.
     step = np.exp2(np.floor(np.log2(margin / 2 + 1e-300)))
     return limit - limit % step
 
@@ -127,6 +133,7 @@ def _restandardise(
     """
     scaling = y
     if options.loss in _ROBUST_LOSSES:
+        # The bulk runs from the 10 % to the 90 % quantile, or further for an extreme `quantile`.
         level = options.quantile if options.loss == "quantile" else 0.5
         levels = min(0.1, level / 2), max(0.9, (1 + level) / 2)
         low, high = np.quantile(y[:, sample.used], levels, axis=1, keepdims=True)
@@ -134,6 +141,7 @@ def _restandardise(
         scaling = y.clip(low - margin, high + margin)
     target, inferred = sample.target, Quantities.infer(scaling.T, sample.row_weights)
     assert isinstance(target, Quantities)
+    # `flat` says that y was a vector, and `floor` is 0 if y is never negative, else minus infinity.
     if rescale:
         target = replace(inferred, flat=target.flat)
     else:
@@ -146,9 +154,11 @@ def _make_loss(options: Options, sample: Sample) -> losses.Loss:
     target = sample.target
     if isinstance(target, Classes) or not isinstance(options, RegressionOptions):
         return losses.CrossEntropy()
+    # `unit` is the scale of a single output, by which the loss is reported in the units of y.
     unit = float(target.scale[0]) if len(target.scale) == 1 else 1.0
     if options.loss == "huber":
-        # 1.345 standard deviations keep 95 % of the mean's efficiency under normal noise.
+        # 1.345 standard deviations keep 95 % of the mean's efficiency under normal noise. The
+        # 68 % quantile of the residuals' sizes is a robust estimate of one standard deviation.
         delta = 1.345 * np.quantile(abs(robust_residuals(sample)), 0.68, axis=1)
         return losses.Huber(np.maximum(delta, 1e-6)[:, None], unit=unit)
     if options.loss == "quantile":

@@ -4,6 +4,9 @@ The first step of a wide network is an *embedding*: each column has a learned ve
 *knots* (some values of a number, or the levels of a category), and a cell between two knots
 interpolates their vectors. A column's *slots* are its knots and one more for missing cells.
 `transforms/knots.py` places the knots, and `nn/wide_training.py` does the training.
+
+An `Axis` is one column's knots, with a `line` of standardised values unless it is a category. A
+`Response` is the targets and loss to train on. `Learner` explains the methods without a docstring.
 """
 
 from collections.abc import Callable, Sequence
@@ -100,6 +103,7 @@ class Wide(Learner[BaggedMember]):
     def refit(
         self, data: CVData, fold: int, model: BaggedMember, error: float, deadline: Deadline
     ) -> BaggedMember:
+        # If some rows trained on no fold, train anew on all rows, of which a tenth stop it early.
         if not data.leaves_rows_out:
             return model
         rng = np.random.default_rng([data.seed, fold])
@@ -111,9 +115,11 @@ class Wide(Learner[BaggedMember]):
         response = data.transforms.response(self.log)
         refitted = train_wide(self.config, training, axes, stopping, response, rng, deadline)
         grown = self.bounded and refitted.n_weights > model.n_weights  # It may have more knots.
-        return model if deadline() or grown else refitted
+        return model if deadline() or grown else refitted  # A deadline is true once it has passed.
 
     def seconds(self, data: CVData) -> float:
+        # An estimate from each step's overhead, its work in each layer of n by m weights, and the
+        # setup for each cell. `padded` rounds a size up to whole vector registers.
         n_rows, sizes = len(data.splits[0].train.rows), map(padded, self._sizes(data))
         batch, steps = self.config.schedule(n_rows)
         work = sum(n * m * (6 * batch + 2 * n) for n, m in pairwise(sizes))
@@ -153,6 +159,7 @@ def train_wide(
     vectors, weights = trainer.fit(
         train.row_weights, row_weights, steps, config.rate, config.dropout, rng, expired
     )
+    # The trainer's vectors (slots, width) have a spare last slot and padding, which are cut off.
     vectors = vectors[:-1, : trainer.tables.width].clip(-_FLOAT16_MAX, _FLOAT16_MAX)
     embedding = Embedding(training.columns, *_join_knots(axes), vectors.astype(np.float16))
     return response.member(embedding, trainer.layers.network(weights), "wide")
@@ -172,6 +179,9 @@ def make_trainer(
     rows = np.append(rows, held_out)
     starts, knots = _join_knots(axes)
     width = vector_width(len(axes))
+    # `locate` fills in each cell's position: its slot within the column, plus the fraction towards
+    # the next slot. `shares` is each slot's share of the weight of the training rows, which come
+    # first; the held-out rows lie beyond the end of `row_weights`.
     positions = np.empty((len(rows), len(axes)), np.float32)
     shares = np.zeros(len(knots))
     for part in blocks(len(rows), len(axes), CACHE_CELLS):
@@ -179,6 +189,8 @@ def make_trainer(
         locate(training.cells(rows[part]), starts, knots, block)
         shares += _slot_shares(block[: len(weights)], weights / row_weights.sum(), starts)
 
+    # Each column's initial vectors start as a category's. A number's are then laid along its line,
+    # and a monotone column's are sorted, so that they never fall.
     columns, signs = [], training.signs
     for j, (axis, slot_shares) in enumerate(zip(axes, np.split(shares, starts[1:-1]))):
         column = category_column(slot_shares, n_rows, width, rng)
@@ -189,6 +201,7 @@ def make_trainer(
         columns.append(rising_column(column) if signs and signs.inputs[j] else column)
     tables = Tables(positions, columns, _initial_scales(axes, config.focus))
 
+    # The layers start from the best constant prediction, whose gradients also set the clipping.
     targets = training.targets[:, rows]
     prior = loss.best_constant(targets[:, :n_rows], row_weights)
     batch, _ = config.schedule(n_rows)
@@ -201,7 +214,7 @@ def make_trainer(
 
 def vector_width(n_columns: int) -> int:
     """The length of each column's vectors. It falls as columns add to the first layer's cost."""
-    most_columns = {8: 16, 4: 32, 2: 128}  # By the width.
+    most_columns = {8: 16, 4: 32, 2: 128}  # Up to 16 columns get a width of 8, and so on.
     return next((width for width, most in most_columns.items() if n_columns <= most), 1)
 
 
@@ -217,6 +230,7 @@ def _join_knots(axes: Sequence[Axis]) -> tuple[np.ndarray, np.ndarray]:
 
 def _slot_shares(positions: np.ndarray, row_weights: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """The total row weight in each slot. A cell between two knots gives some weight to both."""
+    # A position of 2.3 gives 0.7 of its weight to slot 2, and 0.3, the `upper` part, to slot 3.
     below = positions.astype(np.intp)
     slots, weights = (below + starts[:-1]).ravel(), row_weights.repeat(positions.shape[1])
     upper = np.bincount(slots, (positions - below).ravel() * weights, starts[-1])

@@ -38,8 +38,9 @@ class Additive:
     """Ridge regression on `rows`, a random subset of the sample. The slope of each number column
     has the `line_penalty`; bends, levels and missing values have the `penalty`.
 
-    `design` is (basis functions, rows), and coefficients are (basis functions, outputs). All
-    targets and weights are for `rows` only.
+    `design` is (basis functions, rows), and coefficients are (basis functions, outputs). Function 0
+    is the intercept, and `_slices` has each column's functions. `terms` has the `Term` of each
+    column that is used. All targets and weights are for `rows` only.
     """
 
     def __init__(self, sample: Sample, penalty: float = 1.0, line_penalty: float = _UNPENALISED):
@@ -92,7 +93,11 @@ class Additive:
         return coefficients[self._slices[column]].T @ self.terms[column].inputs
 
     def embedding(self, coefficients: np.ndarray) -> Embedding:
-        """The model as an `Embedding`, whose `summed` predicts new rows. It needs some `terms`."""
+        """The model as an `Embedding`, whose `summed` predicts new rows. It needs some `terms`.
+
+        For each column, an `Embedding` has the effect (`vectors`) of a missing cell, under a dummy
+        knot of 0, and then the effect at each knot. `starts` has where each column's entries begin.
+        """
         terms = self.terms.values()
         vectors = np.concatenate([t.values @ coefficients[self._slices[t.column]] for t in terms])
         starts = np.cumsum([0, *(len(term.values) for term in terms)])
@@ -143,7 +148,8 @@ def rank_inputs(
     """
     root = np.sqrt(row_weights / row_weights.sum())
     inputs, targets = ((a - (a @ root**2)[:, None]) * root for a in (inputs, targets))
-    # The covariance with an input's square catches an effect that is U-shaped.
+    # The covariance with an input's square catches an effect that is U-shaped. The `squares` are
+    # centred and weighted like the inputs, which already hold one factor of `root`.
     squares = inputs**2 / root - np.vecdot(inputs, inputs)[:, None] * root
     explained = sum(
         ((basis @ targets.T) ** 2).sum(axis=1) / (np.vecdot(basis, basis) + 1e-12)
@@ -165,14 +171,16 @@ def _number_term(column: int, x: np.ndarray, n_knots: int) -> Term | None:
     knots, unit_knots = knots[distinct], unit_knots[distinct]
 
     # Function 0 is the line, the last is the indicator, and function k between is knot k's hat.
+    # A cell at 2.3 in the knots' numbering gives 0.7 to hat 2 and 0.3 to hat 3.
     numbers = np.arange(float(len(knots)))
     inputs = np.interp(unit, unit_knots, numbers) - numbers[:, None]
     np.maximum(1 - abs(inputs), 0.0, out=inputs)
     inputs[0], inputs[-1] = unit, 0.0
+    # Hat k is 1 at knot k, which is row k + 1. Row 0, a missing cell, has the line's mean.
     values = np.eye(len(knots) + 1, len(knots), -1)
     values[1:, 0], values[:, -1] = unit_knots, 0.0
     values[0, 0], values[0, -1] = unit[~missing].mean(), 1.0
-    if len(ranked) == len(x):
+    if len(ranked) == len(x):  # No cell is missing, so the indicator is dropped.
         return Term(column, knots, values[:, :-1], inputs[:-1])
     inputs[:, missing] = values[0][:, None]
     return Term(column, knots, values, inputs)

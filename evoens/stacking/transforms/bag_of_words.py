@@ -1,4 +1,9 @@
-"""A column of text as a TF-IDF matrix of its words, pairs of words and fragments."""
+"""A column of text as a TF-IDF matrix of its words, pairs of words and fragments.
+
+All three are *terms*, in which a space marks the end of a word: the word " cat ", the pair
+" not good ", and fragments of three or four characters, such as " ca". A term is kept only if
+`MIN_PRIVATE_ROWS` rows have it, since a rarer one could identify a person.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -45,35 +50,44 @@ class BagOfWords:
         """Build the matrix from the terms that the most of the `used` rows share.
 
         As many terms are kept as a model can store in `room` bytes, with `n_scores` weights for
-        each.
+        each. The work is done once for each of the distinct `documents.texts`, and
+        `documents.codes`, each row's index into those, expands the result to rows at the end.
         """
+        # Count words and pairs. `words` are the distinct words, and `codes` has the index of every
+        # word of the texts in turn. Word 0 is empty and ends each text, so ["a b", "b"] gives the
+        # words ["", "a", "b"] and the codes [1, 2, 0, 2, 0].
         words, codes = tokenise(documents.texts)
         starts = np.append(0, np.flatnonzero(codes == 0) + 1)
-        n_rows = np.bincount(documents.codes[used], minlength=len(documents.texts))
+        rows_per_text = np.bincount(documents.codes[used], minlength=len(documents.texts))
         by_word = _count_codes(codes, starts, len(words))[:, 1:]
-        by_pair, pairs = _count_pairs(words, codes, starts, n_rows)
+        by_pair, pairs = _count_pairs(words, codes, starts, rows_per_text)
         word_terms, spelling = _count_terms(words[1:])
 
+        # Choose the terms. A word spells itself and its fragments, and a pair only itself.
         terms = word_terms + pairs
         counts = hstack([by_word, by_pair], "csr")
         spelling = block_diag([spelling, eye_array(len(pairs))], "csr")
-        frequencies = _document_frequencies(counts, spelling, n_rows)
+        frequencies = _frequencies(counts, spelling, rows_per_text)
         # Beside its text, a term stores its idf and its weights, as float16 of two bytes each.
         kept = _commonest(terms, frequencies, 2 * (1 + n_scores), room)
         terms, spelling = [terms[k] for k in kept], spelling[:, kept]
 
+        # Weigh the terms. Only words and pairs have a space at both ends.
         factors = [1.0 if term[0] == term[-1] == " " else _FRAGMENT_WEIGHT for term in terms]
         idf = (factors * (1 + np.log(len(used) / frequencies[kept]))).astype(np.float16)
+        # The squared norm adds idf ** 2 for every occurrence, as `data.words.Scorer` does. Squaring
+        # a term's count would need the large product of the two factors.
         norms = np.sqrt(counts @ (spelling @ np.square(idf, dtype=float)))
-        known = np.flatnonzero(np.diff(spelling.indptr))
-        counts = diags_array(1 / np.where(norms > 0, norms, 1)) @ counts[:, known]
+        # Drop the words and pairs that spell no kept term: the empty rows of `spelling`.
+        with_terms = np.flatnonzero(np.diff(spelling.indptr))
+        counts = diags_array(1 / np.where(norms > 0, norms, 1)) @ counts[:, with_terms]
         return cls(
             documents.column,
             terms,
             idf,
             counts.astype(np.float32)[documents.codes],
-            (spelling[known] @ diags_array(idf.astype(float))).astype(np.float32),
-            np.diff(starts)[documents.codes] - 1,
+            (spelling[with_terms] @ diags_array(idf.astype(float))).astype(np.float32),
+            np.diff(starts)[documents.codes] - 1,  # The closing 0 is no word.
         )
 
     @cached_property
@@ -83,6 +97,7 @@ class BagOfWords:
 
     def features(self, scores: np.ndarray) -> np.ndarray:
         """The rows' `scores` followed by their log lengths, as from `TextColumn.read`."""
+        # A row without words is missing in all of these features.
         return np.where(self.lengths > 0, np.vstack([scores, np.log1p(self.lengths)]), np.nan)
 
     def fitted(self, coefficients: np.ndarray, scores: np.ndarray) -> TextColumn:
@@ -105,33 +120,36 @@ def _count_codes(codes: np.ndarray, starts: np.ndarray, width: int) -> csr_array
 
 
 def _count_pairs(
-    words: list[str], codes: np.ndarray, starts: np.ndarray, n_rows: np.ndarray
+    words: list[str], codes: np.ndarray, starts: np.ndarray, rows_per_text: np.ndarray
 ) -> tuple[csr_array, list[str]]:
     """The counts (texts, pairs) of the pairs of neighbouring words that are common, and their
     terms.
 
-    `codes` is from `tokenise`, `starts` has where each text begins in it, and `n_rows` the number
-    of rows that hold each text.
+    `codes` is from `tokenise`, `starts` has where each text begins in it, and `rows_per_text` the
+    number of rows that hold each text.
     """
+    # A pair's key is first * len(words) + second: among 10 words, the codes 3 and 7 give 37. A
+    # text's first and last words also pair with the empty word. Key 0 is an empty text.
     keys, positions = np.unique(np.roll(codes, 1) * len(words) + codes, return_inverse=True)
     counts = _count_codes(positions, starts, len(keys))
-    common = np.flatnonzero((n_rows @ counts >= MIN_PRIVATE_ROWS) & (keys > 0))
+    common = np.flatnonzero((rows_per_text @ counts >= MIN_PRIVATE_ROWS) & (keys > 0))
     pairs = zip(*np.divmod(keys[common], len(words)))
     return counts[:, common], [f" {words[first]} {words[second]} " for first, second in pairs]
 
 
 def _count_terms(words: list[str]) -> tuple[list[str], csr_array]:
     """The words' distinct terms, and how often each occurs in each word, as (words, terms)."""
+    # `terms_of` lists a word and its fragments. `positions` gives each new term the next number.
     positions, terms = defaultdict[str, int](count().__next__), list(map(terms_of, words))
     codes = np.fromiter(map(positions.__getitem__, chain(*terms)), np.intp)
     return list(positions), _count_codes(codes, np.cumsum([0, *map(len, terms)]), len(positions))
 
 
-def _document_frequencies(counts: csr_array, spelling: csr_array, n_rows: np.ndarray) -> np.ndarray:
-    """The number of rows that have each term. `n_rows` counts the rows that hold each text."""
+def _frequencies(counts: csr_array, spelling: csr_array, rows_per_text: np.ndarray) -> np.ndarray:
+    """The number of rows that have each term. The product is formed a block of texts at a time."""
     frequencies = np.zeros(spelling.shape[1])
-    for block in blocks(len(n_rows), counts.nnz // len(n_rows)):
-        frequencies += n_rows[block] @ (counts[block] @ spelling).astype(bool)
+    for block in blocks(len(rows_per_text), counts.nnz // len(rows_per_text)):
+        frequencies += rows_per_text[block] @ (counts[block] @ spelling).astype(bool)
     return frequencies
 
 

@@ -6,6 +6,10 @@ encoding standardises; "robust" also clips near the training range and compresse
 
 A categorical column becomes *lookups*: tables with one *slot* for a missing cell and one for each
 level. Few levels are one-hot encoded, and many are target-encoded.
+
+An `Encoder`'s inputs are its ramps and then its lookups, and `columns` has the column of each.
+`ramps` is (7, ramps), with the fields of `_Ramps` from `low` on: rows 0 and 1 are the clipping
+limits. `lookups` has all tables end to end, and `offsets` where each begins.
 """
 
 from collections.abc import Iterator, Sequence
@@ -92,6 +96,7 @@ class Encoding(NamedTuple):
     def inputs(self, sample: Sample, rows: np.ndarray, projection: Any = None) -> np.ndarray:
         """The inputs (inputs, rows) of these rows of the sample, after a `Projection`, if any."""
         width, project = len(self.encoder.columns), projection or np.asarray
+        # Projecting no rows at all gives the number of projected inputs.
         inputs = np.empty((len(project(np.empty((width, 0)))), len(rows)))
         for part in blocks(len(rows), max(len(sample.table), width)):
             some = rows[part]
@@ -138,7 +143,7 @@ def one_hot(sample: Sample, column: int) -> tuple[list[Lookup], bool]:
     counts = np.bincount(slots_of(sample, column), sample.row_weights, n_slots)
     seen, fractions = np.flatnonzero(counts), counts / counts.sum()
     seen, complete = seen[np.argsort(-counts[seen], kind="stable")], len(seen) <= MAX_ONE_HOT
-    if complete:
+    if complete:  # Two levels need only one input.
         hot = seen if len(seen) > 2 else seen[1:]
     else:
         hot = seen[:MAX_ONE_HOT][fractions[seen[:MAX_ONE_HOT]] > _COMMON]
@@ -186,6 +191,7 @@ def extend_ramps(encoder: Encoder, new: Encoder) -> Encoder:
     moving = ramps[0] < ramps[1]
     for column in np.unique(columns[moving]):
         inputs = np.flatnonzero(moving & (columns == column))
+        # Gather the column's old and new limits, without flags. Only its outermost ramps move.
         ends = new.ramps[:2, new.columns[: new.ramps.shape[1]] == column]
         ends = np.append(ends[:, ends[0] < ends[1]], ramps[:2, inputs])
         ramps[0, inputs[ramps[0, inputs].argmin()]] = ends.min()
@@ -196,7 +202,9 @@ def extend_ramps(encoder: Encoder, new: Encoder) -> Encoder:
 class _Ramps(NamedTuple):
     """One ramp for each of some columns. Each field has a value for each ramp, or one for all.
 
-    `Encoder` explains the fields from `low` on. A ramp is `bent` if it applies asinh.
+    A ramp reads x as (g((clip(x, low, high) - pivot) * gain) - centre) * scale, or as `fill` if x
+    is missing. g is asinh if the ramp is `bent`, and else the identity. A *flag* has low == high,
+    and so shows only whether x is missing.
     """
 
     column: Any
@@ -216,6 +224,7 @@ def _fit_ramps(sample: Sample, columns: np.ndarray, encoding: str) -> np.ndarray
     missing = np.isnan(sample.table[columns][:, sample.used]).mean(axis=1)
     flags = _Ramps(columns, centre=missing, fill=1 - missing), (missing > 0) & (missing < 1)
 
+    # The main ramp standardises a column. Missing cells get next to no weight in its statistics.
     columns, robust = columns[sample.varies[columns]], encoding != "standard"
     low, high = (ends[columns, 0] for ends in sample.ranges)
     rows = sample.some(_BINNED_ROWS if encoding == "bins" else _SUMMARY_ROWS)

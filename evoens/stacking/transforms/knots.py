@@ -119,6 +119,7 @@ class TrainingTable(NamedTuple):
                 column_cuts = cuts.within(j)
                 at_cuts = np.append(column_cuts.below, column_cuts.above)
                 axis = place_knots(self.table[column, rows], signal, count, at_cuts)
+                # A date loses the knots among its most recent rows, but keeps at least two.
                 if column in self.dates and len(axis.knots) > 1:
                     recent = np.nanquantile(self.table[column, rows], 1 - _RECENT)
                     kept = slice(max(axis.knots.searchsorted(recent, "right"), 2))
@@ -160,6 +161,7 @@ def place_knots(cells: Array, signal: Array, count: int, wanted: Array) -> Axis:
     ranked = np.sort(cells)
     if not len(cells) or ranked[0] == ranked[-1]:
         return Axis(np.zeros(1), np.zeros(1))
+    # The bulk runs from `low` to `high`, and `spread` is its standard deviation in spans.
     tail = min(1 + len(cells) // _TAIL, len(cells) // 8)
     low, middle, high = ranked[[tail, len(cells) // 2, -1 - tail]]
     if low == high:
@@ -191,6 +193,7 @@ def _quantiles(ranked: Array, count: int) -> Array:
     starts = np.flatnonzero(np.append(True, ranked[1:] != ranked[:-1]))
     if len(starts) <= count:
         return ranked[starts]
+    # `starts` has where each distinct value begins. Its count is capped at one quantile's rows.
     ranks = np.minimum(np.diff(starts, append=len(ranked)), len(ranked) / count).cumsum()
     return ranked[starts[ranks.searchsorted(np.arange(count + 1) / count * ranks[-1])]]
 
@@ -204,6 +207,7 @@ def _anonymise_knots(knots: Array, ranked: Array) -> Array:
     knots = np.unique(knots)
     if len(knots) < 2:
         return knots
+    # Halving avoids overflow, and makes the / 8 below a sixteenth. 5e-324 avoids log(0).
     spacing = np.diff(knots / 2, prepend=-np.inf, append=np.inf)
     grid = np.exp2(np.floor(np.log2(np.minimum(spacing[1:], spacing[:-1]) / 8 + 5e-324)))
     rare = ranked.searchsorted(knots, "right") - ranked.searchsorted(knots) < MIN_ROWS
@@ -223,6 +227,7 @@ def find_cuts(table: Array, categories: Array, signal: Array, rng: np.random.Gen
     """
     table = table.clip(-_HUGE, _HUGE, order="C")
     main_output = signal[signal.var(axis=1).argmax()]
+    # A category is cut like a number, once its codes are replaced by their mean signal.
     for column in np.flatnonzero(categories):
         table[column] = _target_means(table[column], main_output, rng)
     order = table.argsort(axis=1)
@@ -234,6 +239,7 @@ def find_cuts(table: Array, categories: Array, signal: Array, rng: np.random.Gen
         means, left = np.zeros((2, _NODES, len(signal) + 2))
         _grow(values, order, residuals, nodes, means, left, splits[tree], gains[tree])
         residuals -= SHRINKAGE * means[nodes, :-2]
+    # Only the cuts that gain more than chance are kept. `_grow` explains the arrays.
     gains -= _CHANCE * residuals.var(axis=0).sum()
     columns, below, above = splits[gains > 0].T
     return Cuts(columns, values[columns, below], values[columns, above], gains[gains > 0])
@@ -261,8 +267,9 @@ def _grow(
       far, the last place, and the count n. A cut there gains |S|^2 count / (n (count - n)).
     """
     n_rows, n_outputs = residuals.shape
-    flat = part(left, 0, left.size)
+    flat = part(left, 0, left.size)  # A flat view of `left`.
     for depth in range(DEPTH + 1):
+        # Update each node's count and running means.
         for i in range(n_rows):
             mean = means[nodes[i]]
             mean[-1] += 1
@@ -270,6 +277,8 @@ def _grow(
                 mean[o] += (residuals[i, o] - mean[o]) / mean[-1]
         if depth == DEPTH:
             return
+        # Scan each column in sorted order, and keep each node's best cut. No cut parts equal values
+        # or two NaNs, which sort last. Unsigned indices spare Numba's check for negative ones.
         for j in range(len(values)):
             for entry in range(len(flat)):
                 flat[entry] = 0

@@ -2,6 +2,8 @@
 
 The network trains on a linear *projection*: principal components of the encoded inputs, and the
 single inputs that best explain y. Afterwards the projection is merged into the first layer.
+
+Inputs are (inputs, rows). A network's layer is a matrix (units, inputs + 1), with the bias last.
 """
 
 from dataclasses import dataclass, replace
@@ -19,7 +21,10 @@ from evoens.stacking.transforms.encodings import Encoding
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """Maps inputs to one weighted sum for each row of `components`, and the `chosen` inputs."""
+    """Maps inputs to one weighted sum for each row of `components`, and the `chosen` inputs.
+
+    `components` is (components, inputs), and `chosen` has the positions of inputs that pass as is.
+    """
 
     components: np.ndarray
     chosen: np.ndarray
@@ -29,12 +34,17 @@ class Projection:
 
     def signs(self, signs: np.ndarray) -> np.ndarray:
         """The monotonicity signs of the projected values, given the `signs` of the inputs. The
-        constrained inputs of one component must all push it in the same direction."""
+        constrained inputs of one component must all push it in the same direction.
+
+        Only a fit with `monotonic_cst` needs signs: 1 for rising, -1 for falling, and 0 for free.
+        Principal components are always free, but those that `extract_from` adds may have a sign.
+        """
         return np.append(np.sign(self.components @ signs), signs[self.chosen])
 
     def absorb_into(self, network: Network) -> Network:
         """Turn a network on the projected values into an equivalent network on all inputs."""
         (first, *rest), count = network.layers, len(self.components)
+        # The layer's columns are the weights on the components, on the chosen inputs, and the bias.
         slopes = first[:, :count] @ self.components
         slopes[:, self.chosen] += first[:, count:-1]
         return replace(network, layers=(np.column_stack([slopes, first[:, -1]]), *rest))
@@ -47,6 +57,7 @@ class Projection:
         """
         first, *rest = network.layers
         components = np.vstack([first[:, :-1], self.components])
+        # Unit k of the new first layer reads only component k, the old unit's weighted sum.
         identity = np.eye(len(first), len(components) + len(self.chosen))
         layers = np.column_stack([identity, first[:, -1]]), *rest
         return replace(network, layers=layers), Projection(components, self.chosen)
@@ -64,13 +75,17 @@ class Screening(NamedTuple):
     ) -> "Screening":
         """Rank the inputs and find the components, on a random sample of the `subset`."""
         rng = np.random.default_rng(0)
+        # Take the rows whose inputs fill four blocks of memory (32 MB), but at least 200.
+        # Components cost more than a ranking, so with them take at most 4,000 rows.
         enough = max(200, 4 * MEMORY_CELLS // len(encoding.encoder.columns))
         enough = min(enough, 2 * ENOUGH_ROWS) if n_components else enough
         some = rng.permutation(len(subset.rows))[:enough]
         rows, row_weights = (part[some] for part in subset)
         inputs = encoding.inputs(sample, rows)
-        ranking, inputs = rank_inputs(inputs, sample.targets[:, rows], row_weights)
-        components = _principal_components(inputs, min(n_components, len(rows) - 1), rng)
+        # `ranking` has the inputs' positions, best first. `centred` has the inputs, centred and
+        # weighted so that `centred @ centred.T` is their covariance matrix.
+        ranking, centred = rank_inputs(inputs, sample.targets[:, rows], row_weights)
+        components = _principal_components(centred, min(n_components, len(rows) - 1), rng)
         # Monotone inputs stay out of the components, which could not keep their constraints.
         components[:, encoding.signs(sample) != 0] = 0.0
         return cls(ranking, components)
@@ -82,7 +97,12 @@ class Screening(NamedTuple):
 
 
 def _principal_components(inputs: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """The leading directions, by subspace iteration, scaled to standard deviations of at most 3."""
+    """The leading directions, by subspace iteration, scaled to standard deviations of at most 3.
+
+    The result is (count, inputs). The singular values of the centred and weighted `inputs` are the
+    components' standard deviations. A single input has about 1, but a component of many correlated
+    inputs has far more. If the first exceeds 3, all are shrunk by one factor.
+    """
     if count < 1:
         return np.empty((0, len(inputs)))
     basis = inputs @ rng.standard_normal((inputs.shape[1], count))

@@ -28,8 +28,8 @@ Origin = tuple[float, ...]
 class Response(NamedTuple):
     """What a network trains on. The sample's targets equal `trend` + `scale` * `targets`.
 
-    `link` is for predicting. An identity link clips outputs half a range beyond the detrended
-    targets.
+    `link` is for predicting. An identity link clips outputs half a range (`MARGIN`) beyond the
+    detrended targets. `scale` is (outputs, 1), and `trend.summed(table)` is (outputs, rows).
     """
 
     loss: Loss
@@ -45,7 +45,8 @@ class Response(NamedTuple):
             loss = Tweedie(1.5, link=log_link(sample, None if log is True else np.array(log)))
         detrended, scale = sample.targets, np.ones((len(sample.targets), 1))
         if loss.link.name != "identity":
-            # With a log link, the trend applies only beyond the training range.
+            # With a log link, the trend applies only beyond the training range, so nothing is
+            # subtracted. The line's `vectors` are its heights. A classifier has no trend.
             line = trend and beyond_rows(trend)
             # A falling trend would take y to 0, where a deviance is not defined.
             if line and not log:
@@ -58,15 +59,20 @@ class Response(NamedTuple):
             scale = np.minimum(remaining / _FAINT, 1.0)
         low, high = detrended[:, sample.used].min(axis=1), detrended[:, sample.used].max(axis=1)
         margin = MARGIN * (high - low)
+        # `round_limit` rounds towards the targets, so that a limit reveals no row's exact target.
         limits = -round_limit(margin - low, margin), round_limit(high + margin, margin)
         link = Link(limits=np.array(limits))
         return cls(loss.rescale(scale), detrended / scale, scale, trend, link)
 
     def signs(self, inputs: np.ndarray) -> Signs | None:
-        """The monotonicity constraints for a network whose `inputs` have these signs, if any."""
+        """The monotonicity constraints for a network whose `inputs` have these signs, if any.
+
+        A sign is 1 for rising, -1 for falling and 0 for free. `Signs` also holds, for each score,
+        the direction in which it must move for the prediction to rise.
+        """
         if not inputs.any():
             return None
-        if self.link.name == "log":  # A higher score moves away from `zero`, up or down.
+        if self.link.name == "log":  # A higher score moves away from `zero`, the link's origin.
             return Signs(inputs, -np.sign(self.link.zero))
         if isinstance(self.loss, CrossEntropy):  # The second class rises as the first falls.
             return Signs(inputs, np.array([-1, 1]))
@@ -78,6 +84,7 @@ class Response(NamedTuple):
             note += ", log link"
         if self.trend is not None:
             network = scale_scores(network, self.scale)
+            # Clip the inputs just beyond their ranges, so that only the trend moves further out.
             encoder = encoder.within(handovers(self.trend))
         return BaggedMember((encoder,), (network,), self.link, self.trend, note=note)
 
@@ -86,6 +93,7 @@ def scale_scores(network: Network, factors: np.ndarray) -> Network:
     """The network whose scores are multiplied by `factors` (outputs, 1)."""
     if (factors == 1).all():
         return network
+    # The last layer is (outputs, inputs + 1), so its biases are scaled too.
     return replace(network, layers=(*network.layers[:-1], network.layers[-1] * factors))
 
 

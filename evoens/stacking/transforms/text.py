@@ -39,12 +39,15 @@ def add_text_features(task: Task, folds: Sequence[Fold], run: Run) -> Task:
     if any(len(sample.used) < _FEWEST_TO_RESCORE * text.n_rows for text in sample.schema.texts):
         return replace(task, sample=replace(sample, documents=()))
     scoring = Scoring(task, sample.used, folds, deadline)
+    # `explained` has the predictions that a text must improve on: at first those of the other
+    # columns, and then also the scores of each text that is kept.
     explained, kept, originals = scoring.baseline(), [], _without_copies(sample)
     # The room is shared by the root of each column's length, as a vocabulary grows about so.
     sizes = np.sqrt([1 + sum(map(len, documents.texts)) for documents in sample.documents])
     for documents, room in zip(sample.documents, _ROOM * sizes / sizes.sum()):
         bag = BagOfWords.of(documents, originals, len(scoring.targets), room)
         text, features = scoring(bag)
+        # `features` has a score for each output, perhaps one further score, and the length.
         scores = np.nan_to_num(features[: len(scoring.outputs)])
         was_read = any(earlier.column == text.column for earlier in sample.schema.texts)
         if not was_read:
@@ -56,6 +59,7 @@ def add_text_features(task: Task, folds: Sequence[Fold], run: Run) -> Task:
         kept.append(bag)
     run.cut_short |= deadline()
     tried = [documents.column for documents in sample.documents]
+    # Warn of the columns whose cells the model does not store, now that the kept texts are known.
     sample.unstored.warn(sample.schema.names, tried, [bag.column for bag in kept])
     return replace(task, sample=replace(sample, documents=()), bags=tuple(kept))
 
@@ -80,6 +84,7 @@ def nest_text_scores(task: Task, folds: Sequence[Fold], run: Run) -> Task:
     if not features:
         return task
     deadline = run.until(_TIME_SHARE)
+    # `run.map` yields (position, result) for each job. The workers do not need the user's X and y.
     jobs = [(fold.train, features, deadline) for fold in folds]
     done = dict(run.map(_rescored_features, replace(task, given=FitArguments(None, None)), jobs))
     run.cut_short |= deadline()
@@ -106,6 +111,7 @@ def _helps(task: Task, targets: np.ndarray, known: np.ndarray, scores: np.ndarra
     basis = (np.vstack([np.ones(len(used)), known[:, used]]) * roots).T
     both = (np.vstack([targets, scores])[:, used] * roots).T
     residuals, additions = np.split(both - basis @ np.linalg.lstsq(basis, both)[0], 2, axis=1)
+    # The test is on the sum of the rows' `products`, and `spread` is that sum's standard error.
     products = np.vecdot(residuals, additions)
     deviations = products - roots**2 * products.sum() / (roots @ roots)
     spread = np.linalg.norm(deviations)
@@ -135,10 +141,13 @@ def _without_rare_levels(sample: Sample, documents: Documents, originals: np.nda
         return sample
     feature = int(schema.sources.searchsorted(column))
     levels, table, codes = list(schema.levels), sample.table.copy(), sample.table[feature]
+    # Renumber the common levels from 0, and make the cells of the other levels missing.
     found, counts = np.unique(codes[originals], return_counts=True)
     common = found[(counts >= MIN_PRIVATE_ROWS) & ~np.isnan(found)]
     levels[feature] = tuple((levels[feature] or ())[int(code)] for code in common)
     table[feature] = np.where(np.isin(codes, common), common.searchsorted(codes), np.nan)
+    # `spellings` has pairs of a column and another way to write one of its levels. Those of the
+    # dropped levels go too.
     code_of = schema.codes_by_spelling(column)
     spellings = tuple((i, s) for i, s in schema.spellings if i != column or code_of[s] in common)
     schema = replace(schema, levels=tuple(levels), spellings=spellings)
@@ -153,6 +162,7 @@ def _with_text_features(sample: Sample, text: TextColumn, features: np.ndarray) 
     """
     schema, column, used = sample.schema, text.column, sample.used
     assert schema.ranges is not None
+    # `sources` has each feature's column, ascending, so the features start:end are to be replaced.
     start, end = (int(schema.sources.searchsorted(column, side)) for side in ("left", "right"))
     is_category = any(schema.levels[start:end])
     start += is_category
@@ -161,6 +171,8 @@ def _with_text_features(sample: Sample, text: TextColumn, features: np.ndarray) 
     n_rows = max(texts.get(column, text).n_rows, len(used))
     texts[column] = replace(text, is_category=is_category, n_rows=n_rows)
     has_gaps = np.isnan(features[-1, used]).any()
+    # The column is no longer `left_out` (without features) or `idle` (constant), and is `complete`
+    # if it is never missing. Added features get ranges of NaN, which `extend_ranges` fills in.
     schema = replace(
         schema,
         levels=(*schema.levels[:start], *[None] * len(features), *schema.levels[end:]),

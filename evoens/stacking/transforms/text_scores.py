@@ -42,6 +42,7 @@ class Scoring:
     def __init__(self, task: Task, rows: np.ndarray, folds: Sequence[Fold], stop: Deadline) -> None:
         self._sample = sample = task.sample
         self._rows, self._stop = rows, stop
+        # The first fold trains on all `rows`, and gives the model's coefficients.
         self._folds = [Fold(rows, np.arange(len(sample))), *folds, *_inner_folds(task, rows, folds)]
         # Of two classes, the first adds nothing to the second.
         is_binary = sample.classify and len(sample.targets) == 2
@@ -55,12 +56,14 @@ class Scoring:
 
     def __call__(self, bag: BagOfWords) -> tuple[TextColumn, np.ndarray]:
         """Score one text column: the `TextColumn` for the model, and the out-of-fold features."""
+        # X is the TF-IDF matrix (rows, terms), and `bag.repetition` about each row's squared norm.
         X = aslinearoperator(bag.counts) @ aslinearoperator(bag.spelling)
         # The penalties suit rows of unit norm, and a text that repeats itself must not dominate.
         usual = np.median(bag.repetition[self._rows])
         excess = np.maximum(bag.repetition / (_REPETITIVE * usual), 1)
         weights = self._sample.row_weights / (usual * excess)
         coefficients, scores = cross_fit_ridge(X, self.targets, weights, self._folds, self._stop)
+        # The rows without `excess` set the `limits` (2, scores), to which all scores are clipped.
         text = bag.fitted(coefficients, scores[:, self._rows[excess[self._rows] == 1]])
         return text, bag.features(scores.clip(*text.limits[:, :, None]))
 
@@ -88,6 +91,8 @@ def _regression_targets(sample: Sample, outputs: np.ndarray, rows: np.ndarray) -
         return outputs
     if len(outputs) == 1:
         ordered = np.sort(outputs[0, rows])
+        # `ranks` are twice the mid-ranks, so ranks / len(rows) - 1 runs from -1 to 1. The mean of
+        # its square is 1 / 3.
         ranks = sum(ordered.searchsorted(outputs, side) for side in ("left", "right"))
         outputs = np.vstack([outputs, 3 * (ranks / len(rows) - 1) ** 2])
     return outputs.clip(-_FURTHEST, _FURTHEST)
@@ -101,6 +106,7 @@ def _additive_design(sample: Sample) -> csr_array:
     """
     every = np.arange(len(sample))
     blocks = [csr_array((len(sample), 0))]
+    # `screen_columns` keeps only the 64 features that best explain the targets, if there are more.
     for feature in screen_columns(*sample.excerpt()):
         if sample.schema.from_words[feature]:
             continue
@@ -132,6 +138,7 @@ def cross_fit_ridge(
     regressions = [(fold, output) for fold in folds for output in range(len(y))]
     batches = [regressions[block] for block in blocks(len(regressions), len(weights))]
     best, rows = -np.inf, folds[0].train
+    # Each pass is one penalty, with an array (inputs, regressions) of solutions for each batch.
     for solutions in zip(*(_solution_path(X, y, weights, batch) for batch in batches)):
         predicted, full_means = np.empty(y.shape), dict[int, float]()
         fitted = (column for solution in solutions for column in (X @ solution).T)
@@ -143,6 +150,7 @@ def cross_fit_ridge(
         explained = _explained_variance(predicted[:, rows], y[:, rows], weights[rows])
         if explained <= best:
             break
+        # The first len(y) regressions are those of the first fold.
         best, result = explained, (np.hstack(solutions)[:, : len(y)].T, predicted)
         if stop():
             break
@@ -169,6 +177,7 @@ def _solution_path(
     residual = moments(targets)
     solution, last_penalty = np.zeros_like(residual), 0.0
     for penalty in _PENALTIES:
+        # Correct the residual X'Wy - (X'WX + p) b for the new p, and take conjugate gradient steps.
         residual = residual + (last_penalty - penalty) * solution
         direction, norm, last_penalty = residual, _dots(residual, residual), penalty
         for _ in range(_STEPS):

@@ -7,7 +7,9 @@ is fitted to the inner rows and one to the outermost rows, and the trend goes on
 agree. If one slope holds at both edges, the line is also used within the range. A *handover* is a
 value just beyond the range, past which the networks stay level and only the line moves.
 
-Positions along a column are measured in ranges: 0 is the lowest value and 1 is the highest.
+Positions along a column are measured in ranges: 0 is the lowest value and 1 is the highest. A
+*height* is the line's value at a position. A column here is a *feature*, which is one row of the
+sample's table. A date gives several features: its seconds (the part "date"), its season and so on.
 """
 
 from typing import NamedTuple
@@ -75,8 +77,10 @@ class _Points(NamedTuple):
 class _Line(NamedTuple):
     """One column's line, as the knots and vectors (knots, outputs) of an `Embedding`.
 
-    Slot 0 is for a missing cell. Of the other slots, the middle two are the handovers, and the
-    outer ones are where the line levels off: one on either side, or two in a version 2 model file.
+    `knots` are values of the column, and `vectors` the heights there, between which the line is
+    interpolated. Both have five *slots*: 0 for a missing cell, 1 where the line levels off below
+    the range, 2 and 3 for the lower and upper handovers, and 4 where it levels off above. A line
+    from a version 2 model file has one more slot at each end, and so its handovers in 3 and 4.
     """
 
     knots: np.ndarray
@@ -102,25 +106,26 @@ def fit_trend(
     additive, sources = Additive(sample), sample.schema.sources
     coefficients = additive.fit(additive.targets, additive.row_weights)
     residuals = additive.targets - coefficients.T @ additive.design
-    for column in filter(lambda column: may_trend(sample.schema, column), additive.terms):
-        low, high = (ends[column, 0] for ends in sample.ranges)
-        known = ~np.isnan(additive.table[column])
-        # A season that has not recurred cannot be told from a trend. So in a short span of dates,
-        # the effects of all the date's features stay in the partial residuals.
-        features = [column]
-        if high - low < _RECURRING and sample.schema.part(column) == "date":
-            features = [f for f in sorted(additive.terms) if sources[f] == sources[column]]
-        partial = residuals + sum(additive.effect(coefficients, f) for f in features)
-        x = (additive.table[column, known] - low) / (high - low)
+    for feature in filter(lambda feature: may_trend(sample.schema, feature), additive.terms):
+        low, high = (ends[feature, 0] for ends in sample.ranges)
+        known = ~np.isnan(additive.table[feature])
+        # Partial residuals are the residuals with the feature's own effect added back. A season
+        # that has not recurred cannot be told from a trend. So in a short span of dates, the
+        # effects of all features with the same source, the user's date column, are added back.
+        added_back = [feature]
+        if high - low < _RECURRING and sample.schema.part(feature) == "date":
+            added_back = [f for f in sorted(additive.terms) if sources[f] == sources[feature]]
+        partial = residuals + sum(additive.effect(coefficients, f) for f in added_back)
+        x = (additive.table[feature, known] - low) / (high - low)
         points = _Points(x, partial[:, known], additive.row_weights[known])
-        # A monotone column keeps only slopes of the required sign. It gets no slope within the
-        # range, since a monotone network could not correct a line that is too steep.
-        slopes, sign = _fit_slopes(points), sample.schema.signs[column]
-        slopes *= slopes * sign >= 0
-        if column in lines or slopes.any():
-            line = _make_line(points, slopes, (low, high), within and not sign, lines.get(column))
+        # `sign` is 1 or -1 for a monotone column, and else 0. A monotone column gets no slope
+        # within the range, since a monotone network could not correct a line that is too steep.
+        slopes, sign = _fit_slopes(points), sample.schema.signs[feature]
+        slopes *= slopes * sign >= 0  # Slopes of the forbidden sign become 0.
+        if feature in lines or slopes.any():
+            line = _make_line(points, slopes, (low, high), within and not sign, lines.get(feature))
             if np.isfinite(line.knots).all():
-                lines[column] = line
+                lines[feature] = line
     return _join_lines(lines) if lines else None
 
 
@@ -140,16 +145,23 @@ def beyond_rows(trend: Embedding) -> Embedding:
     """The part of the trend that lies beyond the handovers; it is 0 between them."""
     lines = {}
     for column, line in _split_lines(trend).items():
+        # Each side is measured from its handover's height, and a missing cell becomes 0: the
+        # heights [m, a, b, c, d] have [m, b, b, c, c] subtracted.
         at_handovers = line.vectors[line.handover_slots].repeat(len(line.knots) // 2, axis=0)
         lines[column] = _Line(line.knots, line.vectors - np.vstack([line.vectors[0], at_handovers]))
     return _join_lines(lines)
 
 
 def _fit_slopes(points: _Points) -> np.ndarray:
-    """The slopes (3, outputs) within, below and above the column's range. 0 means no trend."""
+    """The slopes (3, outputs) within, below and above the column's range. 0 means no trend.
+
+    Row 1 (below) and row 2 (above) get a slope if it is significant, and that edge's inner and
+    outermost rows agree. If both edges also agree with the overall slope, the effect is `straight`,
+    and all three rows get the overall slope. Otherwise row 0 (within) stays 0.
+    """
     slopes, overall = np.zeros((3, len(points.y))), points.slope(points.weights > 0)
     straight = overall.t_value > _SIGNIFICANT
-    for side, outwards in (1, -points.x), (2, points.x):
+    for side, outwards in (1, -points.x), (2, points.x):  # Negating x makes the low edge high.
         inner, outer = _edge_rows(outwards)
         if min(inner.sum(), outer.sum()) < _MIN_ROWS or not np.ptp(outwards[inner]):
             straight[:] = False
@@ -184,29 +196,36 @@ def _edge_rows(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _make_line(
     points: _Points, slopes: np.ndarray, ends: tuple, within: bool, earlier: _Line | None
 ) -> _Line:
-    """The line with these `slopes`, for a column whose lowest and highest values are `ends`."""
+    """The line with these `slopes`, for a column whose lowest and highest values are `ends`.
+
+    `y0` to `y4` are the heights, one for each output, in the five slots of a `_Line`. `at_low` is
+    the height at the lowest value, and `rise` the change across the range. `below` and `above` are
+    how far beyond the range the handovers lie, and `reach` how far the line goes on.
+    """
     (low, high), (slope_within, slope_below, slope_above) = ends, slopes
     span = high - low
-    if earlier is None:
-        missing, rise = np.zeros(len(points.y)), slope_within * within
+    if earlier is None:  # A new line is 0 at the rows' mean position.
+        y0, rise = np.zeros(len(points.y)), slope_within * within
         at_low = -rise * np.average(points.x, weights=points.weights)
-    else:
+    else:  # Within the range, go on with the straight line through the earlier handovers.
         left, right = earlier.knots[earlier.handover_slots]
         at_left, at_right = earlier.vectors[earlier.handover_slots]
-        missing, rise = earlier.vectors[0], (at_right - at_left) * (span / (right - left))
+        y0, rise = earlier.vectors[0], (at_right - at_left) * (span / (right - left))
         at_low = at_left + rise * ((low - left) / span)
 
     # The networks serve all outputs, so they hand over early only where every output has a trend.
+    # Otherwise they do so at `MARGIN`, half a range out, where "robust" inputs are clipped anyway.
     below = _HANDOVER if slope_below.all() else MARGIN
     above = _HANDOVER if slope_above.all() else MARGIN
     reach = _REACH if slope_within.any() else _EDGE_REACH
-    start, end = at_low - rise * below, at_low + rise * (1 + above)
-    first, last = start - slope_below * (reach - below), end + slope_above * (reach - above)
+    y2, y3 = at_low - rise * below, at_low + rise * (1 + above)
+    y1, y4 = y2 - slope_below * (reach - below), y3 + slope_above * (reach - above)
     knots = low + span * np.array([-reach, -below, 1 + above, 1 + reach])
-    return _Line(np.append(0.0, knots), np.array([missing, first, start, end, last]))
+    return _Line(np.append(0.0, knots), np.array([y0, y1, y2, y3, y4]))
 
 
 def _join_lines(lines: dict[int, _Line]) -> Embedding:
+    """Concatenate the lines, given by feature. `starts` has where each line's slots begin."""
     knots, vectors = zip(*lines.values())
     starts = np.cumsum([0, *map(len, knots)])
     return Embedding(np.array(list(lines)), starts, np.concatenate(knots), np.concatenate(vectors))
