@@ -140,9 +140,8 @@ class Passes:
             shard_sums = self._zeros(shard, len(sums)) if shard else sums
             total = 0.0
             for span in shards[shard]:
-                if (
-                    span[0] * work > _WORK_PER_CALL and self._expired()
-                ):  # Only a long pass times out.
+                # Only a long pass times out.
+                if span[0] * work > _WORK_PER_CALL and self._expired():
                     raise OutOfTime
                 total += run(span, worker, shard_sums, False)
             return total, shard_sums
