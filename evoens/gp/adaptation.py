@@ -41,6 +41,7 @@ class SelfAdjusting:
         if self.slots.max() == self.slots.sum():
             self.slots[:] = 1
             return
+        # The two searches add up to twice a child's rank, in which ties get their average rank.
         ranks = np.zeros(len(fitness))
         for column in fitness.T:
             ordered = np.sort(column)
@@ -62,6 +63,7 @@ class SuccessRates:
 
     def __init__(self, *counts: int) -> None:
         shape = [whole("counts", count, 0) for count in counts]
+        # Fading tallies, with an axis for each role. A recipe's number is its flat position.
         self._children, self._successes = np.zeros(shape), np.zeros(shape)
 
     @property
@@ -76,6 +78,7 @@ class SuccessRates:
         A child succeeds unless a sibling beats it on every criterion, or one of the earlier `front`
         is as good on all.
         """
+        # `front` is (trees, criteria). A new child beats each of its trees on some criterion.
         new = np.flatnonzero(np.all(np.any(fitness[:, None] > front, axis=2), axis=1))
         successes = recipes[new[non_dominated(fitness[new])]]
         for tally, events in (self._children, recipes), (self._successes, successes):
@@ -87,7 +90,7 @@ class SuccessRates:
         is in proportion to the square of the operator's smoothed rate of success."""
         others = tuple(axis for axis in range(self._children.ndim) if axis != role)
         children, successes = self._children.sum(others), self._successes.sum(others)
-        average = (successes.sum() + 1) / (children.sum() + 2)
+        average = (successes.sum() + 1) / (children.sum() + 2)  # Laplace's rule of succession.
         merit = ((successes + _PRIOR * average) / (children + _PRIOR)) ** 2
         merit = (1 - _FLOOR) * merit + _FLOOR * merit.mean()
         return merit / merit.sum()

@@ -1,4 +1,8 @@
-"""Tools for the author of an operator: checking its contract, and timing it."""
+"""Tools for the author of an operator: checking its contract, and timing it.
+
+`apply` calls an operator as the engine does, and raises unless it returns a forest with one child
+for each parent. `selection.choose` does the like for a selection.
+"""
 
 import time
 from collections.abc import Callable
@@ -76,11 +80,13 @@ def time_operator(
     if not callable(operator):
         refuse("operator", operator, "a mutation, a crossover or a selection")
     rivals, call = _rivals_and_caller(parents)
+    # The user's operator comes first. It is marked if a different built-in one has its name.
     named = {operator_name(rival): rival for rival in rivals if rival != operator}
     name = operator_name(operator)
     named = {f"{name} (yours)" if name in named else name: operator} | named
     timers = [Timer(partial(call, entrant), timer=clock) for entrant in named.values()]
     batches = [(timer, _batch_size(timer)) for timer in timers]
+    # Seconds per call as (repeats, operators), and then a `Timing`'s three numbers for each.
     seconds = [[timer.timeit(calls) / calls for timer, calls in batches] for _ in range(repeats)]
     quartiles = np.percentile(seconds, [50, 25, 75], axis=0).T * 1e6 / len(parents[0])
     return Timings(zip(named, map(Timing._make, quartiles.tolist())))

@@ -86,6 +86,7 @@ class Evolution:
     ) -> None:
         if not isinstance(population, Forest) or not len(population):
             refuse("population", population, "a Forest of one or more trees")
+        # Each has three lists: for the selections, the crossovers and the mutations.
         names, operators = zip(*map(_named, Recipe._fields, (select, crossover, mutate)))
         self.recipes = [Recipe(*recipe) for recipe in product(*operators)]
         self.recipe_names = [", ".join(recipe) for recipe in product(*names)]
@@ -99,12 +100,13 @@ class Evolution:
         self._breed_from_archive = flag("breed_from_archive", breed_from_archive)
         rule = self_adjusting if isinstance(self_adjusting, SuccessRates) else None
         self._self_adjusting = bool(rule) or flag("self_adjusting", self_adjusting)
+        # The rule gives each recipe's probability. It starts uniform, and moves only if updated.
         self._shares = rule or SelfAdjusting(len(self.recipes))
         if len(self._shares.probabilities) != len(self.recipes):
             refuse("self_adjusting", rule, f"a rule for {len(self.recipes)} recipes")
         self._rng = generator(random_state)
         self._asked: Forest | None = population
-        self._counts = np.zeros(len(self.recipes), np.int64)
+        self._counts = np.zeros(len(self.recipes), np.int64)  # Each recipe's latest children.
 
     def ask(self) -> Forest:
         """The trees whose fitness `tell` expects next."""
@@ -125,6 +127,7 @@ class Evolution:
             self.archive = Archive(trees, fitness)
         else:
             if self._self_adjusting:
+                # The recipe of each child. The elite come last, and were made by none.
                 made_by = np.repeat(np.arange(len(self.recipes)), self._counts)
                 self._shares.update(made_by, fitness[: len(made_by)], self.archive.fitness)
             self.stagnation = 0 if self.archive.add(trees, fitness) else self.stagnation + 1
@@ -134,7 +137,7 @@ class Evolution:
             trees, fitness = Forest.join([trees, self.population]).take(kept), fitness[kept]
         with np.errstate(invalid="ignore", over="ignore"):
             mean = fitness.sum(axis=0) / len(trees)
-        size = trees.arrays[2][-1] / len(trees)
+        size = trees.arrays[2][-1] / len(trees)  # The last offset is the number of all nodes.
         record = Generation(len(self.history), fitness.max(axis=0), mean, size, probabilities)
         self.population, self.fitness, self._asked = trees, fitness, None
         self.history.append(record)
@@ -167,13 +170,15 @@ class Evolution:
             parents, fitness = self.archive.trees, self.archive.fitness
         elif not self._survivors:
             best_by_criterion = np.argsort(-fitness, axis=0, kind="stable")[: self._elitism]
-            elite = np.unique(best_by_criterion)[: size - 1]
+            elite = np.unique(best_by_criterion)[: size - 1]  # Leave room for one child.
         self._counts = rng.multinomial(size - len(elite), self._shares.probabilities)
         broods = []
         for (select, crossover, mutate), count in zip(self.recipes, self._counts.tolist()):
             if not count:
                 continue
             crossed = int(rng.binomial(count, self._crossover_rate))
+            # `chosen` has a first parent for each of `count` children, and then `crossed` fathers.
+            # The first `crossed` parents mate with those fathers, and the others are copied.
             chosen = choose(select, fitness, count + crossed, rng)
             brood = parents.take(chosen[crossed:count])
             if crossed:

@@ -90,6 +90,7 @@ class Forest:
                 values.append(node.value or 0.0)
             offsets.append(len(symbols))
         self.grammar = grammar
+        # These are (symbols, values, offsets), whose layout the property `arrays` describes.
         self._arrays = np.array(symbols, np.int32), np.array(values, float), np.array(offsets)
         self._check()
 
@@ -134,7 +135,7 @@ class Forest:
     @property
     def sizes(self) -> np.ndarray:
         """The number of nodes in each tree."""
-        return self._arrays[2][1:] - self._arrays[2][:-1]
+        return self._arrays[2][1:] - self._arrays[2][:-1]  # The differences of the offsets.
 
     def take(self, positions: int | slice | Sequence[int] | np.ndarray) -> "Forest":
         """A forest of the trees at `positions`, which may also be a slice or a mask."""
@@ -159,9 +160,9 @@ class Forest:
         if not isinstance(position, int | np.integer):
             raise TypeError("A Forest is indexed by one position; for several, use take.")
         symbols, values, offsets = self._arrays
-        position = range(len(self))[position]
+        position = range(len(self))[position]  # Resolves a negative one, or raises IndexError.
         nodes, grammar = slice(offsets[position], offsets[position + 1]), self.grammar
-        stack: list[Tree] = []
+        stack: list[Tree] = []  # Each node replaces its children, the last entries, by itself.
         for symbol, value in zip(symbols[nodes].tolist(), values[nodes].tolist()):
             name, first = grammar.names[symbol], len(stack) - grammar.arity[symbol]
             number = value if name in grammar.constants else None
@@ -186,6 +187,7 @@ class Forest:
         """Raise a ValueError if a tree breaks the grammar's types, limits or ranges."""
         grammar, (symbols, values, _) = self.grammar, self._arrays
         stack = np.empty(grammar.max_size, np.int64)
+        # The kernel gives the kind of the first fault, its node, and the place that node fills.
         fault, node, slot = kernels.find_fault(grammar.tables, self._arrays, stack)
         if fault == kernels.SOUND:
             return
@@ -228,6 +230,7 @@ class Memo(Generic[Result]):
     def __call__(self, trees: Forest) -> list[Result]:
         """The result for each of `trees`."""
         known, keys = self._known.setdefault(trees.grammar, {}), _keys(trees)
+        # One position for each distinct tree that has no result yet.
         new = {key: position for position, key in enumerate(keys) if key not in known}
         if new:
             results = list(self._evaluate(trees.take(list(new.values()))))

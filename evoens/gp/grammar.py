@@ -32,6 +32,7 @@ class Constant:
     bounded: bool = True
 
     def __post_init__(self) -> None:
+        # `number` and `whole` return their value, or raise if it is outside the bounds after it.
         number("high", self.high, number("low", self.low, -math.inf))
         if 0 < self.high - self.low < 10.0 ** -whole("decimals", self.decimals, 0, 15):
             refuse("decimals", self.decimals, f"enough for steps within [{self.low}, {self.high}]")
@@ -74,6 +75,7 @@ class Grammar:
         self.slot_names = tuple(slots)
         self.arity = np.array(arity, np.int64)
         self.first_slot = 1 + np.cumsum(self.arity) - self.arity
+        # accepts[slot, symbol] says whether the symbol may fill the slot.
         self.accepts = np.array([self._accepted(*entry) for entry in slots.items()])
         self.root = sorted(slots["the root"])
         self.symbols = {
@@ -81,8 +83,8 @@ class Grammar:
             for name, spec in symbols.items()
         }
 
-        # Rows: low, high, 10^decimals, which is 0 for a symbol that carries no number, and then
-        # the lowest and highest value that it may have.
+        # Rows 0 and 1 bound a constant's random draw, row 2 is 10^decimals, and rows 3 and 4, the
+        # `limits`, bound any value that it may have. All are 0 for a symbol that is no constant.
         self.ranges = np.zeros((5, len(self.names)))
         for name, constant in self.constants.items():
             drawn = constant.low, constant.high
@@ -128,8 +130,10 @@ class Grammar:
         by_symbol = np.empty((self.max_depth + 1, len(self.names)), np.int64)
         by_slot = np.empty((self.max_depth + 1, len(self.accepts)), np.int64)
         too_many = self.max_size + 1  # Stands for any size that the grammar does not allow.
+        # `below` has each slot's fewest nodes with one level less. At depth 0 no child fits.
         below = np.full(len(self.accepts), too_many)
         for depth in range(self.max_depth + 1):
+            # A symbol's slots are adjacent, so their total is a difference of running sums.
             sums = np.cumsum(below)
             children = sums[self.first_slot + self.arity - 1] - sums[self.first_slot - 1]
             by_symbol[depth] = np.minimum(1 + children, too_many)

@@ -1,4 +1,8 @@
-"""Selection of parents, Pareto fronts, and the archive of unbeaten trees."""
+"""Selection of parents, Pareto fronts, and the archive of unbeaten trees.
+
+Higher fitness is better. A row of fitness *dominates* another if it is as good on every criterion
+and better on one. `np.lexsort(-fitness.T[::-1])` sorts rows best first by criterion 0, then 1, ...
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,11 +46,11 @@ class Tournament:
 
 def proportional(fitness: np.ndarray, n: int, rng: Generator) -> np.ndarray:
     """`n` positions that `rng` draws in proportion to `fitness`, less its lowest if negative."""
-    if (fitness == np.inf).any():
+    if (fitness == np.inf).any():  # The infinitely fit share all the chances.
         fitness = (fitness == np.inf) * 1.0
     finite = np.isfinite(fitness)
     shares = np.where(finite, fitness - fitness[finite].min(initial=0.0), 0.0)
-    if not shares.any():
+    if not shares.any():  # Draw evenly, among the finite if there are any.
         shares = finite * 1.0 if finite.any() else np.ones(len(fitness))
     return rng.choice(len(fitness), n, p=shares / shares.sum())
 
@@ -93,6 +97,8 @@ def lexicase(fitness: np.ndarray, n: int, rng: Generator) -> np.ndarray:
 
     The criteria are usually single cases. Only equal values tie, so round continuous errors.
     """
+    # Trees of equal fitness compete as one of the distinct `rows`; `kinds` has each tree's row.
+    # `leaders` has each criterion's best rows. The winning row picks one of its trees at random.
     rows, kinds = np.unique(fitness.reshape(len(fitness), -1), axis=0, return_inverse=True)
     columns, kinds, chosen = rows.T.copy(), kinds.ravel(), np.empty(n, np.intp)
     leaders = [np.flatnonzero(column == column.max()) for column in columns]
@@ -138,6 +144,7 @@ def _standing(fitness: np.ndarray) -> np.ndarray:
     """NSGA-II's order as one number for each row. The number is higher on a better front, and
     within a front for a larger crowding distance. A row that repeats an earlier row gets -inf."""
     rows, first = np.unique(fitness.reshape(len(fitness), -1), axis=0, return_index=True)
+    # `room` is the crowding distance. In a front of one or two rows, all are ends, with infinity.
     front, room = fronts(rows), np.full(len(rows), np.inf)
     for level in np.flatnonzero(np.bincount(front) > 2):
         room[front == level] = crowding(rows[front == level])
@@ -177,7 +184,8 @@ def crowding(fitness: np.ndarray) -> np.ndarray:
 @kernel
 def _fronts(rows: np.ndarray, order: np.ndarray, front: np.ndarray) -> None:
     """Fill `front`. `order` sorts the rows lexicographically, best first, so only an earlier row
-    can dominate a row."""
+    can dominate a row. `front` starts as zeros. A row goes one front behind any rival that
+    dominates it, and into the front of a rival that equals it."""
     for turn in range(len(order)):
         row = order[turn]
         for earlier in range(turn - 1, -1, -1):
@@ -196,6 +204,7 @@ def non_dominated(fitness: np.ndarray) -> np.ndarray:
 
     Higher is better. They come best first by criterion 0; of equal rows, only the first.
     """
+    # The first remaining row is unbeaten. Only rows that beat it on some criterion then remain.
     remaining, front = np.lexsort(-fitness.T[::-1]), []
     while len(remaining):
         front.append(remaining[0])

@@ -2,6 +2,11 @@
 
 Hypothesis draws every node itself, so a failing tree shrinks: subtrees become leaves or take their
 parent's place, symbols move to the first in the grammar, and constants towards 0.
+
+A *slot* is a numbered place for a node: 0 is the root, and child i of a symbol has the slot
+`grammar.first_slot[code] + i`. `grammar.accepts[slot, code]` says whether a symbol may fill it.
+The fewest nodes of a subtree at most d levels deep are `grammar.smallest[d, code]` with that symbol
+on top, and `grammar.smallest_in_slot[d, slot]` with any symbol that the slot accepts.
 """
 
 from evoens.gp.forest import Forest, Tree
@@ -18,6 +23,7 @@ except ImportError as error:
 
 __all__ = ["forests", "grammars", "trees"]
 
+# A leaf is plain, with no slots, or a Constant(low, high, decimals).
 _LEAVES = st.just(()) | st.builds(
     Constant, st.integers(-5, 0), st.integers(1, 5), st.integers(0, 4)
 )
@@ -34,6 +40,7 @@ def grammars(draw: st.DrawFn, names: st.SearchStrategy[str] | None = None) -> Gr
     called = [*"abcd"[:n_leaves], *"fgh"[:n_functions]]
     if names is not None:
         called = draw(st.lists(names, min_size=len(called), max_size=len(called), unique=True))
+    # Each slot accepts all symbols but a drawn set of at most half of them.
     barred = st.sets(st.sampled_from(called), max_size=len(called) // 2)
     slots = barred.map(lambda excluded: [name for name in called if name not in excluded])
     leaves = {name: draw(_LEAVES) for name in called[:n_leaves]}
@@ -68,6 +75,7 @@ def _subtrees(draw: st.DrawFn, grammar: Grammar, slot: int, size: int, depth: in
     needs = grammar.smallest[depth].tolist()
     fitting = [code for code, fits in enumerate(grammar.accepts[slot]) if fits]
     fitting = sorted((code for code in fitting if needs[code] <= size), key=needs.__getitem__)
+    # `closing` symbols end the subtree with the fewest nodes, and `growing` symbols need more.
     closing = [code for code in fitting if needs[code] == needs[fitting[0]]]
     # Growing is drawn apart from the symbol, or a grammar with many leaves would seldom branch.
     growing = fitting[len(closing) :] if draw(st.integers(0, 2)) else []
@@ -75,6 +83,7 @@ def _subtrees(draw: st.DrawFn, grammar: Grammar, slot: int, size: int, depth: in
     name, first, spare = grammar.names[code], int(grammar.first_slot[code]), size - needs[code]
     if constant := grammar.constants.get(name):
         return Tree(name, value=draw(_values(constant)))
+    # Each child may use its own fewest nodes and all `spare` ones, and passes on what it leaves.
     children = []
     for place in range(first, first + grammar.arity[code]):
         room = spare + int(grammar.smallest_in_slot[depth - 1, place])
@@ -84,6 +93,7 @@ def _subtrees(draw: st.DrawFn, grammar: Grammar, slot: int, size: int, depth: in
 
 
 def _values(constant: Constant) -> st.SearchStrategy[float]:
+    """The numbers within the constant's range that have its number of decimals."""
     low, high, precision = constant.low, constant.high, 10**constant.decimals
     steps = st.integers(round(low * precision), round(high * precision))
     return steps.map(lambda step: float(min(max(step / precision, low), high)))

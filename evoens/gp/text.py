@@ -10,8 +10,10 @@ import re
 from evoens.gp.forest import Forest, Tree
 from evoens.gp.grammar import MAX_DEPTH, Grammar
 
-_PLAIN = r'[^\s()":]+'
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_PLAIN = r'[^\s()":]+'  # A name that needs no quotes, such as avg or *.
+_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"  # Such as 2, -.5 or 1.5e-3.
+# A bracket, a quoted or plain head (group 1), and perhaps a colon and a number (group 2). It
+# matches `(avg`, `(0.898`, `("my name"` and `(rate:0.5`.
 _OPENING = re.compile(rf'\s*\(\s*("(?:[^"\\]|\\.)*"|{_PLAIN})(?::({_NUMBER}))?')
 _CLOSING = re.compile(r"\s*\)")
 
@@ -32,7 +34,7 @@ def to_text(grammar: Grammar, tree: Tree) -> str:
 def parse(grammar: Grammar, text: str) -> Tree:
     """The tree that `text` describes, checked against `grammar`."""
     constant = next(iter(grammar.constants)) if len(grammar.constants) == 1 else "number"
-    return Forest(grammar, [read(text, constant)])[0]
+    return Forest(grammar, [read(text, constant)])[0]  # Making a forest checks the tree.
 
 
 def read(text: str, constant: str = "number") -> Tree:
@@ -40,7 +42,7 @@ def read(text: str, constant: str = "number") -> Tree:
     # Each open bracket is a node and its children so far; the first entry collects the root.
     open_nodes: list[tuple[Tree, list[Tree]]] = [(Tree(""), [])]
     position = 0
-    while not open_nodes[0][1]:
+    while not open_nodes[0][1]:  # Until the root has closed, and so has been collected.
         if opening := _OPENING.match(text, position):
             if len(open_nodes) > MAX_DEPTH + 1:
                 raise ValueError(f"The expression is more than {MAX_DEPTH} levels deep.")

@@ -1,4 +1,9 @@
-"""Making and changing trees: `crossover(mothers, fathers, rng)` and `mutate(trees, rng)`."""
+"""Making and changing trees: `crossover(mothers, fathers, rng)` and `mutate(trees, rng)`.
+
+The compiled `kernels` do the work. They take a grammar as its `tables`, and a forest as its flat
+`_arrays`: each node's symbol, each node's value, and the offset at which each tree begins.
+`Forest._trusted` wraps such arrays without checking them.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +25,7 @@ def ramped_half_and_half(grammar: Grammar, n: int, rng: Generator, depth: int = 
     They aim evenly at depths 1 to `depth`; half are full, half irregular.
     """
     turns = np.arange(whole("n", n, 0), dtype=np.int64)
+    # The aims are 1, 1, 2, 2, ... in a cycle, or 0 if `depth` is 0. Even turns grow full trees.
     aims = np.minimum(1 + turns // 2 % max(depth, 1), whole("depth", depth, 0))
     return _breed(kernels.create, grammar, n, rng, aims, turns % 2 == 0)
 
@@ -29,7 +35,7 @@ def subtree_crossover(mothers: Forest, fathers: Forest, rng: Generator) -> Fores
 
     `rng` draws both. If none fits, the child is the mother.
     """
-    return _cross(mothers, fathers, False, rng)
+    return _cross(mothers, fathers, aligned=False, rng=rng)
 
 
 def one_point_crossover(mothers: Forest, fathers: Forest, rng: Generator) -> Forest:
@@ -37,7 +43,7 @@ def one_point_crossover(mothers: Forest, fathers: Forest, rng: Generator) -> For
 
     `rng` draws the place, inside the region where the two have the same shape.
     """
-    return _cross(mothers, fathers, True, rng)
+    return _cross(mothers, fathers, aligned=True, rng=rng)
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,7 @@ class PointMutation:
         """A child of each of `trees`, in its shape. `rng` draws the changes."""
         changes = float(self.rate is None if self.changes is None else self.changes)
         symbols, values, offsets = trees._arrays
-        arrays = symbols.copy(), values.copy(), offsets
+        arrays = symbols.copy(), values.copy(), offsets  # The kernel changes them in place.
         rate = float(self.rate or 0)
         kernels.point_mutation(trees.grammar.tables, arrays, rate, changes, _seed(rng))
         return Forest._trusted(trees.grammar, arrays)
@@ -129,6 +135,7 @@ def per_tree(operator: Callable[..., Tree]) -> Callable[..., Forest]:
 
 
 def _oversized(grammar: Grammar, tree: Tree) -> bool:
+    """Whether the tree has too many nodes or levels. Few nodes cannot make too many levels."""
     size = len(Tree.postfix(tree))  # This also refuses what is not a tree.
     return size > grammar.max_size or (size > grammar.max_depth and tree.depth > grammar.max_depth)
 
@@ -145,7 +152,7 @@ def _breed(
 ) -> Forest:
     """Run a kernel that writes `n_trees` new trees, with the arguments `given`."""
     children = Forest._allocate(n_trees, n_trees * grammar.max_size)
-    scratch = np.empty((3, grammar.max_size), np.int64)
+    scratch = np.empty((3, grammar.max_size), np.int64)  # The kernel's working memory.
     kernel(grammar.tables, *given, _seed(rng), scratch, children)
     return Forest._trusted(grammar, children)
 

@@ -4,6 +4,10 @@ A formula is a `Node` named "sum". Its children are "term"s, each a coefficient 
 The base of a power is a variable, a function of sums, or another sum. So x * x + 2 * x**2 becomes a
 sum of the one term 3 * x**2.
 
+`Node(name, children, value)` keeps in `value` a term's coefficient, a power's exponent, or a
+variable's position. A power's one child is its base. A constant is a term without children, and 0
+is a sum without terms. Nodes can be hashed and sorted. `FUNCTIONS` are those of `formulas.py`.
+
 Unless it says otherwise, every function here takes and returns sums. A sum inside a product has one
 coefficient of 1 or -1, so that no constant is redundant.
 """
@@ -16,7 +20,7 @@ import numpy as np
 from evoens import gp
 from evoens.model.formula import NUMPY_FUNCTIONS, Node
 
-Powers = dict[Node, float]
+Powers = dict[Node, float]  # The exponent of each base.
 
 _MAX_BOXES, _MAX_CUTS = 4096, 40  # A formula that needs more is too close to a pole.
 
@@ -106,6 +110,7 @@ class Algebra:
                 return self.power(first, _factorise(last)[0])
             case "pow":
                 return self.apply("exp", [multiply(last, self.apply("log", [first]))])
+        # Any other function stays a call, unless its arguments are numbers or a rule below fits.
         if all(map(_is_number, arguments)):
             return number(float(NUMPY_FUNCTIONS[name](*(_factorise(one)[0] for one in arguments))))
         for term in first.children if name == "exp" else ():
@@ -123,6 +128,8 @@ class Algebra:
         only if their signs allow it: sqrt(a * b) is not sqrt(a) * sqrt(b) if both may be negative.
         """
         coefficient, powers = _factorise(base)
+        # The product stays in one bracket if its coefficient is negative, if it hides a sign in an
+        # even power (sqrt(x**2) is not x), or if several of its factors may be negative.
         squared = any(p % 2 == 0 and self._is_signed(factor) for factor, p in powers.items())
         if exponent % 1 and (coefficient < 0 or squared or len(self._signed_factors(powers)) > 1):
             powers = {_monomial(float(np.sign(coefficient)), powers): 1.0}
@@ -163,6 +170,7 @@ def _factorise(node: Node) -> tuple[float, Powers]:
     if len(terms) < 2:
         return (terms[0].value, _powers(terms[0])) if terms else (0.0, {})
     # Factor out the coefficient that people leave unwritten: x - 2005, but 1 - 0.3 * x**2.
+    # It is the first term's if that is linear or there is no constant, and else the constant.
     is_linear = _is_multiple_of(terms[0], "variable")
     lead = abs(terms[0 if is_linear or terms[-1].children else -1].value)
     return lead, {add_terms(Node("term", term.children, term.value / lead) for term in terms): 1.0}
@@ -173,16 +181,17 @@ def _monomial(coefficient: float, powers: Mapping[Node, float]) -> Node:
 
     Exponentials are merged into one, and a constant in its argument moves to the coefficient.
     """
-    exponent = add_terms(
+    # exp(a)**p * exp(b)**q is exp(p a + q b), and this is its argument.
+    argument = add_terms(
         Node("term", term.children, p * term.value)
         for base, p in powers.items()
         if base.name == "exp"
         for term in base.children[0].children
     )
     powers = {base: p for base, p in powers.items() if p and base.name != "exp"}
-    if varying := tuple(term for term in exponent.children if term.children):
+    if varying := tuple(term for term in argument.children if term.children):
         powers[Node("exp", (Node("sum", varying),))] = 1.0
-    coefficient *= float(np.exp(sum(term.value for term in exponent.children if not term.children)))
+    coefficient *= float(np.exp(sum(term.value for term in argument.children if not term.children)))
     # A number times one bracket is expanded.
     if list(powers.values()) == [1] and (base := next(iter(powers))).name == "sum":
         return add_terms(Node("term", t.children, coefficient * t.value) for t in base.children)
@@ -198,6 +207,8 @@ def is_finite(formula: Node, box: np.ndarray) -> bool:
     Interval arithmetic overestimates a range where a variable occurs twice. So each box without a
     proof is halved, along one variable after the other, and its halves are tried again.
     """
+    # `used` lists the formula's variables. `boxes` (variables, 2, boxes) has the unproven boxes,
+    # with each variable's lower end at index 0 of the middle axis, and its upper end at 1.
     used, boxes = formula.positions, box[:, :, None]
     for cut in range(_MAX_CUTS):
         boxes = boxes[..., ~np.isfinite(_bounds(formula, boxes)).all(axis=0)]
@@ -220,7 +231,7 @@ def _bounds(node: Node, boxes: np.ndarray) -> np.ndarray:
             result = sum(parts, zeros)
         case "term":
             result = zeros + node.value
-            for part in parts:
+            for part in parts:  # A product's bounds are among the four products of the ends.
                 result = _extremes(np.concatenate([result * part, result * part[::-1]]))
         case "power" | "abs":
             # A power and abs are monotone on either side of 0.
@@ -239,4 +250,5 @@ def _bounds(node: Node, boxes: np.ndarray) -> np.ndarray:
 
 
 def _extremes(values: np.ndarray) -> np.ndarray:
+    """The lowest and the highest of `values` (candidates, boxes), as bounds (2, boxes)."""
     return np.array([values.min(axis=0), values.max(axis=0)])

@@ -1,4 +1,11 @@
-"""Symbolic regression: evolve formulas, polish them, and let held-out rows choose one."""
+"""Symbolic regression: evolve formulas, polish them, and let held-out rows choose one.
+
+A `ScaledTable` has the variables' `cells` (variables, rows) divided by their `units`, `y` divided
+by its `unit`, and a `box` (variables, 2) of each variable's scaled range. The search gives `Tree`s,
+which `table.algebra` simplifies to formulas. A formula is a `Node`: a sum whose children are
+"term"s, each a coefficient (its `value`) times "power"s. A `Polisher` prunes and rounds formulas on
+some rows; its *cost* weighs error against size. `deadline()` is true once time has run out.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -44,6 +51,7 @@ def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> Resul
 
     # 1. Bring every variable, and y, near 1. Hold some rows out.
     sample, table = task.sample, ScaledTable.of(task.sample)
+    # A fold is (training rows, held-out rows), and `sample.used` are all rows with weight.
     [fold] = random_folds(sample, sample.used, task.groups, _HELD_OUT, rng)
     train, test, everything = (rng.permutation(part)[:_MOST_ROWS] for part in (*fold, sample.used))
 
@@ -57,7 +65,7 @@ def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> Resul
         if formula and formula.size <= options.max_size:
             found.append(candidate._replace(formula=formula))
 
-    # 4. Let the held-out rows choose.
+    # 4. Keep the Pareto front of size and held-out error, smallest first, and choose from it.
     weights, texts = table.weights[test], [variable.text for variable in table.variables]
     costs = np.array([(formula.size, errors @ weights) for formula, errors in found])
     front, members = [found[position] for position in gp.non_dominated(-costs)], []
@@ -69,9 +77,10 @@ def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> Resul
     member = members[choose_formula(front, weights)]
 
     # 5. Build the model. Its y is scaled but not centred, so a tiny prediction keeps its digits.
-    target = Quantities(np.zeros(1), np.array([table.unit]), True, np.array([-np.inf]))
+    target = Quantities(centre=np.zeros(1), scale=np.array([table.unit]), flat=True)
     sample = replace(sample, target=target, targets=table.y[None])
     data = CVData.of(replace(task, sample=sample), [fold], rng)
+    # The report of the columns' importances takes each member's models, one for each fold.
     bags = {one.name: [one] for one in members}
     return Result(
         model=Model(sample.schema, target, (member,), loss_name="RMSE"),
@@ -103,6 +112,7 @@ def score_formulas(
     leaves = {f"x{k}": algebra.variable(k) for k in range(len(table.variables))}
     formulas = [algebra.number(1.0), *(rules.of_tree(tree, leaves) for tree in trees)]
     constant, *others = map(polisher.prune, formulas)
+    # Every error gets a tiny floor, so that formulas which are exact but for rounding tie.
     lowest, floor = np.inf, EXACT * table.rows(train).variance
     for formula, cost in constant, *sorted(others, key=lambda pair: (pair[0].size, pair[1])):
         formula = rules.simplify(formula)
@@ -122,6 +132,7 @@ def to_users_units(
     """
     # An exponent is rounded first, since in the user's units it would move the coefficient far.
     formula, error = Polisher(table, rows, deadline).round_numbers(formula, "power")
+    # Replace each scaled variable by x / unit, and round the coefficients in the user's units.
     scaled = [
         algebra.multiply(algebra.number(1 / unit), algebra.variable(position))
         for position, unit in enumerate(table.units)
@@ -134,6 +145,7 @@ def to_users_units(
         replace(term, value=float(f"{table.unit * term.value:.15g}"))
         for term in table.algebra.simplify(formula).children
     )
+    # `roots` are the square roots of weights that sum to 1, so errors @ errors is a mean square.
     cells, y, roots = unscaled.rows(rows)
     errors = roots * (formula.computed(cells, NUMPY_FUNCTIONS) / table.unit - y)
     is_sound = errors @ errors <= 2 * error + _ROUNDING * (roots**2 @ y**2)

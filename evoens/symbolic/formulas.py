@@ -1,4 +1,8 @@
-"""Making, evaluating, scoring and printing numeric trees."""
+"""Making, evaluating, scoring and printing numeric trees.
+
+A forest's `arrays` are (symbols, values, offsets): tree t is the nodes offsets[t]:offsets[t + 1],
+and a constant's number is its node's value. A `gp.Memo` caches a function's result for each tree.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -35,8 +39,10 @@ def grammar(
     `constant` called "const". `max_size` and `max_depth` are as for `gp.Grammar`."""
     chosen = [choice("Each of functions", name, FUNCTIONS) for name in listed(functions)]
     named = list(map(str, listed(variables)))
+    # The set is smaller than the list if a name repeats, or is taken by a function or "const".
     if not named or len({*named} - {*chosen, "const"}) < len(named):
         refuse("variables", variables, "one or more names, unlike each other and the functions")
+    # A symbol maps to the names that each of its children may have, so a variable maps to ().
     leaves: dict = dict.fromkeys(named, ()) | ({} if constant is None else {"const": constant})
     anything = [*leaves, *chosen]
     branches = {name: [anything] * FUNCTIONS[name] for name in chosen}
@@ -50,6 +56,7 @@ def evaluate(trees: gp.Forest, X: ArrayLike) -> np.ndarray:
     """
     columns, names = read_columns(X)
     opcodes, values = forest_opcodes(trees, names), np.empty((len(trees), columns.shape[1]))
+    # The plan is the nodes' instructions and their working memory. The kernel fills `values`.
     plan = kernels.planned(opcodes, trees.arrays, len(columns), keep=False)
     kernels.outputs(*plan, trees.arrays, columns, values)
     return values
@@ -88,7 +95,7 @@ def forest_opcodes(trees: gp.Forest, names: Sequence[str | None]) -> kernels.Opc
         if name in grammar.constants:
             operations.append(kernels.CONSTANT)
         elif not arity:
-            operations.append(kernels.COLUMN + 2 * positions[name])
+            operations.append(kernels.COLUMN + 2 * positions[name])  # The code to read that column.
         elif arity == FUNCTIONS[choice("A function's name", name, FUNCTIONS)]:
             operations.append(OPERATIONS[name])
         else:
@@ -136,13 +143,15 @@ class Regression:
         return trees.with_values(np.concatenate([[], *self.tuned(trees)]))
 
     def _score(self, trees: gp.Forest) -> list[float]:
-        return (-self._run_tuner(trees, 0).losses).tolist()
+        return (-self._run_tuner(trees, steps=0).losses).tolist()
 
     def _tune(self, trees: gp.Forest) -> list[np.ndarray]:
+        """For each tree, the values of its nodes after tuning."""
         _, _, offsets = trees.arrays
         return np.split(self._run_tuner(trees, self._steps).values, offsets[1:-1])
 
     def _run_tuner(self, trees: gp.Forest, steps: int) -> TuningResult:
+        """Tune for `steps`, or with 0 only score. `limits` (2, nodes) bound each node's value."""
         opcodes = forest_opcodes(trees, self._names)
         limits = trees.grammar.limits[:, trees.arrays[0]]
         return tune_constants(opcodes, trees.arrays, limits, self._rows, steps, scaled=False)

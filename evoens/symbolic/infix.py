@@ -1,4 +1,9 @@
-"""Writing formulas in the usual infix notation, with no more brackets than are needed."""
+"""Writing formulas in the usual infix notation, with no more brackets than are needed.
+
+A formula in normal form is a `Node` named "sum", whose children are "term"s. A term is its
+coefficient, `value`, times its "power" children. A power raises its one child, the base, to the
+exponent `value`. A base is a sum, a function of sums, or a "variable" whose `value` is its number.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -43,6 +48,7 @@ class Infix(NamedTuple):
     def feature(cls, schema: Schema, feature: int) -> "Infix":
         """The name of a feature's column; for a part of a time, a call such as
         `season_sine(day)`."""
+        # `sources` has each feature's column. `part` is, say, "weekday", or "" for a plain column.
         name = cls.name(schema.column_name(int(schema.sources[feature])))
         part = schema.part(feature)
         return name if part in ("", "date") else cls.call(part.replace(" ", "_"), name)
@@ -56,7 +62,7 @@ class Infix(NamedTuple):
         """This expression to a positive power. An exponent of 0.5 is written as `sqrt`."""
         if exponent in (0.5, 1):
             return self if exponent == 1 else Infix.call("sqrt", self)
-        is_third = exponent % 1 and exponent * 3 % 1 == 0
+        is_third = exponent % 1 and exponent * 3 % 1 == 0  # It is written as, say, x**(2/3).
         shown = f"({exponent * 3:.0f}/3)" if is_third else Infix.number(exponent).text
         return Infix(f"{self._within(len(_LEVELS))}**{shown}", _PRECEDENCE["**"])
 
@@ -64,6 +70,7 @@ class Infix(NamedTuple):
         """This expression, the `operator`, and then `right`."""
         level = _PRECEDENCE[operator]
         left = self._within(level)
+        # On the right, an equal level needs brackets too unless associative: a - (b + c).
         other = right._within(level + (operator not in _ASSOCIATIVE))
         return Infix(f"{left} {operator} {other}", level)
 
@@ -78,6 +85,7 @@ def write_formula(formula: Node, variables: Sequence[str]) -> str:
     def of_sum(node: Node) -> Infix:
         if not node.children:
             return Infix.number(0.0)
+        # Positive terms come first, so that the text seldom starts with a minus.
         first, *rest = sorted(map(_flip_signs, node.children), key=lambda term: term.value < 0)
         text = of_term(first)
         if first.value < 0:
@@ -101,6 +109,7 @@ def write_formula(formula: Node, variables: Sequence[str]) -> str:
         return _product(above).joined("/", _product(below)) if below else _product(above)
 
     def of_power(node: Node) -> Infix:
+        """A power without its exponent's sign, which `of_term` shows by dividing."""
         [base] = node.children
         if base.name == "variable":
             text = Infix(variables[int(base.value)])
@@ -119,6 +128,7 @@ def _flip_signs(term: Node) -> Node:
     powers, coefficient = list(term.children), term.value
     for position, power in enumerate(powers):
         [base] = power.children
+        # Only a bracket with an odd exponent passes its sign on to the coefficient.
         if base.name == "sum" and power.value % 2 == 1:
             minuses = [t.value < 0 for t in base.children]
             if all(minuses) or (any(minuses) and coefficient < 0):

@@ -1,18 +1,20 @@
 """A compiled interpreter for formula trees and their derivatives.
 
-The C library's functions do not vectorise. Outside the range where it is accurate, each function
-here gives NaN, and the caller then falls back on the C library.
-
 It runs each node over a block of rows, so that its inner loops vectorise. A *register* is an array
 that holds one node's values for a block. The first registers hold the columns, so a variable needs
 no work. The functions share these arguments:
 
-- `trees` is `Forest.arrays`, and `columns` is (columns, rows).
+- `trees` is (symbols, values, offsets). Tree t is the nodes offsets[t]:offsets[t + 1], with
+  children before their parent. A node's value is its constant. `columns` is (columns, rows).
 - `opcodes` is each symbol's arity and each symbol's operation. The operation COLUMN + 2 c reads
   column c, and SCALED + 2 c is that column times the node's value.
-- `plan` has a row for each node: its operation, its register, and its up to three children's
-  registers. `planned` makes it.
-- `x` holds the registers, as (registers, `BLOCK`).
+- `plan` is (nodes, 5), and `planned` makes it. Entry 0 is a node's operation, 1 its register, and
+  2 to 4 its children's registers, or 0 where it has none. Here a variable's operation is plain
+  COLUMN or SCALED, and its column is entry 2.
+- `x` holds the registers, as (registers, `BLOCK`), of which the first `count` rows are in use.
+
+The C library's functions do not vectorise, so `sine`, `exp` and `log` stand in. Each gives NaN
+outside the range where it is accurate, and `_transcendental` then falls back on the C library.
 """
 
 import math
@@ -25,6 +27,7 @@ from evoens.runtime.compiling import aligned, kernel, subroutine
 
 # Pi in three parts. The first two have 33 bits, so their multiples up to 2^19 are exact.
 _PI = 3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21
+# The Taylor series of sin(r) / r and of 2 atanh(r) / r in r^2, with the highest power first.
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(10, -1, -1))
 _ATANH = tuple(2 / (2 * k + 1) for k in range(10, -1, -1))
 _ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
@@ -59,6 +62,8 @@ def exp(x: float) -> float:
 def log(x: float) -> float:
     """log(2^k m) = k log(2) + 2 atanh((m - 1) / (m + 1)), where sqrt(1/2) <= m < sqrt(2)."""
     bits = np.float64(x).view(np.int64)
+    # A float's exponent lies above its 52 bits of fraction. Subtracting the bits of sqrt(1/2)
+    # leaves k there, and taking k off the exponent of x leaves m.
     k = (bits - _ROOT_HALF) >> 52
     m = np.int64(bits - (k << 52)).view(np.float64)
     r = (m - 1.0) / (m + 1.0)
@@ -91,7 +96,8 @@ def numbered(values: Array, offsets: Array) -> Trees:
 def _plan(
     opcodes: Opcodes, trees: Trees, n_columns: int, keep: bool, stack: Array, plan: Array
 ) -> int:
-    """Fill `plan`, and return the number of registers that it needs."""
+    """Fill `plan`, and return the number of registers that it needs. `stack` has the registers of
+    the finished subtrees, so a node's children are its top entries."""
     (arity, operations), (symbols, _, offsets) = opcodes, trees
     n_registers = n_columns
     for tree in range(len(offsets) - 1):
@@ -102,11 +108,11 @@ def _plan(
             for child in range(children):
                 plan[node, 2 + child] = stack[top + child]
             register = n_columns + (node - offsets[tree] if keep else 2 * top)
-            if operation >= COLUMN:
+            if operation >= COLUMN:  # A plain variable uses its column's register as its own.
                 column, is_scaled = divmod(operation - COLUMN, 2)
                 operation, plan[node, 2] = COLUMN + is_scaled, column
                 register = register if is_scaled else column
-            elif children and stack[top] == register:
+            elif children and stack[top] == register:  # The first child has it: take the other.
                 register += 1
             plan[node, 0], plan[node, 1], stack[top] = operation, register, register
             top += 1
@@ -188,7 +194,7 @@ def _forward(plan: Array, values: Array, start: int, stop: int, count: int, x: A
 def _transcendental(operation: int, a: Array, b: Array, count: int, out: Array) -> None:
     """out = exp, log, sin, cos or tanh of a, or a to the power b.
 
-    The fast functions of `elementary` come first. The C library then fills in where they gave NaN,
+    The fast functions of this file come first. The C library then fills in where they gave NaN,
     and computes tanh, which has no fast version.
     """
     if operation == EXP:
@@ -232,12 +238,13 @@ def _backward(plan: Array, start: int, stop: int, count: int, x: Array, d: Array
     """Reverse-mode differentiation of one tree, after `_forward` has filled the registers `x`.
 
     Each node's register in `d` gets the derivative of the root by that node. A column's register
-    may be overwritten several times, and is never read.
+    may be overwritten several times, and is never read. `by_a`, `by_b` and `by_c` are the
+    derivatives by a node's children, which the chain rule gives from `by_out`, that by the node.
     """
     d[plan[stop - 1, 1]] = 1.0
     for node in range(stop - 1, start - 1, -1):
         operation = plan[node, 0]
-        if operation >= CONSTANT:
+        if operation >= CONSTANT:  # A leaf.
             continue
         a, b, out = x[plan[node, 2]], x[plan[node, 3]], x[plan[node, 1]]
         by_a, by_b, by_out = d[plan[node, 2]], d[plan[node, 3]], d[plan[node, 1]]
@@ -260,6 +267,7 @@ def _backward(plan: Array, start: int, stop: int, count: int, x: Array, d: Array
         elif operation <= IF:  # MIN, MAX and IF pass the derivative to one child; BELOW to none.
             by_c = d[plan[node, 4]]
             for r in range(count):
+                # If `first`, MIN and MAX took a, and IF took b. Otherwise they took b, and c.
                 first = a[r] != 0.0 if operation == IF else out[r] == a[r]
                 chosen = by_out[r] * (operation != BELOW)
                 by_a[r] = chosen if first and operation != IF else 0.0
@@ -305,6 +313,8 @@ def linearise(
     `slopes` (constants, rows) by the values of the nodes `constants`.
 
     Returns whether the tree has a pole, which shows as a divisor with both signs in a block.
+    `registers` is (2, registers, `BLOCK`): the nodes' values, and the derivatives by them. For each
+    block it loads the tree's columns, runs forward, looks for poles, and runs backward.
     """
     x, d, pole = registers[0], registers[1], False
     for first in range(0, len(outputs), BLOCK):

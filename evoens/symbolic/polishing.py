@@ -1,7 +1,13 @@
 """Making a formula that fits well also read well: fewer parts, and rounder numbers.
 
 Changes are judged by a *cost*, which is the formula's description length in nats: rows / 2 times
-the logarithm of its mean squared error, plus 1 for each node.
+the logarithm of its mean squared error, plus 1 for each node. A function such as exp or sin costs
+`SURCHARGE` more. An error below `EXACT` times y's variance is only rounding, and gains no more.
+
+A formula in normal form is a `Node` named "sum", whose children are "term"s. A term is its
+coefficient, `value`, times its "power" children. A power raises its one child to the exponent
+`value`. That child is a sum, a function of sums, or a "variable" whose `value` is its column.
+`nodes()` gives children before their parent, and `holds_number` is true for a term or a power.
 """
 
 import math
@@ -32,7 +38,8 @@ class Polisher:
     """
 
     def __init__(self, table: ScaledTable, rows: np.ndarray, expired: Callable[[], bool]) -> None:
-        self._rows, self._n_rows = table.rows(rows), table.weights[rows].sum()
+        # The rows' total weight counts as their number.
+        self._rows, self._weight = table.rows(rows), table.weights[rows].sum()
         self._simplify, self._expired = table.algebra.simplify, expired
         self._floor = EXACT * self._rows.variance
 
@@ -62,11 +69,13 @@ class Polisher:
         the formula had in other units, and counts if tuning here does not reach it.
         """
         tuner = _Tuner(formula, self._rows)
+        # These are masks over the formula's numbers. The `wanted` are rounded, and the `free` are
+        # tuned: coefficients always, and exponents only if they are wanted. Rounding fixes one.
         wanted = tuner.kinds == kind
         free = tuner.free & (wanted | (tuner.kinds == "term"))
         values, error = tuner.tune(tuner.numbers, free)
         error = min(error, known)
-        most = _MOST_LOST * self._n_rows
+        most = _MOST_LOST * self._weight
         for proposals, allowed in (_unwritten, _NUMBER_COST), (_roundings, _ROUNDING_COST):
             for position in np.flatnonzero(free & wanted):
                 others = free & (np.arange(len(free)) != position)
@@ -89,7 +98,7 @@ class Polisher:
         return _with_values(formula, iter(values.tolist())), cost
 
     def _error_cost(self, error: float) -> float:
-        return self._n_rows / 2 * math.log(error + self._floor)
+        return self._weight / 2 * math.log(error + self._floor)
 
 
 class _Tuner:
@@ -107,12 +116,13 @@ class _Tuner:
         for node in formula.nodes():
             n_children = len(node.children)
             if node.name == "variable":
-                steps.append((0, kernels.COLUMN + 2 * int(node.value)))
+                steps.append((0, kernels.COLUMN + 2 * int(node.value)))  # Reads that column.
             elif node.name == "sum" and n_children:
                 steps += [(2, kernels.ADD)] * (n_children - 1)
             elif node.name == "sum":  # A column less itself is 0.
                 steps += [(0, kernels.COLUMN), (0, kernels.COLUMN), (2, kernels.SUB)]
             elif node.holds_number:
+                # The number follows the children: 3 a b is `a b 3 MUL MUL`, and a**2 is `a 2 POW`.
                 is_product = node.name == "term" or node.value == 1
                 steps += [(0, kernels.CONSTANT)]
                 steps += [(2, kernels.MUL if is_product else kernels.POW)] * n_children
@@ -130,10 +140,11 @@ class _Tuner:
         """Tune those of the `numbers` where `free` is true. Returns all the numbers, and the mean
         squared error."""
         size = len(self._opcodes[0])
+        # Each step has a value, and a lower and an upper limit. Equal limits hold the value fixed.
         values, limits = np.zeros(size), np.zeros((2, size))
         values[self._constants] = numbers
         limits[:, self._constants[free]] = [[-np.inf], [np.inf]]
-        tree = kernels.numbered(values, np.array([0, size]))
+        tree = kernels.numbered(values, np.array([0, size]))  # One tree, of all the steps.
         result = tune_constants(self._opcodes, tree, limits, self._rows, _STEPS, scaled=False)
         return result.values[self._constants], float(result.losses[0])
 

@@ -3,6 +3,11 @@
 The runs come in rounds of five. Four start afresh, on few rows and each without some functions. The
 fifth starts from the best trees so far, and has all functions and more rows. After every run, its
 best trees are judged on those rows too.
+
+A forest's `arrays` are (symbols, values, offsets): tree t is the nodes offsets[t]:offsets[t + 1],
+with children before their parent. `TuningRows` are `columns` (variables, rows), `y`, and the square
+`roots` of the weights. The *box* (variables, 2) has each variable's lowest and highest value. A
+tree has a *pole* if one of its divisors takes both signs on the rows.
 """
 
 import math
@@ -50,6 +55,7 @@ def grammar(n_variables: int, functions: Sequence[str], max_size: int) -> gp.Gra
     leaves = {f"x{k}": gp.Constant(1, 1, bounded=False) for k in range(n_variables)}
     varying = [*leaves, *functions]
     leaves["number"] = gp.Constant(-2, 2, bounded=False)
+    # A function's slots list, for each of its children, the symbols that may stand there.
     slots = {}
     for name in functions:
         arity = FUNCTIONS[name]
@@ -67,6 +73,8 @@ class FormulaFitness:
     """
 
     def __init__(self, grammar: gp.Grammar, rows: TuningRows) -> None:
+        # The interpreter's operation for each symbol, in the grammar's order: the variables, the
+        # number, and the functions. SCALED + 2 c is column c times the leaf's coefficient.
         leaves = [*range(SCALED, SCALED + 2 * len(rows.columns), 2), CONSTANT]
         operations = leaves + [OPERATIONS[name] for name in grammar.names[len(leaves) :]]
         self._opcodes, self._rows = (grammar.arity, np.array(operations)), rows
@@ -78,7 +86,7 @@ class FormulaFitness:
         """Two criteria for each tree, where higher is better: minus the logarithm of the
         unexplained share of y's variance, and minus the size. A tree with a pole gets -inf for
         both."""
-        result, (symbols, _, offsets) = self._run_tuner(trees, 0), trees.arrays
+        result, (symbols, _, offsets) = self._run_tuner(trees, steps=0), trees.arrays
         errors = np.where(result.poles, np.inf, result.losses / self.variance).clip(EXACT)
         sizes = np.add.reduceat(self._costs[symbols], offsets[:-1])
         sizes = np.where(errors < np.inf, sizes, np.inf)
@@ -93,11 +101,12 @@ class FormulaFitness:
             return self._run_tuner(part, _STEPS).values
 
         size = CACHE_CELLS // len(self._rows.y)  # The trees that one thread tunes at a time.
+        # `share` calls shard(number, thread) for each shard, and lists the results in order.
         return trees.with_values(np.concatenate(share(shard, 1 + (len(trees) - 1) // size)))
 
     def with_lines(self, trees: gp.Forest) -> list[gp.Tree]:
         """For each tree, the larger tree `tree * slope + intercept` that was scored."""
-        result = self._run_tuner(trees, 0)
+        result = self._run_tuner(trees, steps=0)
         lines = []
         for tree, slope, intercept in zip(trees, result.slopes, result.intercepts):
             product = gp.Tree("mul", (tree, gp.Tree("number", value=float(slope))))
@@ -105,6 +114,7 @@ class FormulaFitness:
         return lines
 
     def _run_tuner(self, trees: gp.Forest, steps: int) -> TuningResult:
+        """Tune for `steps`, or with 0 only score. `limits` (2, nodes) bound each node's value."""
         symbols = trees.arrays[0]
         limits, exponents = trees.grammar.limits[:, symbols], self._is_power[symbols[1:]]
         # In postfix order, an exponent is the node just before its "pow".
@@ -140,12 +150,15 @@ def search(
         language = grammar(len(box), functions, min(options.max_size, _MAX_NODES))
         return FormulaFitness(language, _sample_rows(rows, n_rows, box, rng))
 
+    # `deadline()` is true once time is up, and `run.step` once the user's callback asks to stop.
     deadline, n_runs = run.until(_TIME), math.ceil(options.effort * _RUNS)
     full_fitness = make_fitness(MORE_ROWS, ())
     generations = math.ceil(_GENERATIONS * options.effort * _RUNS / n_runs)
+    # `known` holds the best trees of all runs so far.
     known, history = gp.Forest(full_fitness.grammar, []), defaultdict[str, list[float]](list)
     run.begin("formulas", n_runs * generations)
     for turn in range(n_runs):
+        # A run starts afresh unless it is the fifth of its round, or the last of all.
         if (left_out := _LEFT_OUT[turn % len(_LEFT_OUT)]) and turn < n_runs - 1:
             fitness = make_fitness(_FEW_ROWS, left_out)
             evolution = _start_evolution(fitness, gp.Forest(fitness.grammar, []), rng)
@@ -160,6 +173,7 @@ def search(
                 break
             if _is_exact(best) and evolution.stagnation >= _AFTER_EXACT:
                 break
+        # The archive has the run's Pareto front. It joins the known trees, and the best are kept.
         found = gp.Forest(full_fitness.grammar, evolution.archive.trees)
         known = full_fitness.tune(gp.Forest.join([known, found]))
         scores = full_fitness(known)
@@ -172,6 +186,7 @@ def search(
 
 
 def _is_exact(score: float) -> bool:
+    """Whether a score on the first criterion means an error within a factor e of `EXACT`."""
     return score > -math.log(EXACT) - 1
 
 

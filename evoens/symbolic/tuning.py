@@ -2,6 +2,11 @@
 
 A formula has few constants and is soon evaluated, so `nn.solver` would spend its time in Python.
 Each constant is damped in proportion to its own curvature, as by Marquardt, so units do not matter.
+
+`trees` is (symbols, values, offsets): tree t is the nodes offsets[t]:offsets[t + 1], and a constant
+is its node's value. From the symbols' `opcodes`, `kernels.planned` makes the interpreter's `plan`
+and its working memory, the `registers`. With those, `kernels.linearise` fills in one tree's outputs
+and their derivatives by the given constants, and returns whether the tree has a pole.
 """
 
 import math
@@ -68,8 +73,11 @@ def tune_constants(
     projection.
     """
     plan, registers = kernels.planned(opcodes, trees, len(rows.columns), keep=True)
+    # Twice the registers: for the nodes' values, and for their derivatives.
     registers = aligned(2 * registers.size, float).reshape(2, -1, BLOCK)
     values, results = trees[1].copy(), np.zeros((len(trees[2]) - 1, 4))
+    # `free` counts the free constants before each node. The scratch arrays fit the tree that has
+    # the most, with 3 more lines. They are `_tune`'s `lines`, `matrices` and `vectors`.
     free = np.append(0, (limits[0] < limits[1]).cumsum())
     size = int(np.diff(free[trees[2]]).max(initial=0)) + 3
     scratch = np.empty((size, len(rows.y))), np.empty((2, size, size)), np.empty((2, size))
@@ -89,7 +97,10 @@ def _tune(
     For a tree with k free constants, `nodes` lists them, and `best` keeps their best values so far.
     `lines` is (k + 3, rows): the derivatives by the k constants, the tree's outputs, ones, and the
     residuals. The first k lines are the Jacobian J. With `scaled`, so are the next two, which are
-    the derivatives by the slope and the intercept.
+    the derivatives by the slope and the intercept. `size` is the number of those unknowns.
+
+    A trial that lowers the loss is kept, renews `gram` and lowers the damping. Any other raises the
+    damping. The next trial is then a step from the best values so far.
     """
     gram, factor, best, step = matrices[0], matrices[1], vectors[0], vectors[1]
     for tree in range(len(results)):
@@ -99,7 +110,7 @@ def _tune(
                 nodes[k], best[k] = node, values[node]
                 k += 1
         result, damping, size = results[tree], 10 * _FIRST_DAMPING, k + 2 * scaled
-        result[0] = np.inf
+        result[0] = np.inf  # The lowest loss so far.
         for trial in range(steps + 1):  # Trial 0 scores the tree as it came.
             count = k if trial < steps else 0  # The last trial needs no slopes.
             pole = kernels.linearise(
@@ -119,7 +130,9 @@ def _tune(
                 break
             else:
                 damping = max(30 * damping, _FIRST_DAMPING)
-            for i in range(k):  # A constant that presses against its limit stays there.
+            # `step` first holds each unknown's damping. gram[size, i] is positive if constant i
+            # should rise. If it is already at the limit on that side, a huge damping holds it.
+            for i in range(k):
                 limit = limits[1 if gram[size, i] > 0 else 0, nodes[i]]
                 step[i] = 1e30 if best[i] == limit else damping
             for i in range(k, size):  # The slope and the intercept are not damped.
@@ -180,14 +193,14 @@ def _normal_equations(
 @subroutine()
 def _solve(gram: Array, size: int, factor: Array, step: Array) -> None:
     """Solve the damped normal equations by Cholesky. `step` comes in with each unknown's damping,
-    and leaves with each unknown's change."""
+    and leaves with each unknown's change. `factor` receives the lower triangular factor."""
     for i in range(size + 1):  # The last row becomes the forward substitution of J'e.
         for j in range(min(i + 1, size)):
             total = gram[i, j] * (1 + step[i]) + 1e-300 if i == j else gram[i, j]
             for m in range(j):
                 total -= factor[i, m] * factor[j, m]
             factor[i, j] = math.sqrt(total) if i == j else total / factor[j, j]
-    for i in range(size - 1, -1, -1):
+    for i in range(size - 1, -1, -1):  # Back substitution.
         total = factor[size, i]
         for m in range(i + 1, size):
             total -= factor[m, i] * step[m]

@@ -1,4 +1,10 @@
-"""The variables that a formula may use, made from a sample's columns and scaled to be near 1."""
+"""The variables that a formula may use, made from a sample's columns and scaled to be near 1.
+
+`Variable(text, name, feature, fill, code, origin)` has its `text` in formulas and its plain `name`.
+It reads a `feature`, with `fill` for a missing cell, and subtracts the `origin`; with a `code`, it
+is instead 1 for that level and 0 for others. `sample.used` are the rows that have weight. An
+`Infix` is an expression's `text`, and `Infix.feature` gives a feature's name in that form.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -65,7 +71,7 @@ def _variables(sample: Sample) -> tuple[list[Variable], np.ndarray]:
     each common level of a category. Of too many features, only those that screening keeps are used.
     """
     found: list[tuple[Variable, np.ndarray]] = []
-    table, targets = sample.excerpt()
+    table, targets = sample.excerpt()  # A copy of enough rows for screening.
     # A *flag* has one value or is blank. It becomes 0 or 1, since screening skips missing cells.
     table[sample.is_flag] = np.isnan(table[sample.is_flag])
     for feature in screen_columns(table, targets).tolist():
@@ -82,7 +88,7 @@ def _levels(sample: Sample, feature: int) -> Iterator[tuple[Variable, np.ndarray
     counts = np.bincount(used[~np.isnan(used)].astype(int))
     for code in np.argsort(-counts, kind="stable")[:_MAX_LEVELS].tolist():
         test = f"{name.text} == {levels[code]!r}"
-        yield Variable(f"({test})", test, feature, -1.0, code), cells == code
+        yield Variable(f"({test})", test, feature, fill=-1.0, code=code), cells == code
 
 
 def _numbers(sample: Sample, feature: int) -> Iterator[tuple[Variable, np.ndarray]]:
@@ -93,7 +99,9 @@ def _numbers(sample: Sample, feature: int) -> Iterator[tuple[Variable, np.ndarra
     one value or is blank, a missing cell counts as 0, or as 1 if that value is 0.
     """
     schema, cells = sample.schema, sample.table[feature]
+    # `sample.ranges` is the features' lowest values and their highest, each as (features, 1).
     name, (low, high) = Infix.feature(schema, feature), (end[feature, 0] for end in sample.ranges)
+    # The plain name is the column's own, but for a part of a time or a text, such as a weekday.
     plain = name.text
     if schema.part(feature) in ("", "date"):
         plain = schema.column_name(schema.sources[feature])
@@ -101,6 +109,8 @@ def _numbers(sample: Sample, feature: int) -> Iterator[tuple[Variable, np.ndarra
         fill = float(low == 0)
         yield Variable(name.text, plain, feature, fill), np.where(np.isnan(cells), fill, cells)
         return
+    # The decimal place of the range's first digit: -1 for years from 1993 to 2020, so that their
+    # origin, the lowest value rounded down to that place, is 1990.
     digits = -int(np.floor(np.log10(high - low)))
     fill = float(np.clip(round(float(np.nanmedian(cells[sample.used])), digits + 3), low, high))
     cells = np.where(np.isnan(cells), fill, cells)
