@@ -5,6 +5,9 @@ A *learner* is a way to fit one fold. A *candidate* is a learner with its model 
 their out-of-fold outputs, and the *pool* is the list of candidates. A candidate that the tree uses
 becomes a *member* of the final model: the mean of a *bag* of its folds' models. A member's *share*
 is its weight in the tree. *External* learners wrap the user's own estimators.
+
+`cross_fit` trains candidates on every fold, and drops those that diverge or run out of time.
+`deadline()` is true once time has run out.
 """
 
 import math
@@ -64,6 +67,7 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
         data = data.for_externals(task)
     deadline = run.until(_POOL_TIME)
     pool = train_pool(run, data, options, external, deadline, rng)
+    # A race that ran out of time leaves the pool with only the first folds.
     data = data.first(len(pool[0].models))
     [feature_rng] = rng.spawn(1)  # A fruitless search must not change later random draws.
     if options.evolve_features:
@@ -76,11 +80,12 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
     # 2. Evolve a tree over the pool's out-of-fold predictions.
     outputs = [candidate.outputs for candidate in pool]
     language = Language(names, nodes, sizes, options.max_weights)
+    # `shown` converts a loss for display. The `mix` is the tree, as a function of the outputs.
     shown = data.loss.reported if options.metric is None else float
     metric = _choose_metric(data, outputs, options)
     mix, history = evolve(language, metric, options, rng, run, _TREE_TIME, shown)
     blended = mix(outputs)
-    used, mix = mix.pruned()
+    used, mix = mix.pruned()  # The positions in the pool that the tree uses, and a mix of those.
 
     # 3. Refit the members that the tree uses.
     kept = list(range(len(pool))) if options.keep_pool else used.tolist()
@@ -104,6 +109,7 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
     )
 
     # 4. Prepare for rows beyond the training rows.
+    # `extrapolate` widens the intervals there, and backtests any forecast. It may add weights.
     unbounded = options.max_weights is None
     return extrapolate(result, task, data, [pool[i] for i in used], blended, run, unbounded)
 
@@ -116,7 +122,7 @@ def split(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> tuple[T
     if np.shape(weights := options.fitness_weights) != (2,):
         refuse("fitness_weights", weights, "(training rows, held-out rows)")
     for weight, may_be_zero in zip(weights, (True, False)):
-        number("fitness_weights", weight, 0, ends=may_be_zero)
+        number("fitness_weights", weight, 0, ends=may_be_zero)  # Refuses a weight below 0.
     folds = make_folds(options.cv, task.sample, task.groups, rng, auto=5)
     task = nest_text_scores(add_text_features(task, folds, run), folds, run)
     trend = None if options.pool == "paper" else fit_trend(task.sample)
@@ -163,21 +169,24 @@ def train_pool(
     run.begin("pool", (size or 1 + len(PORTFOLIO)) + len(external))
     pool = [] if size == 1 else train_linear(report=True)
     pool += train(list(external.values()))
+    # `for_table` sizes a learner for this table, or gives None if the learner does not suit it.
     adapted = filter(None, (one.for_table(data, bound) for one in PORTFOLIO if not deadline()))
     # Effort above 1 is divided evenly between longer training and further learners.
     lengthened = (learner.lengthened(max(options.effort, 1) ** 0.5) for learner in adapted)
     if size is None:
         entrants, effort = seed_candidates(list(lengthened)), options.effort
         return race(run, data, pool, entrants, lambda gain: effort * budget(data, gain), deadline)
+    # The user chose the size, so there is no race: take the learners in order, and repeat them.
     pool += train(list(islice(cycle(lengthened), max(size - 1, 1))))
     return pool or train_linear()
 
 
 def paper_networks(data: CVData, size: int, rng: Generator) -> list[LMConfig]:
     """The paper's networks: random widths, half with one hidden layer and half with two, trained as
-    by MATLAB's `trainlm`."""
-    damping = Damping(1e-3, 0.1, 10.0, graded=False)
+    by MATLAB's `trainlm`, with a weight decay of 0."""
+    damping = Damping(initial=1e-3, decrease=0.1, increase=10.0, graded=False)
     trainlm = Settings(0.0, tol=0.0, damping=damping, accelerate=False, float32=False)
+    # An `LMConfig` is a small network: its hidden layers, training settings and input encoding.
     inputs = LMConfig((), trainlm, "standard", max_inputs=None).n_inputs(data)
     classes = len(data.targets)
     configs = []
@@ -235,7 +244,7 @@ def _bagged_folds(
     """
     n_folds = len(data.splits)
     folds = {candidate: list(range(n_folds - kept, n_folds)) for candidate, kept in counts.items()}
-    turn = 0
+    turn = 0  # With 5 folds, members that keep two each get [3, 4], then [1, 2], then [0, 4].
     for candidate, share in shares.items():
         kept = candidate.learner.bag_size(share * effort, counts[candidate])
         folds[candidate] = sorted(np.roll(folds[candidate], turn)[-kept:].tolist())
@@ -251,7 +260,8 @@ def _choose_metric(data: CVData, outputs: Sequence[np.ndarray], options: GEMSOpt
     if options.metric is not None:
         y = sample.labels[rows] if sample.classify else None
         return make_metric(options.metric, *arguments, y, sample.target.for_metrics)
-    # As in training, each output of a regression is weighted by the inverse of its noise.
+    # As in training, each output of a regression is weighted by the inverse of its noise, which is
+    # the lowest error that any candidate has for it, relative to those errors' geometric mean.
     lowest = floor_errors(np.min([data.errors(one) for one in outputs], axis=0))
     factors = 1.0 if sample.classify else np.exp(np.log(lowest).mean()) / lowest / len(lowest)
     if isinstance(data.loss, SquaredError | CrossEntropy):

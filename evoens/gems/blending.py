@@ -45,7 +45,10 @@ def search_blend(
     language = Language(layout.names, nodes)
     grouping = read_groups(groups, len(sample))
 
-    # Lower the weights of rows with gross errors in y. The predictions stand in for the columns.
+    # Lower the weights of rows with gross errors in y. The predictions stand in for the columns:
+    # at most 64 of them form the table of a sample whose features are all numbers (levels of None).
+    # `discounted` maps a row to the factor on its weight. `warn_of_codes` warns of a y like -9999
+    # that may mean "unknown", and `weigh_rows` caps the heaviest weights and rescales them all.
     table = outputs.reshape(-1, len(sample))[:64]
     as_table = replace(sample, schema=Schema(None, (None,) * len(table)), table=table)
     discounted = {} if sample.classify else discount_gross_errors(as_table, sample.targets)
@@ -64,6 +67,8 @@ def search_blend(
             layout.present,
         )
 
+    # Evolve the final tree on all rows that have weight. With a `cv`, leave time for the folds. A
+    # metric holds the `members`' outputs on its rows, and in `singles` each member's own loss.
     metric, share_of_time = metric_on(sample.used), 1.0 if cv is None else 0.3
     mix, history = evolve(language, metric, options, rng, run, share_of_time)
     folds = [] if cv is None else make_folds(cv, sample, grouping, rng, auto=5)
@@ -83,6 +88,7 @@ def search_blend(
             loss = held_out.of_outputs(rival(list(held_out.members)))
             scores[method].append((loss, len(rival.pruned()[0])))
 
+    # Report the final tree. `pruned` gives the used members' positions, and a mix of only those.
     blended = mix(list(metric.members))
     used, mix = mix.pruned()
     weighted_rows = WeightedRows(sample.used, sample.row_weights[sample.used])
@@ -104,5 +110,5 @@ def search_blend(
 
 def greedy_weights(metric: Metric, member_penalty: float = 0.0) -> np.ndarray:
     """The members' weights by greedy selection, with the same penalty per member as a tree pays."""
-    cost = member_penalty * metric.excess
+    cost = member_penalty * metric.excess  # `excess` is the best member's loss above a perfect one.
     return greedy_selection(metric.of_weights, len(metric.members), member_cost=cost)[0]

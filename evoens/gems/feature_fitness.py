@@ -8,6 +8,11 @@ bin's sums of g, g^2 and h. The bin takes the damped Newton step G / D, where D 
 rows, a multiple a of all bins' steps lowers twice the loss by about 2 a U - a^2 V, where U sums
 (G^2 - S) / D over the bins, and V sums H (G / D)^2. The feature's *gain* is U^2 / V, which the best
 multiple reaches, but at most U. The gain takes U's sign, so for noise it is often negative.
+
+A `gp.Forest` stores many trees as the `arrays` (symbols, values, offsets). Tree t has the nodes
+from `offsets[t]` up to `offsets[t + 1]`, in postfix order, so its root is last. A node's symbol is
+its position in the grammar's `names`, and only a quantile has a value. A *level* is a category, and
+a *truth* is 0 or 1. Both are *unordered*, and get one bin for each value.
 """
 
 import math
@@ -38,9 +43,9 @@ _OPERATIONS = {
     "*": kernels.MUL,
     "/": kernels.DIV,
     "days": kernels.SUB,
-    "where": kernels.MUL,
+    "where": kernels.MUL,  # A number times a truth.
     "below": kernels.BELOW,
-    "above": kernels.BELOW,
+    "above": kernels.BELOW,  # Its children are swapped: the threshold is below the column.
     "and": kernels.MIN,
     "or": kernels.MAX,
     "crossed": kernels.ADD,  # A level's value is a random hash, so a sum names a combination.
@@ -87,6 +92,7 @@ class FeatureFitness:
         self._unordered = np.array([is_level(n) or n in TRUTHS for n in language.grammar.names])
         self._slots = np.full(SLOTS, -1, np.int32)  # An empty hash table for levels.
         n_bins = min(round(_BINS_BY_ROOT * n_search**0.5), _MAX_BINS)
+        # The positions of the bins' edges among the sorted values of the rows that place them.
         self._edge_ranks = np.arange(1, n_bins) * min(_EDGE_ROWS, n_search) // n_bins
 
     def __call__(self, trees: gp.Forest) -> np.ndarray:
@@ -109,6 +115,9 @@ class FeatureFitness:
         agree."""
         search, others = slice(self._n_search), slice(self._n_search, None)
         g, damped = self._gradients, _sum_by_bin(bins, self._curvatures, slice(None)) + self._prior
+        # All sums are (outputs, bins). Pairs of a search row and another row give 2 seen unseen,
+        # and pairs of two other rows unseen^2 - squares. `variance` is that of the agreement if the
+        # other rows' residuals are independent noise.
         seen = _sum_by_bin(bins, g, search)
         unseen, squares, fourths = (_sum_by_bin(bins, g**power, others) for power in (1, 2, 4))
         agreement = ((2 * seen * unseen + unseen**2 - squares) / damped).sum()
@@ -126,8 +135,9 @@ class FeatureFitness:
         independent."""
         rest = copy(self)
         rest._gradients = gradients = self._gradients.copy()
-        root = tree.arrays[0][-1]
+        root = tree.arrays[0][-1]  # The last node's symbol.
         n_passes = 1 if self._unordered[root] else _REMOVAL_PASSES
+        # Each pass places its bins' edges by another stretch of the search rows.
         for start in range(0, min(n_passes * _EDGE_ROWS, self._n_search), _EDGE_ROWS):
             start = min(start, max(self._n_search - _EDGE_ROWS, 0))
             [bins], _ = self._bin(self._on_all_rows, tree, start)
@@ -170,6 +180,7 @@ class FeatureEvaluator:
         for leaf, feature in language.leaves.items():
             if is_level(leaf):
                 n_codes = len(language.levels[feature].values) + 1
+                # Each level's code, and the code 0 of rare or missing cells, gets a random number.
                 hashes = np.random.default_rng(feature).integers(SLOTS, size=n_codes)
                 self._leaves[leaf] = hashes[self._codes[feature]].astype(float)
             else:
@@ -181,9 +192,11 @@ class FeatureEvaluator:
         names = [language.grammar.names[symbol] for symbol in symbols.tolist()]
         constants, operations = quantiles.copy(), self._operations[symbols]
         inputs = dict(self._leaves)
+        # `inputs` has the input columns by key, and `reads` the key for each node that reads one.
         reads = {node: name for node, name in enumerate(names) if name in self._leaves}
 
         # Nodes are in postfix order, so the leaves of a test stand directly before the test.
+        # A comparison's quantile becomes a threshold; `is` and `missing` become input columns.
         for node, name in enumerate(names):
             if name in ("below", "above"):
                 leaf, constant = (node - 2, node - 1) if name == "below" else (node - 1, node - 2)
@@ -202,6 +215,7 @@ class FeatureEvaluator:
         positions = {key: position for position, key in enumerate(dict.fromkeys(reads.values()))}
         operations[list(reads)] += [2 * positions[key] for key in reads.values()]
         columns = np.array([inputs[key] for key in positions], float)
+        # `numbered` gives every node a symbol of its own, and so its own entry of `operations`.
         arrays, arity = kernels.numbered(constants, offsets), language.grammar.arity[symbols]
         plan = kernels.planned((arity, operations), arrays, len(columns), keep=False)
         values = np.empty((len(trees), columns.shape[1]))
@@ -272,7 +286,7 @@ def _bin_by_level(values: Array, slots: Array, bins: Array) -> int:
     from value to bin, which holds only -1 before and after the call."""
     n_bins = 0
     for r in range(len(values)):
-        slot = np.uint16(np.int64(values[r]))
+        slot = np.uint16(np.int64(values[r]))  # The value modulo `SLOTS`.
         if slots[slot] < 0:
             slots[slot] = n_bins
             n_bins += 1

@@ -12,6 +12,9 @@ of three types:
 
 A leaf is named by its type and its position in the sample's table, as in "number 3". The only
 constant is a "quantile" from 0 to 1, which picks a test's threshold or level.
+
+A *symbolic* value records the NumPy calls made on it, as operations that a model stores. It cannot
+hold NaN, so a flag of 1 marks where it is missing. An `Infix` is a formula's text.
 """
 
 import math
@@ -52,6 +55,8 @@ class FeatureLanguage:
     def __init__(self, sample: Sample, features: list[int]) -> None:
         self.sample, schema, table = sample, sample.schema, sample.table
         cells = [*table[features], *sample.targets]
+        # `distinct` selects one row of each set of duplicates, and `largest` is each feature's
+        # largest absolute value.
         self.distinct = DistinctRows.of(sample.used, [], cells).distinct
         largest = np.maximum(*map(abs, sample.ranges))[:, 0]
         numbers, dates, self.levels = [], [], {}
@@ -63,12 +68,13 @@ class FeatureLanguage:
             if part == "date":
                 dates.append(feature)
                 continue
-            if schema.levels[feature] is None:
+            if schema.levels[feature] is None:  # It is no category.
                 numbers.append(feature)
             # Later rows have other times, so no level of the time column would ever recur.
             whole = largest[feature] < _LARGEST_LEVEL and not (table[feature] % 1 > 0).any()
             if whole and feature != schema.time_feature:
                 levels = Levels.of(table[feature], self.distinct)
+                # A flag has one value or is missing, so its one level already tells rows apart.
                 fewest = 1 if sample.is_flag[feature] else 2
                 if fewest <= len(levels.values) < len(sample) / _ROWS_PER_LEVEL:
                     self.levels[feature] = levels
@@ -120,6 +126,7 @@ class FeatureLanguage:
             "crossed again": [levels, ["crossed"]],
         }
         nodes = {name: slots for name, slots in nodes.items() if all(slots)}
+        # A leaf has no children. A tree's root may be any node, number or level.
         leaves: dict = dict.fromkeys(self.leaves, ())
         symbols = leaves | {"quantile": gp.Constant(0, 1)} | nodes
         return gp.Grammar(symbols, [*numbers, *levels, *nodes], MAX_SIZE, MAX_DEPTH)
@@ -141,6 +148,7 @@ class Levels(NamedTuple):
         values, positions = np.unique(cells, return_inverse=True)
         counts = np.bincount(positions[distinct], minlength=len(values))
         common = (counts >= MIN_ROWS) & ~np.isnan(values)
+        # If `common` is [True, False, True], the three values get the codes [1, 0, 2].
         return cls(values[common], (common * common.cumsum())[positions])
 
 
@@ -176,6 +184,7 @@ def build_features(language: FeatureLanguage, found: Sequence[Found]) -> Evolved
             value, is_missing = value - 1, np.where(value < 1, 1.0, 0.0)
         cells.append(value)
         missing.append(is_missing + builder.zero)
+    # The last operation gives all features' values, and then all their flags for missing.
     steps = Operation.listed(concatenate([*cells, *missing]), builder.table)
     names = {node.name for tree, _ in found for node in tree.postfix()}
     columns = np.unique([feature for leaf, feature in language.leaves.items() if leaf in names])
@@ -193,6 +202,7 @@ class _Builder:
         self.zero = 0.0 * self.table.missing[0]  # Adding this makes a plain number symbolic.
 
     def build(self, tree: gp.Tree) -> _Traced:
+        """Trace a tree from its leaves up. Truths and levels are never missing here."""
         name, children = tree.name, tree.children
         if not children:
             return self._build_leaf(name)
@@ -204,6 +214,8 @@ class _Builder:
             return _Traced(a.missing, 0.0, a.text.joined("is", Infix("missing")))
         [b] = rest
         if is_level(name):
+            # A crossing numbers each pair of codes: if b has 3 levels, (2, 1) is 2 * 4 + 1. Running
+            # that on the sample shows which pairs are common enough to become levels.
             pairs = a.value * (max(b.n_levels, 1) + 1) + b.value
             [keys] = Interpreter(self.table, [pairs])(*split_missing(self._sample.table))
             known = Levels.of(keys[0], self._language.distinct).values
@@ -251,6 +263,8 @@ class _Builder:
         sign = 1 if name == "below" else -1
         cell = sign * language.threshold(feature, quantile)
         cells = sign * language.ascending[feature]
+        # The limit lies between the picked cell and the next lower cell, or any lower number if
+        # there is none.
         limit = _roundest(cells[cells < cell].max(initial=cell - abs(cell) - 1), cell)
         value = np.where(sign * column.value < limit, 1 - column.missing, 0.0)
         shown = Infix(f"{sign * limit + 0.0:.15g}")
@@ -263,6 +277,8 @@ def _clip(value: Any) -> Any:
 
 def _look_up_code(value: Value, known: np.ndarray) -> Any:
     """The position of the rounded value in `known`, counted from 1; or 0 for an unknown value."""
+    # Operations cannot index, so this is a curve through whole numbers. For `known` [3, 7], the
+    # knots [0, 2, 3, 4, 6, 7, 8] have the codes [0, 0, 1, 0, 0, 2, 0].
     knots = np.unique(np.concatenate([[0], known - 1, known, known + 1]))
     codes = np.isin(knots, known) * (known.searchsorted(knots) + 1)
     return labelled(interpolate(np.floor(value + 0.5), [knots], [codes]), "code")
@@ -276,7 +292,7 @@ def _roundest(low: float, high: float) -> float:
     """
     if low < 0 < high:
         return 0.0
-    first = -math.floor(math.log10(max(abs(low), abs(high))))
+    first = -math.floor(math.log10(max(abs(low), abs(high))))  # Rounds to the leading digit.
     nearest = (round(float(low + high) / 2, digits) for digits in range(first, first + 15))
     return next((number for number in nearest if low < number < high), high)
 

@@ -4,6 +4,9 @@ The *pool* is GEMS's list of *candidates*: learners with a trained model for eac
 a weighted mean of candidates. A *feature* is a small formula over the columns, such as a ratio or a
 rule (`feature_language.py`), and is scored against the blend's out-of-fold residuals
 (`feature_fitness.py`). A *front* holds the trees that no other tree beats on both gain and size.
+
+`cross_fit` trains candidates on the folds that they lack, and drops those that diverge or run out
+of time. `deadline()` and `expired()` are true once time has run out.
 """
 
 import math
@@ -69,6 +72,7 @@ def add_feature_members(
     rng: Generator,
 ) -> list[Candidate]:
     """The pool, plus its leading learners retrained with evolved features, if that helps."""
+    # The leaders are the pool's small (`LMConfig`) and wide networks, largest share first.
     shares = greedy_blend(data, pool)[0]
     ranked = sorted(zip(shares, pool), key=lambda pair: (-pair[0], pair[1].error))
     leaders = [one for _, one in ranked if isinstance(one.learner, LMConfig | Wide)]
@@ -77,8 +81,9 @@ def add_feature_members(
     # `cost` is the pool's seconds for one fold. Even if no network entered the pool, trying the
     # networks took about as long as training the default learner.
     default, leader = PORTFOLIO[0], leaders[0]
-    cost = max(sum(one.seconds(data) for one in pool), default.seconds(data))  # Of one fold.
+    cost = max(sum(one.seconds(data) for one in pool), default.seconds(data))
     outputs = np.tensordot(shares, [candidate.outputs for candidate in pool], 1)
+    # The guide is the first leader's model of the first fold, as a member.
     guide = data.average_models([leader.learner.finished(data, 0, leader.models[0])])
     run.begin("features", 1)
     seconds = _SEARCH_SHARE * cost * len(data.splits)
@@ -95,6 +100,7 @@ def add_feature_members(
     affordable: list[Candidate] = []
     seconds_left, max_weights = _MEMBERS_SHARE * cost, options.max_weights or math.inf
     for learner in dict.fromkeys([learners[0], wide, *learners]):
+        # `for_table` gives None if the learner does not suit the table or is too large.
         if adapted := learner.for_table(data.with_features(features), max_weights):
             entrant = Candidate(adapted, int(rng.integers(2**32)), features)
             goes_first = learner in (learners[0], wide)
@@ -139,7 +145,9 @@ def evolve_features(
     that a seed fixes the result.
     """
     sample, (rows, row_weights) = data.sample, data.oof_rows
-    positions = np.full(len(sample), -1)  # In `oof_rows`; the last, if a row is there twice.
+    # Use the out-of-fold rows that their fold did not train on (`unseen`). `positions` has each
+    # sample row's place in `oof_rows` and `outputs`: the last of several, or -1 for none.
+    positions = np.full(len(sample), -1)
     positions[rows[data.unseen]] = np.flatnonzero(data.unseen)
     rows = np.flatnonzero(positions >= 0)
     held_out = WeightedRows(rows, row_weights[positions[rows]])
@@ -150,11 +158,13 @@ def evolve_features(
     if len(set(language.leaves.values())) < 2:
         return None
 
+    # Split the rows once. `order` has the search's rows (`fold.train`), then the confirming rows.
     [fold] = random_folds(sample, rows, groups, _CONFIRMING, rng)
     order = np.concatenate([rng.permutation(part) for part in fold])
     weights = row_weights[rows.searchsorted(order)] / row_weights.mean()
     weakened = _weaken_interactions(sample.take(order), outputs[:, positions[order]])
     gradients, curvatures = np.multiply(_gradients_and_curvatures(data, weakened, order), weights)
+    # The language's sample has only the rows with weight, so renumber the rows for it.
     used_rows, n_search = sample.used.searchsorted(order), len(fold.train)
     fitness = FeatureFitness(language, used_rows, n_search, gradients, curvatures)
     # A tree's seconds, as timed on one core: breeding, evaluating, and summing each output.
@@ -175,9 +185,11 @@ def _choose_columns(data: CVData, guide: BaseMember) -> list[int]:
     if len(varying) <= _MAX_COLUMNS:
         return varying.tolist()
     rng, table = np.random.default_rng(0), sample.table[:, sample.some(_SLOPE_ROWS)]
-    seed = rng.normal(size=(len(sample.targets), table.shape[1]))
+    # `slopes` (features, rows) estimates how the outputs change along a random direction when one
+    # feature takes its value from another row.
+    direction = rng.normal(size=(len(sample.targets), table.shape[1]))
     with np.errstate(all="ignore"):
-        slopes = guide.first_layer(len(table)).slopes(table, rng.permuted(table, axis=1), seed)
+        slopes = guide.first_layer(len(table)).slopes(table, rng.permuted(table, axis=1), direction)
         moves = np.nan_to_num(abs(slopes)).sum(axis=1)
     return sorted(varying[np.argsort(-moves[varying], kind="stable")[:_MAX_COLUMNS]].tolist())
 
@@ -188,6 +200,7 @@ def _weaken_interactions(sample: Sample, outputs: np.ndarray) -> np.ndarray:
     Networks learn part of a good feature by themselves, though noisily, and so leave too little of
     the feature in their residuals to be found. Weaker interactions put some of that part back.
     """
+    # Fit a sum of one curve for each column to the outputs. What it misses are the interactions.
     additive = Additive(replace(sample, targets=outputs), line_penalty=1.0)
     if not additive.terms:
         return outputs
@@ -224,6 +237,7 @@ def search(
 
     If the very first round confirms nothing, about `n_trees` trees have been tried.
     """
+    # The first population is the lone columns: the roots that have no children.
     columns = [name for name in grammar.root if not grammar.arity[grammar.codes[name]]]
     population = gp.Forest(grammar, map(gp.Tree, columns))
     found: list[Found] = []
@@ -278,6 +292,7 @@ def evolve_front(
         "insertion": gp.insertion_mutation,
         "nudge": nudge_quantiles,
     }
+    # The evolution breeds from the best of those trees, and its archive keeps the front.
     evolution = gp.Evolution(
         trees.take(selection.survivors(criteria(trees), _POPULATION)),
         selection,
@@ -301,13 +316,13 @@ def _prune(trees: gp.Forest) -> gp.Forest:
     for tree in trees:
         for path in tree.paths():
             for child in tree.subtree(path).children:
-                with suppress(ValueError):
+                with suppress(ValueError):  # A forest refuses a tree that is not well typed.
                     pruned.append(gp.Forest(trees.grammar, [tree.with_subtree(path, child)]))
     return gp.Forest.join(pruned)
 
 
 def nudge_quantiles(trees: gp.Forest, rng: Generator) -> gp.Forest:
     """A mutation that moves about half of the quantiles by a small step with heavy tails."""
-    symbols, values, _ = trees.arrays
+    symbols, values, _ = trees.arrays  # Every node's symbol, and its value if it is a quantile.
     moved = (symbols == trees.grammar.codes["quantile"]) & (rng.random(len(values)) < 0.5)
     return trees.with_values((values + moved * 0.02 * rng.standard_cauchy(len(values))).clip(0, 1))

@@ -34,7 +34,9 @@ def collapse(
     """
     for tree in range(len(offsets) - 1):
         start, stop = np.uint64(offsets[tree]), np.uint64(offsets[tree + 1])
-        # From the leaves up, find each node's factor, and whether all nodes are linear.
+        # From the leaves up, find each node's factor, and whether all nodes are linear. The factor
+        # is 0.5 for AVG. For FACT it is the value of the first child, a CONSTANT, which is at
+        # `stack[top]` once both children are popped. The casts to unsigned only speed up indexing.
         top, linear = 0, True
         for node in range(start, stop):
             symbol = symbols[node]
@@ -45,7 +47,8 @@ def collapse(
             top += 1
         if not linear:
             continue
-        # From the root down, each node hands its children the product of the factors above.
+        # From the root down, each node hands its children the product of the factors above. A node
+        # pops its share, and pushes two if it has children. Only the members' sums are read later.
         tree_sums = sums[tree]
         top, stack[0] = 0, 1.0
         for back in range(stop - start):
@@ -75,8 +78,11 @@ def _count_sure_misses(
     """The weight of the rows that a mix surely misclassifies, and the number of rows in doubt.
 
     `used` lists the members that have weight. `worst` is filled with each row's lowest margin.
+    A *margin* is the true class's output minus that of a *rival*, which is any other class. So a
+    row is misclassified if its lowest margin is negative. `margins` is (members, rivals, rows).
     """
     for rival in range(margins.shape[1]):
+        # Mix the first rival's margins in `worst`. Mix later ones in `sums`, and keep the lower.
         target = sums if rival else worst
         for r in range(len(target)):
             target[r] = 0.0
@@ -107,7 +113,7 @@ def misses(
     """
     sums, worst = scratch[0], scratch[1]
     for tree, mix in enumerate(weights):
-        count = 0
+        count = 0  # List the members with weight: one without is overwritten by the next.
         for member in range(len(mix)):
             members[count] = member
             count += mix[member] != 0.0
@@ -124,7 +130,10 @@ def misses(
 @kernel
 def rank_keys(scores: Array, mask: int) -> None:
     """Overwrite the low bits (`mask`) of each score with its row number, which then survives a
-    plain sort. `scores` (mixes, rows) is an integer view of floats."""
+    plain sort. `scores` (mixes, rows) is an integer view of floats.
+
+    With the mask 0b111, a score of row 2 that ends in the bits 101101 then ends in 101010.
+    """
     for mix in range(len(scores)):
         for row in range(scores.shape[1]):
             scores[mix, row] = scores[mix, row] & ~mask | row
@@ -138,12 +147,16 @@ def areas(keys: Array, mask: int, shares: Array, out: Array) -> None:
     negatives.
     """
     for mix in range(len(keys)):
+        # The rows come by ascending score. `below` is the weight of the negatives so far.
+        # `tied_below` and `tied_positive` are those of the negatives and positives so far that have
+        # the current score, `last`.
         area = below = tied_below = tied_positive = 0.0
         last = keys[mix, 0] & ~mask
         for place in range(keys.shape[1]):
             key = keys[mix, place]
             row = np.uint64(key & mask)
             # A positive row outranks all negatives so far, but only half of those with its score.
+            # A negative row adds that half for the tied positives that came before it.
             if key & ~mask != last:
                 last, tied_below, tied_positive = key & ~mask, 0.0, 0.0
             positive, negative = shares[row, 0], shares[row, 1]

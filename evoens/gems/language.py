@@ -50,7 +50,8 @@ class Language:
                 name += "'"
             leaves.append(name)
             taken.add(name)
-        # `*` takes a factor and a subtree that is not itself scaled.
+        # `*` takes a factor and a subtree that is not itself scaled. `symbols` maps each node to
+        # the names that each of its children may have. The members come last, and have no children.
         unscaled = {"avg", *self.nodes, *leaves}
         child = unscaled | {"*"}
         symbols: dict = {"avg": [child, child], "*": [{"factor"}, unscaled]}
@@ -72,6 +73,7 @@ class Language:
         tree with a non-linear node, or whose factors cancel every member, gets zeros."""
         stack, factors = np.zeros((2, len(trees.arrays[0]) + 2))
         sums = np.zeros((len(trees), len(self.grammar.names)))
+        # The kernel adds each symbol's weight to `sums`; `stack` and `factors` are scratch space.
         kernels.collapse(*trees.arrays, self._first_member, stack, factors, sums)
         return _normalise(sums[:, self._first_member :])
 
@@ -93,12 +95,14 @@ class Language:
             return [(self.grammar.codes[node.name] - self._first_member, weight)]
 
         def weights_of(subtrees: Sequence[gp.Tree]) -> np.ndarray:
+            """Each subtree's weights, as (subtrees, members + steps so far); a row sums to 1."""
             # Sum from right to left, so as to round exactly as `kernels.collapse` does.
             pairs = [zip(*terms(subtree)[::-1]) for subtree in subtrees]
             width = self.n_members + len(steps)
             return _normalise(np.array([np.bincount(index, w, width) for index, w in pairs]))
 
         [weights] = weights_of([tree])
+        # A mix stores the functions of the user's own nodes. Built-in nodes go by their names.
         used = {step.node: self.nodes[step.node] for step in steps}
         custom = {name: node for name, node in used.items() if node is not BUILT_IN_NODES.get(name)}
         return Mix(weights, gp.to_text(self.grammar, tree), tuple(steps), custom)
@@ -131,6 +135,7 @@ def read_nodes(nodes: Any, classify: bool, n_outputs: int) -> dict[str, NodeFunc
             raise ValueError(f"The node name {name!r} is taken; pass nodes as a dict to rename it.")
         if function is BUILT_IN_NODES["vote"] and not classify:
             raise ValueError("The node 'vote' needs classes; for numbers, pass a median function.")
+        # Try the node on made-up predictions (children, 7 rows, outputs), whose rows sum to 1.
         children = rng.dirichlet(np.ones(n_outputs), (arity(function), 7))
         try:
             shape = np.shape(function(*children))

@@ -61,7 +61,7 @@ class Metric:
     ) -> None:
         self.members, self.targets = members, targets
         self.total_weight = float(row_weights.sum())
-        self.fractions = row_weights / self.total_weight
+        self.fractions = row_weights / self.total_weight  # Each row's share of the weight.
         self._factors = factors * np.ones(len(targets))  # A factor on each output's loss.
         self._cached: dict[bytes, float] = {}
 
@@ -72,6 +72,7 @@ class Metric:
     def of_weights(self, weights: np.ndarray) -> np.ndarray:
         """The loss of each mix. `weights` is (mixes, members)."""
         # Late in a search most trees repeat another, so losses are cached by the weights' bytes.
+        # The view turns each row of 8-byte floats into one `bytes` key.
         if len(self._cached) * weights.shape[1] > MEMORY_CELLS:
             self._cached.clear()
         keys = np.ascontiguousarray(weights).view(f"V{8 * weights.shape[1]}").ravel().tolist()
@@ -149,7 +150,7 @@ class RowMetric(Metric):
     def _of_uncached(self, weights: np.ndarray) -> np.ndarray:
         used = np.flatnonzero(weights.any(axis=0))
         weights = weights[:, used]
-        _, depth, n_rows = self._summaries.shape
+        _, depth, n_rows = self._summaries.shape  # (members, numbers in a summary, rows)
         totals = np.zeros(len(weights))
         for rows in blocks(n_rows, len(weights) * depth, CACHE_CELLS):
             mixed = weights @ self._summaries[used, :, rows].reshape(len(used), -1)
@@ -189,6 +190,8 @@ class ErrorRate(Metric):
 
     def _of_uncached(self, weights: np.ndarray) -> np.ndarray:
         lost, (margins, outputs, labels, fractions) = self._contested_rows
+        # The kernel fills `missed` with the share of rows that each mix gets wrong among the
+        # contested ones. `used` and `sums` are its scratch space.
         used = np.empty(len(outputs) + 1, np.int64)
         sums = np.empty((2, len(labels)), np.float32)
         missed = np.empty(len(weights))
@@ -198,7 +201,13 @@ class ErrorRate(Metric):
     @cached_property
     def _contested_rows(self) -> tuple[float, tuple[np.ndarray, ...]]:
         """The share of rows that every mix misclassifies; and the arrays for `kernels.misses`, cut
-        down to the rows that some mixes may get right and others wrong."""
+        down to the rows that some mixes may get right and others wrong.
+
+        A row's *rivals* are its wrong classes. `margins` (members, rivals, rows) is the true
+        class's output minus each rival's, scaled into [-1, 1]. Within `DOUBT` of 0, its sign is
+        unsure. A row is lost if one rival wins in every member, and safe if all margins are
+        positive.
+        """
         labels, rows = self.targets.argmax(axis=0), np.arange(self.targets.shape[1])
         rivals = (labels + np.arange(1, len(self.targets))[:, None]) % len(self.targets)
         scale = 2 * abs(self.members).max(axis=(0, 1)) + 1e-300
@@ -217,6 +226,7 @@ class LogLoss(RowMetric):
     name = "log loss"
 
     def _summarise(self, outputs: np.ndarray) -> np.ndarray:
+        # Keep the true class's output, and the sum over all classes by which it is divided.
         true = np.einsum("...kr,kr->...r", outputs, self.targets)
         return np.stack([true, outputs.sum(axis=-2)], axis=-2)
 
@@ -241,11 +251,14 @@ class RankError(Metric):
         return self._errors(weights, self.members)
 
     def _errors(self, weights: np.ndarray, members: np.ndarray) -> np.ndarray:
+        """The loss of each mix in `weights` (mixes, members); 0.5 if no class has an AUC."""
         areas, n_rows = np.zeros(len(weights)), self.targets.shape[1]
-        mask = (1 << n_rows.bit_length()) - 1
+        mask = (1 << n_rows.bit_length()) - 1  # The bits for a row's number: 0b111 for 5 rows.
         for k, shares in self._class_shares.items():
             for mixes in blocks(len(weights), n_rows // 4, CACHE_CELLS):
                 scores = weights[mixes] @ members[:, k]
+                # `keys` shares the memory of `scores`. So write the row numbers into the low bits,
+                # sort the scores, and add each mix's AUC to `areas` from the sorted keys.
                 keys = scores.view(np.int64)
                 kernels.rank_keys(keys, mask)
                 scores.sort()
@@ -300,6 +313,7 @@ class UserMetric(Metric):
             ) from error
         if not np.isfinite(perfect) or not np.isfinite(scores).any():
             raise ValueError(f"The metric {self.name} must be finite for y and for some member.")
+        # If flawless predictions score above the members, higher is better, so negate.
         if perfect > scores[np.isfinite(scores)].mean():
             self._sign, self.name = -1.0, f"-{self.name}"
         self.perfect = self._sign * perfect

@@ -3,6 +3,10 @@
 A *learner* is a kind of network with its hyperparameters, and a *candidate* is a learner with its
 models for some folds. The *pool* is the list of fully trained candidates. A *blend* is a weighted
 mean of candidates, and a candidate's weight is its *share*.
+
+`cross_fit` trains candidates in place on the folds that they lack, up to a given number. It returns
+only those that finish, and drops any that diverge or run out of time. The budget is in seconds that
+are estimated from sizes. Only `deadline()` reads the clock, and is true once time has run out.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,6 +21,15 @@ from evoens.stacking.small_networks import ConfigTemplate
 from evoens.stacking.wide_networks import Wide, WideConfig
 
 # The learners in the order in which they enter the race. `python -m bench portfolio` derives them.
+# `Wide` is a wide network: `depth` layers of `width` units, with the learning rate `rate`. It reads
+# a number through a learned curve with about `knots` knots. The curve starts as a line in the
+# values or their `ranks`, plus random waves (`ripple`) and steps (`jumps`). `spikes` is the rate at
+# which single knots learn, `focus` shrinks the initial curves of columns that seem irrelevant, and
+# `log` predicts y through a log link.
+# `ConfigTemplate` is a small network with about `weights` weights on a small table. Its first
+# argument encodes numbers: "robust" scales them and compresses heavy tails, and "bins" cuts them at
+# quantiles. Its second is the weight decay: fixed, learned ("bayesian"), or learned for each column
+# ("ard"). The activation "auto" is a smooth rectifier under a last layer of tanh.
 PORTFOLIO: tuple[Learner, ...] = (
     Wide(WideConfig()),
     Wide(WideConfig(width=96, depth=2, epochs=18, rate=0.02, dropout=0.15, knots=96, ripple=1.3,
@@ -60,18 +73,23 @@ def race(
 
     The first entrants that the budget pays for are the *racers*, and train on a few folds. The
     racers that get a share of a blend then train on the other folds. If the budget pays for every
-    fold of every entrant, all win. `budget_for(gain)` gives the seconds that may be spent, where
-    `gain` is the fraction by which the racers lower the pool's error.
+    fold of every entrant, all win.
+
+    The given `pool` has the linear model and any of the user's estimators. `budget_for(gain)` is
+    `budget(data, gain)`, below, times the user's effort. The gain is 0 until the racers train.
     """
     n_folds, allowed = len(data.splits), budget_for(0.0)
     fold_cost = {entrant: entrant.learner.seconds(data) for entrant in entrants}
+    # The race takes the first folds that together hold out `_RACE_ROWS` rows.
     held_out = np.cumsum([len(split.held_out.rows) for split in data.splits])
     race_folds = min(int(held_out.searchsorted(_RACE_ROWS)) + 1, n_folds)
     if n_folds * sum(fold_cost.values()) <= allowed:
         race_folds = n_folds
     other_folds, race_rows = n_folds - race_folds, held_out[race_folds - 1]
 
-    # Admit entrants in order while the budget lasts, and until there are at least two candidates.
+    # Admit each entrant, in order, that passes two tests: its expected cost fits into what is left
+    # of the budget, and all its folds would fit into the whole budget. Skip both tests while there
+    # are fewer than two candidates.
     racers: list[Candidate] = []
     committed = 0.0
     for entrant, cost in fold_cost.items():
@@ -80,11 +98,13 @@ def race(
             racers.append(entrant)
             committed += expected_cost
     spent = race_folds * sum(fold_cost[entrant] for entrant in racers)
-    racers = cross_fit(run, data, racers, deadline, race_folds, report=not other_folds)
+    racers = cross_fit(run, data, racers, deadline, n_folds=race_folds, report=not other_folds)
 
-    # Raise the budget by what the racers gain, and train the winners on the other folds.
+    # Raise the budget by the gain: the fraction by which the racers lower the pool's error.
     shares, race_error = greedy_blend(data, [*racers, *pool])
     allowed = budget_for(max(1 - race_error / (greedy_blend(data, pool, race_rows)[1] + 1e-300), 0))
+    # Largest share first, a racer wins if it has no folds left to train, if it has a share and the
+    # rest of the budget pays for its other folds, or if it leads the blend.
     winners = []
     for share, entrant in sorted(zip(shares, racers), key=lambda pair: -pair[0]):
         cost = other_folds * fold_cost[entrant]
@@ -94,8 +114,10 @@ def race(
             spent += cost
     pool = [*pool, *cross_fit(run, data, winners, deadline, report=True)]
 
+    # If time ran out, the best racers may have been dropped, which leaves the pool clearly worse
+    # than the race's blend. Then keep all racers instead. Candidates must have the same folds, so
+    # `first` cuts each one back to its models and outputs for the race's folds.
     if deadline() and greedy_blend(data, pool, race_rows)[1] > _FAR_AHEAD * race_error:
-        # The best racers ran out of time. To keep them, drop every candidate's later folds.
         return [one.first(data, race_folds) for one in dict.fromkeys([*pool, *racers])]
     return pool
 
@@ -103,8 +125,12 @@ def race(
 def budget(data: CVData, gain: float) -> float:
     """The seconds, as `Learner.seconds` estimates them, that a fit may spend on its pool.
 
-    The budget grows with the rows, columns and outputs, and with `gain`, the pool's relative
-    improvement over the linear model: a large gain means little noise, so further learners help.
+    `gain`, from 0 to 1, is the fraction by which the racers lower the error in `race`. A large gain
+    means little noise, so further learners help.
+
+    The constants are empirical settings, not derived ones. Any table gets 0.27 seconds, and up to
+    1.5 more for its gain. A table of 10,000 rows, 10 columns and one output has a `breadth` and a
+    `length` of 1, and gets another 1.15 seconds. Other tables get that part scaled by both.
     """
     n_rows, n_columns = len(data.sample.used), len(data.sample.table)
     breadth = (np.clip(n_columns / 10, 1, 25) * max(len(data.sample.targets) / 2, 1)) ** 0.4
@@ -117,7 +143,11 @@ def greedy_blend(
     data: CVData, candidates: Sequence[Candidate], max_rows: float = np.inf
 ) -> tuple[np.ndarray, float]:
     """The candidates' shares in a blend by greedy selection, and the blend's error. Both come from
-    the first out-of-fold rows that every candidate has predicted."""
+    the first out-of-fold rows that every candidate has predicted.
+
+    Each step of `greedy_selection` adds the candidate that helps most, perhaps again. It asks for
+    the errors of `mixes` (mixes, candidates) of the `stack` (candidates, outputs, rows).
+    """
     covered = min(candidate.outputs.shape[1] for candidate in candidates)
     rows = int(min(max_rows, covered, _BLEND_CELLS // len(data.targets) + _MIN_BLEND_ROWS))
     stack = np.array([candidate.outputs[:, :rows] for candidate in candidates])

@@ -2,6 +2,10 @@
 
 A *member* is one model's predictions. The `Language` says which trees exist, the `Metric` scores a
 combination of members, and a `Mix` is a tree in the form that a fitted model stores.
+
+A metric's `singles` are the members' own losses, `perfect` is a flawless prediction's loss, and
+`excess` is the gap from that to the best single. `row_worth` is the loss that counts as one unit of
+fitness: one row's part of the excess, or for accuracy one miss.
 """
 
 from collections.abc import Callable
@@ -41,6 +45,7 @@ def evolve(
     run.begin("evolution", options.generations)
 
     def record(generation: gp.Generation) -> bool:
+        """Note a generation. True stops the search: on request, out of time, or stalled."""
         losses.append(shown(fitness.lowest_loss))
         bests.append(max([generation.best[0], *bests[-1:]]))
         stalled = len(bests) > patience and bests[-1] - bests[-1 - patience] <= min_progress
@@ -48,7 +53,8 @@ def evolve(
 
     evolution = start(language, options, rng).run(fitness, options.generations, callback=record)
     run.cut_short |= expired()
-    # However short the search, never return a tree that is worse than the best member alone.
+    # However short the search, never return a tree that is worse than the best member alone. The
+    # archive keeps the best trees. It wants (trees, criteria), and these have 1 node and 1 member.
     evolution.archive.add(language.singles(), fitness.of_losses(metric.singles, 1, 1)[:, None])
     history = {
         "loss": np.array(losses),
@@ -63,7 +69,7 @@ def start(language: Language, options: SearchOptions, rng: np.random.Generator) 
     point = gp.PointMutation(options.mutation_rate)
     subtree = gp.SubtreeMutation(options.subtree_mutation_rate)
     operators: dict = {"mutate": gp.Chain(point, subtree) if subtree.rate else point}
-    for role in gp.Recipe._fields:
+    for role in gp.Recipe._fields:  # The roles are select, crossover and mutate.
         if getattr(options, role) is not None:
             operators[role] = getattr(options, role)
     size, depth = options.population_size, options.initial_depth
@@ -94,6 +100,8 @@ class Fitness:
 
     @np.errstate(all="ignore")  # A tree whose loss is NaN gets the lowest fitness.
     def __call__(self, trees: gp.Forest) -> np.ndarray:
+        # `weights` is (trees, members), and all zero for a tree with a non-linear node. A tree
+        # keeps an infinite loss unless its members together stay within the size limit (`fits`).
         weights = self._language.weights(trees)
         members = np.count_nonzero(weights, axis=1)
         losses, batch = np.full(len(trees), np.inf), self._metric.batch
@@ -103,7 +111,7 @@ class Fitness:
                 break
             chosen = linear[first : first + batch]
             losses[chosen] = self._metric.of_weights(weights[chosen])
-        if self._language.nodes:  # A tree with a non-linear node has no weights.
+        if self._language.nodes:  # These are the non-linear nodes.
             for tree in np.flatnonzero(members == 0).tolist():
                 if not self._expired():
                     losses[tree], members[tree] = self._evaluate_cached(trees[tree])
@@ -114,13 +122,15 @@ class Fitness:
     def of_losses(
         self, losses: np.ndarray, nodes: np.ndarray | int, members: np.ndarray | int
     ) -> np.ndarray:
-        """The fitness of trees with these losses and sizes."""
+        """The fitness of trees with these losses and sizes. `fmax` turns NaN into -inf."""
         in_rows = (losses - self._metric.perfect) / self._metric.row_worth
         return np.fmax(-in_rows - self._per_node * nodes - self._per_member * members, -np.inf)
 
     def _evaluate_non_linear(self, tree: gp.Tree) -> tuple[float, int]:
         """The loss and the number of members of a tree that has a non-linear node."""
         mix = self._language.mix(tree)
+        # Each non-linear node is a step, with weights (children, members + earlier steps). The tree
+        # is void if factors of 0 leave the root or any such child without weight.
         if not mix.weights.any() or not all(step.weights.any(axis=1).all() for step in mix.steps):
             return np.inf, 0
         outputs = mix(list(self._metric.members))

@@ -3,7 +3,9 @@ network.
 
 A `Plan` says which network trains on which rows. The plan follows the user's layers, or held-out
 rows choose a size (`sizing.py`), or an earlier fit is continued (`warm_start.py`). A *noise level*
-is the estimated standard deviation of an output's noise.
+is the estimated standard deviation of an output's noise. A network's *effective parameters* count
+its weights, less what the weight decay suppresses. An `LMConfig` has a network's hidden layers,
+training settings and input encoding; without hidden layers, it is a linear model.
 """
 
 from collections.abc import Callable
@@ -61,6 +63,7 @@ def fit(
 ) -> Result:
     """Fit one network. `validation` rows stop the training early, and `earlier` is a fit to
     continue. If that warm start stalls, a fresh fit is tried too."""
+    # Start afresh if the new targets lie far outside what the earlier fit's log link can predict.
     start = None if earlier and outgrows_link(task, earlier) else earlier
     result, add_extrapolation = _fit_once(task, validation, options, start, run, rng)
     if earlier:
@@ -89,7 +92,8 @@ def _fit_once(
     sizing = not given_layers and not earlier
     data = _split_rows(task, validation, options, sizing, rng)
     if config.encoding != "standard":
-        # Layers chosen by the user get a linear trend only beyond the training range.
+        # The trend is a sum of straight lines, and the network learns the rest. Layers chosen by
+        # the user get a trend only beyond the training range.
         earlier_trend = earlier_member(earlier, data.sample).trend if earlier else None
         data = replace(data, trend=fit_trend(data.sample, within=sizing, earlier=earlier_trend))
     # Narrow a table with too many inputs: half principal components, half selected inputs.
@@ -97,6 +101,7 @@ def _fit_once(
         size = min(config.max_inputs, MAX_INPUTS // 2)
         config = replace(config, max_inputs=size, n_components=size // 2)
 
+    # Plan the training, on all rows except those that stop it early.
     subset = data.splits[0].train if data.has_validation else data.all_rows
     if earlier:
         plan = plan_warm_start(data, config, earlier, not given_layers, subset)
@@ -105,6 +110,7 @@ def _fit_once(
     else:
         plan = Plan(config, config.inputs(data, 0), subset)
 
+    # Train from the plan's weights if it has any, and else from `n_init` random starts.
     starts = [plan.start] if plan.start else rng.spawn(options.n_init)
     if len(starts) == 1:
         run.begin("training", plan.config.settings.max_iter)
@@ -113,11 +119,13 @@ def _fit_once(
         trained = _train_restarts(run, data, plan, starts)
     if trained.stop is Stop.TIME and given_layers and not earlier and not run.stopped:
         plan, trained = _fall_back_to_linear(data, plan, trained, rng)
+    # If held-out rows chose fewer steps than the user allows, report that as the reason to stop.
     shortened = sizing and plan.config.settings.max_iter < options.max_iter
     if trained.stop is Stop.MAX_ITER and shortened:
         trained = replace(trained, stop=Stop.HELD_OUT)
 
     result, outputs = diagnose(task, data, plan, trained, run)
+    # A backtest trains this network anew on earlier rows, for about as many steps.
     steps = int(np.clip(trained.checkpoint.steps, 1, _BACKTEST_STEPS))
     backtested = Candidate(plan.config.with_settings(max_iter=steps, keep_decay=False))
     return result, lambda final: extrapolate(final, task, data, [backtested], outputs, run)
@@ -125,6 +133,7 @@ def _fit_once(
 
 def _read_config(task: Task, options: MLPOptions) -> tuple[LMConfig, bool]:
     """The network and training that the options describe, and whether the user chose the layers."""
+    # `gather` fills the fields of `Settings` from the options of the same names.
     hidden, settings = _read_layers(options), gather(Settings, vars(options))
     n_outputs, encoding = len(task.sample.targets), options.encoding
     if (weights := settings.output_weights) is not None:
@@ -132,6 +141,8 @@ def _read_config(task: Task, options: MLPOptions) -> tuple[LMConfig, bool]:
             refuse("output_weights", weights, f"None, or a number for each of {n_outputs} outputs")
         for weight in listed(weights):
             number("output_weights", weight, 0, ends=False)
+    # A monotone network needs a neuron that never falls in each layer. While the sizes are open,
+    # one neuron stands in for the layers.
     layers = uniform_layers([1], str(options.activation)) if hidden is None else hidden
     if task.sample.schema.monotone and any(set(layer) <= set(NOT_RISING) for layer in layers):
         refuse("activation", options.activation, "one that never falls, with monotonic_cst")
@@ -152,6 +163,7 @@ def _read_layers(options: MLPOptions) -> Hidden | None:
     widths = [whole("hidden_layer_sizes", width, 1, _MAX_WIDTH) for width in listed(sizes)]
     if isinstance(names, str):
         return uniform_layers(widths, choice("activation", names, ("auto", *NAMES)))
+    # The activation has an entry for each layer, as in ["relu", ["tanh", "relu"]] for (3, 2).
     layers = listed(names)
     hidden = [[n] * width if isinstance(n, str) else listed(n) for n, width in zip(layers, widths)]
     if len(layers) != len(widths) or list(map(len, hidden)) != widths:
@@ -176,7 +188,7 @@ def _split_rows(
         sample = Sample(sample.schema, sample.target, table, targets, row_weights)
         return CVData(sample, task.loss, (split,), int(rng.integers(2**63)))
     if options.validation_fraction:
-        folds = make_folds(options.validation_fraction, sample, task.groups, rng, 0)
+        folds = make_folds(options.validation_fraction, sample, task.groups, rng, auto=0)
         data = CVData.of(task, folds, rng)
         return replace(data, splits=tuple(s._replace(validation=s.held_out) for s in data.splits))
     folds = folds_for(task, rng) if sizing else []
@@ -237,7 +249,7 @@ def diagnose(
     # Importances come from the folds' networks if there are any, and else from this network.
     if chosen and not data.has_validation:
         by_fold = chosen.fold_members(data)
-    elif inputs.encoding.held_out:
+    elif inputs.encoding.held_out:  # Target encodings must not have seen the rows that judge them.
         by_fold = [config.member(data, inputs.of_fold(0), trained)]
     else:
         by_fold = [member]
@@ -271,7 +283,8 @@ def _estimate_held_out_outputs(
     per_row = 2 * n_parameters / len(plan.subset.rows)
     limit = _MAX_PER_ROW if isinstance(settings.regularization, str) else _MAX_WITH_FIXED_DECAY
     reliable = task.groups is None and per_row < limit
-    # Folds that trained far less than the final network would overstate that network's errors.
+    # Prefer the out-of-fold outputs of the `chosen` size. But folds train for at most
+    # `JUDGED_STEPS`, and would overstate the errors of a final network that trains for longer.
     outlasts_folds = settings.max_iter > JUDGED_STEPS and plan.config.hidden
     if plan.chosen and not (outlasts_folds and reliable):
         return plan.chosen.outputs
@@ -305,6 +318,8 @@ def _relevance(sample: Sample, member: BaggedMember) -> np.ndarray:
     rows = sample.some(1 + min(ENOUGH_ROWS, MEMORY_CELLS // cells_of_a_row))
     table, weights = sample.table[:, rows], sample.row_weights[rows]
     layer, others = member.first_layer(len(table)), np.random.default_rng(0).permutation(table, 1)
+    # A seed (outputs, rows) picks one output, whose `slopes` are (features, rows). The squares are
+    # summed over outputs and rows, and then over each column's features (`sources`).
     seeds = (np.outer(seed, np.ones(len(rows))) for seed in np.eye(sizes[-1]))
     squares = sum(layer.slopes(table, others, seed) ** 2 @ weights for seed in seeds)
     by_column = np.sqrt(np.bincount(sample.schema.sources, squares, sample.schema.n_columns))

@@ -4,6 +4,10 @@ The search starts with a linear model, tries ever larger networks, and then ever
 *candidate* is one configuration with its network for each fold and their out-of-fold outputs. With
 a *log link*, a network predicts the logarithm of y's distance from an *origin*, which lies just
 outside the range of y.
+
+`cross_fit` trains candidates on every fold, and drops those that diverge or run out of time.
+`deadline()` is true once time has run out. An `LMConfig` without `hidden` layers is linear, and its
+`log` holds each output's origin, in standardised units, if it has a log link.
 """
 
 from dataclasses import replace
@@ -78,6 +82,7 @@ def choose_size(
 ) -> Plan:
     """Find the best candidate, and plan to continue its best fold's network on the whole subset."""
     max_iter = options.max_iter
+    # With validation rows, training stops early by itself, so every step is allowed.
     steps = max_iter if data.has_validation else min(_FIRST_STEPS, max_iter)
     best, steps = _best_candidate(run, data, config.with_settings(max_iter=steps), options, rng)
     learner = best.learner
@@ -98,7 +103,7 @@ def folds_for(task: Task, rng: Generator) -> list[Fold]:
         return []
     size = len(used) * max(len(task.sample.targets) / _CHEAP_OUTPUTS, 1)
     cv = next((count for count, most in _FOLDS_BY_ROWS if size <= most), _HELD_OUT)
-    return make_folds(cv, task.sample, task.groups, rng, 0)
+    return make_folds(cv, task.sample, task.groups, rng, auto=0)
 
 
 def _best_candidate(
@@ -112,7 +117,7 @@ def _best_candidate(
     deadline = run.until(_SEARCH_TIME)
     run.begin("sizes", 1 + len(_LADDER) * options.n_init)
     plain = replace(linear_learner(data), encoding=config.encoding, settings=config.settings)
-    [linear_fit] = cross_fit(run, data, [Candidate(plain, 0)], None, report=True)
+    [linear_fit] = cross_fit(run, data, [Candidate(plain, seed=0)], deadline=None, report=True)
     origin, log_fits = _origin(data), []
     if origin and not plain.closed_form:
         log_fits = cross_fit(run, data, [Candidate(replace(plain, log=origin), 0)], deadline)
@@ -120,6 +125,9 @@ def _best_candidate(
     if not log_fits:
         return best, steps
 
+    # Search again with the link if the log-linear model beats the plain linear one, is not far
+    # behind the best network, and enough error is left to gain. Keep that search's winner if it
+    # gains enough in weighted error, and is not clearly worse in ordinary error.
     [log_linear] = log_fits
     best_error = _unexplained(data, best, log_linear)
     to_beat = min(_unexplained(data, linear_fit, log_linear), _LINK_HANDICAP * best_error)
@@ -189,6 +197,7 @@ def _train_longer(
     learner, final_steps, limit = best.learner, steps // 2, min(JUDGED_STEPS, max_iter)
     assert isinstance(learner, LMConfig)
     while learner.hidden and steps < limit and not deadline():
+        # `longer` continues the folds' networks, so as many steps again double the total.
         longer = Candidate(learner.longer(best.models, max_iter=min(steps, max_iter - steps)), 0)
         if not cross_fit(run, data, [longer], deadline) or not _beats(data, longer, best):
             break
@@ -202,7 +211,8 @@ def _unexplained(data: CVData, candidate: Candidate, log_linear: Candidate) -> f
     """The candidate's 1 - R^2, with each row weighted by the inverse of the variance that
     `log_linear` expects there. Without weights, luck with the few largest rows would decide."""
     assert isinstance(log_linear.learner, LMConfig)
-    # The predicted distances from the origin, relative to the mean distance.
+    # The predicted distances from the origin, relative to the mean distance. A standardised y
+    # has the mean 0, so that is (origin - output) / origin. The variance is a power of it.
     means = 1 - log_linear.outputs / np.array(log_linear.learner.log)[:, None]
     weights = data.oof_rows.row_weights * np.maximum(means, _MIN_MEAN) ** -_VARIANCE_POWER
     constant = np.average(data.targets, 1, weights, keepdims=True)
@@ -225,6 +235,7 @@ def _beats(data: CVData, rival: Candidate, best: Candidate) -> bool:
     new = output_weights @ data.loss.error(rival.outputs, data.targets) * row_weights
     old = output_weights @ data.loss.error(best.outputs, data.targets) * row_weights
     gains = old - new
+    # Compare the z-score of the rows' mean gain with `_SIGNIFICANT`.
     significant = gains.mean() * len(gains) ** 0.5 > _SIGNIFICANT * gains.std()
     if not significant and not data.sample.classify:
         return bool(new.sum() < _DECISIVE * old.sum())

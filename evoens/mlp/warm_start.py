@@ -6,7 +6,15 @@ the schema and the network's inputs are extended, and new inputs start with zero
 A *schema* says how columns become *features*, the rows of a sample's table. An *idle* column never
 varied. An *encoder* turns features into a network's inputs: numbers by *ramps*, which are clipped
 linear functions, and categories by *lookups*, which are tables with a value for each level. With a
-*log link*, a network predicts the logarithm of y's distance from an *origin*.
+*log link*, a network predicts the logarithm of y's distance from an *origin*, which is the link's
+`zero`, in standardised units.
+
+`schema.sources` has each feature's column, in ascending order, and `schema.levels` each feature's
+levels, or None for a number. An encoder's inputs are its ramps and then its lookups, and `columns`
+has the feature that each input reads. `ramps` is (7, ramps), with the lower and upper clipping
+limits in rows 0 and 1; the first `n_bent` ramps also pass through asinh. `lookups` joins the
+tables, which start at `offsets`. A table has *slots*: 0 for a missing cell, then one for each
+level. A layer's weights are (neurons, inputs + 1), with the bias last.
 """
 
 from dataclasses import replace
@@ -53,6 +61,7 @@ def read_new_rows(
     schema, frame = model.schema, model.schema.frame(X, owner)
     used = np.flatnonzero(read_weights(sample_weight, frame.shape[0]))
     declared = declared_columns(frame, "categorical", given.categorical)
+    # Monotonic constraints, and the order of any levels that they rely on, must not change.
     if read_signs(frame, given.monotonic_cst) != dict(schema.monotone):
         raise ValueError("warm_start needs the monotonic_cst of the earlier fit.")
     for index, column in frame.columns(np.array(sorted(dict(schema.monotone)), int)):
@@ -77,6 +86,7 @@ def read_new_rows(
     values, rows = read_quantities(y, len(sample)), sample.some(5000)
     new = Quantities.infer(values, sample.row_weights)
     [member] = model.members
+    # The earlier network reads only its own features, and any new level as missing.
     table = sample.table[np.ix_(feature_positions(model.schema, schema), rows)]
     n_levels = [[len(levels) if levels else np.inf] for levels in model.schema.levels]
     outputs = member(np.where(table < n_levels, table, np.nan)).T
@@ -85,6 +95,7 @@ def read_new_rows(
         sample.row_weights[rows] @ abs(outputs * scaling.scale + scaling.centre - truth)
         for scaling in (old, new)
     )
+    # Clearly better means by a tenth. An output that was constant is always rescaled.
     rescaled = (new_error < 0.9 * old_error) & (new.scale > 0) | (old.scale == 0)
     centre, scale = np.where(rescaled, (new.centre, new.scale), (old.centre, old.scale))
     floor = new.floor if rescaled.all() else old.floor
@@ -103,9 +114,10 @@ def plan_warm_start(
     if not auto_size and config.hidden != network.hidden:
         raise ValueError("warm_start needs the hidden layers of the earlier fit.")
     config = replace(config, hidden=network.hidden, log=_move_origin(data, member.link) or False)
+    # A stored network has its scores' scale built in. Take that out again for training.
     network = scale_scores(network, 1 / data.transforms.response(config.log).scale)
     new, (first, *rest) = config.encoded(data), network.layers
-    old = extend_ramps(member.encoder, new.encoder)
+    old = extend_ramps(member.encoder, new.encoder)  # Widens the clipping limits to the new rows.
     encoding, first = _extend_inputs(data.sample, old, first, new)
     network, projection = replace(network, layers=(first, *rest)), None
     # If the inputs are too many, narrow them in a way that keeps what the network has learned.
@@ -135,6 +147,7 @@ def earlier_member(earlier: Result, sample: Sample) -> BaggedMember:
 
 def feature_positions(old: Schema, new: Schema) -> np.ndarray:
     """The position of each feature of the `old` schema in the `new` schema that extends it."""
+    # A column may give several features. `part` is each feature's place among those of its column.
     part = np.arange(len(old.levels)) - old.sources.searchsorted(old.sources)
     return new.sources.searchsorted(old.sources) + part
 
@@ -151,6 +164,7 @@ def _extend_schema(
     times = {time.column: time for time in schema.times}
     monotone = {column for column, _ in schema.monotone}
     fixed = times.keys() | {text.column for text in schema.texts} | monotone
+    # `categories` has the levels so far of each column that may get more.
     categories = {i: parts[0] for i, parts in levels_of.items() if parts[0] and i not in fixed}
     if frame.is_matrix and not categories:
         return schema
@@ -166,6 +180,7 @@ def _extend_schema(
             times[index], levels_of[index] = time, list(time.levels)
         elif index in levels_of and is_categorical(columns[index]):
             categories[index] = ()
+    # Append the levels that are common in the new rows, where duplicate rows count once.
     if categories:
         numbers = [c.numbers() for i, c in columns.items() if i not in categories and c.is_numeric]
         codes = [columns[index].distinct[1].astype(float) for index in categories]
@@ -175,6 +190,7 @@ def _extend_schema(
                 columns[index], declared_categorical=index in declared, typed_categorical=True
             )
             levels_of[index] = [levels + _new_levels(levels, column, rows) or None]
+    # Rebuild the schema in the order of the columns. A new feature has no known range.
     grown = replace(
         schema,
         levels=tuple(levels for index in sorted(levels_of) for levels in levels_of[index]),
@@ -192,6 +208,7 @@ def _new_levels(levels: tuple[str, ...], column: Column, rows: DistinctRows) -> 
     """The column's common levels that are not among `levels` yet."""
     if not column.texts or not (common := common_levels(column, rows)):
         return ()
+    # The vocabulary gives NaN for a level that it does not know.
     codes = Vocabulary(levels).read(Column(column.label, np.array(common, object)))
     return tuple(level for level, code in zip(common, codes) if np.isnan(code))
 
@@ -223,7 +240,7 @@ def _extend_inputs(
     encoding, and the `first` layer's weights (neurons, inputs + bias) rearranged to match."""
     fresh, n_old, n_new = new.encoder, old.ramps.shape[1], new.encoder.ramps.shape[1]
     # Add the ramps of any kind that the old encoder lacks. Kind 2 c + 1 follows the value of column
-    # c, and kind 2 c flags that column's missing cells.
+    # c, and kind 2 c flags that column's missing cells, by a ramp whose two limits are equal.
     kinds = [2 * e.columns[: e.ramps.shape[1]] + (e.ramps[0] < e.ramps[1]) for e in (old, fresh)]
     added = np.flatnonzero(~np.isin(kinds[1], kinds[0]))
     bent = np.append(np.arange(n_old) < old.n_bent, added < fresh.n_bent)
@@ -232,6 +249,7 @@ def _extend_inputs(
     columns = np.append(old.columns[:n_old], fresh.columns[added])[order].tolist()
     slopes = [np.pad(first[:, :n_old], [(0, 0), (0, len(added))])[:, order]]
 
+    # Extend the lookups of each categorical feature, and collect their weights.
     lookups: list[Lookup] = []
     biases = first[:, -1]
     for column in np.union1d(old.columns[n_old:], fresh.columns[n_new:]).tolist():
@@ -240,6 +258,7 @@ def _extend_inputs(
         lookups, columns = lookups + kept, columns + [column] * len(kept)
         slopes.append(weights[:, :-1])
         biases = biases + weights[:, -1]
+    # Assemble the encoder. `held_out` has the out-of-fold values of target encodings, by input.
     tables = [lookup.values for lookup in lookups]
     offsets = np.cumsum([0, *map(len, tables)], dtype=np.int64)[:-1]
     values = np.concatenate([np.empty(0), *tables])
@@ -271,6 +290,7 @@ def _extend_levels(
     old, new = (_column_lookups(sample, e, column) for e in (Encoding(encoder, {}), encoding))
     slots = np.arange(len(sample.schema.levels[column] or ()) + 1)
     values = np.reshape([lookup.values for lookup in old], (len(old), len(slots)))
+    # `values` is (old lookups, slots). A slot is unknown if it occurs, but its values are all 0.
     present = np.unique(slots_of(sample, column)[sample.used])
     unknown = present[~values[:, present].any(axis=0)]
     if len(unknown) and new and len(old) + len(unknown) > MAX_ONE_HOT:

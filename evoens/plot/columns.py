@@ -1,4 +1,10 @@
-"""Pictures of how the input columns affect predictions."""
+"""Pictures of how the input columns affect predictions.
+
+`needed(model, name, kind)` returns that attribute, or raises an error that names the kind of model
+required. `whole` checks an integer's range, and `short` cuts a label to length. `LITERAL` and
+`TEXT` keep Matplotlib from reading users' text as a formula. A *schema* reads the user's columns
+into a table (features, rows), and its `sources` has each feature's column.
+"""
 
 from typing import Any
 
@@ -56,11 +62,13 @@ def explanation(
     `output` is a position in a table of y, or a class: by default the second of two, as in the
     other pictures, and otherwise the predicted one.
     """
+    # `values` has each column's part in each prediction, as (rows, columns). With classes or a 2-D
+    # y, it and the base values have a last axis for the outputs, of which one is chosen here.
     values = needed(why, "feature_names", "the result of explain") and why.values
     row = whole("row", row, -len(values), len(values) - 1)
     parts, base, label = values[row], why.base_values[row], "prediction"
     if names := why.output_names:
-        classes = names[0] != "y0"
+        classes = names[0] != "y0"  # A regression's outputs are named y0, y1, ...
         if output is None and classes and len(names) == 2:
             which = 1
         elif output is None:
@@ -74,6 +82,7 @@ def explanation(
     cells = zip(why.feature_names, why.data[row])
     labels = [f"{short(name, 24)} = {_cell_text(cell)}" for name, cell in cells]
     labels, parts = _top_and_rest(labels, parts, max_columns)
+    # Draw a waterfall, in which each bar starts where the one before ends.
     axes, starts = axes_or_new(ax, 1.6 + 0.3 * len(parts)), base + parts.cumsum() - parts
     bars = axes.barh(range(len(parts)), parts, left=starts, color=np.where(parts > 0, BLUE, ORANGE))
     form = _common_format(abs(parts).max() or abs(base) or 1.0)
@@ -97,19 +106,23 @@ def partial_dependence(model: Predictor, X: Any, column: str | int, ax: Axes | N
     schema, names = fitted.schema, output_names(fitted) or ["mean"]
     frame = schema.frame(X, type(model).__name__)
     position = _position(schema, column)
+    # A *donor* is a row of X whose cell in this column is given to all sampled rows. The donors are
+    # chosen by the column's first feature. One more gives a missing cell, if there is any.
     table, first = schema.read(frame), int(schema.sources.searchsorted(position))
     feature, levels = table[first], schema.levels[first]
     donors = _donor_rows(feature, levels is not None)
     missing = np.flatnonzero(np.isnan(feature))[:1]
     rows = np.random.default_rng(0).permutation(frame.shape[0])[:_ROWS]
+    # Dicts, which are `keyed` input, become one dict of columns.
     X = dict(zip(frame.names or (), frame.data)) if frame.keyed else X
 
     def predicted(donor: int) -> np.ndarray:
         """The sampled rows' predictions, if all get the column's cell of the row `donor`."""
-        origins = np.tile(rows, (frame.shape[1], 1))
+        origins = np.tile(rows, (frame.shape[1], 1))  # (columns, rows): each cell's row in X.
         origins[position] = donor
         return fitted(take_cells(X, origins)).reshape(len(rows), -1)
 
+    # `curves` is (donors, rows, outputs). Of two classes, only the second is drawn.
     curves = np.array([predicted(donor) for donor in (*donors, *missing)])
     axes = axes_or_new(ax, max(4.5, 1 + 0.18 * len(curves)) if levels else 4.5)
     cells, label = as_cells(schema, table[:, donors])[:, position].tolist(), "prediction"
@@ -117,6 +130,7 @@ def partial_dependence(model: Predictor, X: Any, column: str | int, ax: Axes | N
         label = "probability"
         if len(names) == 2:
             curves, label, names = curves[..., 1:], f"probability of {short(names[1])}", ["mean"]
+    # A category gets a dot for each level, down the y axis. A number gets curves along x.
     name_axis, value_axis = (axes.yaxis, axes.xaxis) if levels else (axes.xaxis, axes.yaxis)
     means = curves.mean(axis=1).T
     if levels:
@@ -141,7 +155,7 @@ def _draw_curves(axes: Axes, cells: list[Any], curves: np.ndarray, names: list[s
     `curves` is (cells, rows, outputs), with one entry more than `cells` if the column has missing
     cells.
     """
-    if hasattr(cells[0], "total_seconds"):
+    if hasattr(cells[0], "total_seconds"):  # Durations are drawn in hours.
         cells = [cell.total_seconds() / 3600 for cell in cells]
         axes.xaxis.set_major_formatter("{x:g} h")
     marker, across = "o" if len(cells) < 12 else "", axes.get_yaxis_transform()

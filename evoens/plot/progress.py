@@ -1,4 +1,10 @@
-"""Pictures of how training or a search went."""
+"""Pictures of how training or a search went.
+
+`needed(model, name, kind)` returns that attribute, or raises an error that names the kind of model
+required. Models are told apart by their attributes: only a `gp.Evolution` has `recipe_names`, and
+only its archive of best trees has `trees`. A *recipe* is one selection, crossover and mutation. A
+*Pareto front* holds the models that no other beats on every criterion, such as size and loss.
+"""
 
 from itertools import cycle
 from textwrap import fill
@@ -27,11 +33,13 @@ def history(model: object, ax: Axes | None = None) -> Axes:
     if hasattr(model, "recipe_names"):
         return _draw_fitness(model, axes_or_new(ax))
     record, axes = needed(model, "history_", "a model, a blend or a gp.Evolution"), axes_or_new(ax)
+    # `record` has arrays with an entry for each step. `kept` is the iteration that an MLP kept,
+    # counted from 1, and None for a search.
     losses, kept = record["loss"], getattr(model, "best_iter_", None)
     curves = {"training": losses}
     if "validation_loss" in record:
         curves["validation"] = record["validation_loss"]
-    if "run" in record:
+    if "run" in record:  # The search had several runs. Each gets a curve that is NaN elsewhere.
         curves = {}
         for run, first in zip(*np.unique(record["run"], return_index=True)):
             stage = f"stage {record['stage'][first]}, " if "stage" in record else ""
@@ -63,7 +71,7 @@ def pareto_front(model: object, ax: Axes | None = None) -> Axes:
         return _draw_archive(archive, axes_or_new(ax))
     front = needed(model, "pareto_front_", "SelfAGP, a SymbolicRegressor or a gp.Evolution")
     axes = axes_or_new(ax)
-    if hasattr(model, "formula_"):
+    if hasattr(model, "formula_"):  # It is a `SymbolicRegressor`.
         return _draw_formulas(model, front, axes)
     members = np.array([(m.n_weights, m.loss) for m in needed(model, "members_", "SelfAGP")]).T
     ensemble = needed(model, "losses_", "SelfAGP")["ensemble"]
@@ -84,8 +92,10 @@ def operator_probabilities(model: object, ax: Axes | None = None) -> Axes:
     else:
         needed(model, "pareto_front_", "SelfAGP or a gp.Evolution")
         record = needed(model, "history_", "SelfAGP")
+    # `steps` is (generations + 1, recipes). The last generation is repeated to give it a width.
     steps, axes = np.array([*record["probabilities"], record["probabilities"][-1]]), axes_or_new(ax)
     bands = axes.stackplot(np.arange(len(steps)), steps.T, step="post", alpha=0.85)
+    # A white line divides SelfAGP's runs.
     for start in np.flatnonzero(np.diff(record.get("run", [0]))):
         axes.axvline(int(start) + 1, color="white", lw=2)
     axes.set(xlabel="generation", ylabel="probability", xlim=(0, len(steps) - 1), ylim=(0, 1))
@@ -126,6 +136,7 @@ def _draw_steps(axes: Axes, sizes: list, losses: list, ensemble: float = np.inf)
 def _draw_fitness(evolution: object, axes: Axes) -> Axes:
     """Draw a `gp.Evolution`'s best fitness by generation; with one criterion, also the mean."""
     generations = _generations(evolution)
+    # Both arrays are (criteria, generations), and higher is better.
     best = np.array([generation.best for generation in generations]).T
     mean = np.array([generation.mean for generation in generations]).T
     for criterion, colour in zip(range(len(best)), cycle((BLUE, ORANGE, "C2", "C3", "C4"))):
@@ -142,7 +153,7 @@ def _draw_fitness(evolution: object, axes: Axes) -> Axes:
 
 def _draw_archive(archive: Any, axes: Axes) -> Axes:
     """Draw a `gp.Archive`: the first criterion against the second, or against the trees' sizes."""
-    fitness = archive.fitness
+    fitness = archive.fitness  # (trees, criteria)
     if fitness.shape[1] == 1:
         across, labels = archive.trees.sizes, {"xlabel": "nodes", "ylabel": "fitness"}
     else:
@@ -150,9 +161,10 @@ def _draw_archive(archive: Any, axes: Axes) -> Axes:
     style = "o-" if fitness.shape[1] == 2 else "o"
     axes.step(across, fitness[:, 0], style, where="pre", color=BLUE)
     axes.set(**labels)
-    sizes = abs(fitness[np.isfinite(fitness[:, 0]) & (fitness[:, 0] != 0), 0])
-    if len(sizes) and sizes.max() > 100 * sizes.min():
-        axes.set_yscale("symlog", linthresh=max(sizes.min(), 1e-8 * sizes.max()))
+    # If the first criterion spans orders of magnitude, use a log scale that allows either sign.
+    magnitudes = abs(fitness[np.isfinite(fitness[:, 0]) & (fitness[:, 0] != 0), 0])
+    if len(magnitudes) and magnitudes.max() > 100 * magnitudes.min():
+        axes.set_yscale("symlog", linthresh=max(magnitudes.min(), 1e-8 * magnitudes.max()))
     return axes
 
 

@@ -1,4 +1,9 @@
-"""Pictures of predictions against the truth."""
+"""Pictures of predictions against the truth.
+
+`needed(model, name, kind)` returns that attribute, or raises an error that names the kind of model
+required. `panels` gives a number of axes, and `short` cuts a label to length. `LITERAL` and `TEXT`
+keep Matplotlib from reading users' text as a formula.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -64,6 +69,7 @@ def calibration(
     """
     fitted, bins = needed(model, "model_", "an estimator or a member"), whole("bins", bins, 1)
     if isinstance(target := fitted.target, Classes):
+        # `chances` is (rows, classes). `codes` has each row's true class, `which` the one judged.
         chances, labels = fitted(X), target.labels
         codes, binary = target.find(read_labels(y, len(chances))), len(labels) == 2
         which = np.ones(len(codes), int) if binary else chances.argmax(axis=1)
@@ -75,8 +81,10 @@ def calibration(
     else:
         predict = needed(model, "predict_quantiles", "a classifier, or a regressor with intervals")
         levels = (np.arange(bins) + 0.5) / bins
+        # Quantile q ends a central interval of coverage |2 q - 1|. Keep the supported ones.
         if fitted.intervals is not None:
             levels = levels[abs(2 * levels - 1) <= fitted.intervals.widest]
+        # `quantiles` is (rows, levels), with a last axis for several outputs.
         quantiles, axes = predict(X, levels), axes_or_new(ax)
         actual = read_quantities(y, len(quantiles)).reshape(quantiles[:, :1].shape)
         below = (actual <= quantiles).mean(axis=0)
@@ -97,6 +105,9 @@ def backtest(model: Predictor, ax: Axes | None = None) -> Axes:
         raise ValueError("This picture is for a model with backtests, which need a time column.")
     schema, axes = model.model_.schema, axes_or_new(ax)
     assert schema.order is not None
+    # The record has an entry for each stretch of later rows: the end of training (its origin), its
+    # mean time and its loss. `schema.order` is the time column, and dates are in seconds since
+    # 1970.
     origins, times = record.origins, record.times
     if any(time.column == schema.order and time.holds_dates for time in schema.times):
         origins, times = (seconds.astype("M8[s]") for seconds in (origins, times))
@@ -119,6 +130,7 @@ def _draw_reliability(axes: Axes, chances: np.ndarray, hits: np.ndarray, bins: i
     edges = np.quantile(chances, np.arange(1, bins) / bins)
     _, which, n = np.unique(edges.searchsorted(chances), return_inverse=True, return_counts=True)
     promised, seen, z = np.bincount(which, chances) / n, np.bincount(which, hits) / n, 1.96
+    # `n` counts each bin's rows, and 95 % of a normal distribution lies within z of its mean.
     centre = (n * seen + z**2 / 2) / (n + z**2)
     reach = z * np.sqrt(n * seen * (1 - seen) + z**2 / 4) / (n + z**2)
     axes.plot(promised, seen, "o-", markersize=4, color=BLUE)
@@ -139,4 +151,5 @@ def _draw_counts(axes: Axes, actual: np.ndarray, predicted: np.ndarray) -> None:
 
 
 def _output_names(model: Predictor, y: object) -> list[str]:
+    """The column labels of y if it is a data frame; else the model's y0, y1, ..., or just y."""
     return list(map(str, header(y) or output_names(model.model_) or ["y"]))

@@ -1,4 +1,11 @@
-"""Pictures of what a model is made of."""
+"""Pictures of what a model is made of.
+
+`needed(model, name, kind)` returns that attribute, or raises an error that names the kind of model
+required. A network's layer is (neurons, inputs + 1), with the bias last. A small network's inputs
+come from an `Encoder`: first *ramps*, which scale numbers, and then *lookups*, which have a value
+for a missing cell and for each level of a category. A wide network's inputs come from an
+`Embedding`, which gives each column a vector. In both, `columns` lists the features that are read.
+"""
 
 from collections.abc import Iterator
 from itertools import count, pairwise
@@ -30,6 +37,7 @@ def tree(model: object, ax: Axes | None = None) -> Axes:
 
     def place(node: Tree, depth: int, factor: str = "") -> float:
         """Draw a subtree, with the root on the left and one line for each leaf; returns its y."""
+        # GEMS's node `*` has a factor and a subtree, and is drawn as a prefix of that subtree.
         if weighted and node.name == "*" and node.children:
             return place(node.children[1], depth, f"{node.children[0].value:g} × ")
         children = [place(child, depth + 1) for child in node.children]
@@ -44,8 +52,9 @@ def tree(model: object, ax: Axes | None = None) -> Axes:
             axes.annotate(notes.pop(node.name), (1, 0.5), (8, 0), label, "offset points", **TEXT)
         return y
 
+    # Only the trees of GEMS and blends have notes. `room` widens the x axis for the longest.
     weighted, room = bool(notes), 1.2 + max(map(len, notes.values()), default=0) / 40
-    place(root, 0)
+    place(root, depth=0)
     depth = max(axes.dataLim.x1, 1)
     axes.set(xlim=(-0.08 * depth, depth * room), ylim=(0.5 - next(rows), 0.6))
     axes.set_axis_off()
@@ -68,8 +77,11 @@ def network(model: object, ax: Axes | None = None) -> Axes:
     if isinstance(encoder, Embedding):
         layers[0] = _through_vectors(layers[0], encoder)
     sizes = [layers[0].shape[1], *net.sizes[1:]]
+    # For each level from the inputs to the outputs, `shown` has the units that are drawn, and
+    # `heights` their y, centred on 0. Outputs are ranked by their incoming weights.
     shown = [_strongest(layer) for layer in (*layers, layers[-1].T)]
     heights = [(len(kept) - 1) / 2 - np.arange(len(kept)) for kept in shown]
+    # Draw the weights as lines, which are wider for larger weights.
     for depth, (below, above) in enumerate(pairwise(heights)):
         layer = layers[depth][np.ix_(shown[depth + 1], shown[depth])].ravel()
         lines = [[(depth, a), (depth + 1, b)] for b in above for a in below]
@@ -77,6 +89,7 @@ def network(model: object, ax: Axes | None = None) -> Axes:
         strength = abs(layer) / (abs(layer).max(initial=0) + 1e-300)
         widths = 2 * strength ** (1 if len(layer) < 150 else 3)  # Many lines would be one smear.
         axes.add_collection(LineCollection(lines, colors=colours, linewidths=widths, alpha=0.6))
+    # Draw the inputs and outputs as squares, and hidden neurons in their activation's colour.
     for depth in (0, len(layers)):
         ys = heights[depth]
         axes.scatter(np.full(len(ys), depth), ys, 50, "k", marker="s", zorder=3)
@@ -90,6 +103,7 @@ def network(model: object, ax: Axes | None = None) -> Axes:
         if spots:
             across, up = np.array(spots).T
             axes.scatter(across, up, s=100, c=f"C{code + 2}", ec="k", label=name, zorder=3)
+    # Name the inputs and outputs, and say where a level has units that are not shown.
     outputs = np.array(output_names(fitted) or ["y"], object)[shown[-1]]
     for y, name in zip(heights[0], _input_names(fitted, encoder, shown[0])):
         axes.annotate(name, (0, y), (-8, 0), textcoords="offset points", ha="right", **TEXT)
@@ -98,6 +112,7 @@ def network(model: object, ax: Axes | None = None) -> Axes:
     for depth, (kept, size) in enumerate(zip(shown, sizes)):
         if len(kept) < size:
             axes.text(depth, heights[depth][0] + 1, f"{len(kept)} of {size:,}", ha="center", **TEXT)
+    # Empty lines make the legend's entries for the colours.
     edges = {"positive weight": BLUE, "negative weight": ORANGE, "column's vector": GREY}
     for label, colour in list(edges.items())[: 2 + embedded]:
         axes.plot([], [], color=colour, label=label)
@@ -136,6 +151,8 @@ def _strongest(layer: np.ndarray) -> np.ndarray:
 
 def _through_vectors(layer: np.ndarray, embedding: Embedding) -> np.ndarray:
     """How far each column's vectors move each neuron's sum, as (neurons, columns)."""
+    # A column's table is (entries, width): a vector for a missing cell, which is skipped, and then
+    # one for each knot. The layer has `width` consecutive inputs for each column.
     tables = np.split(embedding.vectors.astype(float), embedding.starts[1:-1])
     slopes = np.split(layer, len(tables), axis=1)
     return np.array([(table[1:] @ slope.T).std(axis=0) for table, slope in zip(tables, slopes)]).T
@@ -146,14 +163,17 @@ def _input_names(model: Model, encoder: Encoder | Embedding, inputs: np.ndarray)
     schema, [member] = model.schema, model.members
     for position in inputs:
         column = encoder.columns[position]
+        # Evolved features are numbered after the schema's, which each have an entry in `levels`.
         if isinstance(member, BaggedMember) and member.evolved and column >= len(schema.levels):
             yield short(member.evolved.texts[column - len(schema.levels)])
             continue
         name = short(schema.feature_name(column))
         if isinstance(encoder, Encoder) and (lookup := position - encoder.ramps.shape[1]) >= 0:
+            # A lookup's values start at its offset. It is one-hot if just one is positive.
             levels = ["missing", *(schema.levels[column] or ())]
             values = encoder.lookups[encoder.offsets[lookup] :][: len(levels)]
             name += f" = {short(levels[values.argmax()], 20)}" if (values > 0).sum() == 1 else ""
         elif isinstance(encoder, Encoder) and not encoder.ramps[:2, position].any():
-            name += " = missing"  # A ramp without a range only flags missing cells.
+            # Rows 0 and 1 are a ramp's clipping limits. If both are 0, it only flags missing cells.
+            name += " = missing"
         yield name

@@ -37,12 +37,17 @@ def panels(ax: Axes | Sequence[Axes] | None, count: int) -> list[Axes]:
         figure = plt.figure(figsize=(3.4 * across, 3.4 * down), layout="constrained")
         return [figure.add_subplot(down, across, 1 + k) for k in range(count)]
     ax.set_axis_off()
+    # Each panel's lower left corner, as fractions of `ax`. Panels fill the rows from the top, and
+    # take only part of their cells, to leave room for labels.
     corners = ((k % across / across, 1 - (k // across + 0.8) / down) for k in range(count))
     return [ax.inset_axes((x, y, 0.75 / across, 0.7 / down)) for x, y in corners]
 
 
 def short(value: object, limit: int = 32) -> str:
-    """A name or a cell as one line of at most `limit` characters."""
+    """A name or a cell as one line of at most `limit` characters.
+
+    Floats are rounded: 3.14159 gives "3.142", and 12345.6 gives "12,346".
+    """
     text = f"{value:.4g}" if isinstance(value, float) and abs(value) < 1e4 else str(value)
     text = f"{value:,.0f}" if isinstance(value, float) and 1e4 <= abs(value) < 1e12 else text
     text = text if text.isprintable() else repr(text)
@@ -75,6 +80,7 @@ def date_ticks(axis: Axis) -> None:
 
 def legend(axes: Axes, **options: Any) -> None:
     """Add a legend if several lines have labels. The labels may be users' text."""
+    # Matplotlib labels a line "_child0", "_child1", ... if it was given no label.
     lines = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
     if len(lines) > 1:
         literal_legend(axes, lines, [short(line.get_label()) for line in lines], **options)

@@ -6,6 +6,10 @@ that work well together with those. A *candidate* is an architecture's networks 
 the candidates that are chosen become the ensemble's *members*. `Blueprints` converts between
 architectures and the trees that evolve, and the `Decision` combines the members' outputs. A
 *recipe* is one selection, crossover and mutation; recipes that succeed are used more often.
+
+The `evaluator` trains architectures, and gives None for one that is given up. Its *front* has the
+candidates that no other beats on both size and error, smallest first. `deadline()` is true once
+time has run out. *VEGA* selects an equal share of trees by each criterion of the fitness.
 """
 
 from collections.abc import Callable, Sequence
@@ -45,13 +49,15 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result
         refuse("scheme", options.scheme, "'mean' with monotonic_cst: the others switch members")
 
     # 1. Split the rows, and score any text. The paper judges a network on its own training rows.
+    # By default there are 3 folds, or on a long table one split that holds out a quarter.
     sample, auto = task.sample, 3 if len(task.sample.used) <= 4500 else 0.25
     folds = [] if options.cv is None else make_folds(options.cv, sample, task.groups, rng, auto)
     task = add_text_features(task, folds, run)
     trend = fit_trend(task.sample) if folds else None
     data = CVData.of(task, folds or [Fold(sample.used, sample.used)], rng, trend)
 
-    # 2. Evolve architectures in two stages, and choose the members among them.
+    # 2. Evolve architectures in two stages, and choose the members among them. The evolution gets
+    # 60 % of the time that is left.
     evaluator = ArchitectureEvaluator(run, data, options, run.until(0.6))
     decision = Decision(options.scheme, data, evaluator.encoding, task.groups)
     favourites, history = evolve(evaluator, decision, options, rng)
@@ -64,6 +70,7 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result
     shares = {names[candidate]: 1 / len(ensemble) for candidate in ensemble}
     columns = column_report(data, fold_members, shares, run.deadline)
     all_folds = range(len(data.splits))
+    # `finish_members` takes (name, candidate, folds), and averages the networks of those folds.
     members = [(names[candidate], candidate, all_folds) for candidate in ensemble]
     points = [(names[candidate], candidate, all_folds[-1:]) for candidate in front]
     finished = tuple(finish_members(run, data, members + points, options.refit))
@@ -81,7 +88,7 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result
     # 4. Prepare for rows beyond the training rows. Backtests start from random weights, and so
     # train for longer than the search did.
     configs = [cast(LMConfig, candidate.learner) for candidate in ensemble]
-    longer = [Candidate(config.longer((), _BACKTEST_STEPS)) for config in configs]
+    longer = [Candidate(config.longer(models=(), max_iter=_BACKTEST_STEPS)) for config in configs]
     return extrapolate(result, task, data, longer, outputs, run)
 
 
@@ -91,7 +98,7 @@ def evolve(
     """Run both stages. Returns the candidates that the paper would choose as members, best first,
     and a history with an entry for each generation of each run."""
     records = []
-    best: list[Candidate] = []
+    best: list[Candidate] = []  # The winner of each run of stage 1.
     blueprints, recipes = evaluator.blueprints, operators(evaluator.blueprints, options)
     rule = credit_rule(recipes, options)
 
@@ -112,6 +119,8 @@ def evolve(
         seen: list[Candidate] = []
         evaluator.run.begin(f"stage {stage}, run {turn + 1}", options.generations)
         for _ in range(options.generations):
+            # `ask` gives the generation's trees, and `tell` takes their fitness. New networks
+            # inherit weights from `parents`: the last generation, or the evolution's own front.
             architectures = [blueprints.decode(tree) for tree in evolution.ask()]
             population = evaluator.train(architectures, parents)
             generation = evolution.tell(fitness(population, ensemble_loss if stage == 2 else None))
@@ -129,7 +138,7 @@ def evolve(
                 "probabilities": generation.probabilities,
             }
             records.append(record)
-            if evaluator.run.step(loss) or evaluator.deadline():
+            if evaluator.run.step(loss) or evaluator.deadline():  # The user may stop it too.
                 break
         if stage == 1:
             best += _sort_by_error([candidate for candidate in seen if candidate not in best])[:1]
@@ -138,7 +147,7 @@ def evolve(
     history = {name: np.array([record[name] for record in records]) for name in records[0]}
 
     # The favourites are the best of stage 1, and then a draw by VEGA from the last population.
-    last = [population[i] for i in gp.vega(gp.Tournament(), evolution.fitness, 100, rng)]
+    last = [population[i] for i in gp.vega(gp.Tournament(), evolution.fitness, n=100, rng=rng)]
     favourites = [*_sort_by_error(best), *filter(None, last)]
     return favourites, history | {"recipes": np.array(evolution.recipe_names)}
 
@@ -148,7 +157,7 @@ def operators(blueprints: Blueprints, options: SelfAGPOptions) -> tuple[Any, Any
     select = {"tournament": gp.Tournament(), "proportional": gp.proportional}
     known = {"one_point": gp.one_point_crossover, "asr": asr(blueprints)}
     crossover = {name: known[name] for name in map(str, listed(options.recombination))}
-    mutate = {"weak": edits(blueprints, 1), "strong": edits(blueprints, 3)}
+    mutate = {"weak": edits(blueprints, count=1), "strong": edits(blueprints, count=3)}
     if options.operators == "paper":
         mutate = {"weak": gp.PointMutation(changes=0.25), "strong": gp.PointMutation(changes=4)}
     return (
@@ -215,9 +224,10 @@ def choose_members(
     count = options.n_members
     if options.member_selection == "vega":
         return list(dict.fromkeys([*favourites, *_sort_by_error(evaluator.candidates)]))[:count]
-    train_finalists(evaluator, count)
+    train_finalists(evaluator, count)  # This adds improved versions of the best to the candidates.
     shortlist = np.array(_sort_by_error(evaluator.candidates)[: _SHORTLIST + count])
 
+    # Each row of `mixes` (mixes, shortlist) is positive for the members of one trial ensemble.
     def losses(mixes: np.ndarray) -> list[float]:
         return [decision.loss(list(shortlist[mix > 0])) for mix in mixes]
 

@@ -22,7 +22,10 @@ MAX_COLUMNS = 64
 
 
 class Architecture(NamedTuple):
-    """The columns that a network reads, and its hidden layers."""
+    """The columns that a network reads, and its hidden layers.
+
+    `hidden` names each neuron's activation, layer by layer, as in (("tanh", "tanh"), ("relu",)).
+    """
 
     columns: tuple[int, ...]
     hidden: Hidden
@@ -47,6 +50,7 @@ class Blueprints:
     def __init__(self, n_columns: int) -> None:
         self.columns = tuple(range(n_columns))
         self._inputs = {f"x{column}": column for column in self.columns}
+        # Each child of a function may be anything. Activations (`NAMES`) and columns are leaves.
         anything = {"+", "<", *NAMES, *self._inputs}
         functions = dict.fromkeys("+<", (anything, anything))
         self.grammar = gp.Grammar(functions | dict.fromkeys([*NAMES, *self._inputs], ()))
@@ -65,7 +69,7 @@ class Blueprints:
         def combine(node: gp.Tree, parts: list[Architecture]) -> Architecture:
             if node.name in self._inputs:
                 return Architecture((self._inputs[node.name],), ())
-            if not parts:
+            if not parts:  # Any other leaf is one neuron.
                 return Architecture((), ((node.name,),))
             left, right = parts
             layers = left.hidden + right.hidden
@@ -74,13 +78,14 @@ class Blueprints:
                 layers = tuple(a + b for a, b in side_by_side)
             return Architecture(left.columns + right.columns, layers)
 
-        columns, layers = tree.fold(combine)
+        columns, layers = tree.fold(combine)  # From the leaves up; `parts` are the children's.
         return Architecture.of(columns or self.columns, layers)
 
     def encode(self, architecture: Architecture) -> gp.Tree:
         """A balanced tree that decodes to this architecture."""
         columns, hidden = architecture
         parts = [_joined("+", [gp.Tree(name) for name in layer]) for layer in hidden]
+        # A tree without columns reads them all, so name them only for a subset or an empty tree.
         if columns and (columns != self.columns or not hidden):
             parts.insert(0, _joined("+", [gp.Tree(f"x{column}") for column in columns]))
         return _joined("<", parts)

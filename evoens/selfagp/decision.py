@@ -4,6 +4,9 @@
 - "ED1" finds the nearest training row, and takes the member whose answer for the new row is
   closest to that training row's target.
 - "ED2" finds the nearest training row, and takes the member that predicted that row best.
+
+The *out-of-fold rows*, `data.oof_rows`, are all splits' held-out rows, one split after another. A
+member's `outputs` and `data.targets` are (outputs, rows) for those rows.
 """
 
 from collections.abc import Sequence
@@ -55,6 +58,7 @@ class Decision:
         targets = data.targets
         # Tiny noise breaks ties, so that every way of searching finds the same nearest row.
         points = points + np.random.default_rng(0).normal(0, 1e-7, points.shape)
+        # `Nearest` stores the points (rows, inputs), with each one's target or its best member.
         if self._scheme == "ED1":
             return Nearest(encoder, points, targets=targets)
         return Nearest(encoder, points, closest(np.array([m.outputs for m in members]), targets))
@@ -71,11 +75,14 @@ class Decision:
         points = self._encoding.inputs(data.sample, rows).T
         neighbours, start = np.arange(len(rows)), 0
         for split in data.splits:
+            # `held` and `others` are positions in `rows`: of this split's held-out rows, and of its
+            # training rows. In each pair, the first rows look for neighbours among the second.
             held = start + np.arange(len(split.held_out.rows))
             start += len(held)
             others = np.flatnonzero(np.isin(rows, np.setdiff1d(split.train.rows, rows[held])))
             pairs = [(held, others)]
             if not len(others):
+                # Alternate groups, or rows, form the halves. A lone group is halved by rows.
                 units = rows[held] if self._groups is None else self._groups[rows[held]]
                 odd = np.unique(units, return_inverse=True)[1] % 2 == 1
                 odd = odd if odd.any() else held % 2 == 1

@@ -4,6 +4,9 @@ An *architecture* says which columns a network reads, and which activation each 
 Its *candidate* has a trained network for each fold, and their out-of-fold error. A new network may
 *inherit* its first weights from a parent's network. The *finalists* are the best architectures at
 the end of the search.
+
+`cross_fit` trains candidates in place on the folds that they lack, and returns those that neither
+diverged nor ran out of time. A candidate that is still untrained has an infinite error.
 """
 
 from collections.abc import Mapping, Sequence
@@ -57,9 +60,10 @@ class ArchitectureEvaluator:
 
     def __init__(self, run: Run, data: CVData, options: SelfAGPOptions, deadline: Deadline) -> None:
         self.run, self.data, self.deadline, self._options = run, data, deadline, options
+        # `Settings` takes the regularisation, the most training steps and the tolerance.
         self._settings = Settings(options.regularization, options.max_iter, 1e-3, accelerate=False)
-        self.others = cross_fit(run, data, [Candidate(linear_learner(data), 0)], None)
-        varying = data.transforms.best_columns(0, MAX_COLUMNS)
+        self.others = cross_fit(run, data, [Candidate(linear_learner(data))], deadline=None)
+        varying = data.transforms.best_columns(0, MAX_COLUMNS)  # Of too many, the best on fold 0.
         self.columns = varying or (0,)
         self.encoding = data.transforms.encoding("robust", self.columns)
         self.blueprints = Blueprints(len(self.columns))
@@ -104,6 +108,9 @@ class ArchitectureEvaluator:
 
     def config(self, architecture: Architecture) -> Heir:
         """The learner for an architecture, set to start from random weights."""
+        # An architecture's columns are positions in `self.columns`. For the learner, `columns=None`
+        # means all. It projects more than `max_inputs` inputs onto that many, of which
+        # `n_components` are principal components.
         chosen = tuple(self.columns[column] for column in architecture.columns)
         size = len(chosen) if self._too_many_columns else MAX_INPUTS
         return Heir(
@@ -141,6 +148,7 @@ class ArchitectureEvaluator:
         rows, racers = len(self.data.splits[0].held_out.rows), entrants + rivals
         errors = np.array([self.data.error(candidate.outputs[:, :rows]) for candidate in racers])
         sizes = np.array([complexity(candidate) for candidate in racers])
+        # Each error is compared with the lowest among the networks that are no larger.
         limits = [(1 + _MARGIN) * errors[sizes <= size].min() for size in sizes]
         return [one for one, error, limit in zip(entrants, errors, limits) if error <= limit]
 
@@ -160,11 +168,12 @@ def train_finalists(evaluator: ArchitectureEvaluator, count: int) -> None:
     best = _best_by_activation(evaluator.known)[:count]
     binned = []
     for key, (size, regularization) in zip(best, _BINNED.items()):
-        settings = Settings(regularization, 20, 1e-3, accelerate=False)
+        settings = Settings(regularization, max_iter=20, tol=1e-3, accelerate=False)
         config = replace(evaluator.config(key), settings=settings, encoding="bins", columns=None)
         binned.append(Candidate(replace(config, max_inputs=size, n_components=size), key.seed))
     evaluator.others += cross_fit(run, data, binned, deadline)
 
+    # Try wider versions of the best few, which inherit from the finalists.
     known = {key: evaluator.known[key] for key in best}
     larger = (key for key in map(_widen, best[:_N_WIDENED]) if key not in known)
     children = {key: evaluator.child(key, known) for key in larger}
@@ -175,7 +184,7 @@ def train_finalists(evaluator: ArchitectureEvaluator, count: int) -> None:
     # Train the finalists on in rounds, each for as long as its error falls fast.
     for _ in range(_ROUNDS):
         longer = {
-            key: Candidate(evaluator.config(key).longer(candidate.models, _STEPS, 5e-4))
+            key: Candidate(evaluator.config(key).longer(candidate.models, _STEPS, tol=5e-4))
             for key, candidate in finalists.items()
         }
         cross_fit(run, data, list(longer.values()), deadline)
@@ -190,6 +199,7 @@ def train_finalists(evaluator: ArchitectureEvaluator, count: int) -> None:
 def _widen(architecture: Architecture) -> Architecture:
     """The architecture with every layer at full width. It gets one more layer if it has fewer than
     two, or if all layers were full already."""
+    # A layer is a tuple of activations, which is repeated until the layer is full.
     layers = tuple(tuple(sorted((layer * MAX_WIDTH)[:MAX_WIDTH])) for layer in architecture.hidden)
     if len(layers) < 2 or layers == architecture.hidden:
         layers += (("tanh",) * MAX_WIDTH,)

@@ -2,6 +2,10 @@
 
 The child may have other columns, layers, widths and activations, so weights are not copied. They
 are fitted by least squares to what the parent's neurons compute.
+
+A network's `layers` are arrays (neurons, inputs + 1) with the bias last, and end with the output
+layer. Its `hidden` names each hidden neuron's activation, layer by layer. A `Trained` model has a
+network and a `checkpoint`: the solver's damping, and the decay (L2 penalty) of each weight.
 """
 
 from collections.abc import Mapping, Sequence
@@ -47,6 +51,7 @@ class Heir(LMConfig):
         return replace(self, start=(), parent=None)
 
     def fit(self, data: CVData, fold: int, rng: Generator, deadline: Deadline) -> Trained:
+        # Without a parent, or with networks of its own to continue (`start`), it trains as usual.
         if self.start or not self.parent:
             return super().fit(data, fold, rng, deadline)
         subset, model = (
@@ -82,6 +87,8 @@ def inherit(
     counterpart's weighted sum, and any other neuron is random. So an added neuron changes nothing
     at first, and the remaining neurons make up for a dropped one.
     """
+    # Run the parent. `sums[i]` (neurons, rows) are layer i's weighted sums. `importance[i]` says
+    # how much each input moves them, so `importance[i + 1]` rates the neurons of layer i.
     sums, importance = [], []
     for level, layer in enumerate(parent.layers):
         importance.append(parent_x.var(axis=1) * (layer[:, :-1] ** 2).sum(axis=0))
@@ -89,6 +96,7 @@ def inherit(
         if level < len(parent.hidden):
             parent_x = activate(sums[-1], parent.hidden[level])
 
+    # Fit the child from its first layer on. `child_x` becomes each layer's input in turn.
     child = Network.random(hidden, len(child_x), np.zeros(len(sums[-1])), rng)
     levels = _align_layers(hidden, parent.hidden)
     for level, (layer, names) in enumerate(zip(child.layers, hidden)):
@@ -107,6 +115,7 @@ def _traits(architecture: Architecture) -> frozenset[object]:
     traits: set[object] = set(architecture.columns)
     for level, layer in enumerate(architecture.hidden):
         for place, name in enumerate(layer):
+            # The count tells equal activations apart, as a layer's first and second tanh.
             traits |= {(level, place), (level, name, layer[:place].count(name))}
     return frozenset(traits)
 
@@ -156,13 +165,18 @@ def _least_squares(inputs: np.ndarray, sums: np.ndarray) -> np.ndarray:
 def _inherit_decay(parent: Trained, old: Inputs, child: Network, new: Inputs) -> np.ndarray:
     """The decay of each of the child's weights: the parent's for the same column, for later layers,
     and for biases. A new column gets the median. `old` and `new` are the two networks' inputs."""
+    # `decay` is flat, in the order of the layers. So it starts with one value for each input of the
+    # first neuron, and ends with a weight and the bias of the last output.
     decay = parent.checkpoint.decay
     first = decay[: parent.network.sizes[0] or 1]
     typical = np.sort(first)[(len(first) - 1) // 2]
     by_input = [typical] * child.sizes[0]
+    # Projected inputs mix the columns. Otherwise `encoder.columns` has each input's column.
     if not new.projection and not old.projection:
         known = dict(zip(old.encoding.encoder.columns.tolist(), first))
         by_input = [known.get(column, typical) for column in new.encoding.encoder.columns.tolist()]
     later = decay[-2] if parent.network.hidden else typical
+    # `groups` numbers each weight: by its input in the first layer, then one number for the later
+    # layers, and one for all biases.
     groups = weight_groups(child.sizes, np.arange(len(by_input)))
     return np.array([*(by_input or [typical]), later, decay[-1]])[groups]

@@ -3,6 +3,10 @@
 The crossover is the paper's ASR, which averages the parents' structures. Creation and mutation are
 those of the default, `operators="layers"`. `asr` and `edits` wrap them as operators for
 `gp.Evolution`.
+
+An `Architecture` has the `columns` that it reads, and in `hidden` each neuron's activation, layer
+by layer. `Architecture.of` drops empty layers, and cuts the rest to the limits on depth and width.
+`Blueprints` decodes a tree to an architecture, and encodes it back.
 """
 
 from collections.abc import Callable
@@ -29,6 +33,7 @@ def average_structure(mother: Architecture, father: Architecture, rng: Generator
         neurons = [name for layer in parents for name in layer]
         width = (len(neurons) + rng.integers(len(parents))) // len(parents)
         layers.append([neurons[i] for i in rng.permutation(len(neurons))[:width]])
+    # The child reads the columns that both parents read, and each other one of theirs by chance.
     hers, his = set(mother.columns), set(father.columns)
     columns = [*(hers & his), *(column for column in sorted(hers ^ his) if rng.random() < 0.5)]
     return Architecture.of(columns or mother.columns, layers)
@@ -56,7 +61,7 @@ def edit(architecture: Architecture, n_columns: int, rng: Generator) -> Architec
     columns, layers = set(architecture.columns), [list(layer) for layer in architecture.hidden]
     kind = rng.choice(list(_EDITS), p=list(_EDITS.values()))
     level = rng.integers(max(len(layers), 1))
-    if kind == "column":
+    if kind == "column":  # Add or remove up to about a quarter of the columns on offer.
         unused = sorted(set(range(n_columns)) - columns)
         adding = unused and (len(columns) == 1 or rng.random() < 0.5)
         offered = unused if adding else sorted(columns)
@@ -65,14 +70,15 @@ def edit(architecture: Architecture, n_columns: int, rng: Generator) -> Architec
         if toggled != columns:  # One column at least must stay.
             columns ^= toggled
     elif not layers or (kind == "depth" and rng.random() < 0.5):
+        # Insert a layer as wide as the one before. A network without any gets one neuron.
         layers.insert(level + 1, [_random_activation(rng)] * (len(layers[level]) if layers else 1))
     elif kind == "depth":
         del layers[level]
-    elif kind == "width":
+    elif kind == "width":  # Drop or copy up to about half of the layer's neurons.
         width = len(layers[level])
         change = rng.choice([-1, 1]) * (rng.integers(1 + width // 2) + 1)
         layers[level] = (rng.permutation(layers[level]).tolist() * 2)[: max(width + change, 0)]
-    else:
+    else:  # Give a new activation to about half of the layer's neurons, or to all.
         name, share = _random_activation(rng), rng.choice([0.5, 1.0])
         layers[level] = [name if rng.random() < share else old for old in layers[level]]
     return Architecture.of(columns, layers)
