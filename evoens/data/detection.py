@@ -40,7 +40,8 @@ _SMALL_TABLE = 2**22  # Cells of a dense table that is always affordable: 32 MB.
 _CELLS_PER_ENTRY = 8  # A larger dense table may have this many cells for each stored entry of X.
 _FEWEST_COLUMNS = 32  # This many columns are read, however long and sparse the table is.
 _FALSE_DISCOVERIES = 0.1  # The accepted share of chance among the columns chosen for their p-value.
-SIGNIFICANCE = 0.001
+_MIN_IDS = 20  # Fewer distinct values are codes, whatever the column is called.
+SIGNIFICANCE = 0.0005
 """The p-value below which a column counts as associated with y."""
 N_BINS = 10
 """A test for an effect of any shape cuts a column into this many bins with equally many rows."""
@@ -193,7 +194,7 @@ def is_numeric_id(name: str, values: np.ndarray, targets: np.ndarray) -> bool:
     filled = np.flatnonzero(np.isfinite(values))
     distinct, first = np.unique(values[filled], return_index=True)
     # An id has many distinct values, all of them whole.
-    if len(distinct) < max(FEW_LEVELS, len(filled) / MIN_ROWS) or (distinct % 1).any():
+    if len(distinct) < max(_MIN_IDS, len(filled) / MIN_ROWS) or (distinct % 1).any():
         return False
     # A serial number has small steps, or rises with the row in which it first occurs.
     if np.median(np.diff(distinct)) <= _RUNNING or (np.diff(first) > 0).all():

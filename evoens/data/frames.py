@@ -238,13 +238,13 @@ class Frame:
         A number is looked up among the labels first, and is a position only if some label is not a
         number. For an unknown column, the error says what is `accepted`.
         """
-        labels = self.header or []
+        labels = [label if isinstance(label, Integral) else None for label in self.header or []]
         if isinstance(entry, str) and self.names and entry in self.names:
             return self.names.index(entry)
         if isinstance(entry, Integral) and not isinstance(entry, bool):
             if entry in labels:
                 return labels.index(entry)
-            numbered = labels and all(isinstance(label, Integral) for label in labels)
+            numbered = labels and None not in labels
             if not numbered and 0 <= int(entry) < self.shape[1]:
                 return int(entry)
         raise ValueError(

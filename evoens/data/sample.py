@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from evoens.data.levels import FEW_LEVELS, MIN_DISTINCT, Unstored, equal_rows, identifies_rows
+from evoens.data.levels import FEW_LEVELS, Unstored, equal_rows, identifies_rows
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
 from evoens.data.text import Documents
@@ -21,6 +21,8 @@ ENOUGH_ROWS = 2000  # A random sample of this size gives a spread or a mean erro
 RIDGE_ROWS = 5000  # Enough for a ridge regression, which then takes only milliseconds.
 
 _FEWEST_ROWS = 15  # Weights that leave fewer effective rows are capped, or nothing is learned.
+_FEW_COPIES = 5  # A join or a resampling seldom gives a typical row more copies.
+_NEARLY = 0.85  # Inputs with n ** 0.85 combinations of values nearly identify n rows.
 _MOST_ORIGINALS = 0.7  # Share of distinct rows. A bootstrap sample has 0.63, a doubled table 0.5.
 _MOST_SPECIMENS = 0.8  # Share of distinct inputs. Rarer replicates hardly bias cross-validation.
 
@@ -240,11 +242,11 @@ def _are_copies(sample: Sample, firsts: np.ndarray, set_of: np.ndarray) -> bool:
     - Some number, in X or y, nearly identifies a row; or else a large share of the rows are
       repeats. A few equal rows in a coarse table are real, and new data will have them too.
     - No single category identifies the rows.
-    - The inputs' values can be combined in at least half as many ways as there are rows. With
-      fewer, rows must repeat, as the sales of a few products do.
+    - The inputs' values can be combined in about as many ways as there are distinct rows. Rows that
+      recur many times need the square of that, since one column may be a product's price.
     - Rows with equal inputs have equal targets far more often than any two rows do.
     """
-    if not MIN_DISTINCT <= len(firsts) < len(sample.used):
+    if not _FEW_COPIES <= len(firsts) < len(sample.used):
         return False
     measured = identifies_rows(chain(sample.targets, _numeric_features(sample)), firsts)
     if not measured and len(firsts) > _MOST_ORIGINALS * len(sample.used):
@@ -252,7 +254,8 @@ def _are_copies(sample: Sample, firsts: np.ndarray, set_of: np.ndarray) -> bool:
     # If one category identifies the rows, equal rows are the records of its levels.
     categories = (cells for cells, levels in zip(sample.table, sample.schema.levels) if levels)
     combinations = math.prod(len(np.unique(cells[firsts])) for cells in sample.inputs)
-    if identifies_rows(categories, firsts) or 2 * combinations < len(sample.used):
+    power = _NEARLY if np.median(np.bincount(set_of)) <= _FEW_COPIES else 2 * _NEARLY
+    if identifies_rows(categories, firsts) or combinations < len(firsts) ** power:
         return False
     # Of the pairs with equal inputs, the share with equal targets must be nearer to 1 than chance.
     same_inputs = _n_pairs(equal_rows(sample.inputs, sample.used)[1])

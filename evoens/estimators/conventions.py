@@ -92,7 +92,7 @@ class Conventions:
 
         if not get_config()["enable_metadata_routing"]:
             raise RuntimeError(
-                f"set_{method}_set_requests needs sklearn.set_config(enable_metadata_routing=True)."
+                f"set_{method}_request needs sklearn.set_config(enable_metadata_routing=True)."
             )
         routing, known = self.get_metadata_routing(), self._routable_arguments(method)
         for name, request in requests.items():

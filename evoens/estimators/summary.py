@@ -6,7 +6,6 @@ import numpy as np
 
 from evoens.data.schema import Schema
 from evoens.model.explanation import output_names
-from evoens.model.forecast import DampedForecast
 from evoens.model.interface import BaseMember
 from evoens.model.model import Model
 from evoens.model.results import Backtest
@@ -82,16 +81,14 @@ def backtest_lines(model: Model, backtest: Backtest) -> list[str]:
     forecast, schema = model.forecast, model.schema
     assert forecast is not None and schema.order is not None
     losses = [("shuffled rows", backtest.shuffled_loss), ("later rows", backtest.loss)]
-    # A version 3 file has a damping for each feature.
-    trend = 1 - np.take(forecast.damping, forecast.time, mode="clip")
+    trend, shares = forecast.describe(model.members)
+    listed = ", ".join(f"{_cell(name)} {share:.2f}" for name, share in shares.items() if share)
     lines = [
         f"Backtests in the order of {_cell(schema.column_name(schema.order))}:",
         *table(("", model.loss_name), losses),
         f"For later rows, {trend:.0%} of any trend in time goes on.",
     ]
-    if isinstance(forecast, DampedForecast) and forecast.share:
-        lines.append(f"A linear model without the time has a share of {forecast.share:.0%} there.")
-    return lines
+    return [*lines, f"Shares of the answer there: {listed}."] if listed else lines
 
 
 def remarks(discounted: dict[int, float], cut_short: bool) -> list[str]:

@@ -19,8 +19,8 @@ from evoens.operations import Table, labelled, read
 class DampedForecast:
     """Damps trends by moving a later row back towards the `end` of training before predicting.
 
-    `time` is the position of the time among the features. `rates` (features, 1) says how far each
-    feature drifts per unit of time: 1 for the time itself and for a second date, and 0 for most.
+    `time` is the position of the time among the features. `clocks` (features, 1) is 1 for the
+    features that are moved: the time, and any that keep step with it, as a second date does.
     With a `damping` of 1 the row is moved all the way, so the last level of y holds. With 0 the row
     stays where it is, so a trend goes on.
 
@@ -31,7 +31,7 @@ class DampedForecast:
 
     time: int
     end: float
-    rates: np.ndarray
+    clocks: np.ndarray
     ramp: float
     damping: float = 1.0
     fallback: BaseMember | None = None
@@ -39,7 +39,7 @@ class DampedForecast:
 
     def damp(self, table: Any) -> Any:
         """Return the table with its later rows moved back, for the members to read."""
-        shift = self._horizon(table) * (self.damping * self.rates)
+        shift = self._horizon(table) * (self.damping * self.clocks)
         if isinstance(table, Table):
             return Table(labelled(table.cells - shift, "damped"), table.missing)
         return table - shift
@@ -55,6 +55,10 @@ class DampedForecast:
     def changes(self, table: np.ndarray) -> bool:
         """Whether any row is later than the end of training."""
         return bool(self._horizon(table).any())
+
+    def describe(self, members: Sequence[BaseMember]) -> tuple[float, dict[str, float]]:
+        """The share of a trend that goes on, and the shares that change on later rows, by name."""
+        return 1 - self.damping, {"a linear model without the time": self.share}
 
     def _horizon(self, table: Any) -> Any:
         """Compute how far each row's time is past the end of training; 0 if it is not."""

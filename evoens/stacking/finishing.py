@@ -16,6 +16,7 @@ from scipy.special import expit
 from evoens.data.folds import WeightedRows
 from evoens.data.levels import MIN_ROWS
 from evoens.data.sample import ENOUGH_ROWS, Sample
+from evoens.losses import SquaredError
 from evoens.model.forecast import DampedForecast
 from evoens.model.interface import BaseMember
 from evoens.model.mix import Mix
@@ -38,8 +39,7 @@ from evoens.stacking.task import FitArguments, Task
 from evoens.stacking.transforms.text import rescore_text
 from evoens.stacking.transforms.trend import may_trend
 
-# A feature's rate over time fades from full to 0 as its relative scatter crosses this range.
-_UNSTEADY = (0.1, 0.3)
+_LAG = 0.25  # A feature keeps step with the time if it gains or loses less than this per unit.
 _HOLD_ODDS = 15.0  # The prior odds that y holds its last level: real trends seldom last.
 _EVIDENCE = 6  # A damping with half the error gets 2 ** 6 times the odds.
 _RAMP = 0.05  # The fallback fades in over this share of the training period.
@@ -113,7 +113,7 @@ def extrapolate(
     # retrains the members on the past. `by_member` is (members, 2, outputs, later rows): undamped,
     # and fully damped. Weighting it by the members' shares gives the ensemble's two forecasts.
     start, end = (float(ends[time, 0]) for ends in sample.known_ranges)
-    forecast = DampedForecast(time, end, _feature_rates(sample, time), _RAMP * (end - start))
+    forecast = DampedForecast(time, end, _find_clocks(sample, time), _RAMP * (end - start))
     trials = [_trial(task, data, one, forecast, run) for one in origins if not run.deadline()]
     untrained = [Candidate(one.learner.anew(), evolved=one.evolved) for one in members]
     jobs = [(index, untrained, data.seed, run.deadline) for index in range(len(trials))]
@@ -128,13 +128,17 @@ def extrapolate(
         reason = "the fit was stopped or ran out of max_time"
         return replace(result, cut_short=True, why_no_backtest=reason)
     if not done:
-        return replace(result, why_no_backtest="a member failed when trained on earlier rows alone")
+        reason = "a member failed, or no column varied, on the earlier rows alone"
+        return replace(result, why_no_backtest=reason)
     kept, undamped, damped, fallbacks = zip(*(done[index] for index in sorted(done)))
+
+    # A deviance is nearly infinite for a forecast near 0, so it would reward any rise from there.
+    judge = replace(data, loss=SquaredError()) if data.loss.link.name == "log" else data
 
     def log_ratio(new: Sequence[np.ndarray], old: Sequence[np.ndarray]) -> float:
         """The log of the trials' mean ratio of errors, for two sets of forecasts. In a mean of
         ratios, a gain in one trial cannot hide a failure in another."""
-        errors = [[_error(data, *pair) + 1e-12 for pair in zip(kept, side)] for side in (new, old)]
+        errors = [[_error(judge, *pair) + 1e-12 for pair in zip(kept, side)] for side in (new, old)]
         return float(np.log(np.divide(errors[0], errors[1]).mean()))
 
     # 2. The damping is the probability that holding the last level beats going on with the trend.
@@ -174,37 +178,33 @@ def _trial(task: Task, data: CVData, split: TimeSplit, forecast: DampedForecast,
 
 
 @np.errstate(all="ignore")
-def _feature_rates(sample: Sample, time: int) -> np.ndarray:
-    """How far each feature moves per unit of time, as (features, 1); 0 unless it moves steadily.
+def _find_clocks(sample: Sample, time: int) -> np.ndarray:
+    """As (features, 1): 1 for the time and for each feature that keeps step with it, and else 0.
 
-    The rate is the median slope between pairs of rows that lie half of the rows apart in time
-    (Theil's incomplete method), which a few mistyped dates do not sway.
+    Such a feature, as a second date, has a slope of about 1 between most pairs of rows that lie
+    half of the rows apart in time. A median judges that, so a few mistyped dates do not matter.
     """
-    rates, table = np.zeros((len(sample.table), 1)), sample.table[:, sample.some()]
+    clocks, table = np.zeros((len(sample.table), 1)), sample.table[:, sample.some()]
     # If predictions must be monotone in time, only the time moves: other features could break that.
-    movable = [] if sample.schema.signs[time] else range(len(table))
-    for feature in movable:
+    for feature in [] if sample.schema.signs[time] else range(len(table)):
         # `known` is (2, rows): the time and the feature, where both are present, sorted by time.
         known = table[[time, feature]][:, ~np.isnan(table[time] + table[feature])]
         known, half = known[:, known[0].argsort()], known.shape[1] // 2
         steps, moves = known[:, half : 2 * half] - known[:, :half]
         slopes = moves[steps > 0] / steps[steps > 0]
         if len(slopes) >= _BIN_ROWS and may_trend(sample.schema, feature):
-            rate = np.median(slopes)
-            scatter = np.median(abs(slopes - rate)) / abs(rate)
-            rate = 1.0 if abs(rate - 1) <= scatter else rate  # A second date keeps step exactly.
-            rates[feature] = np.nan_to_num(rate * np.interp(scatter, _UNSTEADY, [1, 0]))
-    rates[time] = 1.0
-    return rates
+            clocks[feature] = np.median(abs(slopes - 1)) < _LAG
+    clocks[time] = 1.0
+    return clocks
 
 
 def _time_slope(model: Model, sample: Sample, forecast: DampedForecast) -> float:
     """The root-mean-square change of the outputs per unit of time, apart from seasons."""
     table = sample.table[:, sample.some(ENOUGH_ROWS // 5)]
     times = table[forecast.time]
-    # Move each row to another row's time. Features with a rate move along, but seasons stay.
+    # Move each row to another row's time. A second date moves along, but seasons stay.
     steps = np.nan_to_num(np.random.default_rng(0).permutation(times) - times)
-    moved = table + forecast.rates * steps
+    moved = table + forecast.clocks * steps
     change = sum(
         share * (member(moved) - member(table))
         for member, share in zip(model.members, model.shares)

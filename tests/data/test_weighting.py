@@ -81,3 +81,9 @@ def test_a_cap_names_its_rows():
     X = np.random.default_rng(0).normal(size=(100, 2))
     with pytest.warns(UserWarning, match="count for less: row 7"):
         weigh_rows(read_sample(X, X[:, 0], np.where(np.arange(100) == 7, 1e6, 1)), merge=True)
+
+
+@pytest.mark.parametrize(("n_rows", "n_columns", "copies"), [(30, 1, 3), (100, 1, 3), (10, 2, 30)])
+def test_copies_in_a_narrow_table_are_merged(n_rows, n_columns, copies):
+    rows = np.random.default_rng(0).normal(size=(n_rows, n_columns + 1)).repeat(copies, axis=0)
+    assert len(weigh_rows(read_sample(rows[:, 1:], rows[:, 0]), merge=True)[0]) == n_rows

@@ -96,6 +96,23 @@ def test_probabilities_are_less_sure_where_the_rule_drifts(kind):
     assert sureness[0].mean() < 0.95 * sureness[1].mean()
 
 
+def test_a_price_that_rose_with_time_is_read_as_it_is_given():
+    rng, t = np.random.default_rng(0), np.arange(400)
+    X = pd.DataFrame({"t": t, "price": rng.normal(100 + t / 4, 3)})
+    y = rng.normal(2 * X["price"] - t / 2 + 15 * np.sin(t / 30))
+    model = GEMSRegressor(time="t", random_state=0).fit(X, y)
+    predicted = model.predict(pd.DataFrame({"t": [450, 600, 800], "price": 195.0}))
+    assert y.min() < predicted.min() and predicted.max() < y.max()
+
+
+def test_counts_that_began_late_keep_their_level():
+    t = np.arange(300)
+    X, y = np.c_[t, np.random.default_rng(0).normal(size=300)], 20 * (t > 240)
+    model = MLPRegressor(loss="poisson", time=0, random_state=0)
+    model.fit(X, np.random.default_rng(1).poisson(y))
+    assert model.predict([[320, 0]]) == pytest.approx(20, abs=2.5)
+
+
 def test_rows_inside_the_training_period_are_as_without_backtests(kind):
     X, signal = walk()
     models = [quick(kind, time=time).fit(X, target(kind, signal)) for time in (None, False)]

@@ -153,6 +153,11 @@ class RampedForecast:
         beyond = (table < self.low) | (table > self.high)
         return bool((table[self.time] > self.end).any() or (beyond * self.damping).any())
 
+    def describe(self, members: Sequence[BaseMember]) -> tuple[float, dict[str, float]]:
+        """The share of a trend that goes on, and each member's share on later rows, by name."""
+        names = [member.name for member in (*members, *self.members)]
+        return 1 - self.damping[self.time, 0], dict(zip(names, self.weights.tolist()))
+
     def mix(self, combined: Any, outputs: Sequence[Any], table: Any) -> Any:
         """The model's outputs, from those of its combiner and of its own members."""
         horizon = np.maximum(read(table, [self.time], self.end) - self.end, 0.0)

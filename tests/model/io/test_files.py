@@ -75,6 +75,10 @@ def test_files_of_every_released_format_open(name, saved_again, tmp_path):
         )
 
 
+def test_the_summary_of_a_version_3_file_names_the_rivals_of_its_forecast():
+    assert "timeless 0.36" in load(FIXTURES / "v3-rivals.npz").summary()
+
+
 def test_a_users_node_is_asked_for_by_name(tmp_path):
     y = np.random.default_rng(0).normal(size=50)
     members = {"low": np.minimum(y, 0), "high": np.where(y > 0, y, -9)}
