@@ -170,14 +170,15 @@ def train_pool(
     pool = [] if size == 1 else train_linear(report=True)
     pool += train(list(external.values()))
     # `for_table` sizes a learner for this table, or gives None if the learner does not suit it.
-    adapted = filter(None, (one.for_table(data, bound) for one in PORTFOLIO if not deadline()))
-    # Effort above 1 is divided evenly between longer training and further learners.
-    lengthened = (learner.lengthened(max(options.effort, 1) ** 0.5) for learner in adapted)
+    sized = (learner.for_table(data, bound) for learner in PORTFOLIO if not deadline())
+    adapted = list(filter(None, sized))
+    if options.effort > 1:  # The larger budget may also pay for each learner's longer training.
+        adapted += [learner.lengthened(options.effort**0.5) for learner in adapted]
     if size is None:
-        entrants, effort = seed_candidates(list(lengthened)), options.effort
+        entrants, effort = seed_candidates(adapted), options.effort
         return race(run, data, pool, entrants, lambda gain: effort * budget(data, gain), deadline)
     # The user chose the size, so there is no race: take the learners in order, and repeat them.
-    pool += train(list(islice(cycle(lengthened), max(size - 1, 1))))
+    pool += train(list(islice(cycle(adapted), max(size - 1, 1))))
     return pool or train_linear()
 
 

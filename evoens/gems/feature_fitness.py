@@ -11,8 +11,10 @@ multiple reaches, but at most U. The gain takes U's sign, so for noise it is oft
 
 A `gp.Forest` stores many trees as the `arrays` (symbols, values, offsets). Tree t has the nodes
 from `offsets[t]` up to `offsets[t + 1]`, in postfix order, so its root is last. A node's symbol is
-its position in the grammar's `names`, and only a quantile has a value. A *level* is a category, and
-a *truth* is 0 or 1. Both are *unordered*, and get one bin for each value.
+its position in the grammar's `names`, and only a *quantile* has a value. That is a leaf with a
+number in [0, 1], which picks a threshold among a column's sorted cells, or a level from a column's
+list of levels. A *level* is a category, and a *truth* is 0 or 1. Both are *unordered*, and get one
+bin for each value.
 """
 
 import math
@@ -115,9 +117,9 @@ class FeatureFitness:
         agree."""
         search, others = slice(self._n_search), slice(self._n_search, None)
         g, damped = self._gradients, _sum_by_bin(bins, self._curvatures, slice(None)) + self._prior
-        # All sums are (outputs, bins). Pairs of a search row and another row give 2 seen unseen,
-        # and pairs of two other rows unseen^2 - squares. `variance` is that of the agreement if the
-        # other rows' residuals are independent noise.
+        # All sums are (outputs, bins). Pairs of a search row and another row sum to
+        # 2 * seen * unseen, and pairs of two other rows sum to unseen**2 - squares. `variance` is
+        # the agreement's variance if the other rows' residuals are independent noise.
         seen = _sum_by_bin(bins, g, search)
         unseen, squares, fourths = (_sum_by_bin(bins, g**power, others) for power in (1, 2, 4))
         agreement = ((2 * seen * unseen + unseen**2 - squares) / damped).sum()
@@ -211,12 +213,15 @@ class FeatureEvaluator:
                 reads[node] = f"{names[node - 1]} is missing"
                 inputs[reads[node]] = np.isnan(self._leaves[names[node - 1]])
 
-        # The interpreter's operation COLUMN + 2 c reads input column c.
+        # The interpreter's operation COLUMN + 2 c reads input column c. (The odd codes between read
+        # a column times a coefficient, which features never use.) A node that reads a column
+        # discards the values of its children, so `is` and `missing` can keep their leaves.
         positions = {key: position for position, key in enumerate(dict.fromkeys(reads.values()))}
         operations[list(reads)] += [2 * positions[key] for key in reads.values()]
         columns = np.array([inputs[key] for key in positions], float)
         # `numbered` gives every node a symbol of its own, and so its own entry of `operations`.
         arrays, arity = kernels.numbered(constants, offsets), language.grammar.arity[symbols]
+        # The plan assigns each node a register of memory. Only derivatives must `keep` them all.
         plan = kernels.planned((arity, operations), arrays, len(columns), keep=False)
         values = np.empty((len(trees), columns.shape[1]))
         kernels.outputs(*plan, arrays, columns, values)

@@ -92,8 +92,9 @@ def _fit_once(
     sizing = not given_layers and not earlier
     data = _split_rows(task, validation, options, sizing, rng)
     if config.encoding != "standard":
-        # The trend is a sum of straight lines, and the network learns the rest. Layers chosen by
-        # the user get a trend only beyond the training range.
+        # The trend is a sum of straight lines, and the network learns the rest. The "standard"
+        # encoding promises a bare network, and so gets none. With layers that the user chose, the
+        # trend is 0 among the training rows, and only continues the network beyond their range.
         earlier_trend = earlier_member(earlier, data.sample).trend if earlier else None
         data = replace(data, trend=fit_trend(data.sample, within=sizing, earlier=earlier_trend))
     # Narrow a table with too many inputs: half principal components, half selected inputs.
@@ -233,8 +234,13 @@ def diagnose(
 ) -> tuple[Result, np.ndarray]:
     """Build the result: the model with its intervals, the importances and the noise levels.
 
-    Also returns outputs for `data.oof_rows`. Those are out-of-fold outputs if folds chose the size,
-    and else the final network's.
+    Also returns outputs for `data.oof_rows`, which are rows of one of three kinds:
+
+    - With validation rows, they are those rows, which the final network did not train on.
+    - If folds chose the size, they are the folds' held-out rows. `plan.chosen` is then the winning
+      candidate, with each fold's network and its out-of-fold outputs.
+    - Otherwise they are the training rows, for which only the final network's `fitted` outputs
+      exist. Their errors are too small, and must be widened for the intervals.
     """
     config, inputs, chosen = plan.config, plan.inputs, plan.chosen
     member = config.member(data, inputs, trained)
@@ -279,7 +285,8 @@ def _estimate_held_out_outputs(
     if data.has_validation:
         return fitted
     settings = plan.config.settings
-    # Parameters count double, as in `Evidence.criterion`.
+    # Parameters count double: their effective number treats the network as linear in its weights,
+    # and so understates how far the network can bend towards a row.
     per_row = 2 * n_parameters / len(plan.subset.rows)
     limit = _MAX_PER_ROW if isinstance(settings.regularization, str) else _MAX_WITH_FIXED_DECAY
     reliable = task.groups is None and per_row < limit
@@ -318,10 +325,11 @@ def _relevance(sample: Sample, member: BaggedMember) -> np.ndarray:
     rows = sample.some(1 + min(ENOUGH_ROWS, MEMORY_CELLS // cells_of_a_row))
     table, weights = sample.table[:, rows], sample.row_weights[rows]
     layer, others = member.first_layer(len(table)), np.random.default_rng(0).permutation(table, 1)
-    # A seed (outputs, rows) picks one output, whose `slopes` are (features, rows). The squares are
-    # summed over outputs and rows, and then over each column's features (`sources`).
-    seeds = (np.outer(seed, np.ones(len(rows))) for seed in np.eye(sizes[-1]))
-    squares = sum(layer.slopes(table, others, seed) ** 2 @ weights for seed in seeds)
+    # `layer` holds the whole member, cut at its first layer. `slopes` backpropagates the one output
+    # that a mask (outputs, rows) picks, and gives its change (features, rows) when a cell moves to
+    # that of `others`. Squares are summed over outputs, rows, and each column's features.
+    masks = (np.outer(one_hot, np.ones(len(rows))) for one_hot in np.eye(sizes[-1]))
+    squares = sum(layer.slopes(table, others, mask) ** 2 @ weights for mask in masks)
     by_column = np.sqrt(np.bincount(sample.schema.sources, squares, sample.schema.n_columns))
     return np.nan_to_num(by_column / by_column.sum())
 

@@ -197,8 +197,8 @@ def _train_longer(
     learner, final_steps, limit = best.learner, steps // 2, min(JUDGED_STEPS, max_iter)
     assert isinstance(learner, LMConfig)
     while learner.hidden and steps < limit and not deadline():
-        # `longer` continues the folds' networks, so as many steps again double the total.
-        longer = Candidate(learner.longer(best.models, max_iter=min(steps, max_iter - steps)), 0)
+        # `resume` continues the folds' networks, so as many steps again double the total.
+        longer = Candidate(learner.resume(best.models, max_iter=min(steps, max_iter - steps)), 0)
         if not cross_fit(run, data, [longer], deadline) or not _beats(data, longer, best):
             break
         steps *= 2

@@ -44,7 +44,7 @@ class DampedForecast:
             return Table(labelled(table.cells - shift, "damped"), table.missing)
         return table - shift
 
-    def mix(self, combined: Any, outputs: Sequence[Any], table: Any) -> Any:
+    def mix(self, combined: Any, table: Any, outputs: Sequence[Any] = ()) -> Any:
         """Blend the fallback into the ensemble's `combined` outputs. The members' `outputs` are
         needed only by the forecasts of version 3 files."""
         if self.fallback is None:

@@ -85,7 +85,7 @@ class Model(PlainData):
             known |= {member: networks(extended) for member, networks in featured.items()}
         outputs = [known[member] if member in known else member(damped) for member in self.members]
         combined = self.combiner(outputs, damped)
-        return self.forecast.mix(combined, outputs, table) if self.forecast else combined
+        return self.forecast.mix(combined, table, outputs) if self.forecast else combined
 
     @cached_property
     def _featured(self) -> dict[Any, BaggedMember]:

@@ -64,7 +64,8 @@ def explanation(
     """
     # `values` has each column's part in each prediction, as (rows, columns). With classes or a 2-D
     # y, it and the base values have a last axis for the outputs, of which one is chosen here.
-    values = needed(why, "feature_names", "the result of explain") and why.values
+    needed(why, "feature_names", "the result of explain")
+    values = why.values
     row = whole("row", row, -len(values), len(values) - 1)
     parts, base, label = values[row], why.base_values[row], "prediction"
     if names := why.output_names:

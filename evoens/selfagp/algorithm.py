@@ -88,7 +88,7 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result
     # 4. Prepare for rows beyond the training rows. Backtests start from random weights, and so
     # train for longer than the search did.
     configs = [cast(LMConfig, candidate.learner) for candidate in ensemble]
-    longer = [Candidate(config.longer(models=(), max_iter=_BACKTEST_STEPS)) for config in configs]
+    longer = [Candidate(config.resume(models=(), max_iter=_BACKTEST_STEPS)) for config in configs]
     return extrapolate(result, task, data, longer, outputs, run)
 
 

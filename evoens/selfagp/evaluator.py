@@ -184,7 +184,7 @@ def train_finalists(evaluator: ArchitectureEvaluator, count: int) -> None:
     # Train the finalists on in rounds, each for as long as its error falls fast.
     for _ in range(_ROUNDS):
         longer = {
-            key: Candidate(evaluator.config(key).longer(candidate.models, _STEPS, tol=5e-4))
+            key: Candidate(evaluator.config(key).resume(candidate.models, _STEPS, tol=5e-4))
             for key, candidate in finalists.items()
         }
         cross_fit(run, data, list(longer.values()), deadline)

@@ -122,7 +122,8 @@ def extrapolate(
     for index, outcome in run.map(run_trial, trials, jobs):
         if outcome is not None:
             by_member, past_fallback = outcome
-            done[index] = trials[index], *np.tensordot(model.shares, by_member, 1), past_fallback
+            going_on, holding = np.tensordot(model.shares, by_member, 1)
+            done[index] = trials[index], going_on, holding, past_fallback
         run.step()
     if run.deadline():  # Calling a deadline tells whether it has passed.
         reason = "the fit was stopped or ran out of max_time"
@@ -149,7 +150,7 @@ def extrapolate(
     # in time gets no fallback, because fading one in could reverse the prediction's direction.
     def mixed(share: float) -> list[np.ndarray]:
         return [
-            replace(trial.forecast, fallback=fallback, share=share).mix(one, [], trial.later.table)
+            replace(trial.forecast, fallback=fallback, share=share).mix(one, trial.later.table)
             for trial, fallback, one in zip(kept, fallbacks, plain)
         ]
 
@@ -159,7 +160,8 @@ def extrapolate(
     forecast = replace(forecast, damping=damping, fallback=fallback, share=share)
     model, forecasts = replace(model, forecast=forecast), mixed(share)
 
-    # 4. Intervals widen with the horizon.
+    # 4. Intervals widen with the horizon. The part of the trend that the damping has removed may
+    # still come true, so its slope counts as uncertainty.
     if model.intervals:
         slope = damping * _time_slope(model, sample, forecast)
         model = replace(model, intervals=add_drift(model.intervals, kept, forecasts, slope))
@@ -179,13 +181,14 @@ def _trial(task: Task, data: CVData, split: TimeSplit, forecast: DampedForecast,
 
 @np.errstate(all="ignore")
 def _find_clocks(sample: Sample, time: int) -> np.ndarray:
-    """As (features, 1): 1 for the time and for each feature that keeps step with it, and else 0.
+    """Mark the *clocks* with 1, as (features, 1): the time, and features that keep step with it.
 
-    Such a feature, as a second date, has a slope of about 1 between most pairs of rows that lie
-    half of the rows apart in time. A median judges that, so a few mistyped dates do not matter.
+    To hold the last level, the forecast winds a later row's clocks back towards the end of
+    training. Winding a second date back too keeps the gap between the two dates. A clock has a
+    slope of about 1 against the time, in the median over pairs of rows that lie far apart.
     """
     clocks, table = np.zeros((len(sample.table), 1)), sample.table[:, sample.some()]
-    # If predictions must be monotone in time, only the time moves: other features could break that.
+    # If predictions must be monotone in time, winding other features back could break that.
     for feature in [] if sample.schema.signs[time] else range(len(table)):
         # `known` is (2, rows): the time and the feature, where both are present, sorted by time.
         known = table[[time, feature]][:, ~np.isnan(table[time] + table[feature])]

@@ -143,11 +143,11 @@ def _find_isolated(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray,
     for count in range(most, 0, -1):
         far, rest = order[:count], order[count:]
         # The log of the ratio between the nearest far value and the next must exceed two bars:
-        # `gap`, which the tail could hardly leave, and the log ratio at which it outweighs all
-        # `others`.
+        # `gap`, which the tail could hardly leave, and the log ratio at which it outweighs the
+        # weighted norm of the rest. `hypot` is a smooth maximum with the least ratio allowed.
         gap = np.hypot(np.log(_LEAST_RATIO), _SURPRISE * tail_index(sizes[rest]) / count)
-        others = np.linalg.norm(sizes[rest] / sizes[rest[0]] * np.sqrt(weights[rest]))
-        needed = max(gap, np.log(others / np.sqrt(weights[far].min())))
+        rest_norm = np.linalg.norm(sizes[rest] / sizes[rest[0]] * np.sqrt(weights[rest]))
+        needed = max(gap, np.log(rest_norm / np.sqrt(weights[far].min())))
         margin = np.log(sizes[far[-1]]) - np.log(sizes[rest[0]]) - needed
         if margin > 0:
             return far, float(np.interp(margin, [0, _FADE], [1, 0]))

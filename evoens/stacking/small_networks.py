@@ -5,7 +5,19 @@ hidden layers. A `ConfigTemplate` leaves the sizes open, and becomes an `LMConfi
 known. A network's *inputs* are the table's columns after encoding (scaling, one-hot and so on).
 
 `data.splits[fold]` has a fold's training, validation and held-out rows. A `Trained` is a network
-with a checkpoint to resume from. Methods without a docstring are explained in `Learner`.
+with a checkpoint to resume from. The stacking core calls a learner's methods in this order:
+
+1. `for_table` sizes the learner, or gives None if it is too large; `seconds` estimates its cost.
+2. `fit` trains one fold, and `held_out` gives that model's outputs for the fold's held-out rows.
+3. `out_of_fold` makes the model a predictor of those rows, for importances. Its target encodings
+   come from the fold's training rows only.
+4. `refit` trains a chosen model on all rows, and `finished` makes it a predictor of new rows, whose
+   target encodings come from all rows.
+
+`lengthened` gives the same recipe with more steps, and `anew` gives it without earlier weights. A
+*response* has the targets that the network learns (y less its trend), their loss, and the link that
+turns the network's scores into clipped outputs. An `Origin` is the value of y from which a log link
+measures. A *screening* ranks the inputs and finds their principal components, to narrow a table.
 """
 
 import zlib
@@ -133,8 +145,8 @@ class LMConfig(Learner[Trained]):
         if not data.sample.classify:
             wanted = _REFIT_STEPS_BY_NOISE / (data.unexplained(error) + 1e-9)
             steps = round(np.clip(wanted, steps, self.max_refit_steps))
-        # `further` only supplies the settings. Its earlier model comes from `start` below.
-        inputs, further = self.inputs(data, fold), self.longer((), max_iter=steps, tol=2e-3)
+        inputs = self.inputs(data, fold)
+        further = self.with_settings(max_iter=steps, tol=2e-3, accelerate=True)
         by_work = _REFIT_WORK / self.n_weights(data) ** 2 / len(data.splits)
         by_memory = _REFIT_CELLS / (1 + len(inputs.encoding.encoder.columns))
         # The factor 1.25 leaves room for the fold's training rows and its held-out rows.
@@ -186,7 +198,7 @@ class LMConfig(Learner[Trained]):
         arguments = stopping, groups, resume, deadline, watch, measure, signs
         return train(network, rows, response.loss, self.settings, *arguments)
 
-    def longer(self, models: Models, max_iter: int, tol: float | None = None) -> "LMConfig":
+    def resume(self, models: Models, max_iter: int, tol: float | None = None) -> "LMConfig":
         """A learner that goes on training these folds' `models`, with geodesic acceleration."""
         tol = self.settings.tol if tol is None else tol
         resumed = replace(self, start=models)
@@ -218,7 +230,7 @@ class LMConfig(Learner[Trained]):
         encoding, size = self.encoded(data), self.n_inputs(data)
         if size == len(encoding.encoder.columns):
             return Inputs(encoding)
-        # Ask for 0 or for `MAX_COMPONENTS` components, so that learners share a cached screening.
+        # Any request for components is raised to `MAX_COMPONENTS`, so that learners share a cache.
         count = self.n_components and max(self.n_components, MAX_COMPONENTS)
         screening = data.transforms.screening(self.encoding, self.columns, fold, count)
         return Inputs(encoding, screening.projection(size, self.n_components))

@@ -158,7 +158,7 @@ class RampedForecast:
         names = [member.name for member in (*members, *self.members)]
         return 1 - self.damping[self.time, 0], dict(zip(names, self.weights.tolist()))
 
-    def mix(self, combined: Any, outputs: Sequence[Any], table: Any) -> Any:
+    def mix(self, combined: Any, table: Any, outputs: Sequence[Any]) -> Any:
         """The model's outputs, from those of its combiner and of its own members."""
         horizon = np.maximum(read(table, [self.time], self.end) - self.end, 0.0)
         outputs = [*outputs, *(member(table) for member in self.members)]

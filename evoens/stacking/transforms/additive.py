@@ -171,6 +171,7 @@ def _number_term(column: int, x: np.ndarray, n_knots: int) -> Term | None:
     knots, unit_knots = knots[distinct], unit_knots[distinct]
 
     # Function 0 is the line, the last is the indicator, and function k between is knot k's hat.
+    # Every knot first gets a hat, and the line and the indicator then overwrite the outer two.
     # A cell at 2.3 in the knots' numbering gives 0.7 to hat 2 and 0.3 to hat 3.
     numbers = np.arange(float(len(knots)))
     inputs = np.interp(unit, unit_knots, numbers) - numbers[:, None]
@@ -192,6 +193,6 @@ def _category_term(column: int, x: np.ndarray, n_knots: int) -> Term | None:
     if len(counts) < 2:
         return None
     common = np.argsort(-counts, kind="stable")[: _LEVELS_PER_KNOT * n_knots]
-    codes = np.arange(len(counts) + 1.0)  # The last stands for every later code.
+    codes = np.arange(len(counts) + 1.0)  # The last stands for every higher code.
     values = np.append(np.nan, codes)[:, None] == common
     return Term(column, codes, values.astype(float), (x == common[:, None]).astype(float))
