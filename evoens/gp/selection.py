@@ -45,7 +45,7 @@ class Tournament:
 
 
 def proportional(fitness: np.ndarray, n: int, rng: Generator) -> np.ndarray:
-    """`n` positions that `rng` draws in proportion to `fitness`, shifted up so that none is negative."""
+    """`n` positions that `rng` draws in proportion to `fitness`, shifted up if any is negative."""
     if (fitness == np.inf).any():  # The infinitely fit share all the chances.
         fitness = (fitness == np.inf) * 1.0
     finite = np.isfinite(fitness)
