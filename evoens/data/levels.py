@@ -87,7 +87,6 @@ def warn_of_spellings(label: str, usual: Mapping[str, str]) -> None:
 
 
 def _group_by(texts: Iterable[str], key: Callable[[str], str]) -> Iterable[list[str]]:
-    """The texts in groups that have an equal `key`."""
     groups = defaultdict(list)
     for text in texts:
         groups[key(text)].append(text)
@@ -186,7 +185,7 @@ def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
 
 
 def recurring_cells(column: Column) -> Counter[str]:
-    """The texts that at least `MIN_ROWS` rows hold, with their numbers of rows."""
+    """The texts that recur, with their numbers of rows."""
     return Counter({text: rows for text, rows in column.counts().items() if rows >= MIN_ROWS})
 
 
@@ -196,7 +195,7 @@ def has_recurring_cells(column: Column) -> bool:
 
 
 def has_addresses(column: Column) -> bool:
-    """Whether most cells hold an e-mail address."""
+    """Whether most of an even sample of the distinct texts hold an e-mail address."""
     examples = excerpt_of(column.texts)
     return 2 * sum(bool(_EMAIL.search(text)) for text in examples) > len(examples)
 
@@ -285,6 +284,7 @@ class Vocabulary:
         Numbers in place of names, for instance, suggest that the column was encoded differently in
         training.
         """
+        # A placeholder is a text that people write for a missing cell, such as "n/a".
         texts, levels = without_placeholders(column.texts), list(self._exact)
         if not texts or len(levels) < 2:
             return
@@ -304,7 +304,6 @@ class Vocabulary:
             )
 
     def _code(self, text: str | None) -> float:
-        """The code of the level that a text matches exactly or loosely, or NaN."""
         if text is None:
             return math.nan
         code = self._exact.get(text)
@@ -324,7 +323,8 @@ def loose_keys(levels: tuple[str, ...]) -> list[str | float]:
 
 
 def _loose_key(level: str) -> str | float:
-    """A numeral's value, in single precision if it has a fraction; any other text without case."""
+    """A numeral's value, or any other text without case. A fraction is rounded to float32, so that
+    0.1 matches in either precision. From 2**53 on, a float cannot tell whole numbers apart."""
     value = as_number(level)
     if value is None or abs(value) >= 2**53:
         return folded(level)
@@ -332,7 +332,6 @@ def _loose_key(level: str) -> str | float:
 
 
 def _kind_of(text: str) -> str:
-    """Whether the text is a "numeral", a "code" such as TX or S104, or a "name"."""
     if as_number(text) is not None:
         return "numeral"
     return "code" if _CODE.fullmatch(text) else "name"

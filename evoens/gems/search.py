@@ -5,7 +5,8 @@ combination of members, and a `Mix` is a tree in the form that a fitted model st
 
 A metric's `singles` are the members' own losses, `perfect` is a flawless prediction's loss, and
 `excess` is the gap from that to the best single. `row_worth` is the loss that counts as one unit of
-fitness: one row's part of the excess, or for accuracy one miss.
+fitness: one row's part of the excess, or for accuracy one miss. `batch` is how many trees the
+metric scores in about a tenth of a second, so the clock is read between batches.
 """
 
 from collections.abc import Callable
@@ -65,7 +66,7 @@ def evolve(
 
 
 def start(language: Language, options: SearchOptions, rng: np.random.Generator) -> gp.Evolution:
-    """Set up the evolution, with a random first population and any operators from the user."""
+    """Set up the evolution. An operator that the user gave in `options` replaces the default."""
     point = gp.PointMutation(options.mutation_rate)
     subtree = gp.SubtreeMutation(options.subtree_mutation_rate)
     operators: dict = {"mutate": gp.Chain(point, subtree) if subtree.rate else point}
@@ -101,7 +102,7 @@ class Fitness:
     @np.errstate(all="ignore")  # A tree whose loss is NaN gets the lowest fitness.
     def __call__(self, trees: gp.Forest) -> np.ndarray:
         # `weights` is (trees, members), and all zero for a tree with a non-linear node. A tree
-        # keeps an infinite loss unless its members together stay within the size limit (`fits`).
+        # keeps an infinite loss unless its members' networks are small enough in all (`fits`).
         weights = self._language.weights(trees)
         members = np.count_nonzero(weights, axis=1)
         losses, batch = np.full(len(trees), np.inf), self._metric.batch
@@ -130,7 +131,7 @@ class Fitness:
         """The loss and the number of members of a tree that has a non-linear node."""
         mix = self._language.mix(tree)
         # Each non-linear node is a step, with weights (children, members + earlier steps). The tree
-        # is void if factors of 0 leave the root or any such child without weight.
+        # is invalid if its constants of 0 leave the root, or a child of a step, without any weight.
         if not mix.weights.any() or not all(step.weights.any(axis=1).all() for step in mix.steps):
             return np.inf, 0
         outputs = mix(list(self._metric.members))

@@ -55,9 +55,9 @@ class Evolution:
     A share `crossover_rate` of the children has two parents and the rest are copies of one; all
     then go through `mutate`. `random_state` is None, a seed or a NumPy generator.
 
-    A selection gets one criterion at a time, by `vega`, unless it is marked `all_criteria`. If one
-    has `survivors(fitness, n)`, as `NSGA2` does, that picks each population from the last and its
-    children, and `elitism` is not used.
+    A selection picks an equal share of the parents by each criterion (`vega`), unless it is marked
+    `all_criteria`. If a selection has the method `survivors(fitness, n)`, as `NSGA2` does, that
+    method picks each population from the last and its children, and `elitism` is not used.
 
     Call `run`, or `ask` and `tell` in turn. Then `population` and `fitness` (trees, criteria) are
     the last generation's, `archive` has the best trees of all, and `history` has a `Generation` for
@@ -86,7 +86,7 @@ class Evolution:
     ) -> None:
         if not isinstance(population, Forest) or not len(population):
             refuse("population", population, "a Forest of one or more trees")
-        # Each has three lists: for the selections, the crossovers and the mutations.
+        # `names` and `operators` each hold three lists: selections, crossovers and mutations.
         names, operators = zip(*map(_named, Recipe._fields, (select, crossover, mutate)))
         self.recipes = [Recipe(*recipe) for recipe in product(*operators)]
         self.recipe_names = [", ".join(recipe) for recipe in product(*names)]
@@ -106,7 +106,7 @@ class Evolution:
             refuse("self_adjusting", rule, f"a rule for {len(self.recipes)} recipes")
         self._rng = generator(random_state)
         self._asked: Forest | None = population
-        self._counts = np.zeros(len(self.recipes), np.int64)  # Each recipe's latest children.
+        self._counts = np.zeros(len(self.recipes), np.int64)  # Children per recipe, last bred.
 
     def ask(self) -> Forest:
         """The trees whose fitness `tell` expects next."""

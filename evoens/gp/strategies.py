@@ -23,7 +23,7 @@ except ImportError as error:
 
 __all__ = ["forests", "grammars", "trees"]
 
-# A leaf is plain, with no slots, or a Constant(low, high, decimals).
+# A leaf is plain, which a grammar writes as (), or a Constant(low, high, decimals).
 _LEAVES = st.just(()) | st.builds(
     Constant, st.integers(-5, 0), st.integers(1, 5), st.integers(0, 4)
 )
@@ -77,7 +77,8 @@ def _subtrees(draw: st.DrawFn, grammar: Grammar, slot: int, size: int, depth: in
     fitting = sorted((code for code in fitting if needs[code] <= size), key=needs.__getitem__)
     # `closing` symbols end the subtree with the fewest nodes, and `growing` symbols need more.
     closing = [code for code in fitting if needs[code] == needs[fitting[0]]]
-    # Growing is drawn apart from the symbol, or a grammar with many leaves would seldom branch.
+    # Whether to grow (a draw of 1 or 2, not 0) is decided before the symbol, or a grammar with
+    # many leaves would seldom branch.
     growing = fitting[len(closing) :] if draw(st.integers(0, 2)) else []
     code = draw(st.sampled_from(growing or closing))
     name, first, spare = grammar.names[code], int(grammar.first_slot[code]), size - needs[code]

@@ -22,7 +22,8 @@ from evoens.parameters import callables, generator, number, whole
 def ramped_half_and_half(grammar: Grammar, n: int, rng: Generator, depth: int = 6) -> Forest:
     """`n` trees of `grammar`, drawn by `rng`.
 
-    They aim evenly at depths 1 to `depth`; half are full, half irregular.
+    They aim evenly at depths 1 to `depth`. Above that depth, half of the trees branch at every node
+    (they are *full*), and the others at half of the nodes.
     """
     turns = np.arange(whole("n", n, 0), dtype=np.int64)
     # The aims are 1, 1, 2, 2, ... in a cycle, or 0 if `depth` is 0. Even turns grow full trees.
@@ -50,7 +51,7 @@ def one_point_crossover(mothers: Forest, fathers: Forest, rng: Generator) -> For
 class PointMutation:
     """Change single nodes: each with probability `rate`, or on average `changes` per tree.
 
-    With neither, it makes one change per tree.
+    With neither, `changes` is 1. With both, their chances add up.
     """
 
     rate: float | None = None
@@ -152,7 +153,7 @@ def _breed(
 ) -> Forest:
     """Run a kernel that writes `n_trees` new trees, with the arguments `given`."""
     children = Forest._allocate(n_trees, n_trees * grammar.max_size)
-    scratch = np.empty((3, grammar.max_size), np.int64)  # The kernel's working memory.
+    scratch = np.empty((3, grammar.max_size), np.int64)  # The kernel's three work arrays.
     kernel(grammar.tables, *given, _seed(rng), scratch, children)
     return Forest._trusted(grammar, children)
 
@@ -163,7 +164,6 @@ def _seed(rng: Generator) -> np.ndarray:
 
 
 def operator_name(operator: Callable[..., object] | None) -> str:
-    """An operator's name in histories and errors."""
     return "none" if operator is None else getattr(operator, "__name__", None) or repr(operator)
 
 
@@ -172,7 +172,7 @@ def apply(operator: Callable[..., Forest], *arguments: Any) -> Forest:
     parents' grammar. Any error message names the operator."""
     mothers, *others = arguments
     try:
-        # An operator that hands its parents back must not hand back their count as its own.
+        # Reset `fallbacks`, or an operator that returns its parents would report their count.
         children = operator(mothers._with_fallbacks(0), *others)
     except Exception as error:
         hint = ""

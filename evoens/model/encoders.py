@@ -1,11 +1,11 @@
 """The two fitted transforms that turn a table (features, rows) into a network's inputs.
 
-In the table, a category is its code and a missing cell is NaN. Small networks use an `Encoder`, and
-wide networks an `Embedding`. Calling either transforms an array, and `operations` records an equal
-computation on a symbolic `Table`, for exports and derivatives.
+Small networks use an `Encoder`, and wide networks an `Embedding`. Calling either transforms an
+array, and `operations` records an equal computation on a symbolic `Table`, for exports and slopes.
 
-A `Table` has `cells`, and flags for those that are `missing`. `labelled` names a variable for
-exports. `interpolate(x, knots, values)` and `Curves` map x[i] through the piecewise-linear curve i.
+A `Table` has `cells`, flags for those that are `missing`, and `read(features, fill)`. `labelled`
+names a variable for exports. `interpolate(x, knots, values)` and `Curves` map x[i] through the
+piecewise-linear curve i, and `scatter(x, positions, width)` adds x[i] to result[positions[i]].
 """
 
 from collections.abc import Mapping, Sequence
@@ -55,7 +55,8 @@ class Encoder(PlainData):
         return Encoder(columns, self.ramps[:, ramps], n_bent, offsets, self.lookups)
 
     def within(self, ends: Mapping[int, np.ndarray]) -> "Encoder":
-        """Return an encoder that also clips each feature in `ends` to its (low, high)."""
+        """Return an encoder that also clips each feature in `ends` to its (low, high). A ramp with
+        low == high only shows whether a cell is missing, and stays as it is."""
         ramps = self.ramps.copy()  # Rows 0 and 1 are each ramp's low and high.
         for column, (low, high) in ends.items():
             is_affected = (self.columns[: ramps.shape[1]] == column) & (ramps[0] < ramps[1])
@@ -167,7 +168,7 @@ class Embedding(PlainData):
     @cached_property
     def _all_knots(self) -> np.ndarray:
         """The `knots`, where a missing cell's entry gets a knot below its feature's lowest. The
-        gap grows with the size of that knot, so that rounding cannot close it."""
+        gap is at least 1 plus 1/1024 of that knot's size, so that rounding cannot close it."""
         knots, lowest = self.knots.astype(float), self._lowest_knots
         knots[self.starts[:-1, None]] = np.floor(lowest - abs(lowest) / 1024) - 1
         return knots

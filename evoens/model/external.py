@@ -30,7 +30,6 @@ from evoens.operations import Table, Value
 
 @contextmanager
 def blame_estimator(name: str) -> Iterator[None]:
-    """Turn any exception in the block into a ValueError that names the user's estimator."""
     try:
         yield
     except Exception as error:
@@ -70,7 +69,8 @@ class ExternalModel:
 @dataclass(frozen=True, eq=False)
 class OpaqueMember(BaseMember):
     """An ensemble member that averages Python callables, such as `ExternalModel`s. Callables have
-    no symbolic operations, so the member pickles, but cannot be saved or exported."""
+    no symbolic operations, so the member pickles, but cannot be saved or exported. `models` has
+    one callable for each fold, and `loss` is the out-of-fold loss."""
 
     models: tuple[Callable[[Any], np.ndarray], ...]
     name: str = "member"
@@ -91,7 +91,6 @@ class OpaqueMember(BaseMember):
         self.refuse()
 
     def refuse(self) -> NoReturn:
-        """Raise the error for anything that needs operations."""
         raise ValueError(
             f"The member {self.name!r} is your own estimator, which is code: it cannot be saved, "
             "exported or differentiated. Pickle the model, or fit without it."
@@ -115,7 +114,6 @@ def convert_like(empty_table: Any, X: Any, frame: Frame) -> Any:
 
 
 def _is_category(table: Any) -> list[bool]:
-    """For each column of a data frame, whether its dtype is categorical."""
     return [hasattr(dtype, "categories") for dtype in getattr(table, "dtypes", ())]
 
 
@@ -143,7 +141,7 @@ def _build_table(empty_table: Any, columns: Sequence[np.ndarray]) -> Any:
 
 
 def _none_if_missing(cell: object) -> object:
-    """None for every kind of missing value, and any other cell as it is."""
+    """None for pandas' NA, and for NaN and NaT, which differ from themselves; else the cell."""
     return None if type(cell).__name__ == "NAType" or cell != cell else cell
 
 
@@ -189,6 +187,7 @@ def take_cells(data: Any, rows: np.ndarray) -> Any:
         columns = list(map(take_rows, series_of(data), rows))
         if hasattr(data, "iloc"):
             return sys.modules["pandas"].concat([c.reset_index(drop=True) for c in columns], axis=1)
+        # Arrow builds a table from a dict by `from_pydict`, and polars by its constructor.
         return getattr(type(data), "from_pydict", type(data))(dict(zip(labels, columns)))
     if (frame := Frame(data)).keyed:  # Dicts, for which `frame.data` is a list of columns.
         return dict(zip(frame.header or (), map(take_rows, frame.data, rows)))
@@ -201,6 +200,7 @@ def concat_rows(first: Any, second: Any) -> Any:
     """The rows of `first` followed by the rows of `second`, two tables of one kind of container."""
     if hasattr(first, "iloc"):
         both = sys.modules["pandas"].concat([first, second])
+        # pandas drops the categorical dtype where the two tables' levels differ, so restore it.
         return both.astype(dict.fromkeys(first.select_dtypes("category"), "category"))
     if hasattr(first, "column_names"):
         return sys.modules["pyarrow"].concat_tables([first, second])

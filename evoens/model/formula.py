@@ -121,7 +121,6 @@ class Variable:
     origin: float = 0.0
 
     def read(self, table: Table) -> Any:
-        """Compute the variable from a symbolic table."""
         cells = table.read([self.feature], self.fill)
         return cells - self.origin if self.code is None else np.where(cells == self.code, 1.0, 0.0)
 
@@ -131,6 +130,7 @@ class FormulaMember(BaseMember):
     """A model's member that evaluates the tree `root`, which is printed as `text`. The formula is
     in the user's units, and dividing by `unit` gives the model's scaled outputs. `operations`
     records that computation on a symbolic table, and `BaseMember` predicts by running the record.
+    `loss` is the held-out RMSE. `n_weights` counts the numbers other than 1 and -1.
     """
 
     root: Node

@@ -54,7 +54,8 @@ class ResidualQuantiles:
 
     def at_levels(self, prediction: Any, levels: Iterable[Any], table: Any) -> list[Any]:
         """Compute the quantile (outputs, rows) at each level, from arrays or symbolic values."""
-        # If the first two knots are equal, lower the first, so that it holds for lower predictions.
+        # If the first two knots are equal, lower the first by a rounding error (or 1e-300, at 0),
+        # so that its residuals still apply to all lower predictions.
         knots, tied = self.knots.copy(), self.knots[:, :1] == self.knots[:, 1:2]
         knots[:, :1] -= tied.any(axis=1, keepdims=True) * (1e-15 * abs(knots[:, :1]) + 1e-300)
         # Find each row's residual at every stored level, as (outputs * stored levels, rows).
@@ -91,7 +92,8 @@ class ResidualQuantiles:
 
     @property
     def widest(self) -> float:
-        """The highest supported coverage. A new row exceeds n residuals with chance 1 / (n + 1)."""
+        """The highest supported coverage, plus 1e-12 so that the limit itself passes despite
+        rounding. A new row exceeds n residuals with chance 1 / (n + 1)."""
         return float(min(1 - 1 / (self.n_rows + 1), self.levels[-1] - self.levels[0]) + 1e-12)
 
     def interval_levels(self, coverage: float) -> np.ndarray:
@@ -101,7 +103,6 @@ class ResidualQuantiles:
         return np.array([1 - coverage, 1 + coverage]) / 2
 
     def check_levels(self, quantiles: ArrayLike) -> np.ndarray:
-        """Check the user's `quantiles`, and return them as an array of levels."""
         levels = [number("quantiles", q, 0, 1, ends=False) for q in np.ravel(quantiles).tolist()]
         if not levels or max(abs(2 * level - 1) for level in levels) > self.widest:
             limit = self._describe_limit(self.widest / 2)
@@ -111,7 +112,7 @@ class ResidualQuantiles:
     def _describe_limit(self, value: float) -> str:
         """Write a limit for an error message, rounded down to four decimals."""
         limit = f"{np.floor(1e4 * value) / 1e4:g}"
-        if self.n_rows >= 999:  # With this many rows, the stored levels set the limit.
+        if self.n_rows >= 999:  # Then the stored levels, which span 0.999, set the limit.
             return limit
         return f"{limit}, which is all that {self.n_rows:,.0f} held-out rows support"
 

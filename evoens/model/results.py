@@ -1,7 +1,4 @@
-"""The records that a fit returns: the model, and diagnostics that predicting does not need.
-
-An estimator stores one `Result`, and its fitted attributes, such as `history_`, read the fields.
-"""
+"""The records that a fit returns: the model, and diagnostics that predicting does not need."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -49,7 +46,7 @@ class Backtest:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
-    """The whole fitted state of an estimator. The attribute `x_` usually shows the field `x`.
+    """The whole fitted state of an estimator. An attribute such as `history_` reads its field.
 
     Each kind of estimator fills the fields listed under its name, and leaves the other defaults.
     """
@@ -65,10 +62,10 @@ class Result:
     why_no_backtest: str = ""
 
     # GEMS and SelfAGP. Files omit `oof_prediction`, which would reveal single training rows.
-    losses: dict[str, float] = field(default_factory=dict)
+    losses: dict[str, float] = field(default_factory=dict)  # Of the ensemble and simpler choices.
     oof_prediction: np.ndarray | None = field(default=None, metadata={"saved": False})
-    pool_size: int = 0
-    pool: tuple[BaseMember, ...] = ()
+    pool_size: int = 0  # The number of members that the tree could choose from.
+    pool: tuple[BaseMember, ...] = ()  # Those members, if `keep_pool` was set.
     n_trained: int = 0  # The number of networks that were tried.
 
     # SelfAGP and SymbolicRegressor: the Pareto front, smallest first.
@@ -76,10 +73,11 @@ class Result:
 
     # The MLP. With the `checkpoint`, a warm start goes on exactly where this fit ended.
     stop_reason: str = ""
-    best_step: int = 0
-    effective_parameters: float = 0.0
+    best_step: int = 0  # The step of training whose weights were kept.
+    effective_parameters: float = 0.0  # How many of the weights the data determines.
+    # `relevance` is each column's share of the outputs' root-mean-square slope.
     relevance: np.ndarray = field(default_factory=lambda: np.empty(0))
-    noise_level: np.ndarray | None = None
+    noise_level: np.ndarray | None = None  # The estimated spread of the noise in each output.
     checkpoint: Checkpoint | None = None
 
 
@@ -104,4 +102,5 @@ class BlendResult:
     history: dict[str, np.ndarray]
     discounted: dict[int, float] = field(default_factory=dict)
     cut_short: bool = False
-    fences: dict[str, np.ndarray] = field(default_factory=dict)  # Only version 2 files have any.
+    # Only version 2 files have `fences`: by member, a range far outside which it is not trusted.
+    fences: dict[str, np.ndarray] = field(default_factory=dict)

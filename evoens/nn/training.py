@@ -2,7 +2,9 @@
 
 The *decay* is each weight's L2 penalty. With "bayesian" regularization, `Evidence` estimates it
 from the data for groups of weights; "ard" (automatic relevance determination) also groups them by
-input. `TrainingRows` are inputs (inputs, rows), targets (outputs, rows) and row weights.
+input. `TrainingRows` are inputs (inputs, rows), targets (outputs, rows) and row weights. More
+*damping* gives a shorter step. *Precisions* are factors on the outputs' losses, which `Evidence`
+learns from each output's noise.
 """
 
 import math
@@ -32,7 +34,9 @@ _SHRINKAGE = 0.05  # Added to each input's variance within the classes, or it co
 class Settings:
     """How to train. `regularization` is "bayesian", "ard" or a fixed weight decay.
 
-    With `keep_decay`, the evidence is measured, but a checkpoint's decay stays as it is.
+    `accelerate` bends each step along the loss's valley (geodesic acceleration). `float32` computes
+    the curvature in single precision while that suffices. With `keep_decay`, a checkpoint's decay
+    stays as it is. `output_weights` are factors on each output's loss.
     """
 
     regularization: str | float = "bayesian"
@@ -57,12 +61,11 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Trained:
-    """The result of training: the network, a checkpoint to resume from, and a history of mean
-    losses.
+    """The network with the weights of step `best_step`, and a checkpoint to resume from.
 
     `score` ranks networks that were trained on the same rows, lowest first. It is the validation
-    loss if there is one, otherwise `Evidence.criterion`. The network has the weights of step
-    `best_step`.
+    loss if there is one, otherwise `Evidence.criterion`, an estimate of the loss on new rows.
+    `effective_parameters` says how many of the weights the data determines.
     """
 
     network: Network
@@ -95,7 +98,6 @@ def train(
     the network is monotone after every step.
     """
     started = perf_counter()
-    # Set up the losses of the training and validation rows, and the groups that share a decay.
     factors = settings.output_weights
     adaptive = isinstance(settings.regularization, str)
     objective = _objective(start.hidden, rows, loss, factors, adaptive, settings.float32, expired)
@@ -168,7 +170,7 @@ def train(
                 stop = Stop.CALLBACK
             elif failures >= settings.n_iter_no_change:
                 stop = Stop.VALIDATION
-            # The decay must have settled too. A loose `tol` also tolerates more drift.
+            # The decay must have settled too. A `tol` above 1e-4, the default, allows more drift.
             elif flat and drift < max(_SETTLED, 500 * settings.tol):
                 stop = Stop.CONVERGED
             if stop is not Stop.MAX_ITER:
@@ -234,7 +236,7 @@ def _discriminant(rows: TrainingRows) -> np.ndarray:
     """With class means m, priors p and a common covariance C, a class's score is
     m' C^-1 (x - m / 2) + log p. The targets are one-hot, and the layer is as in `_ridge`."""
     inputs, targets, row_weights = rows
-    sizes = targets @ row_weights + 1e-3 * row_weights.min()  # A fold may lack a class.
+    sizes = targets @ row_weights + 1e-3 * row_weights.min()  # Never 0: a fold may lack a class.
     means = (inputs * row_weights) @ targets.T / sizes
     deviations = inputs - means @ targets
     covariance = (deviations * row_weights) @ deviations.T / sizes.sum()

@@ -62,7 +62,7 @@ def category_column(
     prior = _PRIOR_ROWS / n_rows
     gains = np.zeros((len(shares), 5))
     gains[:, OWN] = 1 / np.sqrt(shares + prior)
-    # Rare levels start nearer to 0, and so do all levels of a column that has many.
+    # Rare levels start nearer to 0, and so do all levels of a column with over 4 slots.
     spreads = shares / (shares + prior / 2) * min(1, 2 / len(shares) ** 0.5)
     vectors = spreads[:, None] * rng.standard_normal((len(shares), width))
     return ColumnTable(shares, vectors, gains, ordered=False)
@@ -91,7 +91,8 @@ def number_column(
     above = at_knot[::-1].cumsum()[::-1]
     ranks = 1 - above + at_knot / 2  # Uniform on [0, 1], so their variance is 1 / 12.
     line = 12**0.5 * (ranks - 0.5) if line is None else line - at_knot @ line
-    # Each of the vector's `width` components gets its own slope, frequency and phase.
+    # Each of the vector's `width` components gets its own slope, frequency and phase. A draw of 1
+    # in `waves` gives one and a half periods over all ranks.
     slopes, waves = rng.standard_normal((2, width))
     phases = 3 * np.pi * np.outer(ranks, waves) + rng.uniform(0, 2 * np.pi, width)
     vectors[1:] = line[:, None] * slopes / np.sqrt(np.mean(slopes**2)) + ripple * np.cos(phases)
@@ -136,15 +137,15 @@ class Tables:
 
         initial = np.concatenate(vectors)
         initial = (initial - self._means(initial)[self._column_of]) * varies
-        # `slotted` pads each vector with zeros to `SLOT` numbers. The kernels read and write a
-        # little past the last slot, so spare ones follow it.
+        # `slotted` pads each vector with zeros to `SLOT` numbers. Interpolation touches the slot
+        # after the last, so a spare one follows. The gradient has two more, as scratch space.
         shapes = [(len(initial) + 1, SLOT), (1, len(columns))]
         self._weights, self._averaged = Matrices(shapes), Matrices(shapes)
         self.vectors, [self.scales] = self._weights
         self.vectors[:], self.scales[:] = slotted(initial, np.float32), scales
         self._averaged.flat[:] = self._weights.flat
         self.gradient = Matrices([(len(initial) + 3, SLOT)]).flat
-        self._moments = np.zeros((len(columns), 3))  # Adam's; `embedding_kernels` names them.
+        self._moments = np.zeros((len(columns), 3))  # Adam's: one for vectors, two for the scale.
 
     @property
     def state(self) -> tuple:
@@ -175,7 +176,8 @@ class Snapshot(NamedTuple):
 
 
 def resample_rows(row_weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """Systematic resampling: `count` ascending rows, in proportion to their weights."""
+    """Systematic resampling: `count` ascending rows, in proportion to their weights. Evenly spaced
+    points, shifted by one random fraction of their spacing, fall on the cumulated weights."""
     ends = row_weights.cumsum()
     points = (np.arange(count) + rng.uniform(0.001, 0.999)) * (ends[-1] / count)
     return ends[:-1].searchsorted(points, "right")
@@ -213,7 +215,9 @@ class Trainer:
         self, tables: Tables, layers: Layers, targets: Array, loss: Loss, limit: float
     ) -> None:
         self.tables, self.layers, self._loss, self._targets = tables, layers, loss, targets
-        slope = loss.slope(targets)  # What the kernel needs to compute the loss's gradient.
+        # `slope` has the constants of the loss's gradient: `targets`, a number `shape` (a factor,
+        # or for the log link an exponent), and the bounds `low` and `high`.
+        slope = loss.slope(targets)
         bounds = np.empty((2, len(targets)))
         bounds[0], bounds[1] = np.maximum(slope.low, -limit), np.minimum(slope.high, limit)
         targets_by_row = np.ascontiguousarray(slope.targets.T, np.float32)
@@ -228,13 +232,13 @@ class Trainer:
     def run(
         self, done: int, batches: Array, schedule: Array, offsets: Array, mask: Array, rate: float
     ) -> None:
-        """Take a step for each of `batches`. `wide_kernels.train` explains the rest."""
+        """After `done` steps, take one for each of `batches`. `_checkpoints` makes the rest."""
         wide_kernels.train(
             done, batches, schedule, offsets, mask, rate, *self._objective, *self._state
         )
 
     def scores(self, snapshot: Snapshot, rows: Array) -> Array:
-        """The (outputs, rows) scores of some rows of the tables."""
+        """The (outputs, rows) scores of some rows. The snapshot is scaled, so the scales are 1."""
         tables, layers, scores = self.tables, self.layers, np.empty((len(self._targets), len(rows)))
         wide_kernels.score(
             in_batches(rows, layers.batch), tables.positions, tables.starts, tables.width,
@@ -281,7 +285,6 @@ class Trainer:
         biases[: len(step)] -= step.clip(-1, 1)
 
     def _error(self, snapshot: Snapshot, rows: Array, row_weights: Array) -> float:
-        """The weighted sum of the snapshot's errors on `rows`."""
         outputs = self._loss.link(self.scores(snapshot, rows))
         return float(self._loss.error(outputs, self._targets[:, rows]).sum(axis=0) @ row_weights)
 
@@ -295,7 +298,7 @@ class Trainer:
         expired: Callable[[], bool],
     ) -> Iterator[Snapshot]:
         """Train, and yield the running mean of the weights at each checkpoint. The checkpoints are
-        closer together at first, because on noisy data the best network comes early."""
+        closer at first (by the power 1.5), because on noisy data the best network comes early."""
         checks = np.unique(np.ceil(np.linspace(0, 1, _CHECKS + 1) ** 1.5 * n_steps).astype(int))
         # Dropout acts on a batch's values in the last hidden layer.
         kept = rng.random(self.layers.values[-2].size + _MASKS, np.float32) >= dropout
@@ -307,7 +310,8 @@ class Trainer:
         schedule = np.minimum(rising, falling).clip(0, n_steps) / n_steps
         batches = Batches(row_weights, self.layers.batch, rng)
         for start, stop in pairwise(checks.tolist()):
-            # A call of the kernel whitens about once, and is short enough for Ctrl-C.
+            # A call of the kernel is short enough for Ctrl-C. It spans one update of the
+            # *whitening*, which decorrelates each layer's inputs for Adam.
             for done in range(start, stop, wide_kernels.WHITENING_INTERVAL):
                 late = expired()
                 if late:

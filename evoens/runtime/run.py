@@ -59,14 +59,14 @@ class Remote:
         if shared is not self._shared:
             self.close()
             self._key, self._shared = uuid.uuid4().hex, shared
-            n_with_table = 2
+            n_with_table = 2  # No worker has a new table, so the first two jobs carry it.
         waiting = list(range(len(jobs)))
         while waiting:
             futures: dict[Future, int] = {}
             try:
                 for index, position in enumerate(waiting):
                     table = shared if index < n_with_table else None
-                    # A fresh first argument, or Dask would answer a retry from its cache.
+                    # `call` is a unique token, or Dask would answer a retry from its cache.
                     call, job = uuid.uuid4().hex, _OpaqueJob(jobs[position])
                     future = self._executor.submit(_work, call, self._key, table, function, job)
                     futures[future] = position
@@ -83,7 +83,8 @@ class Remote:
                     future.cancel()
 
     def close(self) -> None:
-        """Ask the workers to drop the table. One that is missed drops it after a few more fits."""
+        """Ask the workers to drop the table, and wait half a second at most. A worker that is
+        missed drops the table once it has received `_MAX_KEPT` newer ones."""
         with suppress(RuntimeError):  # The executor has broken or shut down.
             # A call cannot be aimed at a worker, so send twice as many as may hold the table.
             calls = [(_forget, uuid.uuid4().hex, self._key) for _ in range(2 * self._tables_sent)]
@@ -148,7 +149,7 @@ class Run:
             )
         if callback is not None and not callable(callback):
             refuse("callback", callback, "None or a function of one Progress")
-        if verbose not in (0, 1, 2, 3):
+        if verbose not in (0, 1, 2, 3):  # The levels 1 to 3 all mean True.
             refuse("verbose", verbose, "True or False")
         self._threads = n_jobs or 1
         if self._threads < 0:  # As in scikit-learn: -1 is every core, -2 all but one.

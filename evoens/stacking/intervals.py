@@ -9,7 +9,10 @@ effect may stop, go on or double, so the error is taken to be the effect's usual
 distance, and over each further range the slope may change by as much again. The slope follows from
 the column's permutation importance, its share in the variance of the predictions.
 
-3. `add_drift` makes intervals wider for later times, at the rate that backtests have shown.
+3. `add_drift` makes intervals wider for later times, at the rate that backtests have shown. A
+`Trial` is one backtest: trained on `past` rows, it predicts `later` ones, `horizons` further on.
+
+Numbers from 1e-12 down only keep a divisor or the argument of a logarithm above 0.
 """
 
 import math
@@ -121,8 +124,9 @@ def fit_widening(sample: Sample, report: ColumnReport, outputs: np.ndarray) -> W
     spreads = np.where(known, cells, means).std(axis=1, keepdims=True).clip(n_rows**-0.5)
 
     # A missing cell or a new level is read as a `fill` value below the range, so that it widens the
-    # interval by the column's whole effect, or less if training had many missing cells. Where
-    # columns cancel each other, losing one costs `excess` times what its importance suggests.
+    # interval by the column's whole effect, or less if training had many missing cells.
+    # `swap_variances` were measured by swapping a column's cells between rows. Where columns cancel
+    # each other, they show that losing one costs `excess` times what its importance suggests.
     n_missing = np.isnan(sample.table).sum(axis=1, where=sample.row_weights > 0)[features, None]
     swap_variances = 0.0 if report.variances is None else report.variances[columns, None]
     excess = np.sqrt(np.maximum(swap_variances / (variances + 1e-12), 1.0))

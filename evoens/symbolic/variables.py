@@ -41,7 +41,6 @@ class ScaledTable(NamedTuple):
 
     @classmethod
     def of(cls, sample: Sample) -> "ScaledTable":
-        """The table for a sample with one numeric target."""
         target = sample.target
         assert isinstance(target, Quantities)
         (variables, cells), y = _variables(sample), sample.targets[0] * target.scale + target.centre
@@ -56,13 +55,13 @@ class ScaledTable(NamedTuple):
         return Algebra(np.flatnonzero(self.box[:, 0] >= 0))
 
     def rows(self, rows: np.ndarray) -> TuningRows:
-        """The rows at these positions, in the form that tuning takes."""
+        """The rows at these positions, in the form for fitting a formula's numbers."""
         return TuningRows.of(self.cells[:, rows], self.y[rows], self.weights[rows])
 
 
 def _units(cells: np.ndarray) -> np.ndarray:
     """For each variable in `cells`, the power of ten that is nearest to its mean absolute value."""
-    sizes = (abs(cells) / cells.shape[1]).sum(axis=1)
+    sizes = (abs(cells) / cells.shape[1]).sum(axis=1)  # Dividing first, the sum cannot overflow.
     return 10.0 ** np.log10(np.where(sizes > 0, sizes, 1)).round()
 
 
@@ -71,18 +70,19 @@ def _variables(sample: Sample) -> tuple[list[Variable], np.ndarray]:
     each common level of a category. Of too many features, only those that screening keeps are used.
     """
     found: list[tuple[Variable, np.ndarray]] = []
-    table, targets = sample.excerpt()  # A copy of enough rows for screening.
+    table, targets = sample.excerpt()  # A copy of enough rows to show which features matter.
     # A *flag* has one value or is blank. It becomes 0 or 1, since screening skips missing cells.
     table[sample.is_flag] = np.isnan(table[sample.is_flag])
     for feature in screen_columns(table, targets).tolist():
         if sample.varies[feature] or sample.is_flag[feature]:
             found += (_levels if sample.schema.levels[feature] else _numbers)(sample, feature)
-    cells = [values for _, values in found] or [np.zeros(len(sample))]
+    cells = [values for _, values in found] or [np.zeros(len(sample))]  # Zeros if none is found.
     return [variable for variable, _ in found], np.array(cells, float)
 
 
 def _levels(sample: Sample, feature: int) -> Iterator[tuple[Variable, np.ndarray]]:
-    """An indicator variable, and its values, for each of a category's commonest levels."""
+    """An indicator variable, and its values, for each of a category's commonest levels. A missing
+    cell reads as -1, which is no level's code."""
     cells, name = sample.table[feature], Infix.feature(sample.schema, feature)
     levels, used = sample.schema.levels[feature] or (), cells[sample.used]
     counts = np.bincount(used[~np.isnan(used)].astype(int))

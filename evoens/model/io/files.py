@@ -60,7 +60,7 @@ def write(path: FilePath, kind: str, parameters: dict[str, Any], result: object)
     arrays["header"] = np.frombuffer(json.dumps(header, allow_nan=False).encode(), np.uint8)
     try:
         _replace(Path(path).resolve(), arrays)
-    except OSError as error:  # It would name the partial file, or no file.
+    except OSError as error:  # Name `path`, where the error names the temporary file or none.
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from None
 
 
@@ -81,7 +81,6 @@ def _unpooled(pools: dict[str, np.ndarray], listed: list[list]) -> Iterator[tupl
 
 
 def _replace(target: Path, arrays: dict[str, Any]) -> None:
-    """Write the archive to a temporary file, and then rename that file to `target`."""
     partial = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
         with partial.open("xb") as file:
@@ -105,6 +104,7 @@ def read(path: FilePath) -> tuple[str, dict[str, Any], dict[str, Any]]:
             raise ValueError("it is not an .npz archive")
         file.seek(0)
         archive = np.load(file, allow_pickle=False)
+        # A compressed archive could unpack to far more memory than the file's size.
         if sum(entry.file_size for entry in archive.zip.infolist()) > os.path.getsize(path):
             raise ValueError("it is compressed, and model files are not")
         header = json.loads(archive["header"].tobytes()) if "header" in archive else {}
@@ -129,7 +129,7 @@ def read(path: FilePath) -> tuple[str, dict[str, Any], dict[str, Any]]:
 
 @contextmanager
 def blaming(path: FilePath) -> Iterator[None]:
-    """Whatever fails inside is the file's fault, and becomes one kind of error."""
+    """Turn any exception in the block into a ValueError that says the file cannot be loaded."""
     try:
         yield
     except Exception as error:
@@ -204,7 +204,7 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
 def pack_parameter(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """As `pack`, but a parameter that is not plain data leaves only its type's name."""
     try:
-        pack(value, {})
+        pack(value, {})  # Try it first, so that a failure leaves nothing behind in `arrays`.
     except TypeError:
         value = NotSaved(type(value).__name__)
     return pack(value, arrays)
