@@ -1,7 +1,7 @@
 """Loss functions. One `Loss` object serves training, early stopping, model selection and reports.
 
-A network gives *scores*, and a `Link` turns scores into *outputs*. Both are (outputs, rows), as are
-the *targets*, which are standardised y or one-hot classes.
+Scores, outputs and targets are all (outputs, rows). The tiny numbers 1e-12 and 1e-300 keep
+logarithms and divisions away from 0.
 """
 
 from dataclasses import dataclass, field, replace
@@ -92,7 +92,8 @@ class Loss:
         return Slope(targets)
 
     def curvature(self, scores: Array, targets: Array) -> Array:
-        """The expected second derivative of `value`; with corners, that of a quadratic bound."""
+        """The expected second derivative of `value`. A loss with straight parts, where that is 0,
+        gives the second derivative of a parabola that stands in for the loss."""
         raise NotImplementedError
 
     def best_constant(self, targets: Array, row_weights: Array) -> Array:
@@ -164,7 +165,8 @@ class Pinball(Loss):
 
     def curvature(self, scores: Array, targets: Array) -> Array:
         # 1 / distance is the curvature of the parabola that bounds |residual| and touches it here.
-        # Without the floor, rows with a residual near 0 would get so much weight that steps stall.
+        # It is scaled by the harmonic mean of the loss's two slopes, q and 1 - q. Without the
+        # floor, rows with a residual near 0 would get so much weight that steps stall.
         distances = abs(scores - targets)
         floor = 0.5 * np.median(distances, axis=1, keepdims=True) + 0.1 * distances.mean() + 1e-12
         return 2 * self.quantile * (1 - self.quantile) / np.maximum(distances, floor)
@@ -223,8 +225,7 @@ class Huber(Loss):
 @dataclass(frozen=True, eq=False)
 class Tweedie(Loss):
     """Half the deviance, for a y whose variance is proportional to mean ** `power` (1 is Poisson,
-    and 2 is gamma). The link must be "log". Below, y and its prediction m are divided by
-    mean(y)."""
+    2 is gamma). The link must be "log". Below, y and its prediction m are divided by mean(y)."""
 
     power: float
 
@@ -241,7 +242,8 @@ class Tweedie(Loss):
         low, high = 1 - self.power, 2 - self.power  # The two exponents of m below.
         # The integral of m^(1 - p) (m - y) = m^high - y m^low over log m, from y to the prediction.
         # The score is log m, so each of the two terms is a difference of two `_integral`s.
-        at_y = np.where(y > 0, _integral(high, logs), -1 / (high or 1))  # The limit for y = 0.
+        # -1 / high is the limit for y = 0. Only gamma has high = 0, and gamma refuses y = 0.
+        at_y = np.where(y > 0, _integral(high, logs), -1 / (high or 1))
         return _integral(high, scores) - at_y - y * (_integral(low, scores) - _integral(low, logs))
 
     def gradient(self, scores: Array, targets: Array) -> Array:

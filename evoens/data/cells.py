@@ -49,8 +49,7 @@ class Column:
 
     @property
     def is_numeric(self) -> bool:
-        """Whether the dtype is boolean, integer or float."""
-        return self.values.dtype.kind in "biuf"
+        return self.values.dtype.kind in "biuf"  # Boolean, integer, unsigned or float.
 
     @cached_property
     def distinct(self) -> tuple[list[str | None], np.ndarray]:
@@ -165,6 +164,7 @@ def plain_number(cell: Any) -> float | None:
     """The cell itself if it is a number, NaN if it is None, and None if it needs parsing."""
     if cell is None:
         return math.nan
+    # A Python int may be too large for a float, so any number near that limit is left to parsing.
     return cell if type(cell) in _NUMBERS and not abs(cell) > 1e300 else None
 
 
@@ -181,11 +181,9 @@ def is_placeholder(text: str) -> bool:
 
 
 def without_placeholders(texts: list[str]) -> list[str]:
-    """The texts that do not stand for a missing cell."""
     return [text for text in texts if not is_placeholder(text)]
 
 
 def excerpt_of(texts: list[str]) -> list[str]:
-    """An even sample of up to 500 texts, each cut short: enough to tell what kind most texts
-    are."""
+    """Up to 500 evenly spaced texts, cut to 200 characters: enough to tell their usual kind."""
     return [text[:200] for text in texts[:: 1 + len(texts) // 500]]

@@ -30,7 +30,7 @@ _REMEDY = "Clean it or, if its values are categories, list it in the `categorica
 
 _HOUR = ("hour", "hour sine", "hour cosine")
 FIRST_COMPACT = 19_000_101  # 1 January 1900. No smaller number is a compact date like 20240131.
-_SERIAL = re.compile(r"\d{8}[-_]\d+")  # A day with a time, or with a running number.
+_SERIAL = re.compile(r"\d{8}[-_]\d+")  # A compact date and a time or a running number.
 _YEAR = 357 * DAY  # 51 weeks: the span from the first to the last of a year's weekly rows.
 
 
@@ -106,8 +106,8 @@ class TimeColumn:
     def rising(self) -> "TimeColumn":
         """A reader for a column with a monotonic constraint, whose feature never falls over time.
 
-        It has only the first part, so no season, weekday or hour of a date. Its zone has no summer
-        time.
+        The reader keeps only the first part, so no season, weekday or hour of a date. It keeps only
+        the zone's last offset, because clocks go back when summer time ends.
         """
         zone = self.zone and Zone(self.zone.changes[:0], self.zone.offsets[-1:])
         return replace(self, parts=self.parts[:1], zone=zone)
@@ -227,7 +227,8 @@ def waves(cycle: str, angle: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def time_of_year(days: np.ndarray) -> np.ndarray:
-    """The share of its year that has passed on each day since 1970. A leap year shifts no date."""
+    """The share of its year that has passed on each day since 1970. Every month counts as 31 days,
+    so that a leap year shifts no date."""
     dates = days.astype("M8[D]")
     months = dates.astype("M8[M]")
     return (months.astype(np.int64) % 12 + (dates - months).astype(np.int64) / 31) / 12
@@ -239,8 +240,7 @@ def weekday(days: np.ndarray) -> np.ndarray:
 
 
 def _refuse_unread(column: Column, seconds: np.ndarray, nature: str) -> None:
-    """Raise for the first text whose `seconds` are NaN, unless the text stands for a missing
-    cell."""
+    """Raise for the first text whose `seconds` are NaN, unless it is a placeholder or a total."""
     for position in np.flatnonzero(np.isnan(seconds)):
         if not (is_placeholder(text := column.texts[position]) or _TOTAL.fullmatch(text)):
             column.refuse(f"is read as {nature}", text, f"cannot be read so. {_REMEDY}")
@@ -284,7 +284,7 @@ def _detect_time(index: int, column: Column) -> TimeColumn | None:
     # There are three cases: compact dates like 20240131, mostly durations, or mostly dates.
     if all(as_number(text) is not None or _SERIAL.fullmatch(text) for text in texts):
         # If even one cell is no date, all are quantities or codes. Running numbers after the date,
-        # as in 20240131-0007, would read as times that all lie within one hour.
+        # as in 20240131-0007, would read as times that all lie within one hour (3600e6 micros).
         are_dates = texts and _are_dates(texts) and _are_dates(column.texts)
         are_dates = are_dates and not 0 < np.ptp(Stamps.of(texts).micros) < 3600e6
         return TimeColumn(index, holds_dates=True, compact=True) if are_dates else None
@@ -300,10 +300,9 @@ def _detect_time(index: int, column: Column) -> TimeColumn | None:
 
 
 def _may_be_compact(column: Column) -> bool:
-    """Whether a numeric column may hold dates like 20240131, judging by its first cells.
+    """Whether a numeric column may hold dates like 20240131, judging by its first 20 numbers.
 
-    This check spares most numeric columns a slow conversion to text. float32 cannot hold eight
-    digits.
+    This check spares most columns a slow conversion to text. float32 cannot hold eight digits.
     """
     numbers = column.numbers()
     if column.values.dtype == np.float32 or not np.fmin.reduce(numbers) >= FIRST_COMPACT:
@@ -317,11 +316,8 @@ def _are_dates(texts: list[str]) -> bool:
 
 
 def _zone_of(column: Column, offsets: np.ndarray) -> Zone | None:
-    """The time zone that all cells share, or None.
-
-    It is the `tzinfo` of datetime objects, or else the only one of the UTC `offsets` that the texts
-    state.
-    """
+    """The time zone that all cells share, or None. It is the `tzinfo` of datetime objects, or else
+    the only one of the UTC `offsets` that the texts state."""
     zone = getattr(column.example, "tzinfo", None)
     zones = (str(cell.tzinfo) for cell in column.values if getattr(cell, "tzinfo", None))
     if zone and len(offsets) and len(set(zones)) == 1:
@@ -333,6 +329,7 @@ def _is_time_of_day(column: Column, seconds: np.ndarray) -> bool:
     """Whether cells such as "14:30" are readings of a clock, and not durations."""
     if column.values.dtype.kind == "m" or isinstance(column.example, timedelta | np.timedelta64):
         return False
+    # "2 days" and ISO 8601's "PT30M" are durations, however short they are.
     are_spans = any("day" in text.lower() or text[0] == "P" for text in excerpt_of(column.texts))
     return not are_spans and seconds.min() >= 0 and seconds.max() <= DAY
 
@@ -349,7 +346,8 @@ def _with_cycles(time: TimeColumn, seconds: np.ndarray) -> TimeColumn:
     if span >= _YEAR and np.ptp(time_of_year(distinct)) > 0:
         parts += ["season sine", "season cosine"]
     weekdays = np.flatnonzero(np.bincount(weekday(days)) >= MIN_ROWS)
-    # The weekday of monthly rows is an accident of the calendar, so the rows must be denser.
+    # The weekday of monthly rows is an accident of the calendar, so some two dates must be closer
+    # than the shortest month, of 28 days.
     if span >= 7 * DAY and len(weekdays) > 1 and np.diff(distinct).min() < 28:
         parts.append("weekday")
         time = replace(time, weekdays=tuple(weekdays.tolist()))

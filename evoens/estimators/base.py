@@ -1,7 +1,8 @@
 """The base classes of the estimators: shared fitted attributes, intervals, and an ensemble's `fit`.
 
 Parameters are the dataclass fields of the `...Options` classes. Prediction methods come from
-`Predictor`, and scikit-learn's protocol from `Conventions`.
+`Predictor`, and scikit-learn's protocol from `Conventions`. `Predictor._fitted` is `result_`, but
+raises NotFittedError before a fit.
 """
 
 from concurrent.futures import Executor
@@ -64,7 +65,6 @@ class NetworkEstimator(Estimator, NetworkOptions):
 
     @property
     def _declared(self) -> Declared:
-        """The parameters that say how to read particular columns."""
         return Declared(self.categorical, self.time, self.text, self.monotonic_cst)
 
 
@@ -104,7 +104,7 @@ class Classifier(Probabilistic, ClassificationOptions):
 class Ensemble(NetworkEstimator):
     """The base of GEMS and SelfAGP, whose models combine several predictors, the *members*."""
 
-    cv: object
+    cv: object  # The parameter, which each subclass gets from its options.
     _algorithm: ClassVar[str]
     """The module whose `fit` runs the search. The import is late, because searches need Numba."""
 
@@ -127,6 +127,7 @@ class Ensemble(NetworkEstimator):
         with self._run(executor) as run:
             sample = read_sample(X, y, sample_weight, isinstance(self, Classifier), self._declared)
             arguments = FitArguments(X, y, sample_weight, groups)
+            # Merging duplicate rows also sorts the rows, which would break the user's own folds.
             task = Task.of(arguments, sample, self, merge=is_random(self.cv))
             del sample  # The task has a sorted copy, so free the memory.
             rng = generator(self.random_state)

@@ -1,4 +1,8 @@
-"""`SymbolicRegressor`, which fits one short formula. `evoens.symbolic` runs the search."""
+"""`SymbolicRegressor`, which fits one short formula. `evoens.symbolic` runs the search.
+
+A formula is a tree, `root`, over `variables`. A variable with a `code` is 1 for that level of a
+category, and else 0. Any other is a feature minus its `origin`, with `fill` for a missing cell.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Self, cast
@@ -39,7 +43,7 @@ class HasFormula(Predictor):
             message = 'to_sympy needs SymPy: pip install "evoens[sympy]".'
             raise ModuleNotFoundError(message, name=error.name) from error
 
-        def number(value: float) -> Any:
+        def number(value: float) -> Any:  # An exact 1 makes SymPy print x, and not 1.0*x.
             return sympy.Integer(int(value)) if abs(value) == 1 else sympy.Float(value)
 
         functions: dict[str, Any] = {
@@ -58,6 +62,7 @@ class HasFormula(Predictor):
             - sympy.nsimplify(one.origin, rational=True)
             for one in self._formula.variables
         ]
+        # An empty formula computes a plain 0.0, which the factor makes a SymPy number.
         return sympy.S.One * self._formula.root.computed(symbols, functions)
 
     @property
@@ -100,7 +105,7 @@ class SymbolicRegressor(HasFormula, Estimator, SymbolicOptions):
             sample = read_sample(X, y, sample_weight, False, declared)
             if len(sample.targets) > 1:
                 raise ValueError(f"y has {len(sample.targets)} outputs: fit a formula to each.")
-            if not getattr(sample.target, "flat", True):
+            if not getattr(sample.target, "flat", True):  # `flat` means that y was a vector.
                 warn_of_column_vector()
             task = Task.of(FitArguments(X, y, sample_weight, groups), sample, RegressionOptions())
             result = algorithm.fit(task, self, run, generator(self.random_state))

@@ -10,7 +10,7 @@ from evoens.gp import kernels
 from evoens.gp.grammar import Grammar
 
 Path = tuple[int, ...]
-_SHOWN_NODES = 40
+_SHOWN_NODES = 40  # `repr` spells out a forest of up to this many nodes, to paste into a test.
 
 Result = TypeVar("Result")
 
@@ -76,8 +76,8 @@ class Forest:
     """`trees` of one `grammar`. Every forest is well typed and within limits, and never changes.
 
     That is what lets the kernels skip bounds checks: trees from anywhere else are checked here.
-    A forest has a length, and indexing or iterating gives each `Tree`. In one that an operator
-    returned, `fallbacks` counts the children that were too large, and so are copies of a parent.
+    A forest has a length, and indexing or iterating gives each `Tree`. After crossover or mutation,
+    `fallbacks` counts the offspring that were too large, and so are copies of a parent.
     """
 
     fallbacks = 0
@@ -85,7 +85,7 @@ class Forest:
     def __init__(self, grammar: Grammar, trees: Iterable[Tree]) -> None:
         symbols, values, offsets = [], [], [0]
         for tree in trees:
-            for node in Tree.postfix(tree):
+            for node in Tree.postfix(tree):  # Called so, it raises a ValueError for a non-Tree.
                 symbols.append(_symbol(grammar, node))
                 values.append(node.value or 0.0)
             offsets.append(len(symbols))
@@ -173,12 +173,11 @@ class Forest:
         return (self[position] for position in range(len(self)))
 
     def __repr__(self) -> str:
-        if len(self._arrays[0]) <= _SHOWN_NODES:  # A small one can be pasted into a test.
+        if len(self._arrays[0]) <= _SHOWN_NODES:
             return f"Forest({self.grammar}, {list(self)})"
         return f"<Forest of {len(self)} trees>"
 
     def _with_fallbacks(self, fallbacks: int) -> "Forest":
-        """The same trees, with that count of fallbacks."""
         forest = self._trusted(self.grammar, self._arrays)
         forest.fallbacks = fallbacks
         return forest

@@ -13,6 +13,7 @@ import numpy as np
 
 from evoens.parameters import number, refuse, whole
 
+# The highest `max_depth` and `max_size` that a grammar may be given.
 MAX_DEPTH = 200
 MAX_SIZE = 100_000
 
@@ -32,7 +33,8 @@ class Constant:
     bounded: bool = True
 
     def __post_init__(self) -> None:
-        # `number` and `whole` return their value, or raise if it is outside the bounds after it.
+        # `number` and `whole` take (name, value, lowest, highest). They return the value, or raise
+        # if it is out of bounds. A float holds 15 decimal digits.
         number("high", self.high, number("low", self.low, -math.inf))
         if 0 < self.high - self.low < 10.0 ** -whole("decimals", self.decimals, 0, 15):
             refuse("decimals", self.decimals, f"enough for steps within [{self.low}, {self.high}]")
@@ -124,9 +126,8 @@ class Grammar:
         return row
 
     def _smallest_sizes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The fewest nodes that a subtree needs if it may be at most d levels deep: as (d, top
-        symbol), and as (d, slot that it fills). Operators reserve that many nodes for each open
-        slot."""
+        """The fewest nodes of a subtree at most d levels deep, as tables (d, top symbol) and (d,
+        slot that it fills). Operators reserve that many nodes for each open slot."""
         by_symbol = np.empty((self.max_depth + 1, len(self.names)), np.int64)
         by_slot = np.empty((self.max_depth + 1, len(self.accepts)), np.int64)
         too_many = self.max_size + 1  # Stands for any size that the grammar does not allow.
@@ -139,6 +140,7 @@ class Grammar:
             by_symbol[depth] = np.minimum(1 + children, too_many)
             offers = np.where(self.accepts, by_symbol[depth], too_many)
             below = by_slot[depth] = offers.min(axis=1, initial=too_many)
+        # The root is checked last, so that the error names a child's slot if one is at fault.
         for where, size in reversed(list(zip(self.slot_names, below))):
             if size > self.max_size:
                 raise ValueError(

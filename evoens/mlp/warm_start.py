@@ -3,11 +3,10 @@
 The new rows may have levels, missing cells or varying columns that the earlier fit never saw. So
 the schema and the network's inputs are extended, and new inputs start with zero weights.
 
-A *schema* says how columns become *features*, the rows of a sample's table. An *idle* column never
-varied. An *encoder* turns features into a network's inputs: numbers by *ramps*, which are clipped
-linear functions, and categories by *lookups*, which are tables with a value for each level. With a
-*log link*, a network predicts the logarithm of y's distance from an *origin*, which is the link's
-`zero`, in standardised units.
+An *idle* column never varied, and the *used* rows are those with weight. An *encoder* turns
+features into a network's inputs: numbers by *ramps*, which are clipped linear functions, and
+categories by *lookups*, which are tables with a value for each level. With a *log link*, a network
+predicts the logarithm of y's distance from an *origin*, the link's `zero`, in standardised units.
 
 `schema.sources` has each feature's column, in ascending order, and `schema.levels` each feature's
 levels, or None for a number. An encoder's inputs are its ramps and then its lookups, and `columns`
@@ -82,7 +81,7 @@ def read_new_rows(
         return sample, False
 
     # The network predicts standardised targets. Give each output the new rows' centre and scale if
-    # the network then fits these rows clearly better, and else keep the earlier ones.
+    # the network then fits up to 5000 of these rows clearly better, and else keep the earlier ones.
     values, rows = read_quantities(y, len(sample)), sample.some(5000)
     new = Quantities.infer(values, sample.row_weights)
     [member] = model.members
@@ -98,7 +97,7 @@ def read_new_rows(
     # Clearly better means by a tenth. An output that was constant is always rescaled.
     rescaled = (new_error < 0.9 * old_error) & (new.scale > 0) | (old.scale == 0)
     centre, scale = np.where(rescaled, (new.centre, new.scale), (old.centre, old.scale))
-    floor = new.floor if rescaled.all() else old.floor
+    floor = new.floor if rescaled.all() else old.floor  # The lowest prediction: 0 or -inf.
     target = replace(old, centre=centre, scale=scale, floor=floor)
     return replace(sample, target=target, targets=target.encode(values)), bool(rescaled.all())
 
@@ -106,8 +105,8 @@ def read_new_rows(
 def plan_warm_start(
     data: CVData, config: LMConfig, earlier: Result, auto_size: bool, subset: WeightedRows
 ) -> Plan:
-    """Plan a training that continues the earlier network. Unless `auto_size`, the user has chosen
-    the layers in `config`, which must then be the earlier ones."""
+    """Plan a training that continues the earlier network on the rows `subset`. Unless `auto_size`,
+    the user has chosen the layers in `config`, which must then be the earlier ones."""
     member = earlier_member(earlier, data.sample)
     assert isinstance(member.encoder, Encoder) and earlier.checkpoint is not None
     network = member.networks[0]
@@ -128,8 +127,8 @@ def plan_warm_start(
 
 
 def outgrows_link(task: Task, earlier: Result) -> bool:
-    """Whether the earlier fit chose a log link whose origin the new targets pass by far, as after a
-    change of sign. The earlier network is then no useful start."""
+    """Whether the earlier fit chose a log link whose origin the new targets pass by more than its
+    distance from the mean, as after a change of sign. The earlier network is then a poor start."""
     link = as_networks(earlier.model.members[0]).link
     chosen = link.name == "log" and isinstance(task.loss, SquaredError)
     return chosen and bool(_reach_to_origin(task.sample, link).max() > 2)
@@ -166,7 +165,7 @@ def _extend_schema(
     fixed = times.keys() | {text.column for text in schema.texts} | monotone
     # `categories` has the levels so far of each column that may get more.
     categories = {i: parts[0] for i, parts in levels_of.items() if parts[0] and i not in fixed}
-    if frame.is_matrix and not categories:
+    if frame.is_matrix and not categories:  # A plain array of numbers.
         return schema
     columns = dict(frame.columns(np.arange(frame.shape[1]), categories))
     # A column that was constant, or left out, may now turn out to hold numbers, times or levels.
@@ -205,7 +204,6 @@ def _extend_schema(
 
 
 def _new_levels(levels: tuple[str, ...], column: Column, rows: DistinctRows) -> tuple[str, ...]:
-    """The column's common levels that are not among `levels` yet."""
     if not column.texts or not (common := common_levels(column, rows)):
         return ()
     # The vocabulary gives NaN for a level that it does not know.
@@ -227,7 +225,8 @@ def _reach_to_origin(sample: Sample, link: Link) -> np.ndarray:
 
 
 def _move_origin(data: CVData, link: Link) -> Origin:
-    """The earlier log link's origin, moved outwards if new targets pass it; or else empty."""
+    """The earlier log link's origin, or () if the fit chose no log link. If a new target passes the
+    origin by some distance, the origin moves outwards by twice that distance."""
     if link.name != "log" or not isinstance(data.loss, SquaredError):
         return ()
     return tuple((link.zero * np.maximum(1, 2 * _reach_to_origin(data.sample, link) - 1)).tolist())
@@ -290,7 +289,8 @@ def _extend_levels(
     old, new = (_column_lookups(sample, e, column) for e in (Encoding(encoder, {}), encoding))
     slots = np.arange(len(sample.schema.levels[column] or ()) + 1)
     values = np.reshape([lookup.values for lookup in old], (len(old), len(slots)))
-    # `values` is (old lookups, slots). A slot is unknown if it occurs, but its values are all 0.
+    # `values` is (old lookups, slots). A slot that had no training rows is 0 in every lookup, and
+    # such a slot is unknown if it occurs now.
     present = np.unique(slots_of(sample, column)[sample.used])
     unknown = present[~values[:, present].any(axis=0)]
     if len(unknown) and new and len(old) + len(unknown) > MAX_ONE_HOT:

@@ -2,8 +2,9 @@
 
 `needed(model, name, kind)` returns that attribute, or raises an error that names the kind of model
 required. `whole` checks an integer's range, and `short` cuts a label to length. `LITERAL` and
-`TEXT` keep Matplotlib from reading users' text as a formula. A *schema* reads the user's columns
-into a table (features, rows), and its `sources` has each feature's column.
+`TEXT` keep Matplotlib from reading users' text as a formula. `schema.sources` has each feature's
+column. `axes_or_new` takes a new figure's height in inches, which grows with the bars or levels.
+The y limits of bars and levels are reversed, so that the first is on top.
 """
 
 from typing import Any
@@ -31,8 +32,8 @@ from evoens.plot.style import (
     short,
 )
 
-_MAX_VALUES = 60  # Of one column: points on its curve, or levels. More would not be legible.
-_ROWS = 200  # The rows of X that a partial dependence averages.
+_MAX_VALUES = 60  # The most values or levels of a column to draw. More would not be legible.
+_ROWS = 200  # A partial dependence averages at most this many random rows of X.
 
 
 def importances(model: Predictor, ax: Axes | None = None, *, max_columns: int = 15) -> Axes:
@@ -114,7 +115,7 @@ def partial_dependence(model: Predictor, X: Any, column: str | int, ax: Axes | N
     donors = _donor_rows(feature, levels is not None)
     missing = np.flatnonzero(np.isnan(feature))[:1]
     rows = np.random.default_rng(0).permutation(frame.shape[0])[:_ROWS]
-    # Dicts, which are `keyed` input, become one dict of columns.
+    # If X is a dict or a list of dicts (`keyed`), it becomes one dict of columns.
     X = dict(zip(frame.names or (), frame.data)) if frame.keyed else X
 
     def predicted(donor: int) -> np.ndarray:
@@ -153,8 +154,7 @@ def partial_dependence(model: Predictor, X: Any, column: str | int, ax: Axes | N
 def _draw_curves(axes: Axes, cells: list[Any], curves: np.ndarray, names: list[str]) -> None:
     """Draw the mean prediction against a column's values, and faint lines for single rows.
 
-    `curves` is (cells, rows, outputs), with one entry more than `cells` if the column has missing
-    cells.
+    `curves` is (cells, rows, outputs). One further entry at its end is for a missing cell.
     """
     if hasattr(cells[0], "total_seconds"):  # Durations are drawn in hours.
         cells = [cell.total_seconds() / 3600 for cell in cells]
@@ -200,8 +200,7 @@ def _donor_rows(feature: np.ndarray, coded: bool) -> np.ndarray:
 
 
 def _top_and_rest(names: list[str], values: np.ndarray, count: int) -> tuple[list[str], np.ndarray]:
-    """The names and values of the `count` largest absolute values, and one entry for the sum of the
-    rest."""
+    """The `count` entries of largest absolute value, and one more for the sum of the rest."""
     top, rest = np.split(np.argsort(-abs(values), kind="stable"), [whole("max_columns", count, 1)])
     names, shown = [names[i] for i in top], values[top]
     if not len(rest):

@@ -15,10 +15,11 @@ from evoens import gp
 from evoens.nn.activations import NAMES
 from evoens.nn.network import Hidden
 
-# A training step costs the square of the weights, and a search trains hundreds of networks.
+# Networks are kept small: a training step's cost grows with the square of the number of weights,
+# and a search trains hundreds of networks.
 MAX_LAYERS = 5
 MAX_WIDTH = 10
-MAX_COLUMNS = 64
+MAX_COLUMNS = 64  # `evaluator.py` offers the search at most this many columns, the best ones.
 
 
 class Architecture(NamedTuple):

@@ -32,8 +32,7 @@ _DAMPING = 3.0  # A child's first damping. The parent's suits a minimum that the
 
 @dataclass(frozen=True, eq=False)
 class Heir(LMConfig):
-    """A Levenberg-Marquardt learner that starts, on each fold, from its parent's network of that
-    fold.
+    """A Levenberg-Marquardt learner that starts on each fold from its parent's network there.
 
     `parent.start` holds those networks. Since folds are never mixed, no network inherits anything
     from its held-out rows.
@@ -48,6 +47,7 @@ class Heir(LMConfig):
         return replace(self, parent=replace(parent.learner, parent=None, start=parent.models))
 
     def anew(self) -> "Heir":
+        """This learner with nothing to start from, so that it trains from random weights."""
         return replace(self, start=(), parent=None)
 
     def fit(self, data: CVData, fold: int, rng: Generator, deadline: Deadline) -> Trained:
@@ -67,11 +67,9 @@ class Heir(LMConfig):
 
 
 def closest(child: Architecture, parents: Mapping[Architecture, Candidate]) -> Candidate:
-    """The parent whose architecture differs least from the child's; of several, the lowest in
-    error.
+    """The parent whose architecture differs least from the child's. The lower error breaks a tie.
 
-    So an operator need not record a child's parent, and the children of a user's operator inherit
-    too.
+    So no operator need record a child's parent, and the children of a user's operator inherit too.
     """
     traits = _traits(child)
     return parents[min(parents, key=lambda key: (len(traits ^ _traits(key)), parents[key].error))]
@@ -132,8 +130,7 @@ def _align_layers(child: Hidden, parent: Hidden) -> dict[int, int]:
 
 
 def _overlap(child: Sequence[str], parent: Sequence[str]) -> float:
-    """The neurons that two layers have in common. A pair with unequal activations counts as
-    half."""
+    """How many neurons two layers share. A pair with unequal activations counts as half."""
     same = sum(min(child.count(name), parent.count(name)) for name in set(child))
     return (same + min(len(child), len(parent))) / 2
 
@@ -166,7 +163,8 @@ def _inherit_decay(parent: Trained, old: Inputs, child: Network, new: Inputs) ->
     """The decay of each of the child's weights: the parent's for the same column, for later layers,
     and for biases. A new column gets the median. `old` and `new` are the two networks' inputs."""
     # `decay` is flat, in the order of the layers. So it starts with one value for each input of the
-    # first neuron, and ends with a weight and the bias of the last output.
+    # first neuron, and ends with a weight and the bias of the last output. `sizes[0]` counts a
+    # network's inputs. If there are none, `or` supplies one entry so that indexing still works.
     decay = parent.checkpoint.decay
     first = decay[: parent.network.sizes[0] or 1]
     typical = np.sort(first)[(len(first) - 1) // 2]

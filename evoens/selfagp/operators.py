@@ -49,7 +49,7 @@ def random_architecture(n_columns: int, rng: Generator) -> Architecture:
 
 def ladder(n_columns: int, count: int) -> list[Architecture]:
     """`count` architectures that one would try by hand, from wide to narrow. They read every
-    column, and have two layers and one layer in turn."""
+    column, and have two layers and one layer in turn. "auto" is tanh, after any smooth ReLU."""
     widths = np.linspace(MAX_WIDTH, 2, count).round().astype(int).tolist()
     shapes = ([width] if turn % 2 else [width, width] for turn, width in enumerate(widths))
     return [Architecture.of(range(n_columns), uniform_layers(shape, "auto")) for shape in shapes]
@@ -77,6 +77,7 @@ def edit(architecture: Architecture, n_columns: int, rng: Generator) -> Architec
     elif kind == "width":  # Drop or copy up to about half of the layer's neurons.
         width = len(layers[level])
         change = rng.choice([-1, 1]) * (rng.integers(1 + width // 2) + 1)
+        # The shuffled layer is listed twice, so that a cut beyond its width takes copies.
         layers[level] = (rng.permutation(layers[level]).tolist() * 2)[: max(width + change, 0)]
     else:  # Give a new activation to about half of the layer's neurons, or to all.
         name, share = _random_activation(rng), rng.choice([0.5, 1.0])

@@ -1,8 +1,8 @@
 """`CVData` is all that a learner sees: the training data, its folds, and shared preprocessing.
 
-The *sample* holds the numeric table (features, rows), the standardised or one-hot targets and the
-row weights. Each fold is a `Split` into training, validation (early stopping) and held-out rows.
-The *trend* is a sum of straight lines that is fitted first, so networks learn only the rest.
+Each fold is a `Split` into training, validation (early stopping) and held-out rows. The *trend* is
+a sum of straight lines that is fitted first, so networks learn only the rest. *Small* networks read
+an encoding of the features, and *wide* ones read piecewise-linear functions that bend at *knots*.
 
 `Transforms` fits each piece of preprocessing on first use and caches it. A transform that depends
 on the targets is fitted within a fold, or has out-of-fold values, so that no target leaks.
@@ -44,8 +44,9 @@ _RESOLUTION = 1e-3  # Errors below this share of the worst output's error count 
 class CVData:
     """A sample, its loss and its folds.
 
-    Only external estimators use three fields: `given` and `positions` are as in `Task`, and
-    `refitted` caches their fits on all rows. `all_folds` is the data that `first` shortened.
+    Three fields serve only external estimators. `given` has the user's X and y, `positions` maps
+    each row of X to its row in the sample (-1 if dropped), and `refitted` caches those estimators'
+    fits on all rows. `all_folds` is the data that `first` shortened.
     """
 
     sample: Sample
@@ -75,6 +76,7 @@ class CVData:
         `fitness_weights`. The default uses only the test rows; the papers' settings use both.
         """
         sample, splits = task.sample, []
+        # `most` is 100,000 rows for one or two outputs. It falls with more, but not below 5000.
         most = max(_HELD_OUT_CELLS // max(len(sample.targets), 2), 5000)
         for fold in folds:
             # `inner` divides the fold's training rows into training and validation rows.
@@ -135,14 +137,12 @@ class CVData:
 
     @cached_property
     def transforms(self) -> "Transforms":
-        """The cache of preprocessing that all learners share."""
         if self.all_folds is not None:
             return self.all_folds.transforms
         return Transforms(self.sample, self.loss, self.splits, self.seed, self.trend)
 
     @property
     def has_validation(self) -> bool:
-        """Whether some rows are set aside to stop the training early."""
         return len(self.splits[0].validation.rows) > 0
 
     @property
@@ -173,7 +173,6 @@ class CVData:
 
     @property
     def loss_name(self) -> str:
-        """The name under which the loss is shown to the user."""
         several = not self.sample.classify and len(self.sample.targets) > 1
         return f"standardised {self.loss.name}" if several else self.loss.name
 
@@ -257,7 +256,6 @@ class Transforms:
 
     @_cached
     def detrended(self) -> Sample:
-        """The sample with the trend subtracted from its targets."""
         return replace(self._sample, targets=self.response(False).targets)
 
     @_cached
@@ -285,7 +283,7 @@ class Transforms:
         """The features that vary, or at most the `count` that best explain the fold's targets."""
         columns = self.encoding("robust", None).encoder.columns
         if self.n_varying() > count:
-            columns = columns[self.screening("robust", None, fold, 0).ranking]
+            columns = columns[self.screening("robust", None, fold, 0).ranking]  # No components.
         # `columns` has each input's feature, so a feature may recur. Its best input sets its rank.
         return tuple(sorted(list(dict.fromkeys(columns.tolist()))[:count]))
 
@@ -305,7 +303,8 @@ class Transforms:
     def axes(
         self, fold: int, log: bool, count: int, /, *, expired: Callable[[], bool]
     ) -> list[Axis]:
-        """A wide network's knots, about `count` for each number, from the fold's training rows."""
+        """A wide network's knots, about `count` for each number, from the fold's training rows.
+        Once the time has `expired()`, each remaining number gets only one knot."""
         training = self.training_table(fold, log, self._splits[fold].train)
         return training.axes(self._cuts(fold, log), count, expired)
 

@@ -6,7 +6,8 @@ Each constant is damped in proportion to its own curvature, as by Marquardt, so 
 `trees` is (symbols, values, offsets): tree t is the nodes offsets[t]:offsets[t + 1], and a constant
 is its node's value. From the symbols' `opcodes`, `kernels.planned` makes the interpreter's `plan`
 and its working memory, the `registers`. With those, `kernels.linearise` fills in one tree's outputs
-and their derivatives by the given constants, and returns whether the tree has a pole.
+and their derivatives by the given constants, and returns whether the tree has a *pole*: a divisor
+that takes both signs. A register holds `BLOCK` rows, and with `keep` each node has its own.
 """
 
 import math
@@ -36,8 +37,7 @@ class TuningRows(NamedTuple):
 
     @classmethod
     def of(cls, columns: Array, y: Array, weights: Array) -> "TuningRows":
-        """Rows with any non-negative `weights`, copied to the contiguous floats that the kernel
-        takes."""
+        """Copy rows with any non-negative `weights` to the kernel's contiguous floats."""
         parts = columns, y, np.sqrt(weights / weights.sum())
         return cls(*(np.array(part, float, order="C") for part in parts))
 
@@ -52,7 +52,7 @@ class TuningResult(NamedTuple):
     """The tuned `values` of all nodes, and four numbers for each tree.
 
     `losses` is the mean squared error of `slopes` times the tree's outputs plus `intercepts`.
-    `poles` is 1 if a divisor has both signs.
+    `poles` is 1 if the tree has a pole.
     """
 
     values: Array
@@ -65,8 +65,7 @@ class TuningResult(NamedTuple):
 def tune_constants(
     opcodes: Opcodes, trees: Trees, limits: Array, rows: TuningRows, steps: int, scaled: bool
 ) -> TuningResult:
-    """Try up to `steps` Levenberg-Marquardt steps on each tree. With 0 steps, it only scores the
-    trees.
+    """Try up to `steps` Levenberg-Marquardt steps on each tree. 0 steps only score the trees.
 
     Each node's value stays within its `limits` (2, nodes), so equal limits hold it fixed. With
     `scaled`, every trial is judged with its best slope and intercept, which is known as variable
@@ -99,8 +98,9 @@ def _tune(
     residuals. The first k lines are the Jacobian J. With `scaled`, so are the next two, which are
     the derivatives by the slope and the intercept. `size` is the number of those unknowns.
 
-    A trial that lowers the loss is kept, renews `gram` and lowers the damping. Any other raises the
-    damping. The next trial is then a step from the best values so far.
+    A trial that lowers the loss is kept, renews `gram` (J'J) and divides the damping by 10. Trial 0
+    does so too, which leaves `_FIRST_DAMPING` for the first step. Any other trial multiplies the
+    damping by 30. The next trial is then a step from the best values so far.
     """
     gram, factor, best, step = matrices[0], matrices[1], vectors[0], vectors[1]
     for tree in range(len(results)):
@@ -112,7 +112,7 @@ def _tune(
         result, damping, size = results[tree], 10 * _FIRST_DAMPING, k + 2 * scaled
         result[0] = np.inf  # The lowest loss so far.
         for trial in range(steps + 1):  # Trial 0 scores the tree as it came.
-            count = k if trial < steps else 0  # The last trial needs no slopes.
+            count = k if trial < steps else 0  # The last trial needs no derivatives.
             pole = kernels.linearise(
                 plan, values, start, stop, nodes[:count], columns, registers, lines, lines[k]
             )

@@ -105,6 +105,8 @@ def fit_trend(
     lines = {} if earlier is None else _split_lines(earlier)
     additive, sources = Additive(sample), sample.schema.sources
     coefficients = additive.fit(additive.targets, additive.row_weights)
+    # `additive.terms` lists the features that the additive model uses. Its `table`, `targets` and
+    # `row_weights` are those of a random subset of the rows.
     residuals = additive.targets - coefficients.T @ additive.design
     for feature in filter(lambda feature: may_trend(sample.schema, feature), additive.terms):
         low, high = (ends[feature, 0] for ends in sample.ranges)
@@ -124,7 +126,7 @@ def fit_trend(
         slopes *= slopes * sign >= 0  # Slopes of the forbidden sign become 0.
         if feature in lines or slopes.any():
             line = _make_line(points, slopes, (low, high), within and not sign, lines.get(feature))
-            if np.isfinite(line.knots).all():
+            if np.isfinite(line.knots).all():  # Knots beyond a huge range can overflow.
                 lines[feature] = line
     return _join_lines(lines) if lines else None
 
