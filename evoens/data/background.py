@@ -2,6 +2,8 @@
 
 Each column has the distribution that it had in training, but is shuffled independently of the other
 columns. So a model stores no real row.
+
+A category's *levels* are its possible values, and a level's *code* is its position among them.
 """
 
 import numpy as np
@@ -19,9 +21,7 @@ _GROUP_SIZE = 4  # Each number is the mean of this many training cells, and so r
 
 
 def background_size(n_columns: int) -> int:
-    """The number of background rows. The cost of `explain` grows with rows times columns, so a wide
-    table gets fewer rows.
-    """
+    """The number of background rows: fewer for a wide table, but at least `MIN_DISTINCT`."""
     return int(np.clip(_CELLS // n_columns, MIN_DISTINCT, _MAX_ROWS))
 
 
@@ -56,8 +56,8 @@ def make_background(sample: Sample) -> np.ndarray:
         # timestamps can fall at night.
         parts = [seconds // DAY, seconds % DAY] if time.holds_dates else [0 * seconds, seconds]
         days, rest = _draw_quantiles(np.array(parts), size, rng)
-        # Both were shuffled separately. Fill in the time of day, so that only a missing day, and
-        # not either of the two, makes a date missing.
+        # The two parts were shuffled separately. Fill in any missing time of day, so that only a
+        # missing day makes a date missing. Seconds are rounded to whole microseconds.
         rest = np.where(np.isnan(rest), np.fmax.reduce(rest), rest.round(6))
         background[timed] = time.expand(days * DAY + rest)
     return background
@@ -78,8 +78,8 @@ def as_cells(schema: Schema, table: np.ndarray) -> np.ndarray:
             # `fmax` turns a missing code into -1, which picks the None.
             cells[:, column] = np.array([*levels, None])[np.fmax(codes, -1).astype(int)]
     for time in schema.times:
-        ticks = (1e6 * _seconds_of(time, table[schema.sources == time.column])).round()
-        cells[:, time.column] = ticks.astype("M8[us]" if time.holds_dates else "m8[us]").tolist()
+        micros = (1e6 * _seconds_of(time, table[schema.sources == time.column])).round()
+        cells[:, time.column] = micros.astype("M8[us]" if time.holds_dates else "m8[us]").tolist()
     return cells
 
 

@@ -31,7 +31,7 @@ class WeightedRows(NamedTuple):
 
 
 class Split(NamedTuple):
-    """One fold: the rows that train a learner, stop it early (perhaps none), and judge it."""
+    """A fold with weights: the rows that train a learner, stop it early (if any), and judge it."""
 
     train: WeightedRows
     validation: WeightedRows
@@ -129,9 +129,8 @@ def random_folds(
     rng: np.random.Generator,
     count: int = 1,
 ) -> list[Fold]:
-    """Up to `count` folds that each hold out another `fraction` of `rows`.
-
-    Groups stay whole. Without groups, every class is spread evenly.
+    """One fold that holds out a `fraction` of `rows`, or up to `count` folds that together hold out
+    every row once. Groups stay whole. Without groups, every class is spread evenly.
 
     A *unit* is a group, or else a single row. `units` has each row's unit, and `order` lists the
     units, shuffled and then sorted: rows by class, and groups from the largest to the smallest.
@@ -154,5 +153,6 @@ def random_folds(
         fold = turn % count
     else:  # A unit is held out, in fold 0, whenever turn * fraction passes a whole number.
         # The comparison is False, which is fold 0, for turns 3, 7, 11, ... if fraction is 0.25.
+        # The 1e-9 keeps a rounding error from leaving a product just below a whole number.
         fold = np.floor((turn + 1) * fraction + 1e-9) == np.floor(turn * fraction + 1e-9)
     return [Fold(rows[fold != k], rows[fold == k]) for k in range(min(count, len(order)))]

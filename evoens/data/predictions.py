@@ -24,7 +24,7 @@ from evoens.data.targets import (
     read_weights,
 )
 
-_ROUNDING = 0.02  # How far rounding may move the sum of probabilities from 1, per root of classes.
+_ROUNDING = 0.02  # Rounded probabilities may miss a sum of 1 by this times sqrt(classes).
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,6 @@ class Layout:
 
     @property
     def n_outputs(self) -> int:
-        """The number of classes, or of numeric targets."""
         return len(self.classes) or int(np.prod(self.row_shape))
 
     def read(self, members: Any, needed: Sequence[str]) -> list[np.ndarray]:
@@ -147,7 +146,8 @@ def _column_names(columns: Sequence[object]) -> tuple[str, ...]:
 
 
 def _refuse_labels(targets: np.ndarray, members: Iterable[np.ndarray]) -> None:
-    """Raise if y has a few whole numbers, and the members predict nothing but those numbers."""
+    """Raise if y looks like class labels, and the members predict nothing but those labels. Labels
+    are whole numbers that occur at least 10 times each on average."""
     values = np.unique(targets)
     are_labels = 1 < len(values) <= targets.size / 10 and not (values % 1).any()
     if are_labels and all((np.isin(member, values) | np.isnan(member)).all() for member in members):
@@ -194,10 +194,7 @@ def _member_as_numbers(name: str, member: Any) -> np.ndarray:
 
 
 def _has_two_classes(y: np.ndarray, members: Iterable[np.ndarray]) -> bool:
-    """For members that are vectors: whether they are probabilities of the second of two classes.
-
-    Otherwise they are the predictions of a regression.
-    """
+    """Whether members that are vectors hold the second class's probability, and not a quantity."""
     column = Column("y", y.ravel())
     if y.dtype.kind == "b" or is_categorical(column):
         return True
@@ -224,7 +221,8 @@ def _infer_classes(labels: np.ndarray, count: int, member: str) -> Classes:
 
 
 def _check_probabilities(name: str, values: np.ndarray) -> None:
-    """Raise unless each row of `values` (classes, rows) is a probability distribution or NaN."""
+    """Raise unless each row of `values` (classes, rows) is NaN or, up to rounding, a probability
+    distribution."""
     rounding = _ROUNDING * len(values) ** 0.5
     wrong = (values < -1e-6).any(axis=0) | (abs(values.sum(axis=0) - 1) > rounding)
     if wrong.any():

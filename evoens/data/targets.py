@@ -1,4 +1,7 @@
-"""Reading and checking y and `sample_weight`, and converting y to and from networks' targets."""
+"""Reading and checking y and `sample_weight`, and converting y to and from networks' targets.
+
+A function's argument `label` is the name, such as "y", by which errors call the data.
+"""
 
 import sys
 from dataclasses import dataclass, field, replace
@@ -52,7 +55,7 @@ class Classes:
         found = {label: code for code, label in enumerate(known)}
         for label in set(given) - found.keys():
             text = str(label)
-            # Prefer a class that differs only in stray spaces (`tidy`) to one in another case.
+            # `tidy` drops stray spaces, and `folded` also ignores case. A tidy match is preferred.
             alike = [k for k, name in enumerate(known) if tidy(str(name)) == tidy(text)]
             alike += [k for k, name in enumerate(known) if folded(str(name)) == folded(text)]
             found[label] = alike[0] if alike else -1
@@ -79,7 +82,7 @@ class Classes:
 
         Operations are a symbolic array, which records this arithmetic for the model's exports.
         """
-        raised = outputs + np.maximum((-outputs).max(axis=0), 0.0) + 1e-300
+        raised = outputs + np.maximum((-outputs).max(axis=0), 0.0) + 1e-300  # Never a sum of 0.
         return raised / raised.sum(axis=0)
 
     def for_metrics(self, outputs: np.ndarray) -> np.ndarray:
@@ -214,7 +217,6 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
 
 
 def _one_per_row(data: Any, n_rows: int, label: str) -> np.ndarray:
-    """`data` as a vector or a matrix. Raises unless it has one entry for each row of X."""
     if data is None:
         raise ValueError(f"fit requires {label} to be passed, but the target {label} is None.")
     array = as_array(data, label)
@@ -227,7 +229,6 @@ def _one_per_row(data: Any, n_rows: int, label: str) -> np.ndarray:
 
 
 def _refuse_missing(bad: np.ndarray, label: str) -> None:
-    """Raise if the mask `bad` marks any row as missing."""
     if bad.any():
         raise ValueError(
             f"{label} holds NaN, infinity or an empty cell in row {bad.argmax()} "

@@ -1,7 +1,7 @@
 """The ensemble estimators, GEMS and SelfAGP. `evoens.gems` and `evoens.selfagp` run the searches.
 
-GEMS trains a *pool* of networks, and evolves an expression *tree* that combines a few of them, the
-*members*. SelfAGP evolves the networks' architectures, and picks members among the best.
+The base classes' `fit` imports the module that `_algorithm` names, and calls its `fit`. `_fitted`
+is the result, and `@documented` adds the parameters from `options.py` to a class's docstring.
 """
 
 from dataclasses import dataclass
@@ -108,9 +108,9 @@ class GEMSClassifier(GEMS, Classifier):
         `n_networks`. Any other `parameters` replace them."""
         paper: dict[str, Any] = {
             "pool": "paper",
-            "cv": 0.25,
+            "cv": 0.25,  # With the next line, rows go 5:1:2 to training, stopping and selection.
             "validation_fraction": 1 / 6,
-            "fitness_weights": (1, 3),
+            "fitness_weights": (1, 3),  # A selection row counts as much as 3 training rows.
             "refit": False,
             "time": False,
             "evolve_features": False,
@@ -177,7 +177,7 @@ class SelfAGP(Ensemble, SelfAGPOptions):
         """Members, the Pareto front, and whether the model holds training rows."""
         model, combiner = self.model_, self.model_.combiner
         how = "the mean of their outputs. The model holds no training rows"
-        if not isinstance(combiner, Mix):
+        if not isinstance(combiner, Mix):  # The nearest training row picks a member.
             what = "inputs" if combiner.targets is None else "inputs and targets"
             rows = f"{len(combiner.points):,} training rows"
             how = f"{combiner.scheme}. The model holds the {what} of {rows}"

@@ -10,8 +10,8 @@ from evoens.model.interface import BaseMember
 from evoens.model.model import Model
 from evoens.model.results import Backtest
 
-_COLUMNS_SHOWN = 10
-_WORDS_SHOWN = 8  # Words are listed for each output and direction.
+_COLUMNS_SHOWN = 10  # The most columns in the importances, and the most outputs with listed words.
+_WORDS_SHOWN = 8  # The most words for one output and direction.
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
@@ -49,7 +49,7 @@ def word_lines(model: Model) -> list[str]:
     """List, for each text column, the words that most raise each output, or lower a single one."""
     names, lines = output_names(model) or ["y"], []
     for text in model.schema.texts:
-        words, effects = text.word_effects()
+        words, effects = text.word_effects()  # `effects` is (the text's scores, words).
         rows = [(f"for {name}", effect) for name, effect in zip(names, effects)]
         if len(names) == 1:
             rows = [("for higher y", effects[0]), ("for lower y", -effects[0])]
@@ -81,6 +81,8 @@ def backtest_lines(model: Model, backtest: Backtest) -> list[str]:
     forecast, schema = model.forecast, model.schema
     assert forecast is not None and schema.order is not None
     losses = [("shuffled rows", backtest.shuffled_loss), ("later rows", backtest.loss)]
+    # `trend` is the fraction of a trend that goes on. `shares` has, by name, each model whose share
+    # of the prediction changes on later rows.
     trend, shares = forecast.describe(model.members)
     listed = ", ".join(f"{_cell(name)} {share:.2f}" for name, share in shares.items() if share)
     lines = [
@@ -92,7 +94,8 @@ def backtest_lines(model: Model, backtest: Backtest) -> list[str]:
 
 
 def remarks(discounted: dict[int, float], cut_short: bool) -> list[str]:
-    """Say whether the fit was stopped early, and which rows were down-weighted as errors in y."""
+    """Say whether the fit was stopped early, and which rows were down-weighted as errors in y.
+    `discounted` maps each such row to the factor on its weight."""
     lines = ["The fit was cut short, by the time limit or the callback."] if cut_short else []
     if discounted:
         noun, rows = "rows" if len(discounted) > 1 else "row", ", ".join(map(str, discounted))
@@ -101,6 +104,7 @@ def remarks(discounted: dict[int, float], cut_short: bool) -> list[str]:
 
 
 def _n_columns(model: Model, member: BaseMember) -> int:
+    """How many columns of X the member reads. `sources` has the column of each feature."""
     if (features := member.features) is None:
         return model.schema.n_columns
     return len(set(model.schema.sources[features].tolist()))

@@ -1,10 +1,9 @@
 """GEMS (Johansson, Löfström, König and Niklasson, 2006): train a pool of networks, and evolve the
 tree that combines them.
 
-A *learner* is a way to fit one fold. A *candidate* is a learner with its model for each fold and
-their out-of-fold outputs, and the *pool* is the list of candidates. A candidate that the tree uses
-becomes a *member* of the final model: the mean of a *bag* of its folds' models. A member's *share*
-is its weight in the tree. *External* learners wrap the user's own estimators.
+The *pool* is a list of candidates. A candidate that the tree uses becomes a *member* of the final
+model: the mean of a *bag* of its folds' models. A member's *share* is its weight in the tree.
+*External* learners wrap the user's own estimators, and `PORTFOLIO` lists the library's learners.
 
 `cross_fit` trains candidates on every fold, and drops those that diverge or run out of time.
 `deadline()` is true once time has run out.
@@ -49,7 +48,6 @@ _PAPER_POOL = 20  # The number of networks in the paper.
 
 
 def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
-    """Fit a GEMS ensemble to the task."""
     sample, external = task.sample, read_estimators(options.estimators)
     check_metric(options.metric, sample.classify)
     nodes = read_nodes(options.nodes, sample.classify, len(sample.targets))
@@ -79,7 +77,7 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
 
     # 2. Evolve a tree over the pool's out-of-fold predictions.
     outputs = [candidate.outputs for candidate in pool]
-    language = Language(names, nodes, sizes, options.max_weights)
+    language = Language(names, nodes, sizes, options.max_weights)  # The grammar of the trees.
     # `shown` converts a loss for display. The `mix` is the tree, as a function of the outputs.
     shown = data.loss.reported if options.metric is None else float
     metric = _choose_metric(data, outputs, options)
@@ -175,6 +173,8 @@ def train_pool(
     if options.effort > 1:  # The larger budget may also pay for each learner's longer training.
         adapted += [learner.lengthened(options.effort**0.5) for learner in adapted]
     if size is None:
+        # The race tries learners on a few folds, and finishes the useful ones. Its `budget`, in
+        # seconds, grows with the `gain`: the fraction by which those learners lower the error.
         entrants, effort = seed_candidates(adapted), options.effort
         return race(run, data, pool, entrants, lambda gain: effort * budget(data, gain), deadline)
     # The user chose the size, so there is no race: take the learners in order, and repeat them.
@@ -184,7 +184,10 @@ def train_pool(
 
 def paper_networks(data: CVData, size: int, rng: Generator) -> list[LMConfig]:
     """The paper's networks: random widths, half with one hidden layer and half with two, trained as
-    by MATLAB's `trainlm`, with a weight decay of 0."""
+    by MATLAB's `trainlm`, with a weight decay of 0.
+
+    The formulas for the widths are partly a guess at the paper's: see docs/papers.md.
+    """
     damping = Damping(initial=1e-3, decrease=0.1, increase=10.0, graded=False)
     trainlm = Settings(0.0, tol=0.0, damping=damping, accelerate=False, float32=False)
     # An `LMConfig` is a small network: its hidden layers, training settings and input encoding.
@@ -218,7 +221,7 @@ def _limit_bags(
     """How many folds' models each candidate may keep, and the number of weights of each such bag.
 
     A bag takes at most a third of `max_weights`, or else has one model. A candidate is left out if
-    even one model has too many weights.
+    even one model has too many weights. Without `max_weights`, sizes are not needed and are 0.
     """
     if max_weights is None:
         return dict.fromkeys(pool, len(data.splits)), np.zeros(len(pool))

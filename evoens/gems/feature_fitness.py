@@ -15,6 +15,8 @@ its position in the grammar's `names`, and only a *quantile* has a value. That i
 number in [0, 1], which picks a threshold among a column's sorted cells, or a level from a column's
 list of levels. A *level* is a category, and a *truth* is 0 or 1. Both are *unordered*, and get one
 bin for each value.
+
+Adding 1e-300 keeps a divisor above zero. A cast to an unsigned index makes Numba's indexing faster.
 """
 
 import math
@@ -101,20 +103,19 @@ class FeatureFitness:
         """Each tree's gain on the search rows, in units like those of chi-squared."""
         g, h = self._gradients[:, : self._n_search], self._curvatures[:, : self._n_search]
         residuals, gains = np.stack([g, g * g, h], axis=2), np.empty(len(trees))
-        sums = np.empty((self._n_search + _MAX_BINS, 3))
+        sums = np.empty((self._n_search + _MAX_BINS, 3))  # Levels may need a bin for every row.
         for block in blocks(len(trees), self._n_search, 4 * CACHE_CELLS):
             bins, n_bins = self._bin(self._on_search_rows, trees.take(block))
             fill_gains(bins, n_bins, residuals, self._prior, sums, gains[block])
         return gains
 
     def judge(self, trees: gp.Forest) -> list[Verdict]:
-        """Test each tree on the rows that the search never saw."""
         return [self._judge_bins(bins) for bins in self._bin(self._on_all_rows, trees)[0]]
 
     def _judge_bins(self, bins: np.ndarray) -> Verdict:
         """The z-score sums the products of the residuals of any two rows in one bin. Pairs of two
-        search rows are left out, since the search has favoured trees for which those pairs
-        agree."""
+        search rows are left out, since the search has favoured trees for which such pairs agree.
+        """
         search, others = slice(self._n_search), slice(self._n_search, None)
         g, damped = self._gradients, _sum_by_bin(bins, self._curvatures, slice(None)) + self._prior
         # All sums are (outputs, bins). Pairs of a search row and another row sum to
@@ -185,7 +186,7 @@ class FeatureEvaluator:
                 # Each level's code, and the code 0 of rare or missing cells, gets a random number.
                 hashes = np.random.default_rng(feature).integers(SLOTS, size=n_codes)
                 self._leaves[leaf] = hashes[self._codes[feature]].astype(float)
-            else:
+            else:  # The table holds a date in seconds, and a tree reads it in days.
                 self._leaves[leaf] = table[feature, rows] / (DAY if leaf.startswith("date") else 1)
 
     def __call__(self, trees: gp.Forest) -> np.ndarray:

@@ -5,9 +5,9 @@ explained row's cell, in the order of a permutation, and credits that column wit
 prediction. A permutation and its reverse give exact values if at most two columns interact. Each
 background row gets different permutations, so the remaining errors average out.
 
-A *table* is a float array (features, rows). A column of X may give several features, and
-`schema.sources` has each feature's column. `model.externals` are the user's own estimators, which
-read X itself. `blocks(n, cells_each)` cuts n items into slices that fit in memory.
+A column of X may give several features of a table, and `schema.sources` has each feature's column.
+`model.externals` are the user's own estimators, which read X itself. `blocks(n, cells_each)` cuts
+n items into slices that fit in memory. The 64s below only set the size of such slices.
 """
 
 import math
@@ -115,7 +115,7 @@ def _shapley_values(
     estimators read them.
     """
     schema, n_rows, n_columns = model.schema, len(ends), model.schema.n_columns
-    # `_paths_by_terms` is quick, but needs a weighted mean of members that are not the user's code.
+    # `_paths_by_terms` is quick, but needs a `Mix`, a weighted mean, and none of the user's code.
     is_quick = isinstance(model.combiner, Mix) and all(
         member.has_operations for member in model.members
     )
@@ -230,12 +230,12 @@ def _paths_by_terms(
     layers, widest = model.first_layers, max(layer.width for layer in model.first_layers)
     explained = [_column_terms(layer, model, table) for layer in layers]
     for batch in permutations.batches(permutations.columns.shape[1] * widest):
-        origins, which = np.unique(batch.origins, return_inverse=True)
+        origins, origin_of_path = np.unique(batch.origins, return_inverse=True)
         order = batch.columns.T  # (steps, permutations)
         # After each step, the columns that are not yet switched add the background row's terms.
         # Summing from the last step backwards gives them as (steps - 1, permutations, sums).
         at_start = (_column_terms(layer, model, background[:, origins]) for layer in layers)
-        to_come = [_running_sum(terms[which, order[:0:-1]])[::-1] for terms in at_start]
+        to_come = [_running_sum(terms[origin_of_path, order[:0:-1]])[::-1] for terms in at_start]
         for row in range(table.shape[1]):
             # The columns that are switched add the explained row's terms.
             outputs = [
@@ -243,7 +243,7 @@ def _paths_by_terms(
                 for layer, terms, rest in zip(layers, explained, to_come)
             ]
             points = model.target.decode(model.combiner(outputs, table))
-            yield Path(row, batch, points.reshape(len(order) - 1, len(which), -1))
+            yield Path(row, batch, points.reshape(len(order) - 1, len(origin_of_path), -1))
 
 
 def _column_terms(layer: FirstLayer, model: Model, table: np.ndarray) -> np.ndarray:
@@ -285,7 +285,7 @@ def _sum_changes(path: Path, starts: np.ndarray, end: np.ndarray, n_columns: int
 
 
 def _predict_table(model: Model, table: np.ndarray) -> np.ndarray:
-    """Predict a table (features, rows), and return (rows, outputs)."""
+    """Predict a table (features, rows) in blocks of about 1,000 rows. Returns (rows, outputs)."""
     parts = [model.outputs(table[:, rows]) for rows in blocks(table.shape[1], 64, CACHE_CELLS)]
     return model.target.decode(np.hstack(parts)).reshape(table.shape[1], -1)
 

@@ -1,7 +1,8 @@
 """A combiner for SelfAGP ensembles: the nearest training row picks the one member that predicts.
 
 The two schemes are named ED1 and ED2, as in Loseva (2016). A table (features, rows) is an array, or
-a symbolic `Table` for exports. The `encoder` turns it into scaled inputs (inputs, rows).
+for exports a symbolic `Table`, which records the operations on it. The `encoder` turns a table into
+scaled inputs (inputs, rows).
 """
 
 from collections.abc import Sequence
@@ -31,7 +32,6 @@ class Nearest(PlainData):
 
     @property
     def scheme(self) -> str:
-        """The name of the scheme, ED1 or ED2."""
         return "ED1" if self.winners is None else "ED2"
 
     def __call__(self, outputs: Sequence[Any], table: Any) -> Any:
@@ -49,7 +49,7 @@ class Nearest(PlainData):
         return reduce(np.add, (output * chosen[i] for i, output in enumerate(outputs)))
 
     def _look_up_nearest(self, table: Any, values: np.ndarray) -> Any:
-        """Look up `values` (points, width) at the point nearest to each row of the table."""
+        """Look up `values` (points, width) at each row's nearest point. Returns (width, rows)."""
         if isinstance(table, Table):
             return nearest(self.encoder.operations(table), self.points, values)
         return values[self._tree.query(self.encoder(table).T)[1]].T

@@ -5,6 +5,8 @@ required. A network's layer is (neurons, inputs + 1), with the bias last. A smal
 come from an `Encoder`: first *ramps*, which scale numbers, and then *lookups*, which have a value
 for a missing cell and for each level of a category. A wide network's inputs come from an
 `Embedding`, which gives each column a vector. In both, `columns` lists the features that are read.
+
+`short(name, limit)` shortens a label. Other bare numbers only set sizes and margins.
 """
 
 from collections.abc import Iterator
@@ -33,6 +35,7 @@ def tree(model: object, ax: Axes | None = None) -> Axes:
     for the best tree."""
     root, notes = _tree_of(model)
     leaves = sum(not node.children for node in root.postfix())
+    # A new figure's height, in inches, grows with the leaves. `rows` numbers the leaves' lines.
     axes, rows = axes_or_new(ax, min(max(1 + 0.3 * leaves, 2.5), 40)), count()
 
     def place(node: Tree, depth: int, factor: str = "") -> float:
@@ -52,7 +55,7 @@ def tree(model: object, ax: Axes | None = None) -> Axes:
             axes.annotate(notes.pop(node.name), (1, 0.5), (8, 0), label, "offset points", **TEXT)
         return y
 
-    # Only the trees of GEMS and blends have notes. `room` widens the x axis for the longest.
+    # Only GEMS and blends have notes and weights. `room` widens the x axis for the longest note.
     weighted, room = bool(notes), 1.2 + max(map(len, notes.values()), default=0) / 40
     place(root, depth=0)
     depth = max(axes.dataLim.x1, 1)
@@ -87,7 +90,8 @@ def network(model: object, ax: Axes | None = None) -> Axes:
         lines = [[(depth, a), (depth + 1, b)] for b in above for a in below]
         colours = GREY if embedded and not depth else np.where(layer > 0, BLUE, ORANGE).tolist()
         strength = abs(layer) / (abs(layer).max(initial=0) + 1e-300)
-        widths = 2 * strength ** (1 if len(layer) < 150 else 3)  # Many lines would be one smear.
+        # Among many lines, which would be one smear, cubing thins all but the strongest.
+        widths = 2 * strength ** (1 if len(layer) < 150 else 3)
         axes.add_collection(LineCollection(lines, colors=colours, linewidths=widths, alpha=0.6))
     # Draw the inputs and outputs as squares, and hidden neurons in their activation's colour.
     for depth in (0, len(layers)):
@@ -100,7 +104,7 @@ def network(model: object, ax: Axes | None = None) -> Axes:
             for y, neuron in zip(heights[depth], shown[depth])
             if names[neuron] == name
         ]
-        if spots:
+        if spots:  # Matplotlib's colours C0 and C1 are blue and orange, like the weights.
             across, up = np.array(spots).T
             axes.scatter(across, up, s=100, c=f"C{code + 2}", ec="k", label=name, zorder=3)
     # Name the inputs and outputs, and say where a level has units that are not shown.
@@ -152,7 +156,7 @@ def _strongest(layer: np.ndarray) -> np.ndarray:
 def _through_vectors(layer: np.ndarray, embedding: Embedding) -> np.ndarray:
     """How far each column's vectors move each neuron's sum, as (neurons, columns)."""
     # A column's table is (entries, width): a vector for a missing cell, which is skipped, and then
-    # one for each knot. The layer has `width` consecutive inputs for each column.
+    # one for each knot (a value of the column). The layer has `width` adjacent inputs per column.
     tables = np.split(embedding.vectors.astype(float), embedding.starts[1:-1])
     slopes = np.split(layer, len(tables), axis=1)
     return np.array([(table[1:] @ slope.T).std(axis=0) for table, slope in zip(tables, slopes)]).T

@@ -25,7 +25,8 @@ from evoens.stacking.transforms.encodings import Encoding
 class Decision:
     """One scheme on one data set. It scores ensembles out of fold, and builds the model's combiner.
 
-    Distances between rows are measured on the inputs that `encoding` gives.
+    Distances between rows are measured on the inputs that `encoding` gives. `groups` has the user's
+    group of each row of the sample, if any.
     """
 
     def __init__(
@@ -46,7 +47,6 @@ class Decision:
         return pick(stack, closest(stack, targets)[self._neighbours])
 
     def loss(self, members: Sequence[Candidate]) -> float:
-        """The out-of-fold error of an ensemble of `members`."""
         return self._data.error(self.outputs(members))
 
     def combiner(self, members: Sequence[Candidate]) -> Mix | Nearest:

@@ -1,7 +1,6 @@
 """Training learners on the folds in parallel, and turning the chosen ones into ensemble members.
 
-A *candidate* is a learner together with its model for each fold and their out-of-fold outputs. A
-*member* is the mean of a candidate's models, as the fitted ensemble stores it.
+A *member* is the mean of a candidate's models, as the fitted ensemble stores it.
 
 `run.map(function, data, jobs)` calls `function(data, *job)` on the workers, and yields each job's
 position and result as it finishes. Calling a `Deadline` tells whether it has passed.
@@ -29,6 +28,7 @@ class Candidate:
 
     `outputs` are the models' predictions for `data.oof_rows`, and `error` is their loss. `evolved`
     are extra features, found by genetic programming, that the learner gets after the table's.
+    `seed` gives the candidate random draws of its own in training.
     """
 
     learner: Learner
@@ -62,6 +62,7 @@ class Candidate:
     def fold_members(self, data: CVData) -> list[BaseMember]:
         """For each fold, the predictor that gave its held-out outputs, before any refit."""
         models = (self.member(data, *entry, out_of_fold=True) for entry in enumerate(self.models))
+        # `OpaqueMember` wraps a plain function, such as a user's estimator, as a member.
         return [one if isinstance(one, BaseMember) else OpaqueMember((one,)) for one in models]
 
     def size(self, data: CVData, count: int) -> int:
@@ -167,7 +168,8 @@ def greedy_selection(
 def _fit_fold(
     data: CVData, candidate: Candidate, fold: int, deadline: Deadline
 ) -> tuple[object, np.ndarray] | None:
-    """The fold's model and its held-out outputs; None if time is up or the model has diverged."""
+    """The fold's model and its held-out outputs. None if time is up, or if the model has diverged,
+    which shows in outputs that are NaN or huge."""
     if deadline():
         return None
     data, learner = data.with_features(candidate.evolved), candidate.learner

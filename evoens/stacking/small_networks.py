@@ -57,7 +57,7 @@ _LINEAR_INPUTS = 200
 _LINEAR_ROWS = 5000
 
 _FEWEST_REFIT_STEPS = 12  # Enough to adapt to the held-out rows.
-_REFIT_STEPS_BY_NOISE = 4  # Divided by the unexplained share of the error: less noise, more steps.
+_REFIT_STEPS_BY_NOISE = 4  # A regression's steps are this over the unexplained share of its error.
 _REFIT_DAMPING = 3.0  # Restarts Levenberg-Marquardt's damping, since new rows move the minimum.
 _REFIT_WORK = 2e10  # The most rows times weights squared in one step, summed over the folds.
 _REFIT_CELLS = 5e6  # The most rows times encoded inputs, which bounds the memory.
@@ -91,6 +91,8 @@ class LMConfig(Learner[Trained]):
     earlier model, from which training goes on.
 
     `hidden` has, for each hidden layer, each neuron's activation; it is empty for a linear model.
+    `encoding` is "standard", which standardises numbers, "robust", which also clips them and
+    compresses heavy tails, or "bins", which gives an input for each quantile bin.
     """
 
     hidden: Hidden
@@ -116,16 +118,16 @@ class LMConfig(Learner[Trained]):
 
     def seconds(self, data: CVData) -> float:
         # Timed on one core: a step's overhead, its passes over the rows, and its factorisation.
+        # A network is assumed to take all its steps, and a linear model to take 8.
         rows, weights = min(len(data.splits[0].train.rows), self.max_rows), self.n_weights(data)
         per_row = 1e-9 + 2.4e-12 * weights + 1.6e-10 * (len(data.sample.targets) - 1)
-        each = 1.2e-4 + weights * (rows * per_row + 4.6e-12 * weights**2)
-        return each * (self.settings.max_iter if self.hidden else 8)
+        per_step = 1.2e-4 + weights * (rows * per_row + 4.6e-12 * weights**2)
+        return per_step * (self.settings.max_iter if self.hidden else 8)
 
     def lengthened(self, factor: float) -> "LMConfig":
         return self.with_settings(max_iter=round(factor * self.settings.max_iter))
 
     def with_settings(self, **changes: Any) -> "LMConfig":
-        """This learner with some of its training settings changed."""
         return replace(self, settings=replace(self.settings, **changes))
 
     def anew(self) -> "LMConfig":
@@ -141,7 +143,7 @@ class LMConfig(Learner[Trained]):
         self, data: CVData, fold: int, model: Trained, error: float, deadline: Deadline
     ) -> Trained:
         steps = min(_FEWEST_REFIT_STEPS, self.max_refit_steps)
-        # Classes get no more: on separable rows, cross-entropy falls for ever to no purpose.
+        # A classifier gets no more steps: on separable rows, cross-entropy falls for ever in vain.
         if not data.sample.classify:
             wanted = _REFIT_STEPS_BY_NOISE / (data.unexplained(error) + 1e-9)
             steps = round(np.clip(wanted, steps, self.max_refit_steps))
@@ -192,7 +194,7 @@ class LMConfig(Learner[Trained]):
             network, resume = Network.random(self.hidden, len(rows.inputs), prior, start), None
         else:
             network, resume = start
-        # The inputs from one feature form a group, which shares a weight decay under "ard".
+        # With regularization="ard", the group of inputs from one feature has its own weight decay.
         groups = None if projection else encoding.encoder.groups
         signs = self._signs(data, inputs) if data.sample.schema.monotone else None
         arguments = stopping, groups, resume, deadline, watch, measure, signs
@@ -241,7 +243,6 @@ class LMConfig(Learner[Trained]):
         return min(count, self.max_inputs or count)
 
     def n_weights(self, data: CVData) -> int:
-        """The number of weights that are trained."""
         return count_weights(self._sizes(data))
 
     def _sizes(self, data: CVData) -> tuple[int, ...]:
@@ -270,7 +271,8 @@ class LMConfig(Learner[Trained]):
 class ConfigTemplate(Learner):
     """A small network whose widths and inputs `for_table` chooses.
 
-    `weights` is the number of weights on a small table, and `log` chooses a log link.
+    `weights` is the number of weights on a small table, `depth` is the number of hidden layers, and
+    `log` chooses a log link.
     """
 
     encoding: str
@@ -291,7 +293,7 @@ class ConfigTemplate(Learner):
         size, n_components = affordable_inputs(n_outputs), 0
         if self.encoding == "robust" and n_encoded > MAX_INPUTS:
             # The signal may lie in a few columns or in all, so learners differ at random in how
-            # many inputs they get, and in how many of the inputs are principal components.
+            # many inputs they get, and in how many are principal components (1/4 or 3/4).
             size = int(rng.choice([12, 24, 48]))
             if _WIDEST * n_encoded <= max_weights:  # Components need a weight for every input.
                 n_components = size * rng.choice([1, 3]) // 4
@@ -330,14 +332,14 @@ def linear_learner(data: CVData, max_weights: float = np.inf) -> LMConfig:
 
 
 def affordable_inputs(n_outputs: int) -> int:
-    """The most inputs that a network should have. More outputs leave room for fewer inputs."""
+    """The most inputs that a network should have."""
     return int(np.clip(_INPUTS_TIMES_OUTPUTS // n_outputs, _FEWEST_INPUTS, MAX_INPUTS))
 
 
 def widths_for(n_weights: float, n_inputs: int, sample: Sample, depth: int = 2) -> tuple[int, ...]:
     """The widest hidden layers with at most `n_weights`, each two thirds as wide as the one before.
 
-    Every layer is wide enough to tell the outputs apart, even if that takes more weights.
+    Every layer has at least 3 neurons, and enough to tell the outputs apart, whatever the weights.
     """
     n_outputs = len(sample.targets)
     floor = min(n_outputs - sample.classify, _WIDEST_FOR_OUTPUTS)  # The last class is implied.

@@ -16,6 +16,7 @@ from evoens.data.schema import Schema
 from evoens.model.formula import Node
 
 # Operators, from the loosest binding to the tightest. Evolved features use the first five levels.
+# "by" is never written as an operator, but a column of that name stands in backticks.
 _LEVELS = "by", "or", "and", "&", "< > == is", "+ -", "* /", "**"
 _PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in signs.split()}
 _ASSOCIATIVE = ("or", "and", "&", "+", "*")
@@ -55,7 +56,6 @@ class Infix(NamedTuple):
 
     @classmethod
     def call(cls, function: str, *arguments: "Infix") -> "Infix":
-        """The call of a `function` with these `arguments`."""
         return cls(f"{function}({', '.join(argument.text for argument in arguments)})")
 
     def raised(self, exponent: float) -> "Infix":
@@ -67,10 +67,10 @@ class Infix(NamedTuple):
         return Infix(f"{self._within(len(_LEVELS))}**{shown}", _PRECEDENCE["**"])
 
     def joined(self, operator: str, right: "Infix") -> "Infix":
-        """This expression, the `operator`, and then `right`."""
         level = _PRECEDENCE[operator]
         left = self._within(level)
-        # On the right, an equal level needs brackets too unless associative: a - (b + c).
+        # On the right, an equal level needs brackets too, as in a - (b + c), unless the operator is
+        # associative.
         other = right._within(level + (operator not in _ASSOCIATIVE))
         return Infix(f"{left} {operator} {other}", level)
 
@@ -96,7 +96,7 @@ def write_formula(formula: Node, variables: Sequence[str]) -> str:
 
     def of_term(node: Node) -> Infix:
         """A term without its sign, as a fraction if it has negative exponents."""
-        # Several roots of variables stand under one: sqrt(a / b).
+        # Several square roots of variables are joined: sqrt(a) / sqrt(b) becomes sqrt(a / b).
         roots = [p for p in node.children if abs(p.value) == 0.5 and not p.children[0].children]
         roots = roots if len(roots) > 1 else []
         above = [of_power(p) for p in node.children if p.value > 0 and p not in roots]

@@ -26,9 +26,9 @@ from evoens.symbolic.variables import ScaledTable
 
 _STEPS = 12  # Tuning steps after each change of a formula.
 # Costs are in nats. A cost of z^2 / 2 pays for moving a number by z standard errors.
-_NUMBER_COST = 4.5  # Of writing a number that could be left out, or of an odd exponent.
+_NUMBER_COST = 4.5  # Of writing a number that could be left out, or an exponent that is not round.
 _ROUNDING_COST = 2.0  # What dropping a number's last digits may add.
-_MOST_LOST = 0.1  # Rounding adds at most this for each row, or very few rows would allow anything.
+_MOST_LOST = 0.1  # One rounding's highest cost per row. Otherwise a few rows would allow anything.
 
 
 class Polisher:
@@ -65,12 +65,12 @@ class Polisher:
         as the cost allows. After each trial, the numbers that are still free are tuned to make up
         for it.
 
-        Also returns the mean squared error that the result should have. `known` is the error that
-        the formula had in other units, and counts if tuning here does not reach it.
+        Also returns the mean squared error that the result should have. `known` is the formula's
+        error before its variables changed units. If that is lower, trials are judged against it.
         """
         tuner = _Tuner(formula, self._rows)
         # These are masks over the formula's numbers. The `wanted` are rounded, and the `free` are
-        # tuned: coefficients always, and exponents only if they are wanted. Rounding fixes one.
+        # tuned: coefficients always, and exponents only if wanted. A rounded number is not free.
         wanted = tuner.kinds == kind
         free = tuner.free & (wanted | (tuner.kinds == "term"))
         values, error = tuner.tune(tuner.numbers, free)
@@ -115,8 +115,8 @@ class _Tuner:
         steps: list[tuple[int, int]] = []  # Each has an arity and an operation.
         for node in formula.nodes():
             n_children = len(node.children)
-            if node.name == "variable":
-                steps.append((0, kernels.COLUMN + 2 * int(node.value)))  # Reads that column.
+            if node.name == "variable":  # The operation COLUMN + 2 c reads column c.
+                steps.append((0, kernels.COLUMN + 2 * int(node.value)))
             elif node.name == "sum" and n_children:
                 steps += [(2, kernels.ADD)] * (n_children - 1)
             elif node.name == "sum":  # A column less itself is 0.
@@ -195,7 +195,7 @@ def _simplifications(node: Node) -> Iterator[Node]:
         for value in dict.fromkeys(round(node.value * parts) / parts for parts in (1, 2, 3)):
             yield replace(node, value=value)
     elif node.name == "power" and node.value > 1 and children[0].name == "variable":
-        yield replace(node, value=1.0)  # An indicator is its own square.
+        yield replace(node, value=1.0)  # A variable of 0s and 1s equals its own powers.
     for position, child in enumerate(children):
         for other in _simplifications(child):
             yield replace(node, children=_splice(children, position, other))

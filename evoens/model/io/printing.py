@@ -59,8 +59,9 @@ class Printer:
     def statements(self, output: Value, name: str = "values") -> list[str]:
         """The lines that compute `output`, without those that earlier calls gave.
 
-        A variable is named after its label or its operation; the result of an elementwise operation
-        is named after `name`, and entries taken from an input after that input, as in `cells_1`.
+        A variable is named after its value's `label` if it has one, and else after its operation,
+        or after `name` if that is elementwise. Entries taken from an input are named after that
+        input, as in `cells_1`.
         """
         lines = []
         for value in in_order([output], self.names):
@@ -100,7 +101,6 @@ class Printer:
         return form.format(*terms)
 
     def whole_expression(self, value: Value) -> str:
-        """The expression for `value`, without its outermost parentheses."""
         return _without_parentheses(self.expression(value))
 
     def form(self, operation: str) -> str:
@@ -112,11 +112,12 @@ class Printer:
         raise NotImplementedError
 
     def number(self, number: float) -> str:
-        """A literal."""
+        """How a number is written."""
         raise NotImplementedError
 
     def entry(self, name: str, value: Value) -> str:
-        """How an elementwise expression reads a variable."""
+        """How an elementwise expression reads the variable `name`. C adds an index, which depends
+        on the width of the variable's `value`."""
         return name
 
     def array(self, kind: str, array: np.ndarray) -> str:
@@ -157,7 +158,7 @@ def wrapped(items: Sequence[str], indent: str) -> str:
     """The items with commas between them, on lines that are filled up to `LINE`."""
     lines, length = [list[str]()], len(indent)
     for item in items:
-        length += len(item) + 2
+        length += len(item) + 2  # A comma and a space follow the item.
         if length > LINE and lines[-1]:
             lines.append([])
             length = len(indent) + len(item) + 2
