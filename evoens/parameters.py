@@ -27,7 +27,7 @@ def whole(name: str, value: Any, low: int, high: float = math.inf) -> int:
 
 
 def number(name: str, value: Any, low: float, high: float = math.inf, ends: bool = True) -> float:
-    """`value`, which must be finite and between the bounds, which count only with `ends`."""
+    """`value`, which must be finite and in [low, high], or in (low, high) without `ends`."""
     real = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
     if not real or not (low <= value <= high if ends else low < value < high):
         strict = f"above {low}" + (f" and below {high}" if high < math.inf else "")
@@ -50,7 +50,7 @@ def flag(name: str, value: object) -> bool:
 
 
 def callables(name: str, value: object) -> list[Callable]:
-    """The operators in `value`, which must be one, or a list or dict of them."""
+    """`value` as a list. It must be a callable other than a class, or a list or dict of such."""
     several = list(value.values()) if isinstance(value, Mapping) else value
     found: list = list(several) if isinstance(several, list | tuple) else [several]
     if not found or not all(callable(one) and not isinstance(one, type) for one in found):
@@ -59,7 +59,7 @@ def callables(name: str, value: object) -> list[Callable]:
 
 
 def gather(group: Callable[..., Group], parameters: Mapping[str, Any]) -> Group:
-    """A group of settings, made from those of the parameters that it takes."""
+    """Call `group`, a class of settings, with those `parameters` that its signature names."""
     return group(**{n: parameters[n] for n in signature(group).parameters if n in parameters})
 
 
@@ -70,7 +70,7 @@ def listed(value: object) -> list[object]:
 
 def generator(random_state: Any) -> np.random.Generator:
     """A generator of our own, so that NumPy's global state is never read or advanced."""
-    if isinstance(random_state, np.random.RandomState):
+    if isinstance(random_state, np.random.RandomState):  # Four draws of 31 bits make the seed.
         return np.random.default_rng(random_state.randint(2**31, size=4))
     try:
         return np.random.default_rng(random_state)

@@ -17,8 +17,8 @@ import numpy as np
 from evoens.data.cells import Column
 
 LARGE_BATCH = 30
-"""A batch of fewer rows is read faster cell by cell than column by column. It is also so small that
-a column may be empty in it by coincidence."""
+"""`Schema` reads a batch of fewer rows cell by cell, which is faster there than column by column.
+It also does not warn of an empty column in such a batch, since that may be a coincidence."""
 
 
 def header(data: Any) -> list[object] | None:
@@ -37,7 +37,7 @@ def index_columns(data: Any) -> list[str]:
 
 
 def without_index(data: Any) -> Any:
-    """`data` without its `index_columns`, so that an index is a feature in no container."""
+    """`data` without its `index_columns`, so that a pandas index never becomes a feature."""
     names = index_columns(data)
     return data.drop_columns(names) if names else data
 
@@ -55,7 +55,7 @@ def series_of(
     """The columns of a data frame, or only those at the `wanted` positions, cut to `rows`."""
     if hasattr(frame, "iloc"):
         frame = frame if len(range(len(frame))[rows]) == len(frame) else frame.iloc[rows]
-        # pandas is slow to make a series, so do not make all for the sake of a few.
+        # pandas is slow to make a series, so pick the columns singly if under a quarter is wanted.
         if wanted is not None and 4 * len(wanted) < frame.shape[1]:
             return [frame.iloc[:, index] for index in wanted]
         every = [series for _, series in frame.items()]
@@ -65,10 +65,9 @@ def series_of(
 
 
 def as_array(data: Any, label: str) -> np.ndarray:
-    """Convert `data` to a NumPy array, without the conversions by which NumPy changes meanings.
+    """Convert `data` to a NumPy array. `label` is the data's name in errors.
 
-    Masked cells become missing values, and numbers beside text stay numbers. Errors call the data
-    `label`.
+    Unlike with `np.asarray`, masked cells become missing, and numbers beside text stay numbers.
     """
     if hasattr(type(data), "toarray"):
         raise TypeError(f"{label} is sparse, which is not supported: pass {label}.toarray().")
@@ -97,7 +96,8 @@ def as_array(data: Any, label: str) -> np.ndarray:
 def as_column(series: Any, label: str, declared: bool = False, first_row: int = 0) -> Column:
     """Convert a series of any library, or a NumPy vector, to a `Column`.
 
-    `declared` says that the user listed the column in `categorical`.
+    `declared` says that the user listed the column in `categorical`. Errors call the column `label`
+    and count its rows from `first_row`.
     """
     dtype = getattr(series, "dtype", None)
     # Plain numbers are the common case, and need none of the slower checks below.
@@ -118,7 +118,7 @@ def as_column(series: Any, label: str, declared: bool = False, first_row: int = 
         raise ValueError(f"{label} holds several values in each cell: give each a column.")
     is_rounded = (declared or typed) and values.dtype == np.float64 and (abs(values) >= 2**53).any()
     if is_rounded and not isinstance(series, np.ndarray):
-        # A missing cell made floats of long integer codes, so read the original cells.
+        # A missing cell turned integer codes into floats, inexact beyond 2**53. Read the originals.
         cells = series.to_pylist() if hasattr(type(series), "to_pylist") else list(series)
         values = np.array(cells, object)
     return Column(label, values, declared, first_row, typed, zone, level_order)
@@ -190,7 +190,6 @@ class Frame:
                 f"{label} is a {type(data).__name__}. Pass a table that is in memory: use "
                 ".collect() or .compute()."
             )
-        # Bring the input into one of the forms of `data`, then check its shape, then find `names`.
         self.index_columns = index_columns(data)
         data = data.drop_columns(self.index_columns) if self.index_columns else data
         self.is_sparse = hasattr(type(data), "tocsr")
@@ -235,8 +234,8 @@ class Frame:
     def position(self, entry: object, parameter: str, accepted: str) -> int:
         """The position of the column that `entry` of a `parameter` names.
 
-        A number is looked up among the labels first, and is a position only if some label is not a
-        number. For an unknown column, the error says what is `accepted`.
+        An integer is looked up among the labels first. Failing that it is a position, unless all
+        labels are integers. For an unknown column, the error says what is `accepted`.
         """
         labels = [label if isinstance(label, Integral) else None for label in self.header or []]
         if isinstance(entry, str) and self.names and entry in self.names:
@@ -272,8 +271,8 @@ class Frame:
         For a few rows, this is much faster than `columns`.
         """
         if self.keyed:
-            # `tolist` would turn dates into integers. So such a column gets the whole array as its
-            # only cell. That is no plain cell, so the caller reads the column with `columns`.
+            # `tolist` would turn dates into integers, so a date column gets its whole array as its
+            # only cell. The caller cannot read an array as a cell, and falls back on `columns`.
             return [part.tolist() if part.dtype.kind not in "mM" else [part] for part in self.data]
         if hasattr(type(self.data), "iloc"):
             return self.data.to_numpy(object).T.tolist()

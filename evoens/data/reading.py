@@ -105,12 +105,9 @@ def infer_schema(
 ) -> tuple[Schema, np.ndarray, tuple[Documents, ...], Unstored]:
     """Decide how to read the training table. Rows whose weight is zero do not count.
 
-    Returns four things:
-
-    - the schema;
-    - the table (features, rows) that the schema reads from the frame;
-    - the columns that may be free text, which a later step of the fit scores and keeps or drops;
-    - the columns and rare levels that the model will not store, for a warning.
+    Returns the schema, the table that it reads from the frame, `Documents` and `Unstored`. The
+    documents are the columns that may be free text, which a later step scores and keeps or drops.
+    `Unstored` lists the columns and rare levels that the model will not store, for a warning.
     """
     categorical = declared_columns(frame, "categorical", given.categorical)
     text = declared_columns(frame, "text", given.text)
@@ -130,7 +127,8 @@ def infer_schema(
     documents, unstored = tuple[Documents, ...](), Unstored()
     if table is None or (np.fmin.reduce(table, axis=1) >= FIRST_COMPACT).any():
         columns = dict(frame.columns(wanted, declared))
-        # Columns in `text` were read like declared categories, but must not keep every level.
+        # Columns in `text` were read like declared categories, which keep even their rare levels.
+        # Mark them as merely having a categorical dtype, so that only common levels are kept.
         for index in text - categorical:
             columns[index] = replace(
                 columns[index], declared_categorical=False, typed_categorical=True
@@ -167,13 +165,15 @@ def _infer_columns(
     # The `signed` columns have a monotonic constraint, and `order` is the column of `time`.
     signed, order, names = set(dict(base.monotone)), base.order, base.names
     times, numbers, categories = {}, {}, set()
-    # Prose is read as text alone. A wordy column is tried as text, and may be a category as well.
+    # A `prose` column has sentences that seldom repeat, and is read as text alone. A `wordy` column
+    # has many distinct cells of several words. It is tried as text, and may be a category as well.
     undeclared = {i: column for i, column in columns.items() if not column.declared_categorical}
     prose = {i for i, column in undeclared.items() if i in text or is_prose(column)}
     for index, column in columns.items():
         if index in prose or (index in signed and column.ordered_levels):
             categories.add(index)
         elif time := infer_time(index, column, used):
+            # `rising` drops the features that cycle, such as the season and the weekday.
             times[index] = time.rising() if index in signed else time
         elif is_categorical(column) and column.texts:
             categories.add(index)
@@ -202,7 +202,8 @@ def _infer_columns(
         suspects = numbers.keys() - {order, *signed}
         ids |= {i for i in suspects if is_numeric_id(names[i], numbers[i][used], used_y)}
 
-    # Note each category's cells that are missing, too rare to store, or spelled unlike their level.
+    # `rare` describes the cells whose level is too rare to store, `complete` lists the categories
+    # that are never missing, and `spellings` has the cells that are written unlike their level.
     rare, complete, spellings = {}, [], []
     for index, stored in sorted(levels.items()):
         column = columns[index]
@@ -284,8 +285,8 @@ def likeliest_date(schema: Schema, table: np.ndarray, targets: np.ndarray) -> in
     """The position of the date column that says when each row came to be; None if there is no date.
 
     A table may have several dates, such as those of birth, purchase, refund and expiry. The choice
-    prefers, in this order: a date that is seldom missing, a date along which the targets change,
-    and the date with the latest median.
+    prefers, in this order: a date known in over half as many rows as the most complete date, a date
+    along which the targets change, and the date with the latest median.
     """
     columns = [time.column for time in schema.times if time.holds_dates]
     if len(columns) < 2:
@@ -301,15 +302,14 @@ def likeliest_date(schema: Schema, table: np.ndarray, targets: np.ndarray) -> in
 
 
 def _targets_change_along(dates: np.ndarray, targets: np.ndarray) -> bool:
-    """Whether the mean of some target differs between periods of the dates, by a chi-squared
-    test."""
+    """Whether the mean of some target differs between `N_BINS` periods of equally many rows."""
     from scipy.special import chdtri  # A model that only predicts need not import SciPy.
 
     known = ~np.isnan(dates)
     dates, targets = dates[known], targets[:, known]
     periods = np.quantile(dates, np.arange(1, N_BINS) / N_BINS).searchsorted(dates)
     counts = np.bincount(periods).clip(1)
-    # By chance, the sum of squares between periods over the variance is about chi-squared.
+    # Without a change, the sum of squares between periods over the variance is about chi-squared.
     between = ((np.bincount(periods, y - y.mean()) ** 2 / counts).sum() for y in targets)
     by_chance = chdtri(N_BINS - 1, SIGNIFICANCE / len(targets))  # Bonferroni's correction.
     return any(squares > by_chance * y.var() for squares, y in zip(between, targets))

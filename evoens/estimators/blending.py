@@ -63,6 +63,9 @@ def blend(
 class Blend(BlendResult):
     """What `blend` returns: a small combination of models, and how it was found."""
 
+    # The fields are those of `BlendResult`. `mix` is the evolved tree over the `used` members.
+    # `layout` reads the members' predictions, and presents a result in the shape that they had.
+
     @property
     def weights(self) -> dict[str, float]:
         """Every member's share by name, which is 0 for a member that is not `used`."""
@@ -86,7 +89,8 @@ class Blend(BlendResult):
 
     def predict(self, members: Any) -> np.ndarray:
         """Combine the members' predictions for new rows. Only the `used` members are needed."""
-        # Only a blend from a version 2 file has fences, beyond which a prediction is replaced.
+        # Only a blend loaded from file format 2 has fences. A fence is the range of y, and where a
+        # member predicts far outside it, the mean of the other members replaces that prediction.
         layout, fences = self.layout, [self.fences.get(name) for name in self.used]
         return layout.present(self.mix(fenced(layout.read(members, self.used), fences)))
 

@@ -45,8 +45,8 @@ def search_blend(
     language = Language(layout.names, nodes)
     grouping = read_groups(groups, len(sample))
 
-    # Lower the weights of rows with gross errors in y. The predictions stand in for the columns:
-    # at most 64 of them form the table of a sample whose features are all numbers (levels of None).
+    # Lower the weights of rows with gross errors: far-out values of y that no feature explains.
+    # The members' first 64 outputs stand in for the features, all numbers (levels of None).
     # `discounted` maps a row to the factor on its weight. `warn_of_codes` warns of a y like -9999
     # that may mean "unknown", and `weigh_rows` caps the heaviest weights and rescales them all.
     table = outputs.reshape(-1, len(sample))[:64]
@@ -67,13 +67,13 @@ def search_blend(
             layout.present,
         )
 
-    # Evolve the final tree on all rows that have weight. With a `cv`, leave time for the folds. A
-    # metric holds the `members`' outputs on its rows, and in `singles` each member's own loss.
+    # Evolve the final tree on all rows that have weight. With a `cv`, the tree gets 30 % of the
+    # time, and the folds share the rest; cv="auto" means 5 folds. A metric holds the `members`'
+    # outputs on its rows, and in `singles` each member's own loss.
     metric, share_of_time = metric_on(sample.used), 1.0 if cv is None else 0.3
     mix, history = evolve(language, metric, options, rng, run, share_of_time)
     folds = [] if cv is None else make_folds(cv, sample, grouping, rng, auto=5)
 
-    # On each fold, fit every method on the training rows, and score it on the held-out rows.
     scores, n_members = defaultdict(list), language.n_members
     for done, fold in enumerate(folds):
         training, held_out = metric_on(fold.train), metric_on(fold.test)

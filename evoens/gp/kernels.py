@@ -41,12 +41,12 @@ Trees = tuple[Array, Array, Array]
 SOUND, TOO_LARGE, TOO_DEEP, MISPLACED, OUT_OF_RANGE = range(5)
 # Numba would compile a subroutine anew for a literal argument, so these have NumPy types.
 _ROOT = np.int64(0)  # The slot that the root fills.
-_NO_LEVELS = np.int64(0)  # As an aimed depth, it grows the smallest subtree.
+_SMALLEST = np.int64(0)  # The `aimed_depth` at which `_grow` makes the smallest subtree.
 
 
 @subroutine()
 def _uniform(state: Array) -> float:
-    """A number in [0, 1) from the SplitMix64 generator."""
+    """A number in [0, 1) from the top 53 bits of SplitMix64, with its published constants."""
     state[0] += np.uint64(0x9E3779B97F4A7C15)
     z = state[0]
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -56,8 +56,7 @@ def _uniform(state: Array) -> float:
 
 @subroutine()
 def _draw_value(ranges: Array, symbol: int, state: Array) -> float:
-    """A random number for a node of `symbol`, rounded to its decimals; 0 unless it is a
-    constant."""
+    """A random value for a constant `symbol`, rounded to its decimals; 0 for any other symbol."""
     low, high, precision = ranges[0, symbol], ranges[1, symbol], ranges[2, symbol]
     if precision == 0.0:
         return 0.0
@@ -177,8 +176,8 @@ def _grow(
 ) -> int:
     """Append a random tree for `slot` within `size` and `depth`; returns the new end.
 
-    Above the `aimed_depth` it branches, always if `full` and otherwise half of the time; from there
-    on it closes with the fewest nodes.
+    At levels less than `aimed_depth`, a node is a function always if `full`, and else half of the
+    time. From that level on, each slot gets a subtree with the fewest nodes.
 
     `pending` is a stack of the `waiting` open slots: row 0 has the slots, and row 1 their levels.
     Each open slot has `reserved` the nodes of its smallest subtree, so the tree can always be
@@ -258,7 +257,8 @@ def subtree_mutation(
 
 @kernel
 def insertion(tables: tuple, trees: Trees, state: Array, scratch: Array, out: Trees) -> None:
-    """Put a new node above one node of each tree. Its other children are as small as can be."""
+    """Put a new node above the cut of each tree. The cut is the root half of the time, and else any
+    node. The new node's other children are as small as can be."""
     arity, first_slot, accepts, _, _, smallest_in_slot, max_size, max_depth = tables
     (symbols, _, offsets), (out_symbols, out_values, out_offsets) = trees, out
     for tree in range(len(offsets) - 1):
@@ -292,7 +292,7 @@ def insertion(tables: tuple, trees: Trees, state: Array, scratch: Array, out: Tr
                 else:
                     size = smallest_in_slot[depth, hole]
                     end = _grow(
-                        tables, hole, size, depth, _NO_LEVELS, np.False_, state, scratch, out, end
+                        tables, hole, size, depth, _SMALLEST, np.False_, state, scratch, out, end
                     )
             out_symbols[end], out_values[end] = chosen, 0.0
             start, end = cut + 1, end + 1
@@ -308,7 +308,7 @@ def point_mutation(tables: tuple, trees: Trees, rate: float, per_tree: float, st
         start, stop = offsets[tree], offsets[tree + 1]
         chance, position = min(rate + per_tree / (stop - start), 1.0), stop + 0.0
         while chance > 0.0:
-            # The gaps between changed nodes are geometric, so the others cost nothing.
+            # The gaps between changed nodes are geometric, so one draw skips to the next change.
             position -= 1.0 + np.floor(math.log1p(-_uniform(state)) / math.log1p(-chance))
             if position < start:
                 break

@@ -5,6 +5,10 @@ its `operands`, and fixed arrays as its `constants`. `constants[0]` is the numbe
 the matrix of a "product", or the positions of a "take" (x[positions]) or of a "scatter" (which adds
 x[i] to result[positions[i]]). Arithmetic on values records new values, so a gradient is a graph
 too. `in_order(outputs, given)` lists what `outputs` need, operands first, and stops at `given`.
+
+"gated" is the wide networks' activation, "largest" is a one-hot argmax, and "nearest" looks up the
+answer of the nearest stored point. "straight_through" has the value of its first operand and the
+derivative of its second.
 """
 
 from collections.abc import Callable, Sequence
@@ -47,14 +51,14 @@ class Interpreter:
 
 
 def split_missing(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Split an array with NaNs into the `cells` and the `missing` flags of a `Table`."""
+    """Split an array with NaNs into a model's two inputs: finite cells, and flags of 1 for NaN."""
     missing = np.isnan(table)
     return np.where(missing, 0.0, table), missing.astype(float)
 
 
 def gradients(output: Value, seed: Value, inputs: Sequence[Value]) -> list[Value]:
     """Record the gradient of sum(`seed` * `output`) with respect to each of the `inputs`."""
-    # First find the values that depend on the inputs. Then go backwards, by the chain rule.
+    # `varying` collects the values that depend on the inputs. Only those need a gradient.
     steps, varying = in_order([output], inputs), set(inputs)
     for value in steps:
         if varying.intersection(value.operands):
@@ -104,7 +108,7 @@ def _numpy_function(value: Value, dtype: DTypeLike) -> Callable[..., Any]:
             return getattr(np, name)
         case "if_less":
             return lambda low, high, yes, no: np.where(low < high, yes, no)
-        case "straight_through":  # The second operand matters only to derivatives.
+        case "straight_through":
             return lambda x, _: x
         case "take":
             return lambda x: x[constants[0]]

@@ -24,7 +24,7 @@ class Mix:
 
     `weights` sum to one. `expression` is the tree as text. `functions` has the user's nodes by
     name. With m members, `weights` has m + len(steps) entries, and the weights of step k (from 0)
-    are (children, m + k).
+    have the shape (children, m + k).
     """
 
     weights: np.ndarray
@@ -51,7 +51,10 @@ class Mix:
         return used, replace(self, weights=self.weights[kept], steps=tuple(steps))
 
     def __call__(self, outputs: Sequence[Any], table: object = None) -> Any:
-        """Combine the members' outputs (outputs, rows), which are arrays or symbolic values."""
+        """Combine the members' outputs (outputs, rows), which are arrays or symbolic values.
+
+        `table` is unused here. A model passes it to any combiner, since `Nearest` needs it.
+        """
         values = list(outputs)
         for step in self.steps:
             children = [weighted_sum(row, values) for row in step.weights]
@@ -78,7 +81,7 @@ class Step:
 
 
 def weighted_sum(weights: np.ndarray, values: Sequence[Any]) -> Any:
-    """Sum the terms one at a time, which rounds as the search's accuracy kernel does at ties."""
+    """Sum the terms in order, as the search does, so that rounding breaks a tie the same way."""
     terms = [value * weight for weight, value in zip(weights.tolist(), values) if weight]
     return reduce(np.add, terms) if terms else 0.0 * values[0]
 

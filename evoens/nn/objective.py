@@ -3,6 +3,7 @@
 J is the Jacobian of the residuals with respect to the flat weights. A row has one residual for each
 output, or one fewer with softmax. The base class `Passes` computes J (`jacobian`), J'J with its
 trace (`curvature`), and `loss_and_gradient`. `NOTHING` is an empty array, which stands for None.
+`Primal` solves a system of the size of the weights, and `Dual` one of the size of the residuals.
 """
 
 from collections.abc import Callable
@@ -67,8 +68,7 @@ class Objective(Passes):
         return self._run_pass(weights, NOTHING, NOTHING, self.rows)
 
     def mean(self, weights: np.ndarray, loss: float) -> float:
-        """The summed `loss` at `weights` as a mean squared error or mean cross-entropy, for a
-        history."""
+        """The summed `loss` at `weights` as a mean squared error or mean cross-entropy."""
         return loss * self._to_mean
 
     def squares(self, weights: np.ndarray, loss: float) -> np.ndarray:
@@ -86,11 +86,11 @@ class Objective(Passes):
     def system(self, weights: np.ndarray, typical_diagonal: float) -> Primal | Dual:
         """The Gauss-Newton system at `weights`, in whichever form is smaller.
 
-        Products stay in float32 while their rounding is lost beneath what is added to the
-        diagonal, which is the case as long as the data is noisy.
+        `typical_diagonal` is about what damping and decay will add to the diagonal. Products stay
+        in float32 while their rounding error is far smaller, which holds while the data is noisy.
         """
         rows = self._curved_rows(weights)
-        # There are fewer residuals than weights.
+        # The slice drops one output with softmax, so its size is the number of residuals.
         if rows.targets[self.softmax :].size < self.n_weights:
             jacobian = self.jacobian(weights, rows)
             trace = float(np.vdot(jacobian, jacobian)) if self.float32 else 0.0
@@ -98,7 +98,7 @@ class Objective(Passes):
         curvature, trace = self.curvature(weights, rows)
         if self.float32 and not self._float32_will_do(trace, typical_diagonal):
             curvature, _ = self.curvature(weights, rows)  # Again, now in float64.
-        if self.float32 not in self._primal:  # `curvature` is always the same array.
+        if self.float32 not in self._primal:  # `curvature` is refilled in place: reuse it.
             self._primal = {self.float32: Primal(curvature, self.float32)}
         return self._primal[self.float32]
 
@@ -122,7 +122,8 @@ class Objective(Passes):
         """The rows that J'J is summed over.
 
         With softmax this is an importance sample: a row is drawn with a probability proportional
-        to its curvature, which is small where the class is certain, and weighted by the inverse.
+        to its curvature, which is small where the class is certain. A drawn row's weight is divided
+        by that probability, and so grows at most 1000-fold by the floor of 1e-3.
         """
         if not self.softmax:
             return self.rows
@@ -149,8 +150,8 @@ class Reweighted(Objective):
     step for that loss equals the step for squared error on the targets s - g / h, with row weights
     h. So the kernels for squared error serve every loss.
 
-    Each output's loss is multiplied by its entry in `precisions`, which `Evidence` may learn, and
-    by its entry in `output_weights`, which are the user's and have a mean of 1.
+    Each output's loss is multiplied by its entry in `precisions`, which training may raise for an
+    output with little noise, and in `output_weights`, which are the user's and have a mean of 1.
     """
 
     def __init__(
@@ -170,7 +171,7 @@ class Reweighted(Objective):
         return float(self.precisions @ self._by_output(weights))
 
     def mean(self, weights: np.ndarray, loss: float) -> float:
-        doubled = 2.0 if isinstance(self._loss, SquaredError) else 1.0
+        doubled = 2.0 if isinstance(self._loss, SquaredError) else 1.0  # That loss is halved.
         return doubled * float(self._by_output(weights).mean() / self.rows.row_weights.sum())
 
     def squares(self, weights: np.ndarray, loss: float) -> np.ndarray:
@@ -187,8 +188,7 @@ class Reweighted(Objective):
         return loss, gradient
 
     def _scores(self, weights: np.ndarray) -> np.ndarray:
-        """The network's outputs before the link. The last pass is reused if it had these
-        weights."""
+        """The network's scores. The last pass is reused if it had these weights."""
         if weights is not self._last_weights:
             super().loss(weights)
         return self._recorded

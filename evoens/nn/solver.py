@@ -15,12 +15,12 @@ from evoens.runtime.compiling import brief_kernel
 
 MAX_DAMPING = 1e10  # If a step this short does not lower the loss, the solver gives up.
 MIN_DIAGONAL = 1e-14  # The least damping or decay: it keeps J'J invertible on noise-free data.
-_RIGID = 1e16  # On the diagonal, it holds a weight still against any damping.
+_RIGID = 1e16  # Added to a weight's diagonal entry, this dwarfs any damping and pins the weight.
 _ROUNDS = 3  # Solves in one step with bounds. Weights that still cross a bound are then clipped.
 
 
 class Stop(StrEnum):
-    """Why training ended."""
+    """Why training ended. The loop that calls `Solver.step` picks the reason."""
 
     CONVERGED = "the loss stopped improving by more than tol"
     NO_DESCENT = "no step lowers the loss any further"
@@ -78,8 +78,8 @@ class Problem(Protocol):
 class Solver:
     """One minimisation, advanced by `step`. `decay` may be changed between steps.
 
-    The weights must start within any `bounds` (2, weights), and stay there.
-
+    The weights must start within any `bounds` (2, weights), and stay there. With `accelerate`,
+    `_bend` corrects each step for the curvature of the errors.
     `_height` is the loss plus the penalty for the weights, and `_downhill` is minus its gradient.
     """
 
@@ -167,11 +167,12 @@ class Solver:
 
     def _velocity(self) -> np.ndarray | None:
         """The damped Gauss-Newton step. With bounds, this is an active-set method: a weight that
-        would cross one is tied to it by a rigid spring, and the others are solved for again."""
+        would cross a bound is tied to the bound by a rigid spring, and the others are solved again.
+        """
         if self._bounds is None:
             return self.system.solve(self._decay, self.damping, self._downhill)
         room, stiffness = self._bounds - self.weights, self.stiffness
-        # The step within the bounds. A tied weight's is final.
+        # `allowed` is the step within the bounds. A tied weight's entry no longer changes.
         allowed = np.zeros(len(self.weights))
         for _ in range(_ROUNDS):
             pull = self._downhill + stiffness * allowed  # A spring pulls its weight by `allowed`.
@@ -189,12 +190,12 @@ class Solver:
         """Geodesic acceleration bends the step v along the valley.
 
         With the errors' second derivative along v taken as a finite difference over the whole
-        step, the bend is a second solve with the same factor:
+        step, the bend a is a second solve with the same factorised matrix:
         (J'J + D) a = -(J'e(w + v) + decay (w + v) + damping v).
         """
         slope = self.problem.evaluate(trial, self.weights)[1] + self._decay * trial
         bend = self.system.solve_again(slope + self.damping * velocity)
-        # A bend that is long next to the step is not trusted.
+        # A bend of sqrt(2) times the step's length or more is not trusted.
         return trial - bend if bend @ bend < 2 * (velocity @ velocity) else trial
 
     def _lower_damping(self, share_of_predicted: float) -> None:
@@ -211,7 +212,7 @@ class Solver:
 def _penalise(
     loss: float, gradient: np.ndarray, weights: np.ndarray, decay: np.ndarray, downhill: np.ndarray
 ) -> float:
-    """The loss with decay. `downhill` gets minus its gradient."""
+    """The loss plus the decay's penalty. Minus the gradient of that sum goes into `downhill`."""
     for i in range(len(weights)):
         loss += 0.5 * decay[i] * weights[i] * weights[i]
         downhill[i] = -(gradient[i] + decay[i] * weights[i])

@@ -71,7 +71,7 @@ def pareto_front(model: object, ax: Axes | None = None) -> Axes:
         return _draw_archive(archive, axes_or_new(ax))
     front = needed(model, "pareto_front_", "SelfAGP, a SymbolicRegressor or a gp.Evolution")
     axes = axes_or_new(ax)
-    if hasattr(model, "formula_"):  # It is a `SymbolicRegressor`.
+    if hasattr(model, "formula_"):  # The model is a `SymbolicRegressor`.
         return _draw_formulas(model, front, axes)
     members = np.array([(m.n_weights, m.loss) for m in needed(model, "members_", "SelfAGP")]).T
     ensemble = needed(model, "losses_", "SelfAGP")["ensemble"]
@@ -101,6 +101,7 @@ def operator_probabilities(model: object, ax: Axes | None = None) -> Axes:
     axes.set(xlabel="generation", ylabel="probability", xlim=(0, len(steps) - 1), ylim=(0, 1))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     # The legend leaves out the operators that all recipes share, since their names can be long.
+    # `short` cuts what remains to 56 characters.
     parts = [str(name).split(", ") for name in record["recipes"]]
     shared = set(parts[0]).intersection(*parts) if len(parts) > 1 else set()
     names = [short(", ".join(p for p in recipe if p not in shared), 56) for recipe in parts]
@@ -110,13 +111,12 @@ def operator_probabilities(model: object, ax: Axes | None = None) -> Axes:
 
 
 def _draw_formulas(model: Any, front: list[Any], axes: Axes) -> Axes:
-    """Draw a `SymbolicRegressor`'s Pareto front, with a ring on the chosen formula."""
     sizes, losses = [one.size_ for one in front], [one.loss for one in front]
     _draw_steps(axes, sizes, losses)
     chosen = model.size_, losses[sizes.index(model.size_)]
     axes.plot(*chosen, "o", markersize=11, mfc="none", color=ORANGE, label="chosen")
     axes.set(xlabel="size", ylabel="held-out RMSE")
-    # Lines end at spaces, since a number that is cut reads as another.
+    # The title breaks only at spaces, since a number cut in two would read as another number.
     title = fill(model.formula_, 80, max_lines=3, placeholder=" …", break_on_hyphens=False)
     axes.set_title(title, fontsize=9, **LITERAL)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -162,6 +162,7 @@ def _draw_archive(archive: Any, axes: Axes) -> Axes:
     axes.step(across, fitness[:, 0], style, where="pre", color=BLUE)
     axes.set(**labels)
     # If the first criterion spans orders of magnitude, use a log scale that allows either sign.
+    # The scale is linear below `linthresh`, and spans at most 8 decades on each side of 0.
     magnitudes = abs(fitness[np.isfinite(fitness[:, 0]) & (fitness[:, 0] != 0), 0])
     if len(magnitudes) and magnitudes.max() > 100 * magnitudes.min():
         axes.set_yscale("symlog", linthresh=max(magnitudes.min(), 1e-8 * magnitudes.max()))
@@ -175,7 +176,7 @@ def _generations(evolution: object) -> list:
 
 
 def _draw_curve(axes: Axes, values: np.ndarray, **style: Any) -> None:
-    marker = "." if len(values) < 40 else ""
+    marker = "." if len(values) < 40 else ""  # Only a short curve shows its single steps.
     axes.plot(1 + np.arange(len(values)), values, marker=marker, **style)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 

@@ -81,7 +81,7 @@ def calibration(
     else:
         predict = needed(model, "predict_quantiles", "a classifier, or a regressor with intervals")
         levels = (np.arange(bins) + 0.5) / bins
-        # Quantile q ends a central interval of coverage |2 q - 1|. Keep the supported ones.
+        # Quantile q ends a central interval of coverage |2 q - 1|. Intervals go up to `widest`.
         if fitted.intervals is not None:
             levels = levels[abs(2 * levels - 1) <= fitted.intervals.widest]
         # `quantiles` is (rows, levels), with a last axis for several outputs.
@@ -106,8 +106,8 @@ def backtest(model: Predictor, ax: Axes | None = None) -> Axes:
     schema, axes = model.model_.schema, axes_or_new(ax)
     assert schema.order is not None
     # The record has an entry for each stretch of later rows: the end of training (its origin), its
-    # mean time and its loss. `schema.order` is the time column, and dates are in seconds since
-    # 1970.
+    # mean time and its loss. A fit has at most two origins, so two colours suffice. `schema.order`
+    # is the time column, and dates are in seconds since 1970.
     origins, times = record.origins, record.times
     if any(time.column == schema.order and time.holds_dates for time in schema.times):
         origins, times = (seconds.astype("M8[s]") for seconds in (origins, times))

@@ -7,6 +7,7 @@ sum of the one term 3 * x**2.
 `Node(name, children, value)` keeps in `value` a term's coefficient, a power's exponent, or a
 variable's position. A power's one child is its base. A constant is a term without children, and 0
 is a sum without terms. Nodes can be hashed and sorted. `FUNCTIONS` are those of `formulas.py`.
+The node below(a, b) is 1 if a < b and else 0, and if(c, a, b) is a if c != 0 and else b.
 
 Unless it says otherwise, every function here takes and returns sums. A sum inside a product has one
 coefficient of 1 or -1, so that no constant is redundant.
@@ -22,7 +23,8 @@ from evoens.model.formula import NUMPY_FUNCTIONS, Node
 
 Powers = dict[Node, float]  # The exponent of each base.
 
-_MAX_BOXES, _MAX_CUTS = 4096, 40  # A formula that needs more is too close to a pole.
+# `is_finite` gives up beyond this many unproven boxes, or rounds of halving: a pole is too close.
+_MAX_BOXES, _MAX_CUTS = 4096, 40
 
 
 def number(value: float) -> Node:
@@ -36,8 +38,7 @@ def variable(position: int) -> Node:
 
 
 def add_terms(terms: Iterable[Node]) -> Node:
-    """The sum of "term" nodes. Like terms are merged, zeros are dropped, and a constant comes
-    last."""
+    """The sum of "term" nodes, with like terms merged, zeros dropped, and any constant last."""
     coefficients: dict[tuple[Node, ...], float] = defaultdict(float)
     for term in terms:
         coefficients[term.children] += term.value
@@ -46,8 +47,7 @@ def add_terms(terms: Iterable[Node]) -> Node:
 
 
 def multiply(*factors: Node) -> Node:
-    """The product of formulas. Powers of one base are merged, and a product of two sums is not
-    expanded."""
+    """The product of formulas. Powers of one base are merged, but sums are not multiplied out."""
     coefficient, powers = 1.0, defaultdict[Node, float](float)
     for factor, bases in map(_factorise, factors):
         coefficient *= factor
@@ -155,7 +155,6 @@ def _is_number(node: Node) -> bool:
 
 
 def _powers(term: Node) -> Powers:
-    """A term's factors, as the exponent of each base."""
     return {power.children[0]: power.value for power in term.children}
 
 
@@ -170,7 +169,7 @@ def _factorise(node: Node) -> tuple[float, Powers]:
     if len(terms) < 2:
         return (terms[0].value, _powers(terms[0])) if terms else (0.0, {})
     # Factor out the coefficient that people leave unwritten: x - 2005, but 1 - 0.3 * x**2.
-    # It is the first term's if that is linear or there is no constant, and else the constant.
+    # Take the first term's if that term is linear or there is no constant, and else the constant.
     is_linear = _is_multiple_of(terms[0], "variable")
     lead = abs(terms[0 if is_linear or terms[-1].children else -1].value)
     return lead, {add_terms(Node("term", term.children, term.value / lead) for term in terms): 1.0}

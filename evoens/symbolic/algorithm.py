@@ -104,10 +104,10 @@ def score_formulas(
 ) -> Iterator[ScoredFormula]:
     """Prune the trees on the `train` rows, and score the resulting formulas on the `test` rows.
 
-    A constant comes first, and then the formulas from small to large. A formula is skipped unless
-    its cost, as `Polisher` counts it, is below that of all earlier ones, and unless it is finite on
-    the variables' whole box.
+    A constant comes first, and then the formulas from small to large. A formula is kept only if its
+    cost is below that of all earlier kept ones, and it is finite on the variables' whole box.
     """
+    # Pruning uses `MORE_ROWS` rows, as many as the search's later runs.
     rules, polisher = table.algebra, Polisher(table, train[:MORE_ROWS], deadline)
     leaves = {f"x{k}": algebra.variable(k) for k in range(len(table.variables))}
     formulas = [algebra.number(1.0), *(rules.of_tree(tree, leaves) for tree in trees)]
@@ -130,7 +130,7 @@ def to_users_units(
     Returns None if the converted formula has lost its accuracy or is not finite, as where a
     coefficient underflows.
     """
-    # An exponent is rounded first, since in the user's units it would move the coefficient far.
+    # Round the exponents first: in the user's units, a changed exponent moves its coefficient far.
     formula, error = Polisher(table, rows, deadline).round_numbers(formula, "power")
     # Replace each scaled variable by x / unit, and round the coefficients in the user's units.
     scaled = [
@@ -146,6 +146,7 @@ def to_users_units(
         for term in table.algebra.simplify(formula).children
     )
     # `roots` are the square roots of weights that sum to 1, so errors @ errors is a mean square.
+    # That may be up to twice the `error` that `round_numbers` expects of the formula.
     cells, y, roots = unscaled.rows(rows)
     errors = roots * (formula.computed(cells, NUMPY_FUNCTIONS) / table.unit - y)
     is_sound = errors @ errors <= 2 * error + _ROUNDING * (roots**2 @ y**2)

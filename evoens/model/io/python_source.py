@@ -54,7 +54,6 @@ def python_source(model: Model) -> str:
         printer.names = dict(inputs)  # `quantile` cannot use the variables of `evaluate`.
         lines = printer.returning(quantile, "values")
         parts += [template("quantiles.py"), _function(_QUANTILE, lines)]
-    # Add the helpers that the statements call, and the readers for the model's kinds of columns.
     parts += map(inspect.getsource, printer.helpers)
     parts += [template("reading.py"), inspect.getsource(keys)]
     readers = {column: _reader(schema, column) for column in program.columns.tolist()}
@@ -79,7 +78,12 @@ _QUANTILE = '''def quantile(cells, missing, prediction, level):
 
 class _Printer(Printer):
     """Prints operations as NumPy code. Each value is an array (width, rows). `helpers` collects the
-    functions of evoens that the code calls, whose source must be copied."""
+    functions of evoens that the code calls, whose source must be copied.
+
+    The base class keeps each variable's name in `names`, and calls `statement`, `form` (a format
+    string for an elementwise operation), `taken` (x[positions]) and `number` for the syntax. Its
+    `array(kind, array)` adds a constant to `arrays`, and returns the constant's name.
+    """
 
     def __init__(self, inputs: dict[Value, str], outputs: list[Value]) -> None:
         super().__init__(inputs, outputs)
@@ -152,8 +156,8 @@ def _model_definition(model: Model, readers: dict[int, str]) -> list[str]:
     """The lines that define `MODEL`, which tells the templates about the columns and the target.
 
     `complete` lists the columns that were never missing, `tops` has the value of each input at
-    which slopes are taken from the left, `block` is a number of rows to compute at once, and
-    `widest` is the highest coverage of an interval.
+    which slopes are taken from the left, `block` is a number of rows to compute at once, `flat`
+    says that y was a vector, and `widest` is the highest coverage of an interval.
     """
     schema, target, intervals = model.schema, model.target, model.intervals
     if isinstance(target, Classes):
@@ -183,7 +187,7 @@ def _reader(schema: Schema, column: int) -> str:
         if time.column == column:
             return _times(time)
     if column in schema.idle:
-        return "lambda column: np.full(len(column), np.nan)"  # It never varied, so is not read.
+        return "lambda column: np.full(len(column), np.nan)"  # The column never varied.
     levels = schema.levels[schema.sources.searchsorted(column)]
     # `loose_keys` has each level's number or caseless text, which matches other spellings of it.
     category = [f"Levels({_literal(levels)}, {_literal(loose_keys(levels))})"] if levels else []
@@ -208,7 +212,7 @@ def _array(array: np.ndarray) -> str:
         shape = f".reshape{array.shape}" if array.ndim > 1 else ""
         return f"np.array({_literal(array.ravel().tolist())}, {kind}){shape}"
     text = b64encode(array.tobytes()).decode()
-    step = LINE - 8
+    step = LINE - 8  # A line also holds an indent, two quotes and perhaps a closing bracket.
     lines = "".join(f"\n    {text[start : start + step]!r}" for start in range(0, len(text), step))
     return f"decoded({array.dtype.str!r}, {array.shape},{lines})"
 

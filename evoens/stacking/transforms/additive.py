@@ -15,7 +15,7 @@ _MAX_COLUMNS = 64  # This keeps a fit within milliseconds.
 _TOTAL_KNOTS = 160  # Shared by the columns, since the cost grows with the square of the knots.
 _MAX_KNOTS = 8  # For one number column: enough to show whether its effect bends.
 _LEVELS_PER_KNOT = 4  # A category has no order to smooth along, so it needs more coefficients.
-_ROWS_PER_LINE = 3  # With fewer rows for each column, the lines are penalised too.
+_ROWS_PER_LINE = 3  # With fewer rows for each column, every penalty is 1, even that of the slopes.
 _UNPENALISED = 1e-9  # Keeps the system solvable when columns repeat each other.
 _ROBUST_STEPS = 4  # Steps of iteratively reweighted least squares; more change little.
 _BULK = 0.85  # The share of the rows that a robust fit takes to be ordinary.
@@ -70,7 +70,7 @@ class Additive:
         self.design = np.concatenate([intercept, *(term.inputs for term in self.terms.values())])
 
     def fit(self, targets: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
-        """Solve for the coefficients."""
+        """The ridge coefficients, with the row weights rescaled to a mean of 1."""
         gram, moments = _normal_equations(self.design, targets, row_weights / row_weights.mean())
         return np.linalg.solve(gram + self._penalties, moments)
 
@@ -113,6 +113,7 @@ def robust_residuals(sample: Sample) -> np.ndarray:
     residuals = targets - np.median(targets, axis=1, keepdims=True)
     for _ in range(_ROBUST_STEPS):
         sizes = abs(residuals).max(axis=0)
+        # A residual of `scale` gets half weight, so every ordinary row keeps at least 0.8.
         scale = 2 * np.quantile(sizes, _BULK) + 1e-9
         weights = 1 / (1 + (sizes / scale) ** 2)
         residuals = targets - additive.fit(targets, weights).T @ additive.design
@@ -143,8 +144,7 @@ def rank_inputs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The inputs' positions, in falling order of the targets' variance that each explains alone.
 
-    Also returns the inputs, centred and multiplied by the square root of each row's share of the
-    weight.
+    Also returns the inputs, centred and multiplied by the root of each row's share of the weight.
     """
     root = np.sqrt(row_weights / row_weights.sum())
     inputs, targets = ((a - (a @ root**2)[:, None]) * root for a in (inputs, targets))
@@ -159,7 +159,8 @@ def rank_inputs(
 
 
 def _number_term(column: int, x: np.ndarray, n_knots: int) -> Term | None:
-    """A line, a hat function at each inner quantile, and an indicator of missing values."""
+    """A line, a hat function at each inner knot, and an indicator of missing values. The knots are
+    quantiles. A *hat* is 1 at its knot, and falls linearly to 0 at the neighbouring knots."""
     missing = np.isnan(x)
     ranked = np.sort(x[~missing])
     if not len(ranked) or ranked[0] == ranked[-1]:
@@ -177,7 +178,7 @@ def _number_term(column: int, x: np.ndarray, n_knots: int) -> Term | None:
     inputs = np.interp(unit, unit_knots, numbers) - numbers[:, None]
     np.maximum(1 - abs(inputs), 0.0, out=inputs)
     inputs[0], inputs[-1] = unit, 0.0
-    # Hat k is 1 at knot k, which is row k + 1. Row 0, a missing cell, has the line's mean.
+    # In `values`, knot k is row k + 1. Row 0 is for a missing cell, and has the line's mean.
     values = np.eye(len(knots) + 1, len(knots), -1)
     values[1:, 0], values[:, -1] = unit_knots, 0.0
     values[0, 0], values[0, -1] = unit[~missing].mean(), 1.0

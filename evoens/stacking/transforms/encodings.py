@@ -2,7 +2,7 @@
 
 A number column becomes *ramps*: inputs that are clipped, shifted and scaled. The "standard"
 encoding standardises; "robust" also clips near the training range and compresses heavy tails;
-"bins" has one ramp for each quantile bin.
+"bins" has one ramp for each quantile bin. A *flag* is a ramp that shows only if a cell is missing.
 
 A categorical column becomes *lookups*: tables with one *slot* for a missing cell and one for each
 level. Few levels are one-hot encoded, and many are target-encoded.
@@ -51,8 +51,7 @@ class OutOfFold(NamedTuple):
 class Lookup(NamedTuple):
     """One input from a categorical column, with its `values` for each slot.
 
-    A target encoding would leak y, so the sample's rows read `held_out`, and only new rows
-    `values`.
+    A target encoding would leak y, so its `values` are for new rows. Training reads `held_out`.
     """
 
     values: np.ndarray
@@ -112,7 +111,7 @@ def encode(sample: Sample, encoding: str, lookups: Lookups) -> Encoding:
     numeric = np.flatnonzero([entry is None for entry in sample.schema.unordered_levels])
     chunks = (numeric[block] for block in blocks(len(numeric), len(sample)))
     table = np.hstack([_fit_ramps(sample, chunk, encoding) for chunk in chunks])
-    # An `Encoder` needs the bent ramps first.
+    # An `Encoder` needs the bent ramps, those that apply asinh, first.
     column, bent, *ramps = table[:, np.argsort(-_Ramps(*table).bent, kind="stable")]
     columns = np.array([*column, *(source for source, _ in lookups)], np.int64)
     tables = [lookup.values for _, lookup in lookups]
@@ -164,6 +163,7 @@ def target_encode(sample: Sample, column: int, folds: Sequence[Fold]) -> Iterato
     commonest = np.argsort(-(sample.targets @ weights), kind="stable")
     binary = sample.classify and len(sample.targets) == 2
     for target in sample.targets[commonest[: 1 if binary else _MAX_TARGETS]]:
+        # The target gets a mean of 0, towards which the levels shrink, and a spread of 2.
         target = 2.0 * (target - np.average(target, weights=weights)) / max(target.std(), 1e-9)
         *tables, of_all_rows = (
             _shrunk_means(slots[rows], target[rows], weights[rows], n_slots)
@@ -203,8 +203,7 @@ class _Ramps(NamedTuple):
     """One ramp for each of some columns. Each field has a value for each ramp, or one for all.
 
     A ramp reads x as (g((clip(x, low, high) - pivot) * gain) - centre) * scale, or as `fill` if x
-    is missing. g is asinh if the ramp is `bent`, and else the identity. A *flag* has low == high,
-    and so shows only whether x is missing.
+    is missing. g is asinh if the ramp is `bent`, and else the identity. A flag has low == high.
     """
 
     column: Any
@@ -236,14 +235,16 @@ def _fit_ramps(sample: Sample, columns: np.ndarray, encoding: str) -> np.ndarray
     lower, median, upper = _quantiles(x, weights, np.array([0.25, 0.5, 0.75]))
     unit = (x - median[:, None]) / span[:, None]
     centre, spread = _moments(unit, weights)
-    # A subsample may miss a column's few other values, whose spread is at least about this.
+    # A subsample may miss the few rows in which a column differs. Among n rows, one row that is
+    # half the range away gives a spread of about 0.5 / sqrt(n), which is therefore the floor.
     spread = spread.clip(len(sample.used) ** -0.5 / 2 if len(rows) < len(sample.used) else 1e-9)
     reach = MARGIN * span if robust else _FAR * spread * span
     main = _Ramps(columns, False, low - reach, high + reach, median, 1 / span, centre, 1 / spread)
     if robust:
         # Heavy tails get asinh, which is linear within a column's bulk and logarithmic beyond.
+        # `bulk` is the interquartile range, or if that is 0 the mean distance from the median.
         bulk = np.where(upper > lower, upper - lower, np.vecdot(weights, abs(unit)) * span)
-        bulk = np.maximum(bulk, 1e-100 * span + _NARROWEST)
+        bulk = np.maximum(bulk, 1e-100 * span + _NARROWEST)  # Dividing by it must not overflow.
         bent_x = np.arcsinh((x - median[:, None]) / bulk[:, None])
         bent_centre, bent_spread = _moments(bent_x, weights)
         kurtosis = np.vecdot(weights, ((unit - centre[:, None]) / spread[:, None]) ** 4)
