@@ -11,8 +11,8 @@ along its first axis. These operations exist:
 | take | `a[positions]` | positions |
 | scatter | `scatter`, `a.sum(axis=0)` | positions |
 | concatenate | `np.concatenate` | |
-| product, transposed_product | `matrix @ a` | matrix |
-| interpolate, interpolate_slopes | `interpolate` | starts, knots, values |
+| product; in gradients also transposed_product | `matrix @ a` | matrix |
+| interpolate; in gradients also interpolate_slopes | `interpolate` | starts, knots, values |
 | largest | `largest`, `a.max(axis=0)` | |
 | nearest | `nearest` | points, values |
 
@@ -37,7 +37,7 @@ UFUNCS = (
 )
 ELEMENTWISE = (*UFUNCS, "gated", "gated_slope", "if_less", "straight_through")
 """An operand of width 1 is broadcast. `if_less(a, b, c, d)` is `np.where(a < b, c, d)`.
-`gated` and `straight_through` are described below, and `gated_slope` is the former's derivative."""
+`gated` and `straight_through` are described below, and `gated_slope` is `gated`'s derivative."""
 
 # With this second operand, the operation returns its first operand, and is not recorded.
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
@@ -116,7 +116,6 @@ class Condition:
     negated: bool
 
     def refuse(self, *_: object) -> NoReturn:
-        """Raise the error for any use outside `np.where`."""
         raise TypeError(
             "A comparison of values must be the first argument of np.where. Nest np.where to "
             "combine comparisons, and write np.where(a < b, 1, 0) for a number."
@@ -158,7 +157,6 @@ def read(table: np.ndarray | Table, features: ArrayLike, fill: ArrayLike) -> Any
 
 
 def variable(width: int) -> Value:
-    """Make an input of a graph."""
     return Value("input", width)
 
 
@@ -199,7 +197,6 @@ def scatter(value: Any, positions: ArrayLike, width: int) -> Any:
 
 
 def concatenate(parts: Iterable[Value]) -> Value:
-    """Join the entries of all `parts`."""
     parts = list(parts)
     if not all(isinstance(part, Value) for part in parts):
         raise TypeError("Only values can be concatenated, not constants.")
@@ -250,7 +247,7 @@ def nearest(value: Value, points: np.ndarray, values: np.ndarray) -> Value:
 
 
 def gated(z: Any) -> Any:
-    """Apply the wide networks' activation. It is a single operation, for speed."""
+    """The wide networks' activation z (1 + z / sqrt(z^2 + 2)) / 2, as one operation for speed."""
     return elementwise("gated", z) if isinstance(z, Value) else array_operations.gated(z)
 
 

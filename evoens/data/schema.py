@@ -40,7 +40,7 @@ class Schema(PlainData):
     - `idle`: the columns that never varied in training.
     - `complete`: the columns that were never missing in training.
     - `ranges` (features, 2): each number's lowest and highest training value; NaN for a category.
-    - `spellings`: pairs of a column and another way in which training wrote one of its levels.
+    - `spellings`: pairs of a column and a variant of a level in training, such as "Red" for "red".
     - `order`: the column that orders the rows in time, if any.
     - `monotone`: pairs of a column and its sign in `monotonic_cst`.
     """
@@ -251,7 +251,6 @@ class Schema(PlainData):
 
     @cached_property
     def _is_number(self) -> np.ndarray:
-        """For each feature, whether it is a number and not a category."""
         return np.array([levels is None for levels in self.levels], bool)
 
     @cached_property
@@ -260,7 +259,7 @@ class Schema(PlainData):
 
     @cached_property
     def _key_rules(self) -> tuple[dict[str, str], list[str], set[str]]:
-        """The arguments of `matched`: the accepted keys, the columns read, the complete columns.
+        """For `matched`: each accepted key's column, the columns read, and the complete columns.
 
         A column without a name has two keys, such as "0" and "x0".
         """
@@ -277,7 +276,6 @@ class Schema(PlainData):
 
     @cached_property
     def _readers(self) -> dict[int, TimeColumn | TextColumn]:
-        """For each time or text column, the object that turns its cells into features."""
         return {reader.column: reader for reader in self.times + self.texts}
 
     @cached_property

@@ -27,9 +27,9 @@ class Conventions:
     def set_params(self, **parameters: object) -> Self:
         """Change parameters for the next fit."""
         known = self.get_params()
-        for name in parameters.keys() - known.keys():
+        for unknown in parameters.keys() - known.keys():
             owner, accepted = type(self).__name__, ", ".join(sorted(known))
-            raise ValueError(f"Invalid parameter {name!r} for {owner}; it accepts {accepted}.")
+            raise ValueError(f"Invalid parameter {unknown!r} for {owner}; it accepts {accepted}.")
         vars(self).update(parameters)
         return self
 
@@ -39,7 +39,7 @@ class Conventions:
         return f"{type(self).__name__}({', '.join(f'{n}={v!r}' for n, v in changed.items())})"
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "result_" in vars(self)
+        return "result_" in vars(self)  # `fit` stores the fitted model under this name.
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
@@ -106,8 +106,8 @@ class Conventions:
     def _routable_arguments(self, method: str) -> list[str]:
         """List the arguments after `self`, X and y of `method`, in this class and its bases."""
         versions = (vars(kind)[method] for kind in type(self).__mro__ if method in vars(kind))
-        every = (p for one in versions for p in list(signature(one).parameters.values())[3:])
-        return list(dict.fromkeys(p.name for p in every if p.kind != p.VAR_KEYWORD))
+        extras = (p for one in versions for p in list(signature(one).parameters.values())[3:])
+        return list(dict.fromkeys(p.name for p in extras if p.kind != p.VAR_KEYWORD))
 
 
 def documented(estimator: Class) -> Class:

@@ -98,7 +98,7 @@ class Metric:
 
     @cached_property
     def row_worth(self) -> float:
-        """The loss that counts as one unit of fitness: `excess`, divided among the rows."""
+        """`excess` per row. The search divides a tree's loss by this unit to get its fitness."""
         return max(self.excess, 1e-30) / self.total_weight
 
     def _of_uncached(self, weights: np.ndarray) -> np.ndarray:
@@ -113,7 +113,7 @@ class SquaredErrorMetric(Metric):
     """
 
     name = "squared error"
-    batch = 2**16
+    batch = 2**16  # This count is fixed, since the rows add no time.
 
     def of_outputs(self, outputs: np.ndarray) -> float:
         return float(self._factors @ (outputs - self.targets) ** 2 @ self.fractions)
@@ -124,7 +124,6 @@ class SquaredErrorMetric(Metric):
 
     @cached_property
     def gram(self) -> np.ndarray:
-        """Mean products of the members' residuals."""
         gram = np.zeros((len(self.members),) * 2)
         for output, target in enumerate(self.targets):
             residuals = (self.members[:, output] - target) * np.sqrt(self.fractions)
@@ -176,8 +175,6 @@ class LossMetric(RowMetric):
 
 
 class ErrorRate(Metric):
-    """One minus accuracy."""
-
     name = "error rate"
 
     def of_outputs(self, outputs: np.ndarray) -> float:
@@ -190,8 +187,8 @@ class ErrorRate(Metric):
 
     def _of_uncached(self, weights: np.ndarray) -> np.ndarray:
         lost, (margins, outputs, labels, fractions) = self._contested_rows
-        # The kernel fills `missed` with the share of rows that each mix gets wrong among the
-        # contested ones. `used` and `sums` are its scratch space.
+        # The kernel fills `missed` with each mix's weight of misclassified contested rows. It uses
+        # the float64 `outputs` where a margin is unsure, and `used` and `sums` as scratch space.
         used = np.empty(len(outputs) + 1, np.int64)
         sums = np.empty((2, len(labels)), np.float32)
         missed = np.empty(len(weights))
@@ -204,9 +201,9 @@ class ErrorRate(Metric):
         down to the rows that some mixes may get right and others wrong.
 
         A row's *rivals* are its wrong classes. `margins` (members, rivals, rows) is the true
-        class's output minus each rival's, scaled into [-1, 1]. Within `DOUBT` of 0, its sign is
-        unsure. A row is lost if one rival wins in every member, and safe if all margins are
-        positive.
+        class's output minus each rival's, scaled into [-1, 1]. Within `DOUBT` of 0, float32
+        rounding may flip a margin's sign. A row is lost if one rival wins in every member, and safe
+        if all margins are positive.
         """
         labels, rows = self.targets.argmax(axis=0), np.arange(self.targets.shape[1])
         rivals = (labels + np.arange(1, len(self.targets))[:, None]) % len(self.targets)
@@ -221,8 +218,6 @@ class ErrorRate(Metric):
 
 
 class LogLoss(RowMetric):
-    """Minus the log of the true class's probability."""
-
     name = "log loss"
 
     def _summarise(self, outputs: np.ndarray) -> np.ndarray:
@@ -302,8 +297,9 @@ class UserMetric(Metric):
         weighted = {"sample_weight": row_weights} if np.ptp(row_weights) else {}
         self._function = lambda predicted: float(function(y, predicted, **weighted))
         self._present, self._floor = present, 1e-3 * abs(flawless).mean(axis=0)
+        # A `functools.partial` has no name, but its `func` has.
         self.name = getattr(getattr(function, "func", function), "__name__", "metric")
-        try:
+        try:  # A far lower floor keeps the flawless prediction all but flawless.
             perfect = self._call_with_floor(flawless, 1e-12 * self._floor)
             scores = np.array([self.of_outputs(member) for member in members])
         except Exception as error:

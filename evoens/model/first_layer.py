@@ -45,7 +45,7 @@ class FirstLayer:
                 blocks[value] = unmixed[0], value.constants[0]
             elif unmixed and value.operation == "scatter":
                 blocks[value] = unmixed[0], np.arange(value.width)[:, None] == value.constants[0]
-            else:  # Any other operation mixes non-linearly, so its operands pass unchanged.
+            else:  # Any other operation mixes non-linearly, so each operand is its own sums.
                 blocks |= {operand: (operand, np.eye(operand.width)) for operand in unmixed}
         if self._output in owners:  # The member never mixes features.
             blocks[self._output] = self._output, np.eye(self._output.width)
@@ -65,7 +65,6 @@ class FirstLayer:
         return [inputs.astype(self._precision) for inputs in self._run_below(*split_missing(table))]
 
     def sums(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Compute each block's sums (sums, rows) from its inputs."""
         return [matrix @ block for matrix, block in zip(self.matrices, inputs)]
 
     def outputs(self, sums: Sequence[np.ndarray]) -> np.ndarray:
@@ -74,9 +73,9 @@ class FirstLayer:
 
     def slopes(self, table: np.ndarray, towards: np.ndarray, seed: np.ndarray) -> np.ndarray:
         """Estimate, as (features, rows), how sum(`seed` * outputs) changes when one feature alone
-        takes its value from the table `towards`. The estimate is linear in the inputs."""
+        takes its value from the table `towards`. `seed` (outputs, rows) weighs the outputs."""
         before, after = self.inputs(table), self.inputs(towards)
-        # An input's effect is its change times the gradient, and is added to the input's owner.
+        # The estimate is linear: each input's change times its gradient is added to its owner.
         by_sums = self._run_gradient(seed.astype(self._precision), *self.sums(before))
         slopes = np.zeros(table.shape, self._precision)
         for block, (matrix, owners) in enumerate(zip(self.matrices, self.owners)):

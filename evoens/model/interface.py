@@ -31,7 +31,8 @@ class BaseMember(PlainData):
     name: str = "member"
     loss: float = float("nan")
     levels_off: ClassVar[bool] = True
-    """Whether the outputs may be flat beyond a column's training range, as a network's are."""
+    """Whether the outputs may be flat beyond a column's training range, as a network's are. If so,
+    the derivative at the top of that range is taken from the left."""
     has_operations: ClassVar[bool] = True
     """Whether the member has `operations`. Without operations, it can only predict and pickle."""
 

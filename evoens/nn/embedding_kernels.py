@@ -9,8 +9,9 @@ next slot, by which the two slots' vectors are interpolated. `vectors` and their
 weight of 0.
 
 `load` and `store` move `SLOT` numbers at a flat position as one vector, and `plus(a, f, b)` is the
-vector a + f * b. `part(array, start, *shape)` is a view from a flat position on. `inputs` and their
-`deltas` are flat (rows of a batch, `stride`), with `width` numbers for each column.
+vector a + f * b, for a number or a vector f. `part(array, start, *shape)` is a view from a flat
+position on. The network's `inputs` and their `deltas` are flat (rows of a batch, `stride`), with
+`width` numbers for each column. An input is a cell's vector times its column's learned *scale*.
 """
 
 import math
@@ -27,7 +28,7 @@ f32 = np.float32
 # STEP for a step that lifts this knot and all above it. ABOVE is the share of the rows at or above
 # the knot. LINE is the knot's place on the straight line. CENTRE keeps the steps' mean at 0.
 OWN, STEP, ABOVE, LINE, CENTRE = range(5)
-VECTOR_SQUARE, SCALE_MEAN, SCALE_SQUARE = range(3)  # The columns of `moments`, Adam's.
+VECTOR_SQUARE, SCALE_MEAN, SCALE_SQUARE = range(3)  # The columns of Adam's `moments`.
 _MIN_SCALE = 1e-3  # A column that has been scaled down can still recover.
 _MAX_SCALE = 30.0  # Scales move by factors, so without a bound they could overflow.
 _SCALE_MEAN_RATE = 0.1  # Adam's 1 - beta1 for the scales.
@@ -44,7 +45,7 @@ def locate(cells: Array, starts: Array, knots: Array, positions: Array) -> None:
 def _locate(cells: Array, starts: Array, knots: Array, lows: Array, positions: Array) -> None:
     """A binary search for all rows in step, so that the processor can overlap their loads.
 
-    `knots` has one entry for each slot. `lows` starts and ends as zeros. In between, it finds each
+    `knots` has one entry for each slot. `lows` starts and ends as zeros. In between, it holds each
     row's last knot that is not above the cell. With knots 0 and 10, the cell 4 has position 1.4.
     """
     for j in range(len(cells)):
@@ -70,8 +71,7 @@ def look_up(
     positions: Array, rows: Array, starts: Array, vectors: Array, scales: Array, width: int,
     inputs: Array, stride: int,
 ) -> None:  # fmt: skip
-    """For each of `rows`, write its cells' interpolated and scaled vectors side by side to
-    `inputs`.
+    """For each of `rows`, write its cells' interpolated, scaled vectors side by side to `inputs`.
 
     A store writes `SLOT` numbers, so each column overwrites the padding of the column before it.
     """
@@ -117,7 +117,7 @@ def _move_curve(
 
 @subroutine()
 def make_rising(vectors: Array, scratch: Array, first: int, end: int) -> None:
-    """Make each curve through the slots from `first` up to `end` rise.
+    """Make each curve through the slots from `first` up to `end` rise, for a monotone column.
 
     A curve becomes the mean of its running maximum and of its running minimum from the other end. A
     curve that already rises stays as it is. `scratch` ends as zeros.
@@ -142,10 +142,10 @@ def descend(
 
     `gradient` starts and ends as zeros, but for two scratch slots at its end. `square_rate` is
     Adam's 1 - beta2. A column's vectors share one second moment, so an unread slot needs no work.
-    `ordered` says which columns are numbers. The scales move by Adam on their logarithms.
+    `ordered` flags the number columns. Adam moves the scales' logarithms at `scale_rate`.
     """
     zeros = zeros_for(gradient)
-    used = load(_FIRST_LANES, width * SLOT)  # It masks the next column's deltas out of a load.
+    used = load(_FIRST_LANES, width * SLOT)  # Masks the next column's deltas out of a load.
     sums = part(gradient, len(gradient) - 2 * SLOT, 2, SLOT)
     for j in range(len(scales)):
         first, end = starts[j], starts[j + 1]

@@ -14,11 +14,11 @@ from matplotlib.ticker import LogFormatter
 BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#718096"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """For users' text, in which a dollar sign starts no formula."""
-TEXT: dict[str, Any] = LITERAL | {"va": "center", "fontsize": 8}
+TEXT: dict[str, Any] = LITERAL | {"va": "center", "fontsize": 8}  # For notes inside a picture.
 
 
 def axes_or_new(ax: Axes | None, height: float = 4.5) -> Axes:
-    """The user's axes, or those of a new figure."""
+    """The user's axes, or those of a new figure that is `height` inches high."""
     return plt.subplots(figsize=(7.5, height), layout="constrained")[1] if ax is None else ax
 
 
@@ -38,7 +38,7 @@ def panels(ax: Axes | Sequence[Axes] | None, count: int) -> list[Axes]:
         return [figure.add_subplot(down, across, 1 + k) for k in range(count)]
     ax.set_axis_off()
     # Each panel's lower left corner, as fractions of `ax`. Panels fill the rows from the top, and
-    # take only part of their cells, to leave room for labels.
+    # take 0.75 of a cell's width and 0.7 of its height, to leave room for labels.
     corners = ((k % across / across, 1 - (k // across + 0.8) / down) for k in range(count))
     return [ax.inset_axes((x, y, 0.75 / across, 0.7 / down)) for x, y in corners]
 
@@ -69,6 +69,7 @@ class _PlainLog(LogFormatter):
 def plain_log_ticks(axis: Axis) -> None:
     """Label a logarithmic axis with numbers such as 4 and 0.02, and not with powers of ten."""
     axis.set_major_formatter(_PlainLog())
+    # Some minor ticks get labels if there are up to 2 major ticks, and all within half a decade.
     axis.set_minor_formatter(_PlainLog(minor_thresholds=(2, 0.5)))
 
 
@@ -95,8 +96,7 @@ def literal_legend(axes: Axes, artists: Sequence[Any], labels: list[str], **opti
 
 
 def needed(model: object, attribute: str, kind: str) -> Any:
-    """An attribute of `model`. If it is absent, the error says which `kind` of model the picture
-    needs."""
+    """An attribute of `model`. If it is absent, the error names the `kind` of model needed."""
     if not hasattr(model, attribute):
         raise ValueError(f"This picture is for {kind}, after fitting; got {model!r}.")
     return getattr(model, attribute)

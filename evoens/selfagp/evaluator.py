@@ -33,13 +33,13 @@ from evoens.stacking.cvdata import CVData
 from evoens.stacking.small_networks import MAX_INPUTS, LMConfig, linear_learner
 
 _MAX_ROWS = 4000  # A network trains on at most this many rows in the search, and on more later.
-_MARGIN = 0.05  # An entrant's error may exceed the best for its size by this fraction.
+_MARGIN = 0.05  # In the race, an error may exceed the best for its size by this fraction.
 _REFIT_STEPS = 30  # A refit needs few steps, since the finalists have already trained for long.
 
 _TIME_FRACTION = 0.75  # Finalists get this share of the time left, and the refit gets the rest.
 _N_WIDENED = 3  # This many of the best finalists are also tried with wider layers.
 # The two best finalists are also tried on binned inputs. For each: the number of principal
-# components, and the regularisation.
+# components, and the regularisation, which is a fixed weight decay or "ard" (learned by input).
 _BINNED: dict[int, str | float] = {24: "ard", 48: 0.3}
 _ROUNDS = 12  # Only nearly noise-free targets keep improving for so long.
 _STEPS = 25  # Training iterations in a round.
@@ -55,12 +55,14 @@ class ArchitectureEvaluator:
 
     Trees choose among `columns`, which are the columns that vary. On a table with too many, a tree
     only says how many inputs to keep, and each fold picks that many on its training rows. `others`
-    are the candidates that no tree describes, at first only a linear model.
+    are the candidates that no tree describes, at first only a linear model. For the search,
+    `blueprints` translates between trees and architectures, and `encoding` gives the inputs on
+    which the ensemble's combiner measures distances between rows.
     """
 
     def __init__(self, run: Run, data: CVData, options: SelfAGPOptions, deadline: Deadline) -> None:
         self.run, self.data, self.deadline, self._options = run, data, deadline, options
-        # `Settings` takes the regularisation, the most training steps and the tolerance.
+        # 1e-3 is Levenberg-Marquardt's tolerance, and `accelerate` its geodesic acceleration.
         self._settings = Settings(options.regularization, options.max_iter, 1e-3, accelerate=False)
         self.others = cross_fit(run, data, [Candidate(linear_learner(data))], deadline=None)
         varying = data.transforms.best_columns(0, MAX_COLUMNS)  # Of too many, the best on fold 0.
@@ -77,7 +79,6 @@ class ArchitectureEvaluator:
 
     @property
     def candidates(self) -> list[Candidate]:
-        """The candidates that were trained on every fold, with or without an architecture."""
         return [*self.known.values(), *self.others]
 
     @property
@@ -107,7 +108,7 @@ class ArchitectureEvaluator:
         return Candidate(config, key.seed)
 
     def config(self, architecture: Architecture) -> Heir:
-        """The learner for an architecture, set to start from random weights."""
+        """An architecture's learner. An `Heir` starts from random weights unless given a parent."""
         # An architecture's columns are positions in `self.columns`. For the learner, `columns=None`
         # means all. It projects more than `max_inputs` inputs onto that many, of which
         # `n_components` are principal components.
@@ -131,7 +132,8 @@ class ArchitectureEvaluator:
                 self._trained[key] = candidate
 
     def front(self) -> list[Candidate]:
-        """The candidates that no other beats on both weights and error, smallest first."""
+        """The candidates that no other beats on both error and number of weights, smallest first.
+        The weights are counted as if the inputs were not projected onto fewer."""
         candidates, costs = self.candidates, []
         for candidate in candidates:
             with_all_inputs = replace(cast(LMConfig, candidate.learner), max_inputs=None)
@@ -154,7 +156,6 @@ class ArchitectureEvaluator:
 
 
 def complexity(candidate: Candidate) -> int:
-    """The number of connections in the candidate's trained network."""
     return connections(candidate.models[0].network.sizes)
 
 
@@ -192,6 +193,7 @@ def train_finalists(evaluator: ArchitectureEvaluator, count: int) -> None:
         to_beat = {key: (1 - _MIN_GAIN) * candidate.error for key, candidate in finalists.items()}
         finalists = {key: one for key, one in longer.items() if one.error < to_beat[key]}
         lowest = min(candidate.error for candidate in evaluator.candidates)
+        # `run.step` reports progress, and is true once the user's callback has asked to stop.
         if run.step(data.loss.reported(lowest)) or not finalists:
             break
 

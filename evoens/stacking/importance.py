@@ -49,26 +49,27 @@ def column_report(
         return ColumnReport(background)
     rng, moments = np.random.default_rng(0), np.zeros((4, 1 + len(names), n_columns))
     quota = _affordable_rows(data, [bags[name][0] for name in shares]) // len(data.splits)
-    factors = np.array([shares.get(name, 0.0) for name in names], np.float32)
+    portions = np.array([shares.get(name, 0.0) for name in names], np.float32)
     for fold in range(len(data.splits)):
         if fold and deadline():
             break
         models = [bags[name][fold] for name in names]
         count = max(quota // 8 if deadline() else quota, _FEWEST_ROWS)  # Hurry once time is up.
-        moments += _swap_moments(data, models, factors, _out_of_fold_rows(data, fold, count, rng))
+        moments += _swap_moments(data, models, portions, _out_of_fold_rows(data, fold, count, rng))
     rises, squared_rises, squared_moves, weights = moments
     *of_members, importances = map(_normalise_rises, rises, squared_rises)
-    # A swap changes the answer by the difference of two draws, which has twice the variance.
+    # `variances` are those of each column's effect on the ensemble, and widen the intervals. A swap
+    # changes the answer by the difference of two draws of that effect, with twice the variance.
     variances = squared_moves[-1] / (2 * weights[-1] + 1e-300)
     by_member = dict(zip(names, of_members))
     return ColumnReport(background, importances, by_member=by_member, variances=variances)
 
 
 def _affordable_rows(data: CVData, models: Sequence[BaseMember]) -> int:
-    """How many rows can be scored in a few per cent of a fit's time.
+    """How many rows can be scored in `seconds`, which is a few per cent of a fit's time.
 
     Seconds are estimated from sizes, by factors that were timed on one core, so that no result
-    depends on the clock.
+    depends on the clock. `ENOUGH_ROWS` rows give a mean error to within 3 %.
     """
     n_columns, per_row = data.sample.schema.n_columns, 0.0
     for model in models:
@@ -140,7 +141,7 @@ def _swap_moments(
 
 
 def _normalise_rises(rises: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """Turn the rises of the error into importances that sum to 1.
+    """Turn rises of the error, whose noise has these `variances`, into importances that sum to 1.
 
     Among d columns of noise, the luckiest has a rise of about sqrt(2 log d) standard errors. Rises
     that are not clearly larger are shrunk towards 0.
@@ -225,9 +226,7 @@ class OpaqueSwaps:
         self.unswapped, self._answers = stacked[0], stacked[1:]
 
     def exact(self, columns: np.ndarray) -> np.ndarray:
-        """The answers (columns, rows) after a swap of each of these columns."""
         return self._answers[columns]
 
     def estimated(self) -> np.ndarray:
-        """The answers (columns, rows) after a swap of each column, which here are exact."""
-        return self._answers.copy()
+        return self._answers.copy()  # These estimates are exact.

@@ -1,12 +1,11 @@
 """What the stacking core asks of a learner, and the learner that wraps a user's own estimator.
 
 A learner is like an unfitted scikit-learn estimator, but `fit` returns a separate model for each
-fold. A model maps a table (features, rows) to *outputs* (outputs, rows), which are standardised
-predictions or class probabilities.
+fold. A model's outputs are standardised predictions or class probabilities.
 
 A user's own, *external* estimator gets X and y as they were passed, without our preprocessing.
-`data.given` holds those arguments, and `data.positions` maps each of the user's rows to its row in
-the sample. `data.splits[fold]` has a fold's training, validation and held-out rows.
+`data.given` is (X, y, sample_weight, groups), and `data.positions` maps each of the user's rows to
+its row in the sample. `data.splits[fold]` has a fold's training, validation and held-out rows.
 """
 
 import copy
@@ -39,7 +38,7 @@ class Learner(Generic[Fitted]):
         raise NotImplementedError
 
     def for_table(self, data: CVData, max_weights: float) -> "Learner | None":
-        """This learner with a size that suits the table; None if the learner should be skipped."""
+        """This learner, sized for the table and within `max_weights` weights; None to skip it."""
         return self
 
     def seconds(self, data: CVData) -> float:
@@ -56,7 +55,7 @@ class Learner(Generic[Fitted]):
         return self
 
     def held_out(self, data: CVData, fold: int, model: Fitted) -> np.ndarray:
-        """The model's outputs for the fold's held-out rows."""
+        """The model's outputs for the fold's held-out rows, predicted up to 1,024 at a time."""
         predict, rows = self.finished(data, fold, model), data.splits[fold].held_out.rows
         blocks = np.array_split(rows, 1 + len(rows) // 1024)
         outputs = np.hstack([predict(data.sample.table[:, block]) for block in blocks])
@@ -66,7 +65,7 @@ class Learner(Generic[Fitted]):
 
     def out_of_fold(self, data: CVData, fold: int, model: Fitted) -> Predictor:
         """The predictor that gave the fold's held-out outputs. It differs from `finished` only if
-        that has a transform, such as target encoding, that was fitted on all rows."""
+        the finished model has a transform, such as target encoding, that was fitted on all rows."""
         return self.finished(data, fold, model)
 
     def refit(

@@ -3,10 +3,12 @@
 The first step of a wide network is an *embedding*: each column has a learned vector at each of its
 *knots* (some values of a number, or the levels of a category), and a cell between two knots
 interpolates their vectors. A column's *slots* are its knots and one more for missing cells.
-`transforms/knots.py` places the knots, and `nn/wide_training.py` does the training.
+`transforms/knots.py` places the knots, helped by the *cuts* of a few shallow decision trees, and
+`nn/wide_training.py` does the training.
 
-An `Axis` is one column's knots, with a `line` of standardised values unless it is a category. A
-`Response` is the targets and loss to train on. `Learner` explains the methods without a docstring.
+An `Axis` is one column's knots, with a `line` of standardised values unless it is a category, and
+the `gain` of the trees' cuts in the column. A `Response` is the targets and loss to train on.
+`signs` are the monotonic constraints, if any. `Learner` explains the methods without a docstring.
 """
 
 from collections.abc import Callable, Sequence
@@ -68,6 +70,7 @@ class WideConfig:
 
     def schedule(self, n_rows: int) -> tuple[int, int]:
         """The batch size and the number of steps. Small tables get more epochs, huge ones fewer."""
+        # A batch is a sixteenth of a small table. `padded` rounds up to a multiple of 16.
         batch = 256 if n_rows > _LARGE_BATCH_ROWS else min(max(padded(n_rows // 16), 32), 128)
         fraction = min(max((_FULL_EPOCH_ROWS / n_rows) ** 0.5, 0.25), 1)
         return batch, round(self.epochs * max(fraction * n_rows / batch, _MIN_EPOCH_STEPS))
@@ -118,8 +121,7 @@ class Wide(Learner[BaggedMember]):
         return model if deadline() or grown else refitted  # A deadline is true once it has passed.
 
     def seconds(self, data: CVData) -> float:
-        # An estimate from each step's overhead, its work in each layer of n by m weights, and the
-        # setup for each cell. `padded` rounds a size up to whole vector registers.
+        # Each step costs an overhead and `work` in its n by m layers, and each cell costs a setup.
         n_rows, sizes = len(data.splits[0].train.rows), map(padded, self._sizes(data))
         batch, steps = self.config.schedule(n_rows)
         work = sum(n * m * (6 * batch + 2 * n) for n, m in pairwise(sizes))
@@ -241,4 +243,4 @@ def _initial_scales(axes: Sequence[Axis], focus: float) -> np.ndarray:
     """The scale of each column's initial vectors, which grows slowly with the trees' gain."""
     gains = np.array([axis.gain for axis in axes]) + 1e-12
     scales = 1 - focus + focus * (gains / gains.max()) ** 0.25
-    return scales / np.mean(scales**2) ** 0.25
+    return scales / np.mean(scales**2) ** 0.25  # On a log scale, halfway to a mean square of 1.

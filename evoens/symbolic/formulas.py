@@ -46,7 +46,7 @@ def grammar(
     leaves: dict = dict.fromkeys(named, ()) | ({} if constant is None else {"const": constant})
     anything = [*leaves, *chosen]
     branches = {name: [anything] * FUNCTIONS[name] for name in chosen}
-    return gp.Grammar(leaves | branches, None, max_size, max_depth)
+    return gp.Grammar(leaves | branches, None, max_size, max_depth)  # Any symbol may be the root.
 
 
 def evaluate(trees: gp.Forest, X: ArrayLike) -> np.ndarray:
@@ -56,7 +56,8 @@ def evaluate(trees: gp.Forest, X: ArrayLike) -> np.ndarray:
     """
     columns, names = read_columns(X)
     opcodes, values = forest_opcodes(trees, names), np.empty((len(trees), columns.shape[1]))
-    # The plan is the nodes' instructions and their working memory. The kernel fills `values`.
+    # The plan is the nodes' instructions and their working memory. Only derivatives need to `keep`
+    # every node's values. The kernel fills `values`.
     plan = kernels.planned(opcodes, trees.arrays, len(columns), keep=False)
     kernels.outputs(*plan, trees.arrays, columns, values)
     return values
@@ -72,8 +73,7 @@ def to_infix(tree: gp.Tree) -> str:
 
 
 def read_columns(X: ArrayLike) -> tuple[np.ndarray, list[str | None]]:
-    """A table or one column as the kernels' array (columns, rows); and each column's name, or
-    None."""
+    """A table or one column as an array (columns, rows); and each column's name, or None."""
     table = np.asarray(X, np.float64)
     if table.ndim not in (1, 2) or not table.size:
         refuse("The shape of X", table.shape, "(rows, columns) or (rows,), and not empty")
@@ -95,7 +95,8 @@ def forest_opcodes(trees: gp.Forest, names: Sequence[str | None]) -> kernels.Opc
         if name in grammar.constants:
             operations.append(kernels.CONSTANT)
         elif not arity:
-            operations.append(kernels.COLUMN + 2 * positions[name])  # The code to read that column.
+            # Each column has two codes. The first reads the column, and the second also scales it.
+            operations.append(kernels.COLUMN + 2 * positions[name])
         elif arity == FUNCTIONS[choice("A function's name", name, FUNCTIONS)]:
             operations.append(OPERATIONS[name])
         else:
@@ -151,7 +152,8 @@ class Regression:
         return np.split(self._run_tuner(trees, self._steps).values, offsets[1:-1])
 
     def _run_tuner(self, trees: gp.Forest, steps: int) -> TuningResult:
-        """Tune for `steps`, or with 0 only score. `limits` (2, nodes) bound each node's value."""
+        """Tune for `steps`, or with 0 only score. `limits` (2, nodes) bound each node's value.
+        Unless `scaled`, a formula is scored as it stands, without a fitted slope and intercept."""
         opcodes = forest_opcodes(trees, self._names)
         limits = trees.grammar.limits[:, trees.arrays[0]]
         return tune_constants(opcodes, trees.arrays, limits, self._rows, steps, scaled=False)

@@ -22,7 +22,7 @@ from evoens.operations import Value, elementwise, in_order
 from evoens.parameters import refuse
 
 _COVERAGE = 0.9  # The default, as in `predict_interval`.
-_OPSETS = {"": 17, "ai.onnx.ml": 2}
+_OPSETS = {"": 17, "ai.onnx.ml": 2}  # Versions of the standard operators, and of `LabelEncoder`'s.
 # Other operations, such as "add" and "exp", only get a capital letter in ONNX.
 _OPERATORS = {
     "subtract": "Sub",
@@ -65,7 +65,7 @@ def onnx_model(model: Model, name: str, coverage: float | None) -> bytes:
     graph.output_rows("prediction", program.prediction, target.flat)
     if intervals and (coverage is not None or intervals.widest >= _COVERAGE):
         coverage = _COVERAGE if coverage is None else coverage
-        levels = intervals.interval_levels(coverage)
+        levels = intervals.interval_levels(coverage)  # The quantile levels of the two ends.
         lower, upper = intervals.at_levels(program.prediction, levels, program.features)
         graph.output_rows("lower", lower, target.flat)
         graph.output_rows("upper", elementwise("maximum", upper, lower), target.flat)
@@ -129,15 +129,14 @@ class _Graph:
         return name
 
     def output_rows(self, name: str, value: Value, flat: bool) -> None:
-        """An output (rows, width), or (rows,) if it is `flat`."""
+        """Declare `value` as an output (rows, width), or as (rows,) if `flat` is set."""
         if flat:
             self.output(name, self.node("Squeeze", self.tensor_of(value), [0]), float, [])
         else:
             self.output(name, self.node("Transpose", self.tensor_of(value)), float, [value.width])
 
     def output(self, name: str, tensor: Tensor, dtype: Any, shape: list[int]) -> None:
-        """Declare an output. Its name gets trailing underscores if an input column has the same
-        name."""
+        """Declare an output. Its name gets trailing underscores if a column has the same name."""
         while name in self._columns:
             name += "_"
         self._nodes.append(helper.make_node("Identity", [tensor], [name], name))
@@ -163,9 +162,9 @@ class _Graph:
                 return node("Reciprocal", operands[1])
             case "expm1":
                 return node("Sub", node("Exp", x), 1.0)
-            case "cos":  # Runtimes have this and asinh only in single precision.
+            case "cos":  # Runtimes have Cos and Asinh only in single precision.
                 return node("Sin", node("Add", x, np.pi / 2))
-            case "arcsinh":  # From 1e150, where the square would overflow, it is log(2 x).
+            case "arcsinh":  # From 1e150, x^2 could overflow, so log(2 |x|) stands in.
                 size = node("Abs", x)
                 held = node("Min", size, 1e150)
                 root = node("Max", node("Sqrt", node("Add", node("Mul", held, held), 1.0)), size)
@@ -228,8 +227,7 @@ class _Graph:
         return node("Gather", values.T, node("ArgMin", distances, axis=0, keepdims=0), axis=1)
 
     def _codes(self, cells: Tensor, codes: dict[str, int]) -> Tensor:
-        """The category code of each string in `cells`; NaN for a string that is unknown or
-        empty."""
+        """The category code of each string in `cells`; NaN for an unknown or empty string."""
         found = self.node(
             "LabelEncoder",
             cells,

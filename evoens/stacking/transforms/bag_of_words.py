@@ -18,7 +18,7 @@ from evoens.data.text import Documents, TextColumn
 from evoens.data.words import terms_of, tokenise
 from evoens.runtime.blocks import blocks
 
-# A word's fragments, about eight, should together weigh as much as the word.
+# About 1 / sqrt(8), so that a word's fragments, about eight, together have the norm of the word.
 _FRAGMENT_WEIGHT = 0.35
 
 
@@ -31,10 +31,8 @@ class BagOfWords:
 
     - `column`: the position in the user's table.
     - `terms`, `idf`: the terms that are kept, and their inverse document frequencies.
-    - `counts` (rows, words and pairs): how often each word or pair occurs, divided by the row's
-      norm.
-    - `spelling` (words and pairs, terms): how often each term occurs in a word or pair, times
-      `idf`.
+    - `counts` (rows, words and pairs): a word's or pair's count, divided by the row's norm.
+    - `spelling` (words and pairs, terms): a term's count in a word or pair, times its `idf`.
     - `lengths`: each row's number of words.
     """
 
@@ -96,7 +94,7 @@ class BagOfWords:
         return np.maximum(self.counts.power(2) @ self.spelling.power(2).sum(axis=1), 1.0)
 
     def features(self, scores: np.ndarray) -> np.ndarray:
-        """The rows' `scores` followed by their log lengths, as from `TextColumn.read`."""
+        """The text's features: the `scores` that a regression predicted, then the log lengths."""
         # A row without words is missing in all of these features.
         return np.where(self.lengths > 0, np.vstack([scores, np.log1p(self.lengths)]), np.nan)
 
@@ -122,8 +120,7 @@ def _count_codes(codes: np.ndarray, starts: np.ndarray, width: int) -> csr_array
 def _count_pairs(
     words: list[str], codes: np.ndarray, starts: np.ndarray, rows_per_text: np.ndarray
 ) -> tuple[csr_array, list[str]]:
-    """The counts (texts, pairs) of the pairs of neighbouring words that are common, and their
-    terms.
+    """The counts (texts, pairs) of the common pairs of neighbouring words, and their terms.
 
     `codes` is from `tokenise`, `starts` has where each text begins in it, and `rows_per_text` the
     number of rows that hold each text.

@@ -20,7 +20,7 @@ from evoens.stacking.task import Task
 from evoens.stacking.transforms.additive import screen_columns
 from evoens.stacking.transforms.bag_of_words import BagOfWords
 
-_FOLDS = 5  # For the rows that none of the fit's folds holds out.
+_FOLDS = 5  # The rows that none of the fit's folds holds out are cut into this many folds.
 # Targets are clipped at this many standard deviations, or outliers sway rare words.
 _FURTHEST = 5.0
 _REPETITIVE = 6.0  # A text that repeats its terms this many times more than usual loses weight.
@@ -35,8 +35,7 @@ class Scoring:
     A row that one of the `folds` holds out is scored from that fold's training rows. The remaining
     rows are divided into further folds. `stop` is the deadline.
 
-    `outputs` are the sample's targets, and `targets` what the regressions predict, one for each
-    score.
+    `outputs` are the sample's targets. `targets` has one regression target for each score.
     """
 
     def __init__(self, task: Task, rows: np.ndarray, folds: Sequence[Fold], stop: Deadline) -> None:
@@ -72,7 +71,7 @@ def _inner_folds(task: Task, rows: np.ndarray, folds: Sequence[Fold]) -> list[Fo
     """Further folds that cover the `rows` that none of the `folds` holds out."""
     for fold in folds:
         rows = np.setdiff1d(rows, fold.test)
-    if len(rows) < 2:  # A single row cannot be split, so the first fold's held-out rows score it.
+    if len(rows) < 2:  # A lone row is scored by training on the first fold's held-out rows.
         return [Fold(fold.test, rows) for fold in folds[: len(rows)]]
     groups = task.groups
     if groups is not None and len(np.unique(groups[rows])) < 2:
@@ -105,7 +104,7 @@ def _additive_design(sample: Sample) -> csr_array:
     which makes its effect piecewise linear. Missing cells have an indicator of their own.
     """
     every = np.arange(len(sample))
-    blocks = [csr_array((len(sample), 0))]
+    matrices = [csr_array((len(sample), 0))]
     # `screen_columns` keeps only the 64 features that best explain the targets, if there are more.
     for feature in screen_columns(*sample.excerpt()):
         if sample.schema.from_words[feature]:
@@ -116,12 +115,12 @@ def _additive_design(sample: Sample) -> csr_array:
             knots = np.unique(np.quantile(known, np.linspace(0, 1, N_BINS + 1), method="lower"))
             cells = np.interp(cells, knots, np.arange(len(knots)))
         elif sample.schema.levels[feature] is None:
-            cells = 0 * cells
+            cells = 0 * cells  # A constant number has one input, and NaN stays NaN.
         # A cell at 2.3 is 0.7 of input 2 and 0.3 of input 3, shifted by one for the missing cells.
         slots, fractions = np.divmod(np.nan_to_num(cells, nan=-1) + 1, 1)
         places = np.tile(every, 2), np.append(slots, slots + 1).astype(int)
-        blocks.append(csr_array((np.append(1 - fractions, fractions), places)))
-    return hstack(blocks, "csr", np.float32)
+        matrices.append(csr_array((np.append(1 - fractions, fractions), places)))
+    return hstack(matrices, "csr", np.float32)
 
 
 def cross_fit_ridge(
