@@ -52,8 +52,9 @@ _ID_NAME = re.compile(
     r"|invoice|member|mobile|order|passport|patient|phone|policy|serial|ticket|user) "
     r"(no|nr|num|number|key))"
 )
-_INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: 0|")  # From Parquet, and from a CSV file.
-_RUNNING = 20  # The largest median step of a serial number, which has gaps in a sampled table.
+# A saved pandas index has the first name in Parquet, and the second or an empty name in a CSV file.
+_INDEX_NAME = re.compile(r"__index_level_\d+__|Unnamed: 0|")
+_SERIAL_STEP = 20  # The largest median step of a serial number, which has gaps in a sampled table.
 
 
 def is_categorical(column: Column) -> bool:
@@ -71,10 +72,10 @@ def is_categorical(column: Column) -> bool:
     odd = [text for text in column.texts if as_number(text) is None]  # They are no numerals.
     if not odd:
         return False
-    # It is a category if under half of a sample of its texts are quantities, or several are codes.
+    # The column is a category if under half of an excerpt are quantities, or it has `MIN_ROWS` (3)
+    # different codes. One or two codes among numbers may be typing errors.
     filled = without_placeholders(excerpt_of(column.texts))
     quantities = _quantities(filled)
-    # One or two codes among numbers may be typing errors.
     codes = set(filter(_CODE.fullmatch, filled)).difference(quantities)
     if not quantities or 2 * len(quantities) < len(filled) or len(codes) >= MIN_ROWS:
         return True
@@ -112,7 +113,7 @@ def _are_codes(column: Column) -> bool:
     if not all(_SECTION.fullmatch(text) or is_placeholder(text) for text in column.texts):
         return False
     minors = {text.partition(".")[2] for text in column.texts if not is_placeholder(text)}
-    # Counting on from 9, no step between the minor numbers may be large.
+    # The minor numbers after 9 must count up, in steps of at most 3: .10 and .12, but not .50.
     if (np.diff(np.unique([9.0, *(float(m) for m in minors if len(m) > 1)])) > 3).any():
         return False
     recurring = recurring_cells(column)
@@ -162,7 +163,7 @@ def columns_to_read(
     # In a CSR matrix, `data` has the stored entries and `indices` the column of each.
     x = csr_array(frame.data[weights > 0], dtype=np.float64)
     x.sum_duplicates()
-    infinite = x.indices[np.isinf(x.data)]  # Reading such a column raises an error with the cell.
+    infinite = x.indices[np.isinf(x.data)]  # The first is read, to raise an error with its cell.
     x.data[~np.isfinite(x.data)] = 0.0
     counts = np.bincount(x.indices, x.data != 0, n_columns)
     x.data /= abs(x).max(axis=0).toarray().ravel()[x.indices] + 1e-300  # Keeps the squares finite.
@@ -193,11 +194,11 @@ def is_numeric_id(name: str, values: np.ndarray, targets: np.ndarray) -> bool:
         return False
     filled = np.flatnonzero(np.isfinite(values))
     distinct, first = np.unique(values[filled], return_index=True)
-    # An id has many distinct values, all of them whole.
+    # An id has many distinct values, all whole, with on average at most `MIN_ROWS` rows each.
     if len(distinct) < max(_MIN_IDS, len(filled) / MIN_ROWS) or (distinct % 1).any():
         return False
     # A serial number has small steps, or rises with the row in which it first occurs.
-    if np.median(np.diff(distinct)) <= _RUNNING or (np.diff(first) > 0).all():
+    if np.median(np.diff(distinct)) <= _SERIAL_STEP or (np.diff(first) > 0).all():
         return False
     ranks, equal_weights = np.linspace(-1, 1, len(distinct)), np.ones(len(distinct))
     return _p_values(ranks[:, None], targets[:, filled[first]], equal_weights)[0] > SIGNIFICANCE
@@ -222,5 +223,5 @@ def _standardised_ranks(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """The values' ranks, with mean 0 and variance 1 under weights `shares` that sum to 1."""
     index = np.unique(values, return_inverse=True)[1]
     sizes = np.bincount(index, shares)
-    ranks = (sizes.cumsum() - sizes / 2)[index] - 0.5
+    ranks = (sizes.cumsum() - sizes / 2)[index] - 0.5  # Equal values share their middle rank.
     return ranks / np.sqrt(shares @ ranks**2) if len(sizes) > 1 else np.zeros(len(values))

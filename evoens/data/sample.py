@@ -52,7 +52,6 @@ class Sample:
 
     @property
     def classify(self) -> bool:
-        """Whether the targets are classes."""
         return isinstance(self.target, Classes)
 
     @property
@@ -83,7 +82,7 @@ class Sample:
     @cached_property
     def known_ranges(self) -> tuple[np.ndarray, np.ndarray]:
         """`ranges`, extended to the rows of the earlier fits that a warm start continues."""
-        (low, high), earlier = self.ranges, self.schema.ranges
+        (low, high), earlier = self.ranges, self.schema.ranges  # `earlier` is (features, 2).
         if earlier is None:
             return low, high
         return np.fmin(low, earlier[:, :1]), np.fmax(high, earlier[:, 1:])
@@ -128,7 +127,7 @@ class Sample:
         return replace(self, row_weights=row_weights)
 
     def take(self, rows: np.ndarray) -> "Sample":
-        """The rows at the given positions."""
+        """The rows at the given positions, without the `nested` values."""
         if len(rows) == len(self) and not self.nested and (rows == np.arange(len(self))).all():
             return self
         table = np.empty((len(self.table), len(rows)))  # Each feature in one piece of memory.
@@ -158,7 +157,7 @@ def weigh_rows(sample: Sample, merge: bool = False) -> tuple[Sample, np.ndarray]
     # Equal rows form a set. `firsts` has each set's first row, and `set_of` each used row's set.
     firsts, set_of = equal_rows(chain(sample.targets, sample.inputs), used)
     if not _are_copies(sample, firsts, set_of):  # Then every set has a single row.
-        order = np.lexsort((weights, set_of))
+        order = np.lexsort((weights, set_of))  # Equal rows are sorted by their weights.
         firsts, set_of = used[order], np.argsort(order)
     totals = np.bincount(set_of, weights)
     capped = _capped(sample, firsts, totals)
@@ -241,9 +240,10 @@ def _are_copies(sample: Sample, firsts: np.ndarray, set_of: np.ndarray) -> bool:
 
     - Some number, in X or y, nearly identifies a row; or else a large share of the rows are
       repeats. A few equal rows in a coarse table are real, and new data will have them too.
-    - No single category identifies the rows.
+    - No single category identifies the rows. Otherwise equal rows are the records of its levels.
     - The inputs' values can be combined in about as many ways as there are distinct rows. Rows that
-      recur many times need the square of that, since one column may be a product's price.
+      recur many times need the square of that. Otherwise the many sales of a few products would
+      pass for copies, since one column, such as the price, tells the products apart.
     - Rows with equal inputs have equal targets far more often than any two rows do.
     """
     if not _FEW_COPIES <= len(firsts) < len(sample.used):
@@ -251,7 +251,6 @@ def _are_copies(sample: Sample, firsts: np.ndarray, set_of: np.ndarray) -> bool:
     measured = identifies_rows(chain(sample.targets, _numeric_features(sample)), firsts)
     if not measured and len(firsts) > _MOST_ORIGINALS * len(sample.used):
         return False
-    # If one category identifies the rows, equal rows are the records of its levels.
     categories = (cells for cells, levels in zip(sample.table, sample.schema.levels) if levels)
     combinations = math.prod(len(np.unique(cells[firsts])) for cells in sample.inputs)
     power = _NEARLY if np.median(np.bincount(set_of)) <= _FEW_COPIES else 2 * _NEARLY
@@ -265,7 +264,6 @@ def _are_copies(sample: Sample, firsts: np.ndarray, set_of: np.ndarray) -> bool:
 
 
 def _numeric_features(sample: Sample) -> Iterator[np.ndarray]:
-    """The features that are numbers, and not the codes of categories."""
     return (cells for cells, levels in zip(sample.table, sample.schema.levels) if levels is None)
 
 

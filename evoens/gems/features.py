@@ -1,9 +1,9 @@
 """Evolving features that explain what the pool has missed, and training members that read them.
 
-The *pool* is GEMS's list of *candidates*: learners with a trained model for each fold. A *blend* is
-a weighted mean of candidates. A *feature* is a small formula over the columns, such as a ratio or a
-rule (`feature_language.py`), and is scored against the blend's out-of-fold residuals
-(`feature_fitness.py`). A *front* holds the trees that no other tree beats on both gain and size.
+The *pool* is GEMS's list of candidates, and a *blend* is a weighted mean of candidates. A *feature*
+is a small formula over the columns, such as a ratio or a rule (`feature_language.py`). Its *gain*
+is how much of the blend's squared out-of-fold residuals it explains (`feature_fitness.py`). A
+*front* holds the trees that no other tree beats on both gain and size.
 
 `cross_fit` trains candidates on the folds that they lack, and drops those that diverge or run out
 of time. `deadline()` and `expired()` are true once time has run out.
@@ -36,7 +36,7 @@ from evoens.stacking.wide_networks import Wide
 # The time for a search that finds nothing, and for the new members, as shares of the pool's time.
 _SEARCH_SHARE, _MEMBERS_SHARE = 0.08, 0.35
 _TRIAL_FOLDS = 2  # New members are tried on this many folds before they get the rest.
-# New members must lower the blend's error by this share, which one without features hardly does.
+# New members must lower the blend's error by this share, which a plain extra member hardly does.
 _MIN_BLEND_GAIN = 0.01
 
 _FEWEST_ROWS = 50  # Fewer rows could confirm no feature.
@@ -124,6 +124,7 @@ def _keep_if_helpful(
     error lower than the pool's by the fraction `gain`."""
     if not entrants:
         return []
+    # Entrants on trial lack some folds, so judge the pool on only the rows that they predicted.
     before = greedy_blend(data, pool, entrants[0].outputs.shape[1])[1]
     shares, after = greedy_blend(data, [*entrants, *pool])
     return [one for one, share in zip(entrants, shares) if share and after < (1 - gain) * before]
@@ -155,7 +156,7 @@ def evolve_features(
     if len(rows if groups is None else np.unique(groups[rows])) < 2 or len(rows) < _FEWEST_ROWS:
         return None
     language = FeatureLanguage(sample.take(sample.used), _choose_columns(data, guide))
-    if len(set(language.leaves.values())) < 2:
+    if len(set(language.leaves.values())) < 2:  # `leaves` maps each leaf to its column.
         return None
 
     # Split the rows once. `order` has the search's rows (`fold.train`), then the confirming rows.
@@ -170,7 +171,7 @@ def evolve_features(
     # A tree's seconds, as timed on one core: breeding, evaluating, and summing each output.
     per_tree = 1.6e-5 + n_search * (2.5e-9 + 1.5e-9 * len(gradients))
     found = search(fitness, language.grammar, round(seconds / per_tree), rng, deadline)
-    found = [Found(as_fraction(tree), gain) for tree, gain in found]
+    found = [Found(as_fraction(tree), gain) for tree, gain in found]  # This is easier to read.
     return build_features(language, found) if found else None
 
 
@@ -270,7 +271,6 @@ def _best_confirmed(
 
 
 def _required_gain(found: list[Found]) -> float:
-    """The gain that a feature needs, given the features `found` so far."""
     return max([_MIN_GAIN, *(_BESIDE_BEST * one.gain for one in found)])
 
 
@@ -299,7 +299,7 @@ def evolve_front(
         gp.subtree_crossover,
         mutations,
         crossover_rate=_CROSSOVER_RATE,
-        self_adjusting=gp.SuccessRates(1, 1, len(mutations)),
+        self_adjusting=gp.SuccessRates(1, 1, len(mutations)),  # One selection and one crossover.
         random_state=rng,
     )
     generations = max((n_trees - n_random) // _POPULATION, 1)
@@ -322,7 +322,8 @@ def _prune(trees: gp.Forest) -> gp.Forest:
 
 
 def nudge_quantiles(trees: gp.Forest, rng: Generator) -> gp.Forest:
-    """A mutation that moves about half of the quantiles by a small step with heavy tails."""
+    """A mutation that moves about half of the *quantiles*, the constants from 0 to 1 that pick a
+    rule's threshold or level. A step has the median length 0.02, and heavy tails."""
     symbols, values, _ = trees.arrays  # Every node's symbol, and its value if it is a quantile.
     moved = (symbols == trees.grammar.codes["quantile"]) & (rng.random(len(values)) < 0.5)
     return trees.with_values((values + moved * 0.02 * rng.standard_cauchy(len(values))).clip(0, 1))

@@ -55,9 +55,10 @@ class Language:
         unscaled = {"avg", *self.nodes, *leaves}
         child = unscaled | {"*"}
         symbols: dict = {"avg": [child, child], "*": [{"factor"}, unscaled]}
-        symbols["factor"] = gp.Constant()
+        symbols["factor"] = gp.Constant()  # A leaf that holds its own number, from 0 to 1.
         symbols |= {name: [child] * arity(function) for name, function in self.nodes.items()}
         self._first_member = len(symbols)
+        # Any `child` may be the root. This `max_size` counts a tree's nodes, and not weights.
         self.grammar = gp.Grammar(symbols | dict.fromkeys(leaves, ()), child, max_size=511)
 
     def fits(self, used: np.ndarray) -> np.ndarray:
@@ -71,9 +72,10 @@ class Language:
     def weights(self, trees: gp.Forest) -> np.ndarray:
         """Each member's weight in each tree, as (trees, members). A row sums to 1, except that a
         tree with a non-linear node, or whose factors cancel every member, gets zeros."""
+        # The kernel adds each symbol's weight to `sums`. `stack` and `factors` are scratch space,
+        # with an entry for each node of all trees, and two to spare for pushes onto the stack.
         stack, factors = np.zeros((2, len(trees.arrays[0]) + 2))
         sums = np.zeros((len(trees), len(self.grammar.names)))
-        # The kernel adds each symbol's weight to `sums`; `stack` and `factors` are scratch space.
         kernels.collapse(*trees.arrays, self._first_member, stack, factors, sums)
         return _normalise(sums[:, self._first_member :])
 
@@ -108,7 +110,6 @@ class Language:
         return Mix(weights, gp.to_text(self.grammar, tree), tuple(steps), custom)
 
     def parse(self, expression: str) -> Mix:
-        """The mix that an expression describes."""
         return self.mix(gp.parse(self.grammar, expression))
 
 

@@ -16,7 +16,7 @@ from evoens.gp.variation import operator_name
 from evoens.parameters import whole
 from evoens.runtime.compiling import kernel
 
-Select = Callable[[np.ndarray, int, Generator], np.ndarray]
+Select = Callable[[np.ndarray, int, Generator], np.ndarray]  # (fitness, n, rng) -> n positions
 Marked = TypeVar("Marked", bound=Select)
 
 
@@ -149,7 +149,7 @@ def _standing(fitness: np.ndarray) -> np.ndarray:
     for level in np.flatnonzero(np.bincount(front) > 2):
         room[front == level] = crowding(rows[front == level])
     standing = np.full(len(fitness), -np.inf)
-    standing[first] = -front - 0.5 / (1 + room)  # Crowding only breaks ties within a front.
+    standing[first] = -front - 0.5 / (1 + room)  # Crowding costs at most half a front.
     return standing
 
 
@@ -183,9 +183,9 @@ def crowding(fitness: np.ndarray) -> np.ndarray:
 
 @kernel
 def _fronts(rows: np.ndarray, order: np.ndarray, front: np.ndarray) -> None:
-    """Fill `front`. `order` sorts the rows lexicographically, best first, so only an earlier row
-    can dominate a row. `front` starts as zeros. A row goes one front behind any rival that
-    dominates it, and into the front of a rival that equals it."""
+    """Fill `front`, which starts as zeros. `order` sorts the rows lexicographically, best first, so
+    only an earlier row can dominate a row. A row goes one front behind any rival that dominates it,
+    and into the front of a rival that equals it."""
     for turn in range(len(order)):
         row = order[turn]
         for earlier in range(turn - 1, -1, -1):

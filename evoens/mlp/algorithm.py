@@ -1,5 +1,4 @@
-"""The fit of `MLPRegressor` and `MLPClassifier`: plan the training, train, and diagnose the
-network.
+"""The fit of `MLPRegressor` and `MLPClassifier`: plan, train, and diagnose one network.
 
 A `Plan` says which network trains on which rows. The plan follows the user's layers, or held-out
 rows choose a size (`sizing.py`), or an earlier fit is continued (`warm_start.py`). A *noise level*
@@ -43,12 +42,12 @@ from evoens.stacking.transforms.trend import fit_trend
 
 # A warm start that converges at this many times the earlier noise level has stalled.
 _STALLED = 1.25
-_MAX_WIDTH = 2000
+_MAX_WIDTH = 2000  # The most neurons that the user may ask for in one layer.
 _BACKTEST_STEPS = 40  # Backtests gain nothing from longer training.
 _REPLACED = 0.5  # A fresh fit replaces a stalled one if it has under this share of its noise level.
 
 # Training errors say nothing about new rows once twice the effective parameters, per row, reach
-# this limit. The limit is lower if the weight decay is fixed instead of learned.
+# this limit. The limit is lower if the weight decay is a fixed number instead of learned.
 _MAX_PER_ROW = 0.7
 _MAX_WITH_FIXED_DECAY = 0.1
 
@@ -83,11 +82,8 @@ def _fit_once(
     run: Run,
     rng: Generator,
 ) -> tuple[Result, Callable[[Result], Result]]:
-    """Plan the training, train, and diagnose the network.
-
-    Also returns a function that prepares a result for rows beyond the training range. That step may
-    run backtests, so the caller takes it only for the fit that is kept.
-    """
+    """A result, and a function that prepares a result for rows beyond the training range. That
+    function may run backtests, so the caller uses it only for the fit that is kept."""
     config, given_layers = _read_config(task, options)
     sizing = not given_layers and not earlier
     data = _split_rows(task, validation, options, sizing, rng)
@@ -126,7 +122,7 @@ def _fit_once(
         trained = replace(trained, stop=Stop.HELD_OUT)
 
     result, outputs = diagnose(task, data, plan, trained, run)
-    # A backtest trains this network anew on earlier rows, for about as many steps.
+    # A backtest trains anew on earlier rows, for about as many steps, and learns its own decay.
     steps = int(np.clip(trained.checkpoint.steps, 1, _BACKTEST_STEPS))
     backtested = Candidate(plan.config.with_settings(max_iter=steps, keep_decay=False))
     return result, lambda final: extrapolate(final, task, data, [backtested], outputs, run)
@@ -188,7 +184,7 @@ def _split_rows(
         split = Split(WeightedRows(used, sample.row_weights[used]), stopping, held_out=stopping)
         sample = Sample(sample.schema, sample.target, table, targets, row_weights)
         return CVData(sample, task.loss, (split,), int(rng.integers(2**63)))
-    if options.validation_fraction:
+    if options.validation_fraction:  # `make_folds` ignores `auto` when it is given a number.
         folds = make_folds(options.validation_fraction, sample, task.groups, rng, auto=0)
         data = CVData.of(task, folds, rng)
         return replace(data, splits=tuple(s._replace(validation=s.held_out) for s in data.splits))
@@ -207,12 +203,13 @@ def _train(
 
 
 def _train_restarts(run: Run, data: CVData, plan: Plan, starts: list) -> Trained:
-    """Train from each start, in parallel if possible, and return the best; of equals, the first."""
+    """Train from each start, in parallel if possible, and return the lowest `score`'s network."""
     run.begin("restarts", len(starts))
     results = {}
     for position, trained in run.map(_train, data, [(plan, one, run.deadline) for one in starts]):
         results[position] = trained
         run.step(trained.history["loss"].min(initial=np.inf))
+    # Results arrive in any order. Sorting makes the first start win a tie.
     return results[min(sorted(results), key=lambda position: results[position].score)]
 
 
@@ -253,6 +250,7 @@ def diagnose(
     model = Model(data.sample.schema, data.final_target(outputs), (member,))
 
     # Importances come from the folds' networks if there are any, and else from this network.
+    # `column_report` takes an ensemble, which here is one nameless member with the share 1.
     if chosen and not data.has_validation:
         by_fold = chosen.fold_members(data)
     elif inputs.encoding.held_out:  # Target encodings must not have seen the rows that judge them.

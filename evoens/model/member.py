@@ -1,12 +1,10 @@
 """The usual member of an ensemble: the mean of several networks, typically one for each fold.
 
-A *table* is a float array (features, rows). An *encoder* turns the table into a network's inputs,
-the network gives *scores*, and the *link* (identity, softmax or log) turns scores into outputs.
-
-An `Encoder` gives scaled numbers, and an `Embedding` a learned vector for each feature; `columns`
-lists the features that either reads. A network's layer is (units, inputs + 1), with the bias last,
-and its `sizes` are the widths from the inputs to the outputs. `outputs` computes on arrays, and
-`operations` records the same on a symbolic `Table`, where `labelled` names a variable for exports.
+An *encoder* turns the table into a network's inputs: an `Encoder` gives scaled numbers, and an
+`Embedding` a learned vector for each feature. `columns` lists the features that either reads. A
+network's layer is (units, inputs + 1), with the bias last, and its `sizes` are the widths from the
+inputs to the outputs. `outputs` computes on arrays, and `operations` records the same on a symbolic
+`Table`, where `labelled` names a variable for exports.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,7 +30,7 @@ class BaggedMember(BaseMember):
 
     All networks have one shape. They share one `Encoder`, or each network has an `Embedding`. The
     `evolved` features are appended to the table before encoding. `note` says how the member was
-    trained, for summaries.
+    trained, for summaries, and `loss` is the out-of-fold loss, or NaN.
     """
 
     encoders: tuple[Encoder | Embedding, ...]
@@ -79,7 +77,7 @@ class BaggedMember(BaseMember):
     def mean_of(
         cls, members: Sequence["BaggedMember"], n_features: int, name: str, loss: float
     ) -> "BaggedMember":
-        """Join the `members`, which have one network each, from one fold each."""
+        """Join one-network `members`, one from each fold. Only other classes need `n_features`."""
         first = members[0]
         shared = isinstance(first.encoder, Encoder)
         encoders = (first.encoder,) if shared else tuple(member.encoder for member in members)

@@ -48,7 +48,6 @@ class TrainingRows(NamedTuple):
     row_weights: Array
 
     def take(self, rows: Array) -> "TrainingRows":
-        """A copy of the chosen rows."""
         return TrainingRows(*(part.take(rows, axis=-1) for part in self))
 
 
@@ -76,7 +75,7 @@ class Passes:
             codes[start : start + len(layer)] = [NAMES.index(name) for name in layer]
         self._network = starts, codes, softmax
         stride = min(kernels.BLOCK, padded(rows.targets.shape[1]))
-        residuals_per_row = len(rows.targets) - int(softmax)
+        residuals_per_row = len(rows.targets) - int(softmax)  # The last class is implied.
         # A thread's buffers are (kinds, units, stride). The kinds are the activations' slopes, the
         # units' values, and each residual's *deltas*: its derivatives for the units' sums.
         self._shape = 2 + residuals_per_row, int(starts[-1]), stride
@@ -86,9 +85,10 @@ class Passes:
         self, weights: Array, anchor: Array, gradient: Array, rows: TrainingRows, recorded: Array
     ) -> float:
         """The loss of all `rows`. Unless `gradient` is empty, J'e is added to it, with the errors e
-        at `weights`, and J at `anchor` unless that is empty.
+        at `weights`. J is at `weights` too, or at `anchor`, which geodesic acceleration passes.
 
-        `recorded` gets each row's curvature for softmax; otherwise, unless empty, the outputs.
+        For softmax, `recorded` gets each row's weight times 1 - sum(p^2), which is the row's part
+        in the curvature. Otherwise, unless empty, it gets the outputs.
         """
         self._check(weights, anchor if len(anchor) else weights)
         given = weights, anchor, rows.inputs, rows.targets, np.atleast_2d(rows.row_weights)
@@ -140,7 +140,7 @@ class Passes:
             shard_sums = self._zeros(shard, len(sums)) if shard else sums
             total = 0.0
             for span in shards[shard]:
-                # Only a long pass times out.
+                # The deadline counts only after the rows of one full call, so short passes finish.
                 if span[0] * work > _WORK_PER_CALL and self._expired():
                     raise OutOfTime
                 total += run(span, worker, shard_sums, False)
@@ -159,7 +159,6 @@ class Passes:
         return (plan.pairs, plan.tiles, plan.first_weight), np.empty(plan.packed_size), out
 
     def _buffers(self, worker: int) -> Array:
-        """A thread's memory for the slopes, values and deltas of one block of rows."""
         if worker not in self._memory:
             buffers = aligned(math.prod(self._shape), float).reshape(self._shape)
             starts, _, _ = self._network

@@ -10,8 +10,8 @@ from evoens.runtime.compiling import kernel, part
 
 Array = np.ndarray
 
-# LAPACK's flags. A row-major upper triangle is its lower one. "N" stands both for no transpose and
-# for a diagonal that is not all ones.
+# LAPACK's flags. LAPACK is column-major, so it sees NumPy's upper triangle as a lower one. "N"
+# stands both for no transpose and for a diagonal that is not all ones.
 LOWER, PLAIN, TRANSPOSED = (np.uint8(ord(flag)) for flag in "LNT")
 NOTHING = np.empty(0)  # Kernels take this in place of None, which would compile them anew.
 
@@ -93,7 +93,7 @@ class Dual:
 
     def __init__(self, jacobian_transposed: np.ndarray, single: bool) -> None:
         self._jacobian = jacobian_transposed.astype(np.float32) if single else jacobian_transposed
-        self._identity = np.ones(jacobian_transposed.shape[1])
+        self._identity = np.ones(jacobian_transposed.shape[1])  # The diagonal of I.
         self._products = np.empty((len(self._identity),) * 2)
         self._cholesky = Cholesky(self._products, single)
 

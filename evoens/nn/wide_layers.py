@@ -92,11 +92,11 @@ class Layers:
         self.values, self.slopes, self.deltas = (
             Matrices((batch, n) for n in sizes) for _ in range(3)
         )
-        # A basis holds the eigenvectors of a layer's input covariance.
+        # A basis has the eigenvectors of a layer's input covariance C; a whitening is about C^-1/2.
         self.bases, self._covariances, self.whitenings = (
             Matrices((n, n) for n in sizes[:-1]) for _ in range(3)
         )
-        self._scratch = Matrices([(2 * max(sizes), max(sizes))])
+        self._scratch = Matrices([(2 * max(sizes), max(sizes))])  # Room for any two matrices.
         for weights, basis, (n, m) in zip(self.weights, self.bases, pairwise(self._used)):
             weights[:n, :m] = rng.standard_normal((n, m), np.float32) / n**0.5
             weights[-1, :m] = _BIAS_SPREAD * rng.standard_normal(m)
@@ -174,7 +174,7 @@ class PackedNetwork:
         self._axes = np.array(starts, np.intp), np.array(knots, np.float64)
         # The kernel's arguments `width`, `vectors` and `scales`. The vectors are already scaled.
         self._table = vectors.shape[1], slotted(vectors, float).ravel(), np.ones(len(starts) - 1)
-        n_inputs, *hidden, self._n_outputs = network.sizes
+        n_inputs, *hidden, self._n_outputs = network.sizes  # Only training pads the inputs.
         sizes = [n_inputs + 1, *(padded(n + 1) for n in hidden), padded(self._n_outputs)]
         self._sizes, self._weights = np.array(sizes), packed(network.layers, sizes, float)
 

@@ -2,10 +2,9 @@
 aiming for low error and few connections.
 
 In stage 1, each of several runs finds one best network. In stage 2, one more run finds networks
-that work well together with those. A *candidate* is an architecture's networks for all folds, and
-the candidates that are chosen become the ensemble's *members*. `Blueprints` converts between
-architectures and the trees that evolve, and the `Decision` combines the members' outputs. A
-*recipe* is one selection, crossover and mutation; recipes that succeed are used more often.
+that work well together with those. Each architecture is trained into a candidate. `Blueprints`
+converts between architectures and the trees that evolve, and the `Decision` combines the members'
+outputs. A *recipe* is one selection, crossover and mutation; successful recipes are used more.
 
 The `evaluator` trains architectures, and gives None for one that is given up. Its *front* has the
 candidates that no other beats on both size and error, smallest first. `deadline()` is true once
@@ -42,8 +41,7 @@ _BACKTEST_STEPS = 30  # The training steps of a network in a backtest.
 
 
 def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result:
-    """Fit a SelfAGP ensemble to the task."""
-    for name in listed(options.recombination) or [None]:
+    for name in listed(options.recombination) or [None]:  # An empty list is refused too.
         choice("recombination", name, ("one_point", "asr"))
     if task.sample.schema.monotone and options.scheme != "mean":
         refuse("scheme", options.scheme, "'mean' with monotonic_cst: the others switch members")
@@ -75,7 +73,7 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result
     points = [(names[candidate], candidate, all_folds[-1:]) for candidate in front]
     finished = tuple(finish_members(run, data, members + points, options.refit))
     networks, combiner = finished[: len(ensemble)], decision.combiner(ensemble)
-    rivals = {"best network": front[-1].error}
+    rivals = {"best network": front[-1].error}  # This is reported beside the ensemble's error.
     result = Result(
         **ensemble_fields(task, data, networks, combiner, outputs, rivals),
         columns=columns,
@@ -146,14 +144,19 @@ def evolve(
             break
     history = {name: np.array([record[name] for record in records]) for name in records[0]}
 
-    # The favourites are the best of stage 1, and then a draw by VEGA from the last population.
+    # The favourites are the best of stage 1, and then 100 draws by VEGA from the last population.
+    # Draws may repeat, and `choose_members` takes only the first few distinct candidates.
     last = [population[i] for i in gp.vega(gp.Tournament(), evolution.fitness, n=100, rng=rng)]
     favourites = [*_sort_by_error(best), *filter(None, last)]
     return favourites, history | {"recipes": np.array(evolution.recipe_names)}
 
 
 def operators(blueprints: Blueprints, options: SelfAGPOptions) -> tuple[Any, Any, Any]:
-    """The selections, crossovers and mutations: the user's, or else the paper's two of each."""
+    """The selections, crossovers and mutations: the user's, or else the paper's two of each.
+
+    ASR is the paper's crossover, whose child has the parents' mean depth and widths. Each of the
+    `edits` changes a layer or the columns, while `changes` is a mean number of nodes for each tree.
+    """
     select = {"tournament": gp.Tournament(), "proportional": gp.proportional}
     known = {"one_point": gp.one_point_crossover, "asr": asr(blueprints)}
     crossover = {name: known[name] for name in map(str, listed(options.recombination))}

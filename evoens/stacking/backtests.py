@@ -27,7 +27,7 @@ from evoens.stacking.transforms.trend import fit_trend
 _ORIGINS = (0.5, 0.75)  # Quantiles of the time. A single origin could be lucky or unlucky.
 _FEWEST_PAST, _FEWEST_LATER = 12, 4  # Fewer rows could train nothing, or judge nothing.
 _HELD_OUT = 0.1  # The share of the past rows for early stopping, which later rows must not decide.
-# A time is a stray if it lies over this share of the other times' range beyond them.
+# A time is a stray if its gap to the other times exceeds this share of their range.
 _STRAY_GAP = 0.25
 
 
@@ -41,8 +41,8 @@ class TimeSplit(NamedTuple):
 class Trial(NamedTuple):
     """One backtest. The members train on the `past` task and predict the `later` sample.
 
-    `given` has the later rows of the user's X if an external estimator needs them, and else is
-    None.
+    `forecast.time` is the time's feature, and `forecast.end` is the last time of the past. `given`
+    has the later rows of the user's X if an external estimator needs them, and else is None.
     """
 
     past: Task
@@ -69,7 +69,8 @@ def blank_stray_times(task: Task, time: int) -> Task:
     if len(ascending) < _FEWEST_PAST:
         return task
     first, last = ascending[[MAX_GROSS_ERRORS, -1 - MAX_GROSS_ERRORS]]
-    # The fewer the rows, the further the outermost times lie from the rest by chance.
+    # The fewer the rows, the further the outermost times lie from the rest by chance. Evenly spaced
+    # times would reach `MAX_GROSS_ERRORS` steps further, so allow about four times that as well.
     gap = (last - first) * (_STRAY_GAP + 4 * MAX_GROSS_ERRORS / len(ascending))
     strays = (times < first - gap) | (times > last + gap)
     if first == last or not strays.any() or sample.schema.ranges is None:

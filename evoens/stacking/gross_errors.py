@@ -56,6 +56,7 @@ def warn_of_codes(sample: Sample, y: np.ndarray) -> None:
             continue
         for end, inner in (0, 1), (-1, -2):  # The lowest or highest value, and the one next to it.
             others = values[values != distinct[end]]
+            # A code fills more rows than gross errors can, but under half of all rows.
             if not MAX_GROSS_ERRORS < counts[end] < len(others):
                 continue
             # The value is far out if its gap to the next one is over three times the bulk's range.
@@ -122,8 +123,8 @@ def _n_neighbours(cells: np.ndarray, marked: np.ndarray, ordered: bool) -> float
 
 
 def tail_index(ranked: np.ndarray) -> float:
-    """Hill's estimate from descending positive values: about 0.2 for a normal tail, and 1 / a for
-    a Pareto tail of exponent a."""
+    """Hill's estimate from the largest 2 sqrt(n) of n descending positive values: about 0.2 for a
+    normal tail, and 1 / a for a Pareto tail of exponent a."""
     top = np.log(ranked[: int(2 * len(ranked) ** 0.5) + 1])
     return float(np.mean(top[:-1] - top[-1])) if len(top) > 1 else 1.0
 
@@ -143,8 +144,8 @@ def _find_isolated(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray,
     for count in range(most, 0, -1):
         far, rest = order[:count], order[count:]
         # The log of the ratio between the nearest far value and the next must exceed two bars:
-        # `gap`, which the tail could hardly leave, and the log ratio at which it outweighs the
-        # weighted norm of the rest. `hypot` is a smooth maximum with the least ratio allowed.
+        # `gap`, which the tail could hardly leave, and the log ratio at which that value outweighs
+        # the rest's weighted norm. `hypot` is a smooth maximum with the least ratio allowed.
         gap = np.hypot(np.log(_LEAST_RATIO), _SURPRISE * tail_index(sizes[rest]) / count)
         rest_norm = np.linalg.norm(sizes[rest] / sizes[rest[0]] * np.sqrt(weights[rest]))
         needed = max(gap, np.log(rest_norm / np.sqrt(weights[far].min())))

@@ -25,7 +25,7 @@ TREES = 6  # The trees only have to show where the cuts are, not to predict well
 DEPTH = 4  # A rule over up to four columns can be found.
 SHRINKAGE = 0.5  # Boosting's learning rate, high because the trees are few.
 MIN_LEAF = 3  # One or two outliers cannot earn a cut.
-_NODES = 2 ** (DEPTH + 1)
+_NODES = 2 ** (DEPTH + 1)  # A full tree's nodes are numbered from 1, so entry 0 is unused.
 _CHANCE = 20  # About what the best of many cuts gains on pure noise, in variances of the noise.
 _JUMP_POWER = 0.3  # A jump's height is this power of its cut's gain, so weak cuts still show.
 _MAX_OUTPUTS = 4  # The trees' time grows with the outputs, so more are projected onto this many.
@@ -161,7 +161,8 @@ def place_knots(cells: Array, signal: Array, count: int, wanted: Array) -> Axis:
     ranked = np.sort(cells)
     if not len(cells) or ranked[0] == ranked[-1]:
         return Axis(np.zeros(1), np.zeros(1))
-    # The bulk runs from `low` to `high`, and `spread` is its standard deviation in spans.
+    # The bulk runs from `low` to `high`, and leaves out at most an eighth of the values at an end.
+    # `spread` is the bulk's standard deviation, in units of its `span`.
     tail = min(1 + len(cells) // _TAIL, len(cells) // 8)
     low, middle, high = ranked[[tail, len(cells) // 2, -1 - tail]]
     if low == high:
@@ -171,10 +172,11 @@ def place_knots(cells: Array, signal: Array, count: int, wanted: Array) -> Axis:
     spread = ((ranked.clip(low, high) - middle) / span).std()
 
     def straight(values: Array) -> Array:
-        reach = min(float(span) * 1e6, 4 * _HUGE)
+        reach = min(float(span) * 1e6, 4 * _HUGE)  # A million spans, but finite.
         return (values - middle).clip(-reach, reach) / span / spread
 
     def compressed(values: Array) -> Array:
+        # This is nearly straight within two standard deviations, and logarithmic beyond them.
         return 2 * np.arcsinh(straight(values.clip(*limits)) / 2)
 
     signal = signal.compress(present, axis=1)
@@ -247,10 +249,11 @@ def find_cuts(table: Array, categories: Array, signal: Array, rng: np.random.Gen
 
 def _target_means(codes: Array, y: Array, rng: np.random.Generator) -> Array:
     """The shrunk mean of each row's level in the other half of the rows, so that y cannot leak."""
+    # A key is 2 (code + 1), or 0 if the cell is missing. The row's half, 0 or 1, is added.
     keys = 2 * np.nan_to_num(codes + 1).astype(np.intp) + rng.integers(2, size=len(y))
     size = keys.max() + 2
     means = np.bincount(keys, y, size) / (np.bincount(keys, minlength=size) + PRIOR_ROWS)
-    return means[keys ^ 1]  # A key's lowest bit is its half.
+    return means[keys ^ 1]  # Flipping the lowest bit gives the same level in the other half.
 
 
 @kernel

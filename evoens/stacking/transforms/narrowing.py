@@ -50,8 +50,7 @@ class Projection:
         return replace(network, layers=(np.column_stack([slopes, first[:, -1]]), *rest))
 
     def extract_from(self, network: Network) -> tuple[Network, "Projection"]:
-        """The reverse of `absorb_into`, for a warm start: an equivalent network on projected
-        values.
+        """The reverse of `absorb_into`, for a warm start.
 
         The returned projection is this one, with the network's first layer as further components.
         """
@@ -106,7 +105,7 @@ def _principal_components(inputs: np.ndarray, count: int, rng: np.random.Generat
     if count < 1:
         return np.empty((0, len(inputs)))
     basis = inputs @ rng.standard_normal((inputs.shape[1], count))
-    for _ in range(2):
+    for _ in range(2):  # Each pass multiplies by the covariance, which favours large directions.
         basis = inputs @ np.linalg.qr(inputs.T @ basis)[0]
     directions, spreads, _ = np.linalg.svd(basis, full_matrices=False)
     return directions.T * (3 / max(spreads[0], 3.0))

@@ -1,7 +1,7 @@
 """The *response*: the targets, loss and link with which a network is trained.
 
 The *trend*, a sum of straight lines in some columns, is subtracted from the targets and added back
-to the predictions. A *link* turns the network's raw *scores* into outputs.
+to the predictions.
 """
 
 from dataclasses import replace
@@ -41,7 +41,7 @@ class Response(NamedTuple):
     @classmethod
     def of(cls, sample: Sample, loss: Loss, trend: Embedding | None, log: bool | Origin) -> Self:
         """With `log`, a log-link Tweedie loss replaces squared error. Both estimate the mean."""
-        if log:
+        if log:  # The power 1.5 is halfway between the Poisson and the gamma deviance.
             loss = Tweedie(1.5, link=log_link(sample, None if log is True else np.array(log)))
         detrended, scale = sample.targets, np.ones((len(sample.targets), 1))
         if loss.link.name != "identity":
@@ -98,7 +98,7 @@ def scale_scores(network: Network, factors: np.ndarray) -> Network:
 
 
 def _spread(values: np.ndarray, sample: Sample) -> np.ndarray:
-    """The standard deviation of each output, as (outputs, 1)."""
+    """The standard deviation of each output, as (outputs, 1); never 0, so that it can divide."""
     shares = sample.row_weights / sample.row_weights.sum()
     centred = values - (values @ shares)[:, None]
     return np.sqrt(centred**2 @ shares)[:, None] + 1e-6
