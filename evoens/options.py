@@ -33,7 +33,7 @@ def option(
 ) -> Any:
     """A parameter that must pass `check(name, value, *limits)`, unless it equals `also`.
 
-    One without a check is checked where it is read. The default `...` means no such exception.
+    A parameter without a `check` is checked where it is read. With `also=...`, no value is exempt.
     """
     return field(default=default, metadata={"doc": doc, "check": (check, limits, also)})
 
@@ -53,7 +53,7 @@ class Options:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class RunOptions(Options):
-    """Of every estimator."""
+    """The parameters of every estimator."""
 
     categorical: Sequence[str | int] | None = option(
         None,
@@ -78,7 +78,7 @@ class RunOptions(Options):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class NetworkOptions(Options):
-    """Of GEMS, the MLP and SelfAGP."""
+    """The parameters of GEMS, the MLP and SelfAGP."""
 
     text: Sequence[str | int] | None = option(
         None,
@@ -101,7 +101,7 @@ class NetworkOptions(Options):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class RegressionOptions(Options):
-    """Of every regressor."""
+    """The parameters of every regressor."""
 
     loss: str = option(
         "squared_error",
@@ -120,7 +120,7 @@ class RegressionOptions(Options):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ClassificationOptions(Options):
-    """Of every classifier."""
+    """The parameters of every classifier."""
 
     class_weight: str | Mapping[object, float] | None = option(
         None,
@@ -131,7 +131,7 @@ class ClassificationOptions(Options):
 
 @dataclass(eq=False, repr=False)
 class MLPOptions(Options):
-    """Of the single network."""
+    """The parameters of `MLPRegressor` and `MLPClassifier`."""
 
     hidden_layer_sizes: int | Sequence[int] | str = option(
         "auto",
@@ -178,7 +178,7 @@ class MLPOptions(Options):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class OutputOptions(Options):
-    """Of the single network for numbers."""
+    """The parameters of `MLPRegressor` alone."""
 
     output_weights: Sequence[float] | None = option(
         None,
@@ -189,7 +189,7 @@ class OutputOptions(Options):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SearchOptions(Options):
-    """Of the search for a tree, in GEMS and in `blend`."""
+    """The parameters of the search for a tree that combines members, in GEMS and in `blend`."""
 
     metric: str | Callable[..., float] | None = option(
         None,
@@ -257,7 +257,7 @@ class SearchOptions(Options):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class GEMSOptions(SearchOptions):
-    """Of GEMS's pool."""
+    """The parameters of GEMS's pool. The *portfolio* is its list of default learners."""
 
     n_networks: int | str = option(
         "auto",
@@ -330,7 +330,12 @@ class GEMSOptions(SearchOptions):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SelfAGPOptions(Options):
-    """Of the search for architectures."""
+    """The parameters of the search for architectures.
+
+    In *stage 1*, each run gives one network, and *stage 2* evolves networks to go with those. The
+    schemes ED1 and ED2 let the nearest training row pick the one member that predicts. "asr" gives
+    a child its parents' mean depth and widths, and "vega" lets each criterion pick its share.
+    """
 
     n_members: int = option(
         5,
@@ -401,7 +406,7 @@ class SelfAGPOptions(Options):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SymbolicOptions(Options):
-    """Of the search for a formula."""
+    """The parameters of the search for a formula."""
 
     functions: Sequence[str] = option(
         ("add", "sub", "mul", "div", "pow", "square", "sqrt", "exp", "log", "sin", "cos"),

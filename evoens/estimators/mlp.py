@@ -47,6 +47,8 @@ class MLP(NetworkEstimator, MLPOptions):
             raise ValueError("X_val and y_val must be given together.")
         with self._run(executor) as run:
             earlier = self._fitted if self.warm_start and self.__sklearn_is_fitted__() else None
+            # `declared` has the parameters about particular columns, such as `categorical`.
+            # `rescale` is false if y must keep the centre and scale of the earlier fit.
             owner, declared, validation, rescale = type(self).__name__, self._declared, None, True
             if earlier:  # A warm start reads X and y as the earlier fit did.
                 sample, rescale = read_new_rows(earlier.model, X, y, sample_weight, declared, owner)
@@ -54,7 +56,7 @@ class MLP(NetworkEstimator, MLPOptions):
                 sample = read_sample(X, y, sample_weight, isinstance(self, Classifier), declared)
             task = Task.of(FitArguments(X, y, sample_weight, groups), sample, self, rescale=rescale)
             del sample  # The task has a sorted copy, so free the memory.
-            task = add_text_features(task, [], run)
+            task = add_text_features(task, folds=[], run=run)
             if X_val is not None:
                 schema, target = task.sample.schema, task.sample.target
                 try:
@@ -126,7 +128,7 @@ class MLPRegressor(MLP, Regressor, OutputOptions):
     def noise_level_(self) -> float | np.ndarray:
         """The estimated spread of the noise in y, or in each of its outputs."""
         noise = self._fitted.noise_level
-        assert noise is not None
+        assert noise is not None  # Below, a `flat` target means that y was a vector.
         return float(noise[0]) if getattr(self.model_.target, "flat", False) else noise
 
 

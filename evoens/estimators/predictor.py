@@ -49,7 +49,7 @@ class Predictor:
         n_rows, weights = len(predicted), read_weights(sample_weight, len(predicted))
         if isinstance(target := self.model_.target, Classes):
             labels = read_labels(y, n_rows)
-            codes = target.find(labels)
+            codes = target.find(labels)  # An unknown label gets -1.
             if codes.max() < 0 and isinstance(labels[0], str) != isinstance(predicted[0], str):
                 raise ValueError(f"y holds {labels[0]!r}, but classes are like {predicted[0]!r}.")
             return float(np.average(codes == target.find(predicted), weights=weights))
@@ -108,8 +108,8 @@ class Predictor:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `evoens.load` opens. A failed save leaves an older file whole."""
-        kind = next(c for c in type(self).__mro__ if c.__module__.startswith("evoens."))
         # A file holds no code, so a user's subclass is saved as the class that it extends.
+        kind = next(c for c in type(self).__mro__ if c.__module__.startswith("evoens."))
         parameters = {name: getattr(self, name) for name in signature(kind).parameters}
         files.write(path, kind.__name__, parameters, self._fitted)
 

@@ -55,13 +55,12 @@ class FeatureLanguage:
     def __init__(self, sample: Sample, features: list[int]) -> None:
         self.sample, schema, table = sample, sample.schema, sample.table
         cells = [*table[features], *sample.targets]
-        # `distinct` selects one row of each set of duplicates, and `largest` is each feature's
-        # largest absolute value.
+        # `distinct` selects one row of each set of rows whose `cells` are equal.
         self.distinct = DistinctRows.of(sample.used, [], cells).distinct
-        largest = np.maximum(*map(abs, sample.ranges))[:, 0]
+        largest = np.maximum(*map(abs, sample.ranges))[:, 0]  # Each feature's largest magnitude.
         numbers, dates, self.levels = [], [], {}
         for feature in features:
-            part = schema.part(feature)
+            part = schema.part(feature)  # Of a time or a text, such as "hour sine"; else "".
             # Skip columns that could overflow, and the sines and cosines of a date.
             if 0 < largest[feature] <= 1 / LARGEST or largest[feature] >= LARGEST or "sine" in part:
                 continue
@@ -126,7 +125,7 @@ class FeatureLanguage:
             "crossed again": [levels, ["crossed"]],
         }
         nodes = {name: slots for name, slots in nodes.items() if all(slots)}
-        # A leaf has no children. A tree's root may be any node, number or level.
+        # A leaf has no children. The list has the symbols that may be a tree's root.
         leaves: dict = dict.fromkeys(self.leaves, ())
         symbols = leaves | {"quantile": gp.Constant(0, 1)} | nodes
         return gp.Grammar(symbols, [*numbers, *levels, *nodes], MAX_SIZE, MAX_DEPTH)
@@ -214,8 +213,8 @@ class _Builder:
             return _Traced(a.missing, 0.0, a.text.joined("is", Infix("missing")))
         [b] = rest
         if is_level(name):
-            # A crossing numbers each pair of codes: if b has 3 levels, (2, 1) is 2 * 4 + 1. Running
-            # that on the sample shows which pairs are common enough to become levels.
+            # A crossing numbers each pair of codes: if b has 3 levels, (2, 1) is 2 * 4 + 1. A truth
+            # has the codes 0 and 1. The pairs that are common in the sample become the levels.
             pairs = a.value * (max(b.n_levels, 1) + 1) + b.value
             [keys] = Interpreter(self.table, [pairs])(*split_missing(self._sample.table))
             known = Levels.of(keys[0], self._language.distinct).values
@@ -241,7 +240,7 @@ class _Builder:
     def _build_leaf(self, name: str) -> _Traced:
         feature = self._language.leaves[name]
         text = Infix.feature(self._sample.schema, feature)
-        cells = _clip(self.table.read([feature], 0.0))
+        cells = _clip(self.table.read([feature], fill=0.0))
         if not is_level(name):
             return _Traced(cells, self.table.missing[feature], text)
         known = self._language.levels[feature].values
@@ -249,7 +248,7 @@ class _Builder:
         return _Traced(code, 0.0, text, len(known))
 
     def _build_test(self, name: str, leaf: str, quantile: float) -> _Traced:
-        """A `below`, `above` or `is` node: 1 where the test holds, else 0, as for missing cells."""
+        """A `below`, `above` or `is` node: 1 where it holds, and 0 if not or if the cell is NaN."""
         language = self._language
         feature, column = language.leaves[leaf], self._build_leaf(leaf)
         if name == "is":
@@ -263,11 +262,10 @@ class _Builder:
         sign = 1 if name == "below" else -1
         cell = sign * language.threshold(feature, quantile)
         cells = sign * language.ascending[feature]
-        # The limit lies between the picked cell and the next lower cell, or any lower number if
-        # there is none.
+        # The limit lies between `cell` and the next lower cell, or else an arbitrary lower number.
         limit = _roundest(cells[cells < cell].max(initial=cell - abs(cell) - 1), cell)
         value = np.where(sign * column.value < limit, 1 - column.missing, 0.0)
-        shown = Infix(f"{sign * limit + 0.0:.15g}")
+        shown = Infix(f"{sign * limit + 0.0:.15g}")  # Adding 0.0 turns -0.0 into 0.0.
         return _Traced(value, 0.0, column.text.joined("<" if sign > 0 else ">", shown))
 
 
@@ -287,12 +285,13 @@ def _look_up_code(value: Value, known: np.ndarray) -> Any:
 def _roundest(low: float, high: float) -> float:
     """The number with the fewest digits strictly between `low` and `high`; or else `high`.
 
-    A threshold should not equal a cell, because a slope may be taken between the cell and the next
-    float below, and must not cross the rule's jump.
+    A threshold should not equal a cell. The model's derivative at a column's highest cell is taken
+    at the next float below, which must lie on the same side of the threshold.
     """
     if low < 0 < high:
         return 0.0
-    first = -math.floor(math.log10(max(abs(low), abs(high))))  # Rounds to the leading digit.
+    # `first` decimals keep only the leading digit, and a float holds 15 digits reliably.
+    first = -math.floor(math.log10(max(abs(low), abs(high))))
     nearest = (round(float(low + high) / 2, digits) for digits in range(first, first + 15))
     return next((number for number in nearest if low < number < high), high)
 
@@ -301,8 +300,8 @@ def as_fraction(tree: gp.Tree) -> gp.Tree:
     """Rewrite each chain of products and quotients as one fraction, which is easier to read."""
     if tree.name not in ("*", "/"):
         return tree._replace(children=tuple(map(as_fraction, tree.children)))
-    above, below = _split_factors(tree)
-    return gp.Tree("/", (_product(above), _product(below))) if below else _product(above)
+    top, bottom = _split_factors(tree)
+    return gp.Tree("/", (_product(top), _product(bottom))) if bottom else _product(top)
 
 
 def _product(factors: list[gp.Tree]) -> gp.Tree:
@@ -313,6 +312,6 @@ def _split_factors(tree: gp.Tree) -> tuple[list[gp.Tree], list[gp.Tree]]:
     """The factors of the tree's numerator, and the factors of its denominator."""
     if tree.name not in ("*", "/"):
         return [as_fraction(tree)], []
-    (above, below), right = map(_split_factors, tree.children)
-    more_above, more_below = right if tree.name == "*" else right[::-1]
-    return above + more_above, below + more_below
+    (top, bottom), right = map(_split_factors, tree.children)
+    more_top, more_bottom = right if tree.name == "*" else right[::-1]
+    return top + more_top, bottom + more_bottom

@@ -1,12 +1,11 @@
 """GEMS's default learners, their time budget, and the race that decides which get trained.
 
-A *learner* is a kind of network with its hyperparameters, and a *candidate* is a learner with its
-models for some folds. The *pool* is the list of fully trained candidates. A *blend* is a weighted
-mean of candidates, and a candidate's weight is its *share*.
+The *pool* is the list of candidates that are trained on all folds. A *blend* is a weighted mean of
+candidates, and a candidate's weight is its *share*.
 
 `cross_fit` trains candidates in place on the folds that they lack, up to a given number. It returns
-only those that finish, and drops any that diverge or run out of time. The budget is in seconds that
-are estimated from sizes. Only `deadline()` reads the clock, and is true once time has run out.
+those that neither diverge nor run out of time, and with `report` advances the progress bar. The
+budget is in seconds that are estimated from sizes. Only `deadline()` reads the clock.
 """
 
 from collections.abc import Callable, Sequence
@@ -54,8 +53,7 @@ PORTFOLIO: tuple[Learner, ...] = (
 _RACE_ROWS = 200  # This many held-out rows are enough to recognise a loser.
 _WINNERS = 0.375  # About this share of racers win, so time is reserved for their other folds.
 _LEADING_SHARE = 0.4  # A racer with this share of the blend gets all folds, even over the budget.
-# Later folds are given up if keeping them makes the error this many times larger.
-_FAR_AHEAD = 1.05
+_CLEARLY_WORSE = 1.05  # A pool is clearly worse if its error is this many times the race's.
 _BLEND_STEPS = 8  # This many steps of greedy selection show which learners get a share.
 _BLEND_CELLS = 40_000  # To stay cheap, a blend is scored on about this many rows times outputs,
 _MIN_BLEND_ROWS = 1000  # plus this many rows, so that many outputs still leave enough rows.
@@ -117,7 +115,7 @@ def race(
     # If time ran out, the best racers may have been dropped, which leaves the pool clearly worse
     # than the race's blend. Then keep all racers instead. Candidates must have the same folds, so
     # `first` cuts each one back to its models and outputs for the race's folds.
-    if deadline() and greedy_blend(data, pool, race_rows)[1] > _FAR_AHEAD * race_error:
+    if deadline() and greedy_blend(data, pool, race_rows)[1] > _CLEARLY_WORSE * race_error:
         return [one.first(data, race_folds) for one in dict.fromkeys([*pool, *racers])]
     return pool
 

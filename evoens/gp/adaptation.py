@@ -11,8 +11,8 @@ import numpy as np
 from evoens.gp.selection import non_dominated
 from evoens.parameters import whole
 
-_MEMORY = 100  # Children after which an outcome counts 1 / e as much.
-_PRIOR = 4  # Children of average success that every operator is thought to have had.
+_MEMORY = 100  # The tallies of children and successes fade by a factor of e over so many children.
+_PRIOR = 4  # An operator's success rate is smoothed by adding so many children of average success.
 _FLOOR = 0.1  # The share of children whose operator is drawn uniformly, so that none dies out.
 
 
@@ -58,12 +58,12 @@ class SuccessRates:
     """Favours the operators whose children advance the Pareto front.
 
     `counts` are the numbers of selections, crossovers and mutations. Each operator is judged on the
-    children of all its recipes. Several evolutions may share one, and go on with what it learned.
+    children of all its recipes. Evolutions that share one instance go on with what it has learned.
     """
 
     def __init__(self, *counts: int) -> None:
         shape = [whole("counts", count, 0) for count in counts]
-        # Fading tallies, with an axis for each role. A recipe's number is its flat position.
+        # Each tally is (selections, crossovers, mutations). A recipe's number is its flat position.
         self._children, self._successes = np.zeros(shape), np.zeros(shape)
 
     @property
@@ -75,12 +75,11 @@ class SuccessRates:
     def update(self, recipes: np.ndarray, fitness: np.ndarray, front: np.ndarray) -> None:
         """`recipes` says which made each child, whose `fitness` is (children, criteria).
 
-        A child succeeds unless a sibling beats it on every criterion, or one of the earlier `front`
-        is as good on all.
+        `front` (trees, criteria) is the fitness of the earlier Pareto front. A child succeeds if it
+        beats each tree of that front on some criterion, and no sibling dominates it.
         """
-        # `front` is (trees, criteria). A new child beats each of its trees on some criterion.
-        new = np.flatnonzero(np.all(np.any(fitness[:, None] > front, axis=2), axis=1))
-        successes = recipes[new[non_dominated(fitness[new])]]
+        advancing = np.flatnonzero(np.all(np.any(fitness[:, None] > front, axis=2), axis=1))
+        successes = recipes[advancing[non_dominated(fitness[advancing])]]
         for tally, events in (self._children, recipes), (self._successes, successes):
             tally *= np.exp(-len(recipes) / _MEMORY)
             tally += np.bincount(events, minlength=tally.size).reshape(tally.shape)

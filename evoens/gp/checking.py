@@ -17,7 +17,7 @@ from evoens.gp.forest import Forest
 from evoens.gp.variation import apply, operator_name
 from evoens.parameters import refuse, whole
 
-_BATCH_SECONDS = 0.002
+_BATCH_SECONDS = 0.002  # A timed batch of calls lasts this long, to outlast the clock's noise.
 _MUTATIONS = variation.PointMutation(), variation.SubtreeMutation()
 _CROSSOVERS = variation.subtree_crossover, variation.one_point_crossover
 _SELECTIONS = selection.Tournament(), selection.proportional, selection.NSGA2(), selection.lexicase
@@ -31,7 +31,7 @@ def check_operator(operator: Callable[..., Forest], *parents: Forest, seed: int 
     """
     before = [list(forest) for forest in parents]
     children = apply(operator, *parents, np.random.default_rng(seed))
-    # Building them anew checks even what a kernel made.
+    # `Forest` checks the trees' types and limits. Forests from compiled operators skip that check.
     rebuilt = list(Forest(children.grammar, children))
     if before != [list(forest) for forest in parents]:
         raise ValueError(f"The operator {operator_name(operator)} changed its parents.")
@@ -106,7 +106,7 @@ def _rivals_and_caller(parents: tuple) -> tuple[tuple[Callable, ...], Callable[[
 
 
 def _batch_size(timer: Timer) -> int:
-    """Enough calls to outlast the clock's own noise. The first, which may compile, is ignored."""
+    """How many calls take `_BATCH_SECONDS`. The first call, which may compile, is ignored."""
     calls = 1
     timer.timeit(calls)
     while timer.timeit(calls) < _BATCH_SECONDS:

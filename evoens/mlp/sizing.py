@@ -1,9 +1,8 @@
 """Choosing the default MLP's size, its link, and the length of its training, on held-out rows.
 
-The search starts with a linear model, tries ever larger networks, and then ever longer training. A
-*candidate* is one configuration with its network for each fold and their out-of-fold outputs. With
-a *log link*, a network predicts the logarithm of y's distance from an *origin*, which lies just
-outside the range of y.
+The search starts with a linear model, tries ever larger networks, and then ever longer training.
+With a *log link*, a network predicts the logarithm of y's distance from an *origin*, which lies
+just outside the range of y.
 
 `cross_fit` trains candidates on every fold, and drops those that diverge or run out of time.
 `deadline()` is true once time has run out. An `LMConfig` without `hidden` layers is linear, and its
@@ -47,7 +46,7 @@ _CHEAP_OUTPUTS = 5  # Beyond this many outputs, a table counts as longer in prop
 
 # What a larger network, or longer training, must gain.
 _MIN_GAIN = 0.01  # A gain under this share of the error is not worth the time.
-_SIGNIFICANT = 1.5  # The z-score that a gain needs. It is low, since a wrong choice costs little.
+_SIGNIFICANT = 1.5  # The z-score that the rows' mean gain needs; low, since a mistake costs little.
 _DECISIVE = 0.5  # An error that falls to this share needs no test.
 
 # The log link.
@@ -89,7 +88,7 @@ def choose_size(
     assert isinstance(learner, LMConfig)
     fold = _best_fold(data, learner, best.models)
     steps = max_iter if data.has_validation or not learner.hidden else min(max(steps, 1), max_iter)
-    # The final training has no held-out rows, so if it is short, it keeps the fold's weight decay.
+    # A regression's short final training keeps the fold's weight decay, and does not learn it anew.
     keep_decay = steps < max_iter and not data.sample.classify
     final = learner.with_settings(max_iter=steps, keep_decay=keep_decay)
     start = best.models[fold].network, best.models[fold].checkpoint
@@ -103,7 +102,7 @@ def folds_for(task: Task, rng: Generator) -> list[Fold]:
         return []
     size = len(used) * max(len(task.sample.targets) / _CHEAP_OUTPUTS, 1)
     cv = next((count for count, most in _FOLDS_BY_ROWS if size <= most), _HELD_OUT)
-    return make_folds(cv, task.sample, task.groups, rng, auto=0)
+    return make_folds(cv, task.sample, task.groups, rng, auto=0)  # Only cv="auto" reads `auto`.
 
 
 def _best_candidate(
@@ -115,11 +114,11 @@ def _best_candidate(
     linear model with a log link shows cheaply whether a second search, with that link, may pay.
     """
     deadline = run.until(_SEARCH_TIME)
-    run.begin("sizes", 1 + len(_LADDER) * options.n_init)
+    run.begin("sizes", 1 + len(_LADDER) * options.n_init)  # A stage of the progress bar.
     plain = replace(linear_learner(data), encoding=config.encoding, settings=config.settings)
     [linear_fit] = cross_fit(run, data, [Candidate(plain, seed=0)], deadline=None, report=True)
     origin, log_fits = _origin(data), []
-    if origin and not plain.closed_form:
+    if origin and not plain.closed_form:  # A log link needs a model that is trained by iterating.
         log_fits = cross_fit(run, data, [Candidate(replace(plain, log=origin), 0)], deadline)
     best, steps = _grow_network(run, data, linear_fit, config, options, deadline, rng)
     if not log_fits:
@@ -141,7 +140,7 @@ def _best_candidate(
 
 
 def _best_fold(data: CVData, learner: LMConfig, models: tuple) -> int:
-    """The fold whose network fits all rows best."""
+    """The fold whose network best fits `some()` rows, which are drawn from the whole sample."""
     rows, errors = data.sample.some(), []
     for fold, model in enumerate(models):
         outputs = learner.outputs(data, learner.inputs(data, fold), model, rows)
@@ -193,7 +192,7 @@ def _train_longer(
     run: Run, data: CVData, best: Candidate, steps: int, max_iter: int, deadline: Deadline
 ) -> tuple[Candidate, int]:
     """Double the candidate's `steps` while the error falls. Returns the best candidate and the
-    steps for its final training: half as many, or `max_iter` if the error was still falling."""
+    further steps on all rows: half as many again, or `max_iter` if the error was still falling."""
     learner, final_steps, limit = best.learner, steps // 2, min(JUDGED_STEPS, max_iter)
     assert isinstance(learner, LMConfig)
     while learner.hidden and steps < limit and not deadline():
@@ -235,7 +234,6 @@ def _beats(data: CVData, rival: Candidate, best: Candidate) -> bool:
     new = output_weights @ data.loss.error(rival.outputs, data.targets) * row_weights
     old = output_weights @ data.loss.error(best.outputs, data.targets) * row_weights
     gains = old - new
-    # Compare the z-score of the rows' mean gain with `_SIGNIFICANT`.
     significant = gains.mean() * len(gains) ** 0.5 > _SIGNIFICANT * gains.std()
     if not significant and not data.sample.classify:
         return bool(new.sum() < _DECISIVE * old.sum())

@@ -18,7 +18,7 @@ from evoens.operations import Table, elementwise, interpolate, straight_through
 
 _EPOCH = 719_468  # Days from 1 March of the year 0 to 1 January 1970.
 _ERA = 146_097  # Days in 400 years, after which the calendar repeats.
-_WAVE_GRID = 2.0**33  # Sines are rounded to multiples of 1 / this, as `data.times` rounds them.
+_WAVE_GRID = 2.0**33  # Sines are rounded to multiples of 1 / this, exactly as in `data.times`.
 
 
 def expand_time(time: TimeColumn, column: Table) -> list[Table]:
@@ -53,7 +53,8 @@ def _divmod(whole: Any, divisor: int) -> tuple[Any, Any]:
 
 
 def _waves(cycle: str, angle: Any) -> dict[str, Any]:
-    """Return the rounded sine and cosine of `angle` by name, with the unrounded derivatives."""
+    """The sine and cosine of `angle` by name, with the unrounded derivatives. They are rounded,
+    because their last bits differ between maths libraries."""
     waves = np.sin(angle), np.cos(angle)
     sine, cosine = (straight_through(np.floor(w * _WAVE_GRID + 0.5) / _WAVE_GRID, w) for w in waves)
     return {f"{cycle} sine": sine, f"{cycle} cosine": cosine}
@@ -88,8 +89,9 @@ def _first_of_month(year: Any, month: Any) -> Any:
 
 
 def _from_compact(number: Any) -> Any:
-    """Convert a number like 20240131 or 20240131120000 to seconds. Other numbers pass unchanged."""
-    digits = np.floor(np.minimum(np.maximum(number, 0.0), 1e15))
+    """Convert a number like 20240131 or 20240131120000 to seconds, if it is a date in the years
+    1900 to 2099. Other numbers pass unchanged."""
+    digits = np.floor(np.minimum(np.maximum(number, 0.0), 1e15))  # Keeps the arithmetic exact.
     # Pad a date, or a time without seconds, to the 14 digits of YYYYMMDDhhmmss.
     digits = digits * np.where(digits < 1e8, 1e6, np.where(digits < 1e12, 100.0, 1.0))
     date, clock = _divmod(digits, 10**6)

@@ -1,9 +1,8 @@
 """A whole fitted model: from the user's X to predictions, quantiles and derivatives.
 
-The *schema* reads the columns of X into a *table*, a float array (features, rows). Each *member* of
-the ensemble maps the table to *outputs* (standardised y, or probabilities), the *combiner* merges
-the members' outputs, and the *target* decodes the result. `owner` is always the estimator's name,
-for error messages.
+The *schema* reads X into a *table* (features, rows). Each *member* maps the table to *outputs*
+(standardised y, or probabilities), the *combiner* merges those, and the *target* decodes the
+result. `owner` is always the estimator's name, for error messages.
 
 A column of X gives one feature, but a time or a text gives several. For each feature, the schema
 has its column in `sources`, its category's `levels` or None, and its training (low, high) in
@@ -108,7 +107,7 @@ class Model(PlainData):
 
     @cached_property
     def first_layers(self) -> list[FirstLayer]:
-        """The `FirstLayer` of each member. Every member must have operations."""
+        """Each member's operations, split at their first linear layer, for quick Shapley values."""
         return [member.first_layer(len(self.schema.levels)) for member in self.members]
 
     @cached_property
@@ -127,7 +126,7 @@ class Model(PlainData):
 
     def _predict(self, X: Any, owner: str, levels: np.ndarray | None) -> np.ndarray:
         """Predict X in blocks of rows. With `levels`, return the quantiles of y instead."""
-        frame, result = self.schema.frame(X, owner, bool(self.externals)), np.empty(0)
+        frame, result = self.schema.frame(X, owner, every_column=bool(self.externals)), np.empty(0)
         X = self.for_externals(X, frame)
         externals = {member: member.outputs(X) for member in self.externals}
         for rows, table in self.blocks(frame):
@@ -143,9 +142,10 @@ class Model(PlainData):
 
     def blocks(self, frame: Frame, most_rows: int = 4096) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield slices of the rows, each with its table, so that memory does not grow with X."""
-        for rows in blocks(frame.shape[0], len(self.schema.levels)):
+        # X is read in blocks of a limited number of cells, which are cut into parts of `most_rows`.
+        for rows in blocks(frame.shape[0], cells_each=len(self.schema.levels)):
             table = self.schema.read(frame, rows)
-            for part in blocks(table.shape[1], 1, most_rows):
+            for part in blocks(table.shape[1], cells_each=1, most_cells=most_rows):
                 yield slice(rows.start + part.start, rows.start + part.stop), table[:, part]
 
 
@@ -175,6 +175,7 @@ class Program:
         outputs = model.outputs(self.features)
         self.prediction: Value = labelled(model.target.restore(outputs), "prediction")
         self.seed = variable(self.prediction.width)  # A weight for each output, for `gradient`.
+        # A member "levels off" if its outputs may be flat beyond a column's training range.
         self._levels_off = any(member.levels_off for member in model.members)
 
     @cached_property

@@ -48,14 +48,11 @@ class Network:
     def random(
         cls, hidden: Hidden, n_inputs: int, prior: np.ndarray, rng: np.random.Generator
     ) -> "Network":
-        """Random weights to start training from. The network's outputs are close to `prior`.
-
-        On inputs of unit variance, each neuron's weighted sum has unit variance, plus a random
-        bias.
-        """
+        """Random weights to start training from. On inputs of unit variance, each neuron's weighted
+        sum has unit variance, plus a bias with a spread of 0.5. The output weights are a tenth as
+        large, so that the outputs start close to their biases, which are `prior`."""
         sizes, layers = (n_inputs, *map(len, hidden)), []
         for fan_in, width in pairwise(sizes):
-            # The bias has a spread of 0.5.
             spread = np.append(np.full(fan_in, max(fan_in, 1) ** -0.5), 0.5)
             layers.append(spread * rng.standard_normal((width, fan_in + 1)))
         slopes = rng.standard_normal((len(prior), sizes[-1])) * 0.1 / max(sizes[-1], 1) ** 0.5
@@ -78,8 +75,8 @@ class Network:
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """What the trainer had learned besides the weights, after `steps` steps: each weight's decay,
-    the damping, and each output's weight in the loss."""
+    """What the Levenberg-Marquardt trainer had learned besides the weights, after `steps` steps:
+    each weight's `decay`, the `damping`, and each output's weight in the loss (`precisions`)."""
 
     decay: np.ndarray
     damping: float
@@ -133,8 +130,7 @@ def describe(hidden: Hidden) -> str:
 
 
 class Signs(NamedTuple):
-    """The signs of a network's `inputs`, and of its `scores`, which are the outputs before the
-    link."""
+    """The signs of a network's `inputs`, and of its `scores`: the outputs before the link."""
 
     inputs: np.ndarray
     scores: np.ndarray

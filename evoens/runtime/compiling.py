@@ -51,11 +51,7 @@ argument, the typing context, so its signature is hidden from the type checker."
 
 
 def kernel(function: Function) -> Function:
-    """Compile `function` on first use, cache the result on disk, and run it without the GIL.
-
-    The function is compiled again when its module changes, or any module of evoens that its module
-    imports.
-    """
+    """Compile `function` on first use, cache the result on disk, and run it without the GIL."""
     return _compile(function, nogil=True)
 
 
@@ -129,7 +125,7 @@ class _ChecksummedFiles:
 
     def save(self, key: tuple, compiled: object) -> None:
         content = dumps(compiled)
-        # Renamed once it is complete.
+        # The file gets its real name only once it is complete, so no process reads half of it.
         partial = self._stem.with_name(f"{uuid.uuid4().hex}.partial")
         try:
             partial.write_bytes(self._checksum(content) + b"\n" + content)
@@ -178,7 +174,7 @@ def _digest(content: bytes) -> str:
 def aligned(size: int, dtype: DTypeLike) -> np.ndarray:
     """An array of `size` zeros whose first byte starts a cache line of 64 bytes."""
     memory = np.zeros(size + 16, dtype)
-    # Skip the bytes up to the next multiple of 64. The 16 spare items leave room for that.
+    # Skip to the next multiple of 64 bytes. The 16 spare items, of 4 or 8 bytes, leave room for it.
     return memory[-memory.ctypes.data % 64 // memory.itemsize :][:size]
 
 
@@ -191,7 +187,7 @@ def part(typing_context: Any, array: Any, start: Any, *shape: Any) -> Any:
     arguments' types, and returns a signature and `generate`, which emits code for their `values`.
     """
     assert array.layout == "C"
-    kind = array.copy(ndim=len(shape))
+    kind = array.copy(ndim=len(shape))  # The view's type.
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         whole = context.make_array(array)(context, builder, values[0])
@@ -204,6 +200,7 @@ def part(typing_context: Any, array: Any, start: Any, *shape: Any) -> Any:
         if context.enable_boundscheck:  # Both ends must lie in [0, number of items].
             for end in first, builder.add(first, size):
                 cgutils.do_boundscheck(context, builder, end, builder.add(whole.nitems, one))
+        # `gep` gives the address of the item `first`. The None means that the view owns no memory.
         view, data = context.make_array(kind)(context, builder), builder.gep(whole.data, [first])
         return populate_array(view, data, sides, strides, whole.itemsize, None)._getvalue()
 

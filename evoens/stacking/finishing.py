@@ -60,7 +60,8 @@ def ensemble_fields(
     `rivals` has the errors of other models, by name, to report beside the ensemble's error.
     """
     errors = {"ensemble": data.error(outputs), **rivals}
-    # `unseen` marks the out-of-fold rows that their fold did not also train on.
+    # `data.unseen` marks the out-of-fold rows that their fold did not also train on. The final
+    # target clips predictions at 0, if y is never negative and the `outputs` sometimes are.
     target, unseen_outputs = data.final_target(outputs), outputs[:, data.unseen]
     unseen = WeightedRows(*(part[data.unseen] for part in data.oof_rows))
     intervals = calibrate_intervals(data.sample, unseen, unseen_outputs)
@@ -95,7 +96,7 @@ def extrapolate(
     `schema.order` is the user's column that orders the rows in time, and `time` is its feature.
     """
     if (time := task.sample.schema.time_feature) is not None:
-        task = blank_stray_times(task, time)
+        task = blank_stray_times(task, time)  # A mistyped year must not pass for the last time.
     model, sample = result.model, task.sample
     if model.intervals:
         widening = fit_widening(sample, result.columns, outputs)
@@ -133,12 +134,12 @@ def extrapolate(
         return replace(result, why_no_backtest=reason)
     kept, undamped, damped, fallbacks = zip(*(done[index] for index in sorted(done)))
 
-    # A deviance is nearly infinite for a forecast near 0, so it would reward any rise from there.
+    # A loss with a log link is nearly infinite for a forecast near 0, and would reward any rise.
     judge = replace(data, loss=SquaredError()) if data.loss.link.name == "log" else data
 
     def log_ratio(new: Sequence[np.ndarray], old: Sequence[np.ndarray]) -> float:
         """The log of the trials' mean ratio of errors, for two sets of forecasts. In a mean of
-        ratios, a gain in one trial cannot hide a failure in another."""
+        ratios, a gain in one trial cannot hide a failure in another. The 1e-12 avoids 0 / 0."""
         errors = [[_error(judge, *pair) + 1e-12 for pair in zip(kept, side)] for side in (new, old)]
         return float(np.log(np.divide(errors[0], errors[1]).mean()))
 
@@ -147,7 +148,7 @@ def extrapolate(
     plain = [trend + damping * (level - trend) for trend, level in zip(undamped, damped)]
 
     # 3. Choose the fallback's share, with a penalty on large shares. A model that must be monotone
-    # in time gets no fallback, because fading one in could reverse the prediction's direction.
+    # in time (see `signs`) gets no fallback: fading one in could reverse the prediction's trend.
     def mixed(share: float) -> list[np.ndarray]:
         return [
             replace(trial.forecast, fallback=fallback, share=share).mix(one, trial.later.table)
@@ -195,6 +196,7 @@ def _find_clocks(sample: Sample, time: int) -> np.ndarray:
         known, half = known[:, known[0].argsort()], known.shape[1] // 2
         steps, moves = known[:, half : 2 * half] - known[:, :half]
         slopes = moves[steps > 0] / steps[steps > 0]
+        # A median needs as many pairs as a bin needs rows. Categories and seasons cannot trend.
         if len(slopes) >= _BIN_ROWS and may_trend(sample.schema, feature):
             clocks[feature] = np.median(abs(slopes - 1)) < _LAG
     clocks[time] = 1.0
@@ -203,7 +205,7 @@ def _find_clocks(sample: Sample, time: int) -> np.ndarray:
 
 def _time_slope(model: Model, sample: Sample, forecast: DampedForecast) -> float:
     """The root-mean-square change of the outputs per unit of time, apart from seasons."""
-    table = sample.table[:, sample.some(ENOUGH_ROWS // 5)]
+    table = sample.table[:, sample.some(ENOUGH_ROWS // 5)]  # At most 400 random rows.
     times = table[forecast.time]
     # Move each row to another row's time. A second date moves along, but seasons stay.
     steps = np.nan_to_num(np.random.default_rng(0).permutation(times) - times)

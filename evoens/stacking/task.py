@@ -1,8 +1,7 @@
 """A `Task` is what a fit has to learn: a sample with its final row weights, and a loss.
 
-The *sample* is the user's data as a numeric table with standardised or one-hot targets. Making the
-task applies class weights, lowers the weight of *gross errors* (values of y that are almost surely
-mistakes), merges duplicate rows, and turns the `loss` parameter into an object.
+Making the task applies class weights, lowers the weight of *gross errors* (values of y that are
+almost surely mistakes), merges duplicate rows, and turns the `loss` parameter into an object.
 """
 
 from collections.abc import Mapping
@@ -63,9 +62,9 @@ class Task:
     ) -> "Task":
         """Make the task from the sample that was read from `given`.
 
-        With `merge`, duplicate rows become one heavier row, and the rows are sorted. Without
-        `rescale`, the targets keep their scaling even if gross errors set it, as a warm start
-        needs.
+        With `merge`, and unless the user gave groups, duplicate rows become one heavier row, and
+        the rows are sorted. Without `rescale`, which is for a warm start, the targets keep their
+        centre and scale even if gross errors have distorted those.
         """
         groups, discounted = read_groups(given.groups, len(sample)), {}
         if isinstance(options, RegressionOptions):
@@ -108,7 +107,7 @@ def log_link(sample: Sample, origin: np.ndarray | None = None) -> losses.Link:
     if origin is None:
         origin = -target.centre / np.where(target.scale > 0, target.scale, 1.0)
     # 1 - target / origin is a target's distance from the origin, in units of the mean's distance.
-    # The link clips its scores to the logarithms of the least and the greatest such distance.
+    # The link clips its scores, so that this distance stays between nearly 0 and `reach`.
     largest = (1 - sample.targets[:, sample.used] / origin[:, None]).max(axis=1, initial=1)
     reach = round_limit(1.5 * largest, 0.5 * largest)
     return losses.Link("log", origin, np.log([1e-12 * reach, reach]))
@@ -131,15 +130,15 @@ def _restandardise(
 
     A robust loss hardly feels outliers, so outliers must not set the scale of the other targets.
     """
-    scaling = y
+    clipped = y
     if options.loss in _ROBUST_LOSSES:
         # The bulk runs from the 10 % to the 90 % quantile, or further for an extreme `quantile`.
         level = options.quantile if options.loss == "quantile" else 0.5
         levels = min(0.1, level / 2), max(0.9, (1 + level) / 2)
         low, high = np.quantile(y[:, sample.used], levels, axis=1, keepdims=True)
         margin = np.where(high > low, _BULK_MARGIN * (high - low), np.inf)
-        scaling = y.clip(low - margin, high + margin)
-    target, inferred = sample.target, Quantities.infer(scaling.T, sample.row_weights)
+        clipped = y.clip(low - margin, high + margin)
+    target, inferred = sample.target, Quantities.infer(clipped.T, sample.row_weights)
     assert isinstance(target, Quantities)
     # `flat` says that y was a vector, and `floor` is 0 if y is never negative, else minus infinity.
     if rescale:
@@ -160,7 +159,7 @@ def _make_loss(options: Options, sample: Sample) -> losses.Loss:
         # 1.345 standard deviations keep 95 % of the mean's efficiency under normal noise. The
         # 68 % quantile of the residuals' sizes is a robust estimate of one standard deviation.
         delta = 1.345 * np.quantile(abs(robust_residuals(sample)), 0.68, axis=1)
-        return losses.Huber(np.maximum(delta, 1e-6)[:, None], unit=unit)
+        return losses.Huber(np.maximum(delta, 1e-6)[:, None], unit=unit)  # Never a delta of 0.
     if options.loss == "quantile":
         return losses.Pinball(float(options.quantile), unit=unit)
     if power := _tweedie_power(options):
@@ -174,7 +173,7 @@ def _tweedie_power(options: RegressionOptions) -> float | None:
 
 
 def _check_domain(loss: str, power: float, y: np.ndarray, row_weights: np.ndarray) -> None:
-    """Raise a ValueError unless y (rows, outputs) suits a Tweedie loss of this `power`."""
+    """Raise a ValueError unless y (rows, outputs) suits this Tweedie `power`. Gamma's is 2."""
     wrong = ((y <= 0) if power == 2 else (y < 0)).any(axis=1) & (row_weights > 0)
     needs = f"loss={loss!r} needs targets {'above 0' if power == 2 else 'from 0 up'}"
     if wrong.any():

@@ -84,7 +84,12 @@ def c_source(model: Model, name: str) -> str:
 
 class _Printer(Printer):
     """Prints operations as C for one row. Each value is a local array of doubles, and an
-    elementwise operation is a loop over the index `i`."""
+    elementwise operation is a loop over the index `i`.
+
+    The base class builds such an expression from `form` (an operation's syntax), `number` (a
+    literal), `entry` (entry i of a variable) and `taken` (entry `positions[i]` of a variable).
+    `names` has each value's variable, and `array` stores a constant array and returns its name.
+    """
 
     def __init__(self, inputs: dict[Value, str], outputs: list[Value]) -> None:
         super().__init__(inputs, outputs)
@@ -124,7 +129,7 @@ class _Printer(Printer):
         operation's fixed arrays, in the order of the names that they get here."""
         out, width, constants = self.names[value], value.width, value.constants
         self._declared.append(f"{out}[{width}]")
-        if value.operation in INLINE:
+        if value.operation in INLINE:  # It is elementwise, or it selects entries.
             loop = f"for (int i = 0; i < {width}; i++) " if width > 1 else ""
             return [f"{loop}{self.entry(out, value)} = {self.whole_expression(value)};"]
         x, size = self.names[value.operands[0]], value.operands[0].width
@@ -199,7 +204,7 @@ def _definitions(model: Model) -> str:
     n_levels = np.array([len(schema.levels[feature] or ()) for feature in program.inputs])
     lines.append("/* Of each input: its place in a row, its levels, and its highest value. */")
     arrays = {"inputs": places(schema)[program.inputs], "n_levels": n_levels}
-    arrays["tops"] = program.upper_bounds
+    arrays["tops"] = program.upper_bounds  # At these values, slopes are taken from the left.
     return "\n".join([*lines, *(c_array(f"model_{key}", array) for key, array in arrays.items())])
 
 
@@ -212,7 +217,7 @@ def _levels(schema: Schema) -> str:
     entries = []
     timed = {time.column for time in schema.times}
     for column, levels in zip(schema.sources.tolist(), schema.levels):
-        if levels and column not in timed:
+        if levels and column not in timed:  # A time's weekday is computed, and not read as text.
             keys = dict(zip(levels, loose_keys(levels)))
             for text, code in schema.codes_by_spelling(column).items():
                 number = f"1, {key!r}" if isinstance(key := keys.get(text), float) else "0, 0"
@@ -258,13 +263,13 @@ def c_array(name: str, array: np.ndarray, indent: str = "") -> str:
 
 
 def braced(items: Iterable[str], indent: str = "") -> str:
-    """A C initialiser: the items in braces, on one line if they are short."""
+    """A C initialiser: the items in braces, on one line if they take up to 70 characters."""
     text = wrapped(list(items), f"{indent}    ")
     return f"{{\n{indent}    {text}}}" if len(text) > 70 else f"{{{text}}}"
 
 
 def c_string(text: str) -> str:
-    """A string literal in which everything but letters, digits and spaces is an octal escape."""
+    """A string literal. All but ASCII letters, digits, spaces, "." and "-" become octal escapes."""
     encoded = text.encode(errors="surrogatepass")
     safe = re.sub(rb"[^A-Za-z\d .-]", lambda match: b"\\%03o" % match[0][0], encoded)
     return f'"{safe.decode()}"'
@@ -279,8 +284,7 @@ def places(schema: Schema) -> np.ndarray:
 
 
 def vocabularies(schema: Schema) -> str:
-    """C definitions of each text column's sorted hashes, weights and idf; empty if the model has no
-    free text.
+    """C definitions of each text column's sorted hashes, weights and idf; empty without free text.
 
     A text's scores are computed from its *terms*, such as words. Each term has an `idf` (inverse
     document frequency) and `weights` (scores, terms), and `limits` clip the scores. The template
@@ -288,7 +292,7 @@ def vocabularies(schema: Schema) -> str:
     """
     if not schema.texts:
         return ""
-    lines, entries = [f"#define MODEL_HASH_FACTOR {_HASH_FACTOR:#x}u", *_folds()], list[str]()
+    lines, entries = [f"#define MODEL_HASH_FACTOR {_HASH_FACTOR:#x}u", *_folding()], list[str]()
     in_row = places(schema)
     for text in schema.texts:
         # C has no empty arrays, hence the term that no text has.
@@ -319,14 +323,15 @@ def _hash(term: str) -> int:
 
 
 @cache
-def _folds() -> list[str]:
+def _folding() -> list[str]:
     """C definitions of the table with which C folds text as `caseless` does: "É" becomes "e"
     followed by a combining accent.
 
     The table has a row for each character that `caseless` changes, or that is a combining mark. A
     row holds the character, then the characters that replace it, and then zeros.
     """
-    codes = chain(range(0x80, 0xAC00), range(0xD7A4, 0x30000))  # C folds ASCII and Korean itself.
+    # C folds ASCII and the Korean syllables itself, and no character from 0x30000 on needs a row.
+    codes = chain(range(0x80, 0xAC00), range(0xD7A4, 0x30000))
     folds = {char: " " if char.isspace() else caseless(char) for char in map(chr, codes)}
     rows = [char + fold for char, fold in folds.items() if char != fold or combining(char)]
     width = max(map(len, rows))

@@ -61,8 +61,7 @@ def migrated(version: int, kind: str, state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _result(kind: str, state: dict[str, Any]) -> results.Result | results.BlendResult:
-    """Build the result from a version 1 `state`, which has the fitted attributes by name. `kind` is
-    the name of the estimator's class."""
+    """Build the result from the fitted attributes, by name, of an estimator of the class `kind`."""
     if kind == "Blend":
         return results.BlendResult(
             history=state.pop("history_"), intervals=state.pop("spread"), **state
@@ -97,7 +96,8 @@ def fenced(outputs: Sequence[np.ndarray], fences: Sequence[np.ndarray | None]) -
     if all(fence is None for fence in fences):
         return list(outputs)
     # Each output keeps a share of itself, from 1 near its fence to 0 far outside. The rest comes
-    # from the members' mean, weighted by those shares, or from the clipped output if all are 0.
+    # from the members' mean, weighted by those shares. The clipped output joins that mean with a
+    # weight of 1e-9, and so decides only if all shares are 0.
     kept = [np.ones(x.shape) if f is None else 1 - _beyond(x, f) for x, f in zip(outputs, fences)]
     total, count = sum(share * x for share, x in zip(kept, outputs)), sum(kept)
     return [

@@ -19,7 +19,7 @@ from evoens.stacking.task import FitArguments, Task
 from evoens.stacking.transforms.bag_of_words import BagOfWords
 from evoens.stacking.transforms.text_scores import Scoring
 
-_CONFIDENCE = 0.99  # With which a text must lower the held-out loss to be kept.
+_CONFIDENCE = 0.99  # A text is kept only if it lowers the held-out loss with this confidence.
 _ROOM = 800_000  # The bytes that a model may spend on the terms of all its text columns.
 _TIME_SHARE = 0.4  # The share of `max_time` that scoring may take.
 # A warm start learns a text anew only from at least this share of the earlier fit's rows. With
@@ -32,6 +32,10 @@ def add_text_features(task: Task, folds: Sequence[Fold], run: Run) -> Task:
 
     A column that an earlier fit already read as text is always kept. Its scores are learned anew,
     since the old scores may have seen these targets, unless the new rows are too few.
+
+    `sample.documents` has the text columns that await their features. `Scoring` runs the ridge
+    regression on a column's *bag* of *terms* (words and their fragments), and makes folds of its
+    own for the rows that none of the `folds` holds out.
     """
     sample, deadline = task.sample, run.until(_TIME_SHARE)
     if not sample.documents:
@@ -42,12 +46,13 @@ def add_text_features(task: Task, folds: Sequence[Fold], run: Run) -> Task:
     # `explained` has the predictions that a text must improve on: at first those of the other
     # columns, and then also the scores of each text that is kept.
     explained, kept, originals = scoring.baseline(), [], _without_copies(sample)
-    # The room is shared by the root of each column's length, as a vocabulary grows about so.
+    # A vocabulary grows about as the square root of a column's characters, and so does its room.
     sizes = np.sqrt([1 + sum(map(len, documents.texts)) for documents in sample.documents])
     for documents, room in zip(sample.documents, _ROOM * sizes / sizes.sum()):
         bag = BagOfWords.of(documents, originals, len(scoring.targets), room)
         text, features = scoring(bag)
-        # `features` has a score for each output, perhaps one further score, and the length.
+        # `features` has a score for each output, for a single numeric y also one for its distance
+        # from the median, and the length.
         scores = np.nan_to_num(features[: len(scoring.outputs)])
         was_read = any(earlier.column == text.column for earlier in sample.schema.texts)
         if not was_read:
@@ -95,7 +100,7 @@ def nest_text_scores(task: Task, folds: Sequence[Fold], run: Run) -> Task:
 def _rescored_features(
     task: Task, rows: np.ndarray, features: list[int], deadline: Deadline
 ) -> np.ndarray:
-    """One fold's job: the nested values of the text `features`, from the training `rows`."""
+    """One fold's job: the values of the text `features`, learned from the training `rows`."""
     return rescore_text(task, rows, deadline).sample.table[features].astype(np.float32)
 
 
@@ -118,7 +123,7 @@ def _helps(task: Task, targets: np.ndarray, known: np.ndarray, scores: np.ndarra
     if task.groups is not None:  # The errors within a group may be correlated.
         spread = max(spread, np.linalg.norm(np.bincount(task.groups[used], deviations)))
     # Each row's target enters the other rows' scores, so every pair of rows appears in the sum
-    # twice, which doubles the variance.
+    # twice, which doubles the variance. `stdtrit` is the t quantile, and 1e-9 allows for rounding.
     chance = np.sqrt(2) * spread * stdtrit(len(used) - 1, _CONFIDENCE)
     return bool(products.sum() > chance + 1e-9 * (roots @ roots))
 
@@ -127,7 +132,7 @@ def _without_copies(sample: Sample) -> np.ndarray:
     """The positions of the rows that count towards storing a term: copies of a row count once."""
     numbers = [cells for cells, levels in zip(sample.table, sample.schema.levels) if not levels]
     rows = DistinctRows.of(sample.used, [*numbers, *sample.targets], sample.inputs)
-    return rows.distinct if rows.copies else rows.used
+    return rows.distinct if rows.copies else rows.used  # Equal rows may be separate observations.
 
 
 def _without_rare_levels(sample: Sample, documents: Documents, originals: np.ndarray) -> Sample:
@@ -146,8 +151,7 @@ def _without_rare_levels(sample: Sample, documents: Documents, originals: np.nda
     common = found[(counts >= MIN_PRIVATE_ROWS) & ~np.isnan(found)]
     levels[feature] = tuple((levels[feature] or ())[int(code)] for code in common)
     table[feature] = np.where(np.isin(codes, common), common.searchsorted(codes), np.nan)
-    # `spellings` has pairs of a column and another way to write one of its levels. Those of the
-    # dropped levels go too.
+    # Drop the other levels' `spellings` too: pairs of a column and another way to write a level.
     code_of = schema.codes_by_spelling(column)
     spellings = tuple((i, s) for i, s in schema.spellings if i != column or code_of[s] in common)
     schema = replace(schema, levels=tuple(levels), spellings=spellings)
