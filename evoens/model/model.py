@@ -143,9 +143,9 @@ class Model(PlainData):
     def blocks(self, frame: Frame, most_rows: int = 4096) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield slices of the rows, each with its table, so that memory does not grow with X."""
         # X is read in blocks of a limited number of cells, which are cut into parts of `most_rows`.
-        for rows in blocks(frame.shape[0], cells_each=len(self.schema.levels)):
+        for rows in blocks(frame.shape[0], len(self.schema.levels)):
             table = self.schema.read(frame, rows)
-            for part in blocks(table.shape[1], cells_each=1, most_cells=most_rows):
+            for part in blocks(table.shape[1], 1, most_rows):
                 yield slice(rows.start + part.start, rows.start + part.stop), table[:, part]
 
 
