@@ -19,10 +19,11 @@ _MONTHS = (
 # Words in a date that add nothing to it: weekdays, the endings of ordinals, and ISO's "T".
 _FILLER = re.compile(r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|t|of|at")
 # A time of day, such as 2:30 pm or 14:30:15.25+01:00. `_parse_clock` names the groups.
+# The first line ends in am or pm, which must not be the start of a zone such as AMT or PMST.
 # The second line is the zone: Z, UTC or GMT; or a name in capitals such as EST or CEST, which is
 # ignored; and then an offset such as +01, -0530 or +01:00. Each is optional.
 _CLOCK = re.compile(
-    r"(\d+):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)?(?:\s*([ap])\.?m\.?)?"
+    r"(\d+):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)?(?:\s*([ap])\.?m(?![sd]?t)\.?)?"
     r"\s*(?:(z|utc|gmt)|(?-i:[A-Z]{2,3}T))?\s*(?:([+-])(\d\d):?(\d\d)?)?",
     re.I,
 )
@@ -80,7 +81,7 @@ class Stamps:
     def seconds(self, order: str) -> np.ndarray:
         """Each text as seconds since 1970 in its local time; NaN if it is no date in `order`."""
         days = np.array([_parse_day(day, order) for day in self.days])
-        micros = np.where(self.micros <= 86_400 * _MICRO, self.micros, np.nan)
+        micros = np.where(self.micros <= 86_400 * _MICRO, self.micros, np.nan)  # 24:00 is allowed.
         return (days * (86_400 * _MICRO) + micros) / _MICRO
 
 
@@ -147,7 +148,7 @@ def _parse_day(text: str, order: str) -> float:
         layout, fields = "Ym", (year, str(3 * quarter - 2))
     elif shape in ("Ywn", "Ywnn"):  # An ISO week without a weekday stands for its Monday.
         # To `strptime`, G is the ISO year, V the week and u the weekday, as in 2024-W05-3.
-        layout, fields = "GVu", (fields[0], *fields[2:], "1")[:3]
+        layout, fields = "GVu", (fields[0], *fields[2:], "1")[:3]  # Field 1 is the letter w.
     if not layout or (set(shape) <= {"Y", "n"} and not _IN_DIGITS.search(text)):
         return math.nan
     try:

@@ -107,6 +107,7 @@ def test_every_container_gives_the_same_table(series):
         *((DAYS, form) for form in ("%d.%m.%Y", "%m/%d/%Y", "%d/%m/%y", "%A, %B %d, %Y")),
         *((MONTHS, form) for form in ("%b-%Y", "%Y-%m", "%m/%Y", "%B %Y", "%b-%y")),
         *((HOURS, form) for form in ("%Y-%m-%dT%H:%M:%S", "%m/%d/%Y %I:%M %p", "%c")),
+        *((HOURS, form) for form in ("%Y-%m-%d %H:%M AMT", "%Y-%m-%d %H:%M PMST")),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -233,7 +233,7 @@ COLUMNS = {
         for form in (
             *("%d.%m.%Y", "%m/%d/%y %I:%M %p", "%b-%Y", "%a, %d %B %Y %H:%M:%S -0330", "%c"),
             *("%Y-%m-%dT%H:%M:%S.25Z", "%G-W%V", "%Y%m%d", "%Y%m%dT%H%M", "%Y%m%d_%H%M%S"),
-            *("%Y%m%dT%H%M%S.5+0100", "%Y%m%d %H:%M"),
+            *("%Y%m%dT%H%M%S.5+0100", "%Y%m%d %H:%M", "%Y-%m-%d %H:%M AMST"),
         )
     },
     "day key": lambda rng, n: written("%Y%m%d")(rng, n).astype(int),
