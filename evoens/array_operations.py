@@ -7,8 +7,8 @@ import numpy as np
 
 
 class Curves:
-    """Piecewise-linear curves, flat beyond their ends. Curve i has the `knots` and `values` from
-    `starts[i]` up to `starts[i + 1]`. NaN is read as the first knot."""
+    """Piecewise-linear curves, flat beyond their ends. Curve i has the `knots` and their `values`
+    (knots, outputs) from `starts[i]` up to `starts[i + 1]`. NaN is read as the first knot."""
 
     def __init__(self, starts: np.ndarray, knots: np.ndarray, values: np.ndarray) -> None:
         last, curves = starts[1:] - 1, np.arange(len(starts) - 1, dtype=complex)
@@ -37,7 +37,7 @@ class Curves:
         return slopes.swapaxes(1, 2).reshape(-1, x.shape[1])
 
     def _find_segments(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        x = np.fmax(np.minimum(x, self._high), self._low)
+        x = np.fmax(np.minimum(x, self._high), self._low)  # Unlike `clip`, `fmax` replaces NaN.
         return x, self._keys[1:].searchsorted(x * 1j + self._curves, "right")
 
 
@@ -71,5 +71,5 @@ def largest(x: np.ndarray) -> np.ndarray:
 
 
 def nearest(x: np.ndarray, points: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each column of x, look up the `values` of the nearest of the `points`."""
+    """For each row of x (features, rows), the `values` of the nearest of the `points`."""
     return values[[((points - row) ** 2).sum(axis=1).argmin() for row in x.T]].T

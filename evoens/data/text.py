@@ -31,7 +31,8 @@ class TextColumn(PlainData):
     - `weights` (scores, terms): the regression's coefficients times `idf`.
     - `limits` (2, scores): the lowest and highest value, to which each score is clipped.
     - `is_category`: the column is read as a category too, whose code precedes the scores.
-    - `n_rows`: the number of rows in the largest fit that trained the weights.
+    - `n_rows`: the most rows that have trained the weights, over the first fit and any warm starts.
+      A warm start on far fewer rows keeps the weights, where it would otherwise learn them anew.
     """
 
     column: int
@@ -73,7 +74,7 @@ class TextColumn(PlainData):
         words = list(whole.values())
         shares = np.exp(1 - self.idf[list(whole)].astype(float))  # idf = 1 - log(share of rows)
         spreads = np.sqrt(shares * (1 - shares).clip(0))
-        # `sums` adds up each word's own weight and its fragments'. Its last row is no score.
+        # `sums` adds up each word's own weight and its fragments'. Its last row is the length.
         return [normalize("NFC", w) for w in words], self.scorer.sums(words)[:-1] * spreads
 
 
@@ -83,7 +84,7 @@ class Documents:
 
     `column` is the position in the user's table, `texts` has the distinct cells, sorted, and
     `codes` each row's index into `texts`. A missing cell is the empty text. `keeps_levels` says
-    that the user also listed the column in `categorical`.
+    that the user also listed the column in `categorical`, so it stays a category beside its scores.
     """
 
     column: int
@@ -106,8 +107,8 @@ class Documents:
 def is_wordy(column: Column) -> bool:
     """Whether a column is worth trying as text: it has many distinct cells of several words.
 
-    Ids and codes have too few words. E-mail addresses must stand in sentences, and not only beside
-    names.
+    Ids and codes have too few words. A column with e-mail addresses needs a sentence in the average
+    cell, so that a list of names and addresses is not stored as a vocabulary.
     """
     if column.is_numeric or column.values.dtype.kind in "mM" or len(column.texts) <= FEW_LEVELS:
         return False

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from evoens.data.targets import MAX_CLASSES
 from evoens.estimators.blending import Blend
 from evoens.estimators.ensembles import (
     GEMSClassifier,
@@ -32,28 +33,30 @@ def load(
 ) -> Any:
     """The estimator, member or blend in the model file at `path`. No code in the file is run.
 
-    A tree that uses your own nodes needs the same functions again, as `nodes`. A subclass of an
-    estimator opens as the evoens class that it extends.
+    A tree that uses your own nodes needs them again: pass the same `nodes` as to the estimator. A
+    subclass of an estimator opens as the evoens class that it extends.
     """
     kind, parameters, state = files.read(path)
     functions = named_nodes(nodes)
-    with files.blaming(path):
+    with files.blaming(path):  # Any error inside becomes a ValueError that names the file.
         if len(state) > 1:
             raise ValueError("it is damaged: its state holds more than a result")
         result = state["result"]
-        mix = result.mix if kind == "Blend" else result.model.combiner
-        needed = {step.node for step in getattr(mix, "steps", ())} - BUILT_IN_NODES.keys()
+        combiner = result.mix if kind == "Blend" else result.model.combiner
+        # Only a `Mix` has steps, each of which calls a node.
+        needed = {step.node for step in getattr(combiner, "steps", ())} - BUILT_IN_NODES.keys()
     if missing := sorted(needed - functions.keys()):
         raise ValueError(f"This model uses your own nodes {missing}: pass them as load(nodes=...).")
     with files.blaming(path), np.errstate(all="ignore"):
-        if isinstance(mix, Mix):
-            mix = replace(mix, functions={name: functions[name] for name in needed})
+        if isinstance(combiner, Mix):
+            combiner = replace(combiner, functions={name: functions[name] for name in needed})
         if kind == "Blend":
-            # A trial run on ones shows whether the weights fit the members.
-            mix(list(np.ones((len(result.used), min(result.layout.n_outputs, 200), 1))))
-            return Blend(**vars(result) | {"mix": mix})
+            # A trial run on one row of ones fails if the combiner expects other members. All
+            # outputs are mixed alike, so a file that claims a huge number needs no huge array.
+            combiner([np.ones((min(result.layout.n_outputs, MAX_CLASSES), 1)) for _ in result.used])
+            return Blend(**vars(result) | {"mix": combiner})
         predictor = _PREDICTORS[kind](**parameters)
-        predictor.result_ = replace(result, model=replace(result.model, combiner=mix))
+        predictor.result_ = replace(result, model=replace(result.model, combiner=combiner))
         # A trial run makes an inconsistent file fail now, and not in production.
         predictor.predict(np.full((1, predictor.n_features_in_), np.nan))
         predictor.summary()

@@ -7,7 +7,7 @@ A `Grammar` says which trees exist, a `Forest` holds many, and `Evolution` breed
     mutate(trees, rng)                 a Forest with one child for each tree
 
 `rng` is always a `numpy.random.Generator`, and an operator's only source of randomness.
-`evoens.gp.strategies` draws trees for property tests, and `evoens.symbolic` evaluates formulas.
+`evoens.gp.strategies` draws trees for Hypothesis's tests, and `evoens.symbolic` evaluates formulas.
 """
 
 from evoens.gp.adaptation import SelfAdjusting, SuccessRates

@@ -1,7 +1,7 @@
 """How a model with a time column predicts rows that are later than all its training rows.
 
-Each method takes the table (features, rows) as an array or as a symbolic `Table`, which has
-`cells` and `missing` flags. `read(table, features, fill)` selects features from either, with `fill`
+A `table` (features, rows) is an array, or else a symbolic `Table`, which has `cells` and
+`missing` flags. `read(table, features, fill)` selects features from either, with `fill`
 for a missing cell, and `labelled` only names a variable for exports.
 """
 
@@ -20,13 +20,17 @@ class DampedForecast:
     """Damps trends by moving a later row back towards the `end` of training before predicting.
 
     `time` is the position of the time among the features. `clocks` (features, 1) is 1 for the
-    features that are moved: the time, and any that keep step with it, as a second date does.
+    features that are moved: the time, and any that keep step with it in the same unit, as a second
+    date does.
     With a `damping` of 1 the row is moved all the way, so the last level of y holds. With 0 the row
     stays where it is, so a trend goes on.
 
     Networks credit to the time what other columns could explain, which fails on later rows. So a
     linear model that ignores the time, the `fallback`, may supply a `share` of the prediction. The
     share grows from 0 over a `ramp` of time after the end.
+
+    Older model files hold another class of forecast, with the same methods. Only that class reads
+    the arguments `outputs` and `members`.
     """
 
     time: int
@@ -45,8 +49,7 @@ class DampedForecast:
         return table - shift
 
     def mix(self, combined: Any, table: Any, outputs: Sequence[Any] = ()) -> Any:
-        """Blend the fallback into the ensemble's `combined` outputs. The members' `outputs` are
-        needed only by the forecasts of version 3 files."""
+        """Blend the fallback into the ensemble's `combined` outputs. `table` is not damped."""
         if self.fallback is None:
             return combined
         lateness = labelled(np.minimum(self._horizon(table), self.ramp) / self.ramp, "lateness")
@@ -57,7 +60,7 @@ class DampedForecast:
         return bool(self._horizon(table).any())
 
     def describe(self, members: Sequence[BaseMember]) -> tuple[float, dict[str, float]]:
-        """The share of a trend that goes on, and the shares that change on later rows, by name."""
+        """For the summary: the share of a trend that goes on, and the fallback's name and share."""
         return 1 - self.damping, {"a linear model without the time": self.share}
 
     def _horizon(self, table: Any) -> Any:

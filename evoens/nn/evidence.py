@@ -1,7 +1,8 @@
 """Bayesian regularisation: MacKay's evidence framework chooses the weight decay from the data.
 
 J is the Jacobian of the residuals with respect to the weights w. SSE is the sum of the squared
-residuals, and n their weighted number. The `Solver` holds the present weights, decay and J'J.
+residuals, and n their weighted number. The `Solver` holds the present weights, decay and J'J, and
+the `loss` without the decay, which is SSE / 2 or the cross-entropy.
 """
 
 import math
@@ -18,7 +19,7 @@ _MIN_SOFTMAX_DECAY = 0.3  # On separable rows the estimate falls to 0, and proba
 # The largest factor by which one update changes a decay. Early estimates come from a poor fit, and
 # could prune the whole network.
 _MAX_CHANGE = 10.0
-_MAX_RATIO = 1e6  # The largest ratio of two outputs' weights, or the easiest would stall the rest.
+_MAX_RATIO = 1e6  # The largest ratio of two outputs' precisions, or the easiest stalls the rest.
 
 
 @dataclass
@@ -28,8 +29,8 @@ class Evidence:
     gamma_g = sum over the group of 1 - decay_i ((J'J + diag(decay))^-1)_ii,
     noise^2 = SSE / (n - gamma),    decay_g = noise^2 gamma_g / |w_g|^2.
 
-    gamma counts the weights that the data determines. Softmax has no noise level: it is 1.
-    Several outputs each have their own.
+    gamma counts the weights that the data determines. With softmax, noise^2 is 1. Otherwise
+    `_noise` is noise^2 over all outputs, and `noise_variances` has it for each output.
 
     `groups` has each weight's group. With `keep_decay`, gamma and the noise are measured, but the
     decay stays as it is.
@@ -88,7 +89,7 @@ class Evidence:
         """An estimate of the loss on new rows, as a negative log-likelihood, to rank restarts.
 
         It is Akaike's criterion for softmax and generalised cross-validation otherwise. Gamma
-        counts double, because it takes no account of how far a network can bend.
+        counts double, because it comes from a linearised network, and understates its flexibility.
         """
         gamma = self.effective_parameters
         parameters = 2.0 * (len(self.groups) if math.isnan(gamma) else gamma)
@@ -105,7 +106,7 @@ class Evidence:
     def _balance_outputs(self, objective: Reweighted, solver: Solver) -> float:
         """Weight each output by the inverse of its noise, keeping their geometric mean at 1.
 
-        Returns the mean change of the weights' logarithms, whose range is limited by `_MAX_CHANGE`.
+        Returns the mean change of the log precisions, whose range is limited by `_MAX_CHANGE`.
         """
         wanted = 1 / (self.noise_variances + self.noise_variances.max() / _MAX_RATIO + 1e-300)
         change = np.log(wanted / objective.precisions)

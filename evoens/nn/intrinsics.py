@@ -166,7 +166,8 @@ def multiplier(tallest: int) -> Any:
             integer = n_rows.type
             bits = _register_bits(context)
             lanes = bits // out.dtype.bitwidth
-            # Three sums a row, the three vectors that they share and a factor fit the registers.
+            # A tile needs 3 registers of sums for each row, 3 for a row of b, and 1 for a factor.
+            # So 8 rows fit in 32 registers of 512 bits, and 4 rows in 16 registers of 256 bits.
             height = min(tallest, bits // 64)
 
             def tile(top: Any, start: Any, n_vectors: int) -> None:
@@ -187,8 +188,8 @@ def multiplier(tallest: int) -> Any:
                 for (i, j), total in sums.items():
                     target.store(target.at(i, j), builder.load(total))
 
-            # Tiles are three vectors wide, and the last ones two. A lone vector is much slower,
-            # so it is used only where it is all that there is.
+            # Tiles are three vectors wide (triples), and the last ones two (pairs). A tile of one
+            # vector is much slower, so it is used only for a matrix that is one vector wide.
             count = values[4]
             n_vectors = builder.udiv(count, integer(lanes))
             # With 2 n mod 3 pairs, the rest of the n vectors divides into triples: 6 is 3 + 3,
@@ -196,7 +197,9 @@ def multiplier(tallest: int) -> Any:
             n_pairs = builder.urem(builder.mul(n_vectors, integer(2)), integer(3))
             in_triples = builder.sub(count, builder.mul(n_pairs, integer(2 * lanes)))
             is_lone = builder.icmp_signed("==", n_vectors, integer(1))
-            spans = {  # For each width of tile, the start and stop of the columns that it covers.
+            # The start and stop of the columns that each width of tile covers. For a lone vector,
+            # `in_triples` is negative, and the first two spans are empty.
+            spans = {
                 3: (integer(0), in_triples),
                 2: (builder.select(is_lone, count, in_triples), count),
                 1: (builder.select(is_lone, integer(0), count), count),

@@ -322,11 +322,12 @@ def _add_tiles(
     """Add one block's share of J'J, in the precision of `scratch`.
 
     `add_curvature` describes the tiles. The rows of `scratch` are: a copy of the values and deltas,
-    the products of four source pairs, and the products of one tile's neuron pairs.
+    which are the *factors*; the products of four source pairs; and the products of one tile's
+    neuron pairs. Each `add_dots` gives the 16 sums of four neuron pairs by four source pairs.
     """
-    kinds, units, stride = buffers.shape
+    n_buffers, units, stride = buffers.shape
     length = padded(count)
-    n_factors = (kinds - 1) * units
+    n_factors = (n_buffers - 1) * units
     for row in range(n_factors):  # Copy all but the slopes. Tiny numbers and spare rows become 0.
         source, target = part(buffers, (units + row) * stride, stride), scratch[row]
         for r in range(length):
@@ -335,12 +336,12 @@ def _add_tiles(
     deltas = part(scratch, units * stride, n_factors - units, stride)
     of_sources = part(scratch, n_factors * stride, 4, stride)
     for t in range(len(tiles)):
-        n_neurons = tiles[t, 1] - tiles[t, 0]
+        n_neurons = tiles[t, 1] - tiles[t, 0]  # The number of the tile's neuron pairs.
         neurons = part(pairs, 2 * tiles[t, 0], n_neurons, 2)
         of_neurons = part(scratch, (n_factors + 4) * stride, n_neurons, stride)
         _pair_products(deltas, units, neurons, length, of_neurons)
         entry = tiles[t, 4]
-        for q in range(tiles[t, 2], tiles[t, 3], 4):
+        for q in range(tiles[t, 2], tiles[t, 3], 4):  # The tile's source pairs, four at a time.
             _pair_products(values, units, part(pairs, 2 * q, 4, 2), length, of_sources)
             for p in range(0, n_neurons, 4):
                 four = part(of_neurons, p * stride, 4, stride)
@@ -353,7 +354,8 @@ def _unpack(packed: Array, pairs: Array, tiles: Array, first_weight: Array, out:
     """Spread `packed` over the upper triangle of `out`.
 
     The weight from unit a to neuron i has the index first_weight[i] + a. Within one layer only the
-    source pairs a <= b were summed, so each sum is *mirrored* to (b, a).
+    source pairs a <= b were summed, so each sum is *mirrored* to (b, a), unless that lies below the
+    diagonal. p counts a tile's neuron pairs, and q its source pairs.
     """
     for t in range(len(tiles)):
         n_neurons = tiles[t, 1] - tiles[t, 0]
@@ -364,7 +366,7 @@ def _unpack(packed: Array, pairs: Array, tiles: Array, first_weight: Array, out:
             mirrored = tiles[t, 5] and row != column
             for q in range(len(sources)):
                 a, b = sources[q, 0], sources[q, 1]
-                # q & -4 starts q's group of four, and q & 3 is its place: 6 gives 4 and 2.
+                # The sum is at [q // 4, p, q % 4] in the tile. q & 3 is q % 4, and q & -4 the rest.
                 entry = out[row + a, column + b] = packed[at + (q & -4) * n_neurons + (q & 3)]
                 if mirrored:
                     out[row + b, column + a] = entry

@@ -291,15 +291,15 @@ def train(
 ) -> None:  # fmt: skip
     """After `done` steps, take one step for each of `batches`, which holds row numbers.
 
-    The arguments come in four groups. `Trainer.run` gives the first line: `schedule` has each
-    step's learning rate as a fraction of the peak `rate`, and a step's dropout is the `mask` from
-    the step's entry in `offsets` on. `targets` to `bounds` describe the loss. `positions` to
-    `rising` are `Tables.state`, and the rest are `Layers.state`.
-
-    `table` holds the vectors and then the columns' scales. Only a monotone network has any `limits`
-    (2, weights), and any columns whose curves are `rising`. `mean_table` and `mean_weights` are
-    running means. `table_gradient` to `moments` are the state of `embedding_kernels.descend`, and
-    `ordered` has one flag for each column. `rates` has each layer's factor of the learning rate.
+    - `schedule` has each step's learning rate as a fraction of the peak `rate`, and `rates` has a
+      further factor for each layer. A step's dropout is the `mask` from `offsets[step]` on.
+    - `targets` (rows, outputs), `link`, `shape` and `bounds` are as in `_loss_gradient`.
+    - `table` holds the columns' vectors and then their scales. `ordered` flags the number columns.
+      `table_gradient`, `gains` and `moments` are only passed on, as the state of that table's Adam.
+    - `means` and `squares` are Adam's moments for the dense layers' `weights`.
+    - `mean_table` and `mean_weights` are running means over the steps, and become the model.
+    - Only a monotone network has any `limits` (2, weights), and any columns whose curves are
+      `rising`.
     """
     n_steps, batch = batches.shape
     n_outputs = targets.shape[1]

@@ -1,4 +1,4 @@
-"""A fit's threads: one for BLAS, and a parallel loop on those that are idle."""
+"""Limiting BLAS to one thread, and sharing a loop among the idle threads of a fit's pool."""
 
 import importlib
 import threading
@@ -18,7 +18,7 @@ _users = 0  # The calls of `single_blas_thread` that are open, in all threads.
 Result = TypeVar("Result")
 
 current_pool: ContextVar[tuple[Executor, int]] = ContextVar("pool", default=(Executor(), 1))
-"""The thread pool of the fit that is running, and its number of threads."""
+"""The running fit's thread pool and its number of threads. With one thread, no pool is used."""
 
 
 @contextmanager
@@ -74,7 +74,7 @@ def _set_limits(limits: list[int]) -> None:
             continue
         if _has_only_a_process_limit(library):
             # threadpoolctl drops the request if another thread has set a limit, so call OpenBLAS.
-            # Builds name their functions differently, so the setter is found through the getter.
+            # `check_symbols` lists the names that builds give to the getter of the thread count.
             getter = next(name for name in library.check_symbols if hasattr(library.dynlib, name))
             getattr(library.dynlib, getter.replace("_get_", "_set_"))(limit)
         else:
@@ -105,7 +105,7 @@ def share(function: Callable[[int, int], Result], count: int) -> list[Result]:
     try:
         work(0)
     finally:
-        list(parts)  # Empty the iterator, so that no part begins after a failure.
+        list(parts)  # Empty the iterator, so that no part begins after this thread fails.
         begun = [helper for helper in helpers if not helper.cancel()]
     for helper in begun:
         helper.result()

@@ -15,9 +15,8 @@ import numpy as np
 from evoens.data.schema import Schema
 from evoens.model.formula import Node
 
-# Operators, from the loosest binding to the tightest. Evolved features use the first five levels.
-# "by" is never written as an operator, but a column of that name stands in backticks.
-_LEVELS = "by", "or", "and", "&", "< > == is", "+ -", "* /", "**"
+# Operators, from the loosest binding to the tightest. Evolved features use the first four levels.
+_LEVELS = "or", "and", "&", "< > == is", "+ -", "* /", "**"
 _PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in signs.split()}
 _ASSOCIATIVE = ("or", "and", "&", "+", "*")
 

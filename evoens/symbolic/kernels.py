@@ -11,7 +11,7 @@ no work. The functions share these arguments:
 - `plan` is (nodes, 5), and `planned` makes it. Entry 0 is a node's operation, 1 its register, and
   2 to 4 its children's registers, or 0 where it has none. Here a variable's operation is plain
   COLUMN or SCALED, and its column is entry 2.
-- `x` holds the registers, as (registers, `BLOCK`), of which the first `count` rows are in use.
+- `x` holds the registers, as (registers, `BLOCK`), of which `x[:, :count]` is in use.
 
 The C library's functions do not vectorise, so `sine`, `exp` and `log` stand in. Each gives NaN
 outside the range where it is accurate, and `_transcendental` then falls back on the C library.
@@ -37,6 +37,7 @@ Trees = tuple[Array, Array, Array]
 Opcodes = tuple[Array, Array]
 
 BLOCK = 256  # Rows at a time: long enough to vectorise, short enough to stay in the cache.
+# The kernels compare these codes by order: first several children, then one child, then leaves.
 ADD, SUB, MUL, DIV, MIN, MAX, BELOW, POW, IF = range(9)
 ABS, SQUARE, SQRT, EXP, LOG, SIN, COS, TANH, CONSTANT, COLUMN, SCALED = range(9, 20)
 
@@ -67,7 +68,7 @@ def log(x: float) -> float:
     k = (bits - _ROOT_HALF) >> 52
     m = np.int64(bits - (k << 52)).view(np.float64)
     r = (m - 1.0) / (m + 1.0)
-    value = np.int32(k) * math.log(2.0) + r * polynomial(_ATANH, r * r)
+    value = np.int32(k) * math.log(2.0) + r * polynomial(_ATANH, r * r)  # int64 is slow to convert.
     return value if 1e-300 < x < 1e300 else np.nan
 
 
@@ -84,8 +85,8 @@ def planned(opcodes: Opcodes, trees: Trees, n_columns: int, keep: bool) -> tuple
 
 
 def numbered(values: Array, offsets: Array) -> Trees:
-    """Trees in the form of `Forest.arrays`, in which node i has the symbol i. So the caller can
-    give every node an operation, without a grammar."""
+    """Trees in the form of `Forest.arrays`, in which node i has the symbol i. So the caller needs
+    no grammar, and gives `opcodes` with one entry for each node."""
     arrays = np.arange(len(values), dtype=np.int32), values.view(), offsets.view()
     for array in arrays:
         array.flags.writeable = False  # As in `Forest.arrays`, or Numba would compile anew.
@@ -138,7 +139,7 @@ def _load(columns: Array, first: int, registers: Array) -> int:
 @subroutine()
 def _forward(plan: Array, values: Array, start: int, stop: int, count: int, x: Array) -> int:
     """Run one tree's nodes on the registers `x`; returns the register of its root."""
-    for node in range(np.uint64(start), np.uint64(stop)):
+    for node in range(np.uint64(start), np.uint64(stop)):  # Unsigned indices need no sign check.
         operation, out, a, b = plan[node, 0], plan[node, 1], plan[node, 2], plan[node, 3]
         if operation == COLUMN:
             continue
@@ -265,9 +266,9 @@ def _backward(plan: Array, start: int, stop: int, count: int, x: Array, d: Array
                 by_a[r] = by_out[r] * out[r] * b[r] / a[r]
                 by_b[r] *= by_out[r] * out[r]
         elif operation <= IF:  # MIN, MAX and IF pass the derivative to one child; BELOW to none.
-            by_c = d[plan[node, 4]]
+            by_c = d[plan[node, 4]]  # Without a third child this is register 0, which is not read.
             for r in range(count):
-                # If `first`, MIN and MAX took a, and IF took b. Otherwise they took b, and c.
+                # MIN and MAX return a if `first`, and else b. IF returns b if `first`, and else c.
                 first = a[r] != 0.0 if operation == IF else out[r] == a[r]
                 chosen = by_out[r] * (operation != BELOW)
                 by_a[r] = chosen if first and operation != IF else 0.0

@@ -7,7 +7,7 @@ best trees are judged on those rows too.
 A forest's `arrays` are (symbols, values, offsets): tree t is the nodes offsets[t]:offsets[t + 1],
 with children before their parent. `TuningRows` are `columns` (variables, rows), `y`, and the square
 `roots` of the weights. The *box* (variables, 2) has each variable's lowest and highest value. A
-tree has a *pole* if one of its divisors takes both signs on the rows.
+tree has a *pole* if one of its divisors takes both signs on the rows. A *law* is the true formula.
 """
 
 import math
@@ -40,7 +40,9 @@ _LEFT_OUT = (("sin", "cos", "exp", "log"), ("sin", "cos"), ("exp", "log"), ("sin
 """The functions that each run of a round does without."""
 _RUNS = 10  # At an effort of 1.
 _POPULATION, _GENERATIONS = 200, 110  # Of one run. More runs find more laws than longer runs.
-_FEW_ROWS, MORE_ROWS = 96, 736  # Of a run that starts afresh, and of one that starts from results.
+# The rows of a run that starts afresh, and of one that starts from results. With the corners they
+# make half a block of the interpreter, and three blocks.
+_FEW_ROWS, MORE_ROWS = 96, 736
 _CORNERS = 32  # Corners of the variables' box, added as rows without weight to reveal poles.
 _AFTER_EXACT = 12  # Generations without progress, in which an exact formula may still shrink.
 _MAX_NODES = 40  # Of a tree. Written out with its coefficients, the formula is much longer.
@@ -52,6 +54,7 @@ _TIME = 0.88  # The fraction of `max_time` for the search. The rest is for polis
 def grammar(n_variables: int, functions: Sequence[str], max_size: int) -> gp.Grammar:
     """The trees of the search. A variable's leaf carries a coefficient, the exponent of "pow" is a
     number, and no function has only a number as its one argument."""
+    # A constant starts between its two numbers, and tuning may take it anywhere.
     leaves = {f"x{k}": gp.Constant(1, 1, bounded=False) for k in range(n_variables)}
     varying = [*leaves, *functions]
     leaves["number"] = gp.Constant(-2, 2, bounded=False)
@@ -138,7 +141,7 @@ class _ByFront(RankedNSGA2):
 def search(
     table: ScaledTable, train: np.ndarray, options: SymbolicOptions, run: Run, rng: Generator
 ) -> tuple[list[gp.Tree], dict[str, np.ndarray]]:
-    """Search for formulas that fit the `train` rows of `table`, and have no pole in its box.
+    """Search for formulas that fit the `train` rows of `table`, and show no pole in its box.
 
     Returns the Pareto front of trees, each with its slope and intercept; and a history of each
     generation's RMSE, in the user's units.
@@ -150,9 +153,10 @@ def search(
         language = grammar(len(box), functions, min(options.max_size, _MAX_NODES))
         return FormulaFitness(language, _sample_rows(rows, n_rows, box, rng))
 
-    # `deadline()` is true once time is up, and `run.step` once the user's callback asks to stop.
+    # `deadline()` is true once time is up, or the user's callback in `run.step` asks to stop.
     deadline, n_runs = run.until(_TIME), math.ceil(options.effort * _RUNS)
     full_fitness = make_fitness(MORE_ROWS, ())
+    # `n_runs` was rounded up, so the runs are shortened to keep the work in proportion to effort.
     generations = math.ceil(_GENERATIONS * options.effort * _RUNS / n_runs)
     # `known` holds the best trees of all runs so far.
     known, history = gp.Forest(full_fitness.grammar, []), defaultdict[str, list[float]](list)
