@@ -22,6 +22,10 @@ from evoens.parameters import callables, choice, flag, number, whole
 LOSSES = ("squared_error", "absolute_error", "huber", "poisson", "gamma", "tweedie", "quantile")
 SCHEMES = ("mean", "ED1", "ED2")
 ENCODINGS = ("standard", "robust", "bins")
+_REGULARIZATION = (
+    '`"bayesian"` learns the weight decay from the data, `"ard"` learns one for each column, and a '
+    "number is a fixed weight decay."
+)
 
 
 def option(
@@ -136,8 +140,8 @@ class MLPOptions(Options):
     hidden_layer_sizes: int | Sequence[int] | str = option(
         "auto",
         'The width of each hidden layer; `()` is linear. `"auto"` lets held-out rows choose '
-        "among a few sizes, linear included, and narrows a table of more than 96 inputs to 48; "
-        "with many outputs, of more than 40 to 40.",
+        "among a few sizes, linear included, and narrows a table of more than 96 inputs to 48. "
+        "With many outputs, both numbers fall to 40.",
     )
     activation: str | Sequence[str | Sequence[str]] = option(
         "auto",
@@ -146,9 +150,7 @@ class MLPOptions(Options):
         'neuron. `"auto"` is tanh in the last hidden layer and the smooth rectifier below it.',
     )
     _: KW_ONLY
-    regularization: str | float = option(
-        "bayesian", '`"bayesian"`, `"ard"` or a fixed weight decay.'
-    )
+    regularization: str | float = option("bayesian", _REGULARIZATION)
     max_iter: int = option(500, "The most accepted steps, for each network that is tried.")
     tol: float = option(
         1e-4,
@@ -202,8 +204,9 @@ class SearchOptions(Options):
     nodes: Sequence[str | Callable[..., np.ndarray]] | Mapping[str, Callable[..., np.ndarray]] = (
         option(
             (),
-            'A list of `"vote"` and functions, or a dict of functions by name. In `GEMSRegressor` '
-            "they see standardised targets.",
+            "Further ways for the tree to combine predictions, as a list or a dict by name. "
+            '`"vote"` is the majority of three, and a function maps a few arrays (rows, outputs) '
+            "to one. In `GEMSRegressor` they see standardised targets.",
         )
     )
     population_size: int = option(200, "Trees in each generation.", whole, 2, 100_000)
@@ -217,8 +220,8 @@ class SearchOptions(Options):
     )
     size_penalty: float = option(
         0.01,
-        "What a node costs, in rows: misses for accuracy, otherwise the best member's loss per "
-        "row.",
+        "What a node of the tree costs. A cost of 1 is one misclassified row for accuracy, and "
+        "otherwise the best member's loss on one average row.",
         number,
         0,
     )
@@ -300,7 +303,8 @@ class GEMSOptions(SearchOptions):
     )
     pool: str = option(
         "adaptive",
-        'The default portfolio of small and wide networks; or `"paper"`.',
+        'The default portfolio of small and wide networks; or `"paper"`, which is tanh networks of '
+        "random widths without weight decay.",
         choice,
         ("adaptive", "paper"),
     )
@@ -311,7 +315,7 @@ class GEMSOptions(SearchOptions):
     )
     validation_fraction: float = option(
         0.0,
-        "The fraction of each fold's training rows that stops its small networks early.",
+        "The fraction of each fold's training rows that stops its networks early.",
         number,
         0,
         0.9,
@@ -332,9 +336,8 @@ class GEMSOptions(SearchOptions):
 class SelfAGPOptions(Options):
     """The parameters of the search for architectures.
 
-    In *stage 1*, each run gives one network, and *stage 2* evolves networks to go with those. The
-    schemes ED1 and ED2 let the nearest training row pick the one member that predicts. "asr" gives
-    a child its parents' mean depth and widths, and "vega" lets each criterion pick its share.
+    The search minimises two criteria, a network's error and its size. In *stage 1*, each run gives
+    one network, and *stage 2* evolves networks to go with those.
     """
 
     n_members: int = option(
@@ -345,19 +348,27 @@ class SelfAGPOptions(Options):
         100,
     )
     scheme: str = option(
-        "mean", 'Or `"ED2"` or `"ED1"`, which keep training rows in the model.', choice, SCHEMES
+        "mean",
+        'How the members answer. `"ED2"` takes the member that was best on the nearest training '
+        'row, and `"ED1"` the one whose answer is closest to that row\'s target. Both keep '
+        "training rows in the model.",
+        choice,
+        SCHEMES,
     )
     n_runs: int = option(2, "Runs of stage 1, the paper's K. Stage 2 is one more.", whole, 1)
     population_size: int = option(16, "Trees in each generation.", whole, 2, 10_000)
     generations: int = option(8, "Generations of each run.", whole, 1)
     operators: str = option(
         "layers",
-        "Start from a ladder of widths, and create and mutate whole layers and sets of columns; "
+        "Start from networks of rising width, and mutate whole layers and sets of columns; "
         'or `"paper"`, single nodes.',
         choice,
         ("layers", "paper"),
     )
-    recombination: str | Sequence[str] = option(("one_point", "asr"), "Either or both.")
+    recombination: str | Sequence[str] = option(
+        ("one_point", "asr"),
+        "Either or both. The second gives a child its parents' mean depth and widths.",
+    )
     select: object = option(
         None,
         "Your own selection for `gp.Evolution`, or a list or dict of them, in place of ours.",
@@ -370,8 +381,9 @@ class SelfAGPOptions(Options):
     mutate: object = option(None, "The same for mutation.", callables, also=None)
     self_adjusting: bool | str = option(
         True,
-        'Favour the operators whose children advance the Pareto front; or `"paper"`, its rule of '
-        "slots. With `False` the recipes' probabilities stay equal.",
+        'Favour the operators whose children advance the Pareto front. `"paper"` moves a fixed '
+        "share of the children from the worst combination of operators to the best in each "
+        "generation, and `False` keeps all equally likely.",
         flag,
         also="paper",
     )
@@ -387,8 +399,9 @@ class SelfAGPOptions(Options):
     )
     member_selection: str = option(
         "greedy",
-        "Also try the best few wider, on binned inputs and trained longer, and add members by "
-        'ensemble loss; or `"vega"`.',
+        '`"greedy"` also tries wider, binned and longer-trained copies of the best networks, and '
+        'adds members one by one by the ensemble\'s loss. `"vega"`, as in the paper, takes the '
+        "best of stage 1 and then the winners of tournaments on each criterion.",
         choice,
         ("greedy", "vega"),
     )
@@ -397,9 +410,7 @@ class SelfAGPOptions(Options):
         'As for GEMS, but `"auto"` is three folds up to 4,500 rows and then a quarter held out.'
         " `None` evaluates networks on their own training rows.",
     )
-    regularization: str | float = option(
-        "bayesian", '`"bayesian"`, `"ard"` or a fixed weight decay.'
-    )
+    regularization: str | float = option("bayesian", _REGULARIZATION)
     max_iter: int = option(15, "Training steps for each network of the search.")
     refit: bool = option(True, "Train the members and the front further, on all rows.", flag)
 
@@ -411,8 +422,8 @@ class SymbolicOptions(Options):
     functions: Sequence[str] = option(
         ("add", "sub", "mul", "div", "pow", "square", "sqrt", "exp", "log", "sin", "cos"),
         'The operators that the search may use. There are also `"abs"`, `"tanh"`, `"min"`, '
-        '`"max"`, `"below"` and `"if"`. The exponent of `"pow"` is a number. Any formula may have '
-        "coefficients and an intercept.",
+        '`"max"`, `"below"` (1 if a < b, else 0) and `"if"` (b unless a is 0, else c). The '
+        'exponent of `"pow"` is a number. Any formula may have coefficients and an intercept.',
     )
     max_size: int = option(
         50, "The most variables, numbers, operators and functions in a formula.", whole, 1, 200

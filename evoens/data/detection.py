@@ -44,7 +44,7 @@ _MIN_IDS = 20  # Fewer distinct values are codes, whatever the column is called.
 SIGNIFICANCE = 0.0005
 """The p-value below which a column counts as associated with y."""
 N_BINS = 10
-"""A test for an effect of any shape cuts a column into this many bins with equally many rows."""
+"""Other modules' tests for an effect of any shape cut a column into so many bins of equal size."""
 # An id's name in lower-case words, like "customer id", but not "reynolds number" or "phone price".
 _ID_NAME = re.compile(
     r"id .*|(.* )?(id|uid|uuid|guid|ssn|iban|mrn|tel|mobile|account|(tele)?phone"
@@ -183,8 +183,8 @@ def is_numeric_id(name: str, values: np.ndarray, targets: np.ndarray) -> bool:
     """Whether a numeric column is an id, which the model should leave out.
 
     That is a saved pandas index, or a column that is named like an id and holds scattered whole
-    numbers that do not correlate with y. A serial number is no id: it orders the rows in time, and
-    its range reveals nothing private.
+    numbers that do not correlate with y. Storing an id's values could identify people. A serial
+    number is no id: it orders the rows in time, and its range reveals nothing private.
     """
     if _INDEX_NAME.fullmatch(name):
         return len(np.unique(values)) == len(values) and bool((values == values.round()).all())

@@ -93,6 +93,7 @@ class Sample:
         low, high = (ends[:, 0] for ends in self.ranges)
         half = high / 2 - low / 2  # Half the range, which cannot overflow.
         rounding = 1e-15 * np.maximum(abs(low), abs(high)) + np.finfo(float).tiny
+        # The 16 leaves room, so that later sums and multiples of the range do not overflow.
         return (half > rounding) & (half < np.finfo(float).max / 16)
 
     @cached_property

@@ -250,7 +250,7 @@ class RankError(Metric):
         areas, n_rows = np.zeros(len(weights)), self.targets.shape[1]
         mask = (1 << n_rows.bit_length()) - 1  # The bits for a row's number: 0b111 for 5 rows.
         for k, shares in self._class_shares.items():
-            for mixes in blocks(len(weights), n_rows // 4, CACHE_CELLS):
+            for mixes in blocks(len(weights), n_rows, 4 * CACHE_CELLS):  # To bound the memory.
                 scores = weights[mixes] @ members[:, k]
                 # `keys` shares the memory of `scores`. So write the row numbers into the low bits,
                 # sort the scores, and add each mix's AUC to `areas` from the sorted keys.

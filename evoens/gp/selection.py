@@ -114,7 +114,8 @@ def lexicase(fitness: np.ndarray, n: int, rng: Generator) -> np.ndarray:
 
 
 def vega(select: Select, fitness: np.ndarray, n: int, rng: Generator) -> np.ndarray:
-    """`n` positions: `select` picks a share by each column of `fitness`, and `rng` mixes them."""
+    """The vector evaluated genetic algorithm: `select` picks an equal share of the `n` positions by
+    each column of `fitness`, and `rng` mixes them."""
     criteria = fitness.shape[1]
     if criteria == 1:
         return rng.permutation(select(fitness[:, 0], n, rng))

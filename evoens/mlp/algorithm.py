@@ -93,7 +93,8 @@ def _fit_once(
         # trend is 0 among the training rows, and only continues the network beyond their range.
         earlier_trend = earlier_member(earlier, data.sample).trend if earlier else None
         data = replace(data, trend=fit_trend(data.sample, within=sizing, earlier=earlier_trend))
-    # Narrow a table with too many inputs: half principal components, half selected inputs.
+    # Narrow a table with too many inputs, to at most half the limit. Half of the inputs that remain
+    # are principal components, and half are selected from the table's.
     if config.max_inputs and len(config.encoded(data).encoder.columns) > config.max_inputs:
         size = min(config.max_inputs, MAX_INPUTS // 2)
         config = replace(config, max_inputs=size, n_components=size // 2)
@@ -323,9 +324,9 @@ def _relevance(sample: Sample, member: BaggedMember) -> np.ndarray:
     rows = sample.some(1 + min(ENOUGH_ROWS, MEMORY_CELLS // cells_of_a_row))
     table, weights = sample.table[:, rows], sample.row_weights[rows]
     layer, others = member.first_layer(len(table)), np.random.default_rng(0).permutation(table, 1)
-    # `layer` holds the whole member, cut at its first layer. `slopes` backpropagates the one output
-    # that a mask (outputs, rows) picks, and gives its change (features, rows) when a cell moves to
-    # that of `others`. Squares are summed over outputs, rows, and each column's features.
+    # `layer` is the member in a form that can be differentiated by each feature. `slopes` takes the
+    # one output that a mask (outputs, rows) picks, and gives its change (features, rows) as a cell
+    # moves to that of `others`. Squares are summed over outputs, rows, and each column's features.
     masks = (np.outer(one_hot, np.ones(len(rows))) for one_hot in np.eye(sizes[-1]))
     squares = sum(layer.slopes(table, others, mask) ** 2 @ weights for mask in masks)
     by_column = np.sqrt(np.bincount(sample.schema.sources, squares, sample.schema.n_columns))
@@ -333,8 +334,8 @@ def _relevance(sample: Sample, member: BaggedMember) -> np.ndarray:
 
 
 def _stalled(result: Result, earlier: Result) -> bool:
-    """Whether a warm start has converged to a worse fit than the earlier one. A network that was
-    pruned or sized for one function may be unable to learn another."""
+    """Whether a warm start has converged to a worse fit than the earlier one. A network whose
+    size and weight decay suit one function may be unable to learn another."""
     converged = result.stop_reason in (Stop.CONVERGED, Stop.NO_DESCENT)
     return converged and _noise(result) > _STALLED * _noise(earlier)
 

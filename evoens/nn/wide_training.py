@@ -179,6 +179,7 @@ def resample_rows(row_weights: Array, count: int, rng: np.random.Generator) -> A
     """Systematic resampling: `count` ascending rows, in proportion to their weights. Evenly spaced
     points, shifted by one random fraction of their spacing, fall on the cumulated weights."""
     ends = row_weights.cumsum()
+    # The shift stays off 0 and 1, so that rounding cannot move a point into a neighbouring row.
     points = (np.arange(count) + rng.uniform(0.001, 0.999)) * (ends[-1] / count)
     return ends[:-1].searchsorted(points, "right")
 

@@ -316,7 +316,8 @@ class Transforms:
 
     @_cached
     def _lookups(self) -> Lookups:
-        """The encoded categories, which all encodings share."""
+        """The categories' one-hot or out-of-fold target encodings, which all encodings share."""
         pairs = ((split.train.rows, split.held_out.rows) for split in self._splits)
+        # With `fitness_weights`, a split's held-out rows may include training rows.
         folds = [Fold(train, np.setdiff1d(held_out, train)) for train, held_out in pairs]
         return fit_lookups(self.detrended(), folds)

@@ -74,6 +74,7 @@ def _affordable_rows(data: CVData, models: Sequence[BaseMember]) -> int:
     n_columns, per_row = data.sample.schema.n_columns, 0.0
     for model in models:
         if model.has_operations:
+            # A row costs one pass for each exact swap, and about four more for the other work.
             per_swap = 1e-7 + 5e-11 * model.n_weights
             per_row += 2e-7 * n_columns + (min(n_columns, _EXACT) + 4) * per_swap
         else:

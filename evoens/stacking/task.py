@@ -72,6 +72,7 @@ class Task:
             if power := _tweedie_power(options):
                 _check_domain(options.loss, power, y.T, sample.row_weights)
             # Lower the weights of gross errors, and warn of values that may be codes, like -9999.
+            # A quantile keeps all weights: it hardly feels outliers, and may be meant for the tail.
             discounted = {} if options.loss == "quantile" else discount_gross_errors(sample, y)
             sample = sample.discount_rows(discounted)
             warn_of_codes(sample, y)

@@ -6,9 +6,10 @@ interpolates their vectors. A column's *slots* are its knots and one more for mi
 `transforms/knots.py` places the knots, helped by the *cuts* of a few shallow decision trees, and
 `nn/wide_training.py` does the training.
 
-An `Axis` is one column's knots, with a `line` of standardised values unless it is a category, and
-the `gain` of the trees' cuts in the column. A `Response` is the targets and loss to train on.
-`signs` are the monotonic constraints, if any. `Learner` explains the methods without a docstring.
+An `Axis` is one column's knots, with the `gain` of the trees' cuts in the column. A number's axis
+also has a `line` of standardised values, and `jumps` at the knots where the trees cut. A `Response`
+is the targets and loss to train on. `signs` are the monotonic constraints, if any. `Learner`
+explains the methods without a docstring.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,7 +31,7 @@ from evoens.runtime.blocks import CACHE_CELLS, blocks
 from evoens.runtime.run import Deadline
 from evoens.stacking.cvdata import MAX_WIDE_COLUMNS, CVData
 from evoens.stacking.learner import Learner
-from evoens.stacking.transforms.knots import Axis, TrainingTable, with_weight
+from evoens.stacking.transforms.knots import Axis, TrainingTable, without_zero_weights
 from evoens.stacking.transforms.response import Response
 
 _MAX_HELD_OUT = 2**15  # Enough rows to choose a checkpoint.
@@ -40,7 +41,8 @@ _MIN_EPOCH_STEPS = 36  # A small table needs more passes to get enough steps.
 _GRADIENT_LIMIT = 4  # Gradients are clipped at this many times the largest initial one.
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
-_NETWORKS = 8  # Wide networks kept in an ensemble. Keeping all is twice as slow, and gains 0.1 %.
+# Wide networks kept in an ensemble. Keeping every fold's doubles the time to predict, for 0.1 %.
+_NETWORKS = 8
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,8 @@ class WideConfig:
 
     A number column gets about `knots` knots. Its vectors start on a line in the column's values, or
     in their `ranks`, plus random waves of height `ripple` and steps of height `jumps` where shallow
-    trees cut the column. `spikes` is the rate at which single knots learn. `focus`, from 0 to 1,
-    shrinks the initial vectors of the columns that the trees ignore.
+    trees cut the column. `spikes` scales how fast a knot learns apart from its neighbours. `focus`,
+    from 0 to 1, shrinks the initial vectors of the columns that the trees ignore.
     """
 
     width: int = 64
@@ -121,7 +123,8 @@ class Wide(Learner[BaggedMember]):
         return model if deadline() or grown else refitted  # A deadline is true once it has passed.
 
     def seconds(self, data: CVData) -> float:
-        # Each step costs an overhead and `work` in its n by m layers, and each cell costs a setup.
+        # Each step costs an overhead and `work`, and each cell costs a setup. A layer of n by m
+        # weights takes three products with the batch, and one with its n by n whitening matrix.
         n_rows, sizes = len(data.splits[0].train.rows), map(padded, self._sizes(data))
         batch, steps = self.config.schedule(n_rows)
         work = sum(n * m * (6 * batch + 2 * n) for n, m in pairwise(sizes))
@@ -131,7 +134,9 @@ class Wide(Learner[BaggedMember]):
         return replace(self, config=replace(self.config, epochs=round(factor * self.config.epochs)))
 
     def bag_size(self, share: float, n_folds: int) -> int:
-        # The ensemble's variance, a sum of share^2 / count, is least if counts follow the shares.
+        # A member's `share` is its weight in the ensemble. The ensemble's variance, a sum of
+        # share^2 / count, is least if counts follow the shares. The 0.25 rounds up from a quarter,
+        # since a network too few adds more variance than a network too many removes.
         return min(max(round(_NETWORKS * share + 0.25), 1), n_folds)
 
     def _sizes(self, data: CVData) -> tuple[int, ...]:
@@ -153,7 +158,7 @@ def train_wide(
     Once `expired()`, the best checkpoint so far is returned. The layers' shapes depend only on the
     config and the numbers of columns and outputs.
     """
-    train, held_out = with_weight(training.train), with_weight(held_out)
+    train, held_out = without_zero_weights(training.train), without_zero_weights(held_out)
     stride = len(held_out.rows) // _MAX_HELD_OUT + 1
     rows, row_weights = (part[::stride] for part in held_out)
     trainer = make_trainer(config, training, axes, rows, response.loss, rng)
@@ -176,7 +181,7 @@ def make_trainer(
     rng: np.random.Generator,
 ) -> Trainer:
     """Initialise a network and its trainer. The `held_out` rows do not affect the weights."""
-    rows, row_weights = with_weight(training.train)
+    rows, row_weights = without_zero_weights(training.train)
     n_rows = len(rows)
     rows = np.append(rows, held_out)
     starts, knots = _join_knots(axes)
@@ -207,7 +212,7 @@ def make_trainer(
     targets = training.targets[:, rows]
     prior = loss.best_constant(targets[:, :n_rows], row_weights)
     batch, _ = config.schedule(n_rows)
-    signs = signs and signs._replace(inputs=signs.inputs.repeat(width))
+    signs = signs and signs._replace(inputs=signs.inputs.repeat(width))  # From columns to inputs.
     layers = Layers(len(axes) * width, [config.width] * config.depth, prior, batch, rng, signs)
     gradients = loss.gradient(prior[:, None], targets[:, :n_rows])
     limit = _GRADIENT_LIMIT * float(np.abs(gradients).max(initial=1))

@@ -15,7 +15,9 @@ _MAX_COLUMNS = 64  # This keeps a fit within milliseconds.
 _TOTAL_KNOTS = 160  # Shared by the columns, since the cost grows with the square of the knots.
 _MAX_KNOTS = 8  # For one number column: enough to show whether its effect bends.
 _LEVELS_PER_KNOT = 4  # A category has no order to smooth along, so it needs more coefficients.
-_ROWS_PER_LINE = 3  # With fewer rows for each column, every penalty is 1, even that of the slopes.
+_MIN_ROWS_PER_COLUMN = (
+    3  # With fewer rows for each column, every penalty is 1, even that of the slopes.
+)
 _UNPENALISED = 1e-9  # Keeps the system solvable when columns repeat each other.
 _ROBUST_STEPS = 4  # Steps of iteratively reweighted least squares; more change little.
 _BULK = 0.85  # The share of the rows that a robust fit takes to be ordinary.
@@ -63,7 +65,7 @@ class Additive:
                 self._slices[column] = slice(len(penalties), len(penalties) + len(term.inputs))
                 first_penalty = line_penalty if is_number else penalty
                 penalties += [first_penalty] + [penalty] * (len(term.inputs) - 1)
-        if len(self.rows) < _ROWS_PER_LINE * len(self.terms):
+        if len(self.rows) < _MIN_ROWS_PER_COLUMN * len(self.terms):
             penalties[1:] = [1.0] * (len(penalties) - 1)
         self._penalties = np.diag(penalties)
         intercept = np.ones((1, len(self.rows)))

@@ -30,7 +30,8 @@ class BagOfWords:
     once and not for every occurrence.
 
     - `column`: the position in the user's table.
-    - `terms`, `idf`: the terms that are kept, and their inverse document frequencies.
+    - `terms`, `idf`: the terms that are kept, and their inverse document frequencies. A fragment's
+      is scaled by `_FRAGMENT_WEIGHT`.
     - `counts` (rows, words and pairs): a word's or pair's count, divided by the row's norm.
     - `spelling` (words and pairs, terms): a term's count in a word or pair, times its `idf`.
     - `lengths`: each row's number of words.
@@ -90,7 +91,8 @@ class BagOfWords:
 
     @cached_property
     def repetition(self) -> np.ndarray:
-        """Roughly each row's squared norm: 1 if no term repeats in the row, and else more."""
+        """Roughly each row's squared norm: 1 if no term repeats in the row, and else more. The
+        regression lowers the weight of a very repetitive row."""
         return np.maximum(self.counts.power(2) @ self.spelling.power(2).sum(axis=1), 1.0)
 
     def features(self, scores: np.ndarray) -> np.ndarray:

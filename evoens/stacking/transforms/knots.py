@@ -101,7 +101,7 @@ class TrainingTable(NamedTuple):
 
     def cuts(self, rng: np.random.Generator) -> Cuts:
         """Where a few shallow trees cut the columns, on a sample of the training rows."""
-        rows, row_weights = with_weight(self.train)
+        rows, row_weights = without_zero_weights(self.train)
         categories = np.array([bool(names) for names in self.levels])
         count = min(len(rows), _TREE_ROWS, _TREE_CELLS // len(self.columns))
         drawn = rows[resample_rows(row_weights, count, rng)]
@@ -110,7 +110,7 @@ class TrainingTable(NamedTuple):
 
     def axes(self, cuts: Cuts, count: int, expired: Callable[[], bool]) -> list[Axis]:
         """Each column's knots: about `count` for a number, or only one once `expired()`."""
-        rows = with_weight(self.train).rows
+        rows = without_zero_weights(self.train).rows
         signal = sketch(self.targets[:, rows], np.random.default_rng(0))
         gains = np.bincount(cuts.columns, cuts.gains, len(self.columns)).tolist()
         axes = []
@@ -131,7 +131,7 @@ class TrainingTable(NamedTuple):
         return axes
 
 
-def with_weight(subset: WeightedRows) -> WeightedRows:
+def without_zero_weights(subset: WeightedRows) -> WeightedRows:
     """The rows whose weight is positive, scaled so that the largest weight is 1."""
     kept = subset.row_weights > 0
     weights = subset.row_weights[kept]
