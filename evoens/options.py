@@ -92,8 +92,8 @@ class NetworkOptions(Options):
     time: str | int | bool | None = option(
         None,
         "The name or position of the column that orders the rows, such as a year. Backtests then "
-        "decide how later rows are treated. `None` is the table's date column, or the likeliest of "
-        "several; `False` is none.",
+        "decide how far a trend goes on into later rows, and how fast their intervals widen. "
+        "`None` is the table's date column, or the likeliest of several; `False` is none.",
     )
     monotonic_cst: Mapping[str | int, int] | Sequence[int] | None = option(
         None,
@@ -140,8 +140,8 @@ class MLPOptions(Options):
     hidden_layer_sizes: int | Sequence[int] | str = option(
         "auto",
         'The width of each hidden layer; `()` is linear. `"auto"` lets held-out rows choose '
-        "among a few sizes, linear included, and narrows a table of more than 96 inputs to 48. "
-        "With many outputs, both numbers fall to 40.",
+        "among a few sizes, linear included. Of more than 96 inputs it then keeps the 24 most "
+        "useful and 24 principal components; both limits are lower with many outputs.",
     )
     activation: str | Sequence[str | Sequence[str]] = option(
         "auto",
@@ -170,9 +170,10 @@ class MLPOptions(Options):
     encoding: str = option(
         "auto",
         '`"standard"` scales each number to unit variance. `"robust"` also compresses heavy '
-        "tails by asinh, and holds inputs within half a range of the training values, beyond "
-        'which only a straight trend goes on. `"bins"` gives a ramp for each of 8 quantile '
-        'bins. `"auto"` is `"standard"` for `hidden_layer_sizes=()` and otherwise `"robust"`.',
+        "tails by asinh, and clips each input at half its training range beyond its extremes; a "
+        'separate linear term then carries any trend on. `"bins"` gives an input that rises across '
+        'each of 8 quantile bins. `"auto"` is `"standard"` for `hidden_layer_sizes=()` and '
+        'otherwise `"robust"`.',
         choice,
         ("auto", *ENCODINGS),
     )
@@ -197,9 +198,9 @@ class SearchOptions(Options):
         None,
         "What the tree minimises. `None` follows `loss`, and is the Brier score for classes. "
         'Otherwise `"squared_error"` or `"absolute_error"`; for classes also `"log_loss"`, '
-        '`"accuracy"` or `"roc_auc"`; or a function of `(y_true, y_pred)`, a loss or a score. '
-        "It gets classes as positions from 0, probabilities, and `sample_weight` if weights "
-        "differ.",
+        '`"accuracy"` or `"roc_auc"`; or a function of `(y_true, y_pred)`, which is maximised if '
+        "flawless predictions score highest. It gets classes as positions from 0, probabilities, "
+        "and `sample_weight` if weights differ.",
     )
     nodes: Sequence[str | Callable[..., np.ndarray]] | Mapping[str, Callable[..., np.ndarray]] = (
         option(
@@ -367,7 +368,7 @@ class SelfAGPOptions(Options):
     )
     recombination: str | Sequence[str] = option(
         ("one_point", "asr"),
-        "Either or both. The second gives a child its parents' mean depth and widths.",
+        "Either or both. The first swaps subtrees, and the second averages depth and widths.",
     )
     select: object = option(
         None,
@@ -422,7 +423,7 @@ class SymbolicOptions(Options):
     functions: Sequence[str] = option(
         ("add", "sub", "mul", "div", "pow", "square", "sqrt", "exp", "log", "sin", "cos"),
         'The operators that the search may use. There are also `"abs"`, `"tanh"`, `"min"`, '
-        '`"max"`, `"below"` (1 if a < b, else 0) and `"if"` (b unless a is 0, else c). The '
+        '`"max"`, `"below"` (1 if a < b, else 0) and `"if"` (c if a is 0, else b). The '
         'exponent of `"pow"` is a number. Any formula may have coefficients and an intercept.',
     )
     max_size: int = option(

@@ -28,7 +28,8 @@ MIN_ROWS = 3
 _TINY_TABLE = 12  # In a table of up to this many rows, two rows are enough to store a level.
 FEW_LEVELS = 24  # A column with at most this many distinct cells is a category, and no id or text.
 MIN_PRIVATE_ROWS = 5
-"""The rows that must share a word, or a level that may name a person, before a model stores it."""
+"""The rows that must share a word before a model stores it, or one of many levels if those rows
+are all equal."""
 MIN_DISTINCT = 8
 """Fewer distinct values neither identify rows nor show which values are ordinary."""
 _MIN_COVERAGE = 0.25  # A column with a smaller share of its cells in common levels holds ids.
@@ -175,7 +176,7 @@ def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
     least = 2 if len(rows.used) <= _TINY_TABLE else MIN_ROWS
     levels = {level for level in counts if without_copies[level] >= least}
     if not rows.copies:
-        # Many levels may be the names of people, whose equal rows are likelier to be copies.
+        # A column of many levels may name people, whose equal rows are likelier to be copies.
         least = least if len(counts) <= FEW_LEVELS else MIN_PRIVATE_ROWS
         levels |= {level for level in counts if counts[level] >= least}
     if sum(counts[level] for level in levels) < _MIN_COVERAGE * counts.total():
@@ -286,12 +287,13 @@ class Vocabulary:
         """
         # A placeholder is a text that people write for a missing cell, such as "n/a".
         texts, levels = without_placeholders(column.texts), list(self._exact)
-        if not texts or len(levels) < 2:
+        if not texts or len(levels) < 2:  # One level does not show what kind the column holds.
             return
         given, known = set(map(_kind_of, texts)), set(map(_kind_of, levels))
         numerals_for_names = given == {"numeral"} and "numeral" not in known
         if column.counts().total() < LARGE_BATCH:
             # A few cells prove little, so they are refused only if they are numbers and not text.
+            # `example` is one cell as the user gave it.
             foreign = numerals_for_names and not isinstance(column.example, str | bytes)
         else:
             # The rows of one new shop, or of new shops with names like the old, are only unknown.

@@ -2,7 +2,7 @@
 
 Parameters are the dataclass fields of the `...Options` classes. Prediction methods come from
 `Predictor`, and scikit-learn's protocol from `Conventions`. `Predictor._fitted` is `result_`, but
-raises NotFittedError before a fit.
+raises NotFittedError before a fit. `Predictor._remarks` gives the closing lines of every summary.
 """
 
 from concurrent.futures import Executor
@@ -37,9 +37,10 @@ class Estimator(Predictor, Conventions, RunOptions):
         An MLP's `loss` is the mean squared error of standardised targets, the mean cross-entropy,
         or the loss that you set; if the fit chose a log link, half the Tweedie deviance. An MLP
         also has `damping`, `gradient_norm`, `seconds`, and where they apply `validation_loss` and
-        `effective_parameters`, which is NaN for five steps. GEMS has `best_fitness` and
-        `mean_size`. SelfAGP has `run`, `stage`, `mean_neurons`, `mean_layers` and `probabilities`,
-        whose columns `recipes` names. `SymbolicRegressor` has `run`.
+        `effective_parameters`, which is NaN until its first estimate after five steps. GEMS has
+        `best_fitness` and `mean_size`. SelfAGP and `SymbolicRegressor` evolve several times over,
+        and number these in `run`. SelfAGP also has `stage`, `mean_neurons`, `mean_layers` and
+        `probabilities`, the chance of each combination of operators; `recipes` names these.
         """
         return self._fitted.history
 
@@ -127,9 +128,9 @@ class Ensemble(NetworkEstimator):
         with self._run(executor) as run:
             sample = read_sample(X, y, sample_weight, isinstance(self, Classifier), self._declared)
             arguments = FitArguments(X, y, sample_weight, groups)
-            # Merging duplicate rows also sorts the rows, which would break the user's own folds.
+            # Merging duplicates renumbers the rows, so it suits only folds that we draw ourselves.
             task = Task.of(arguments, sample, self, merge=is_random(self.cv))
-            del sample  # The task has a sorted copy, so free the memory.
+            del sample  # The task has its own copy, so free the memory.
             rng = generator(self.random_state)
             result = import_module(self._algorithm).fit(task, self, run, rng)
         self.result_ = result

@@ -56,6 +56,8 @@ class MLP(NetworkEstimator, MLPOptions):
                 sample = read_sample(X, y, sample_weight, isinstance(self, Classifier), declared)
             task = Task.of(FitArguments(X, y, sample_weight, groups), sample, self, rescale=rescale)
             del sample  # The task has a sorted copy, so free the memory.
+            # Free text becomes numeric scores, learned anew on a warm start. The MLP has no folds
+            # yet, so this step makes its own, by which each row is scored out of fold.
             task = add_text_features(task, folds=[], run=run)
             if X_val is not None:
                 schema, target = task.sample.schema, task.sample.target
@@ -71,6 +73,7 @@ class MLP(NetworkEstimator, MLPOptions):
     @property
     def hidden_layer_sizes_(self) -> tuple[int, ...]:
         """The width of each hidden layer."""
+        # A member may hold a network for each fold, but an MLP's has only one.
         return as_networks(self.model_.members[0]).networks[0].sizes[1:-1]
 
     @property

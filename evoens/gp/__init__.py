@@ -6,6 +6,7 @@ A `Grammar` says which trees exist, a `Forest` holds many, and `Evolution` breed
     crossover(mothers, fathers, rng)   a Forest with one child for each couple
     mutate(trees, rng)                 a Forest with one child for each tree
 
+`fitness` is (trees,), or (trees, criteria) for a selection that is marked with `all_criteria`.
 `rng` is always a `numpy.random.Generator`, and an operator's only source of randomness.
 `evoens.gp.strategies` draws trees for Hypothesis's tests, and `evoens.symbolic` evaluates formulas.
 """

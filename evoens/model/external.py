@@ -101,11 +101,12 @@ class OpaqueMember(BaseMember):
 
 
 def convert_like(empty_table: Any, X: Any, frame: Frame) -> Any:
-    """Convert X, which was read as `frame`, to the container and dtypes of `empty_table`."""
+    """Convert X, which was read as `frame`, to the container and dtypes of `empty_table`. If X has
+    that container and the same categorical columns, estimators accept it as it is."""
     if frame.keyed:  # X was a dict or a list of dicts, and `frame.data` lists its columns.
         return _build_table(empty_table, frame.data)
     X = without_index(X)  # Drops the columns in which an Arrow table stores a pandas index.
-    is_alike = type(X) is type(empty_table) and _is_category(X) == _is_category(empty_table)
+    is_alike = type(X) is type(empty_table) and _categorical(X) == _categorical(empty_table)
     if is_alike or (frame.is_sparse and hasattr(empty_table, "tocsr")):
         return X
     if frame.header is None:  # X has no column labels. `block` gives it as (columns, rows).
@@ -113,7 +114,8 @@ def convert_like(empty_table: Any, X: Any, frame: Frame) -> Any:
     return _build_table(empty_table, [as_array(series, "X") for series in series_of(X)])
 
 
-def _is_category(table: Any) -> list[bool]:
+def _categorical(table: Any) -> list[bool]:
+    """For each column, whether it has a categorical dtype of pandas."""
     return [hasattr(dtype, "categories") for dtype in getattr(table, "dtypes", ())]
 
 
@@ -157,7 +159,9 @@ def _as_pandas(kind: type, cells: list[Any], dtype: Any) -> Any:
     series = kind({0: [np.nan if cell is None else cell for cell in cells]}, dtype=object)[0]
     if hasattr(dtype, "categories"):
         known = {folded(str(level)): level for level in dtype.categories}
-        respelled = series.map(lambda cell: known.get(folded(str(cell)), np.nan))
+        respelled = series.map(
+            lambda cell: known.get(folded(str(cell)), np.nan), na_action="ignore"
+        )
         return series.where(series.isin(dtype.categories), respelled).astype(dtype)
     needs_nan = isinstance(dtype, np.dtype) and None in cells  # Nullable dtypes can hold NA.
     if dtype.kind in "biu" and (needs_nan or _has_fractions(cells)):

@@ -6,9 +6,9 @@ the matrix of a "product", or the positions of a "take" (x[positions]) or of a "
 x[i] to result[positions[i]]). Arithmetic on values records new values, so a gradient is a graph
 too. `in_order(outputs, given)` lists what `outputs` need, operands first, and stops at `given`.
 
-"gated" is the wide networks' activation, "largest" is a one-hot argmax, and "nearest" looks up the
-answer of the nearest stored point. "straight_through" has the value of its first operand and the
-derivative of its second.
+"gated" is the activation z (1 + z / sqrt(z^2 + 2)) / 2, "interpolate" evaluates piecewise-linear
+curves, "largest" is a one-hot argmax, and "nearest" looks up the answer of the nearest stored
+point. "straight_through" has the value of its first operand and the derivative of its second.
 """
 
 from collections.abc import Callable, Sequence
@@ -51,7 +51,7 @@ class Interpreter:
 
 
 def split_missing(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Split an array with NaNs into a model's two inputs: finite cells, and flags of 1 for NaN."""
+    """A graph holds no NaN, so it reads a table as finite cells, and flags of 1 for NaN."""
     missing = np.isnan(table)
     return np.where(missing, 0.0, table), missing.astype(float)
 
@@ -97,7 +97,7 @@ def _backpropagate(gradient: Value, value: Value, position: int) -> Value | None
             slopes = Value("interpolate_slopes", value.width, value.operands, value.constants)
             curves = np.arange(operand.width).repeat(value.width // operand.width)
             return scatter(gradient * slopes, curves, operand.width)
-    return None  # "largest" and "nearest" are piecewise constant.
+    return None  # "largest" and "nearest" are piecewise constant. No gradient is differentiated.
 
 
 def _numpy_function(value: Value, dtype: DTypeLike) -> Callable[..., Any]:

@@ -19,8 +19,8 @@ NOTHING = np.empty(0)  # Kernels take this in place of None, which would compile
 class Cholesky:
     """Solves (`matrix` + a diagonal) x = b, by factoring that sum as U'U.
 
-    Only the upper triangle of `matrix` is read, anew for each factor, so the caller may overwrite
-    it. With `single`, the factor is computed in float32.
+    Only the upper triangle of `matrix` is read. It is kept by reference, so the caller may refill
+    it between solves. With `single`, the factor is computed in float32.
     """
 
     def __init__(self, matrix: Array, single: bool) -> None:
@@ -28,7 +28,8 @@ class Cholesky:
         self._fault = np.zeros(1, np.int32)
 
     def solve(self, diagonal: Array, shift: float, vector: Array) -> Array | None:
-        """Solve with `diagonal + shift` added. None if that is not positive definite."""
+        """Solve with the decay `diagonal` and the damping `shift` added. None if the sum is not
+        positive definite."""
         solution = vector.astype(self._factor.dtype)
         _solve(self._matrix, diagonal, shift, self._factor, self._fault, solution)
         return None if self._fault[0] else solution.astype(float, copy=False)
@@ -105,7 +106,7 @@ class Dual:
         return None if inner is None else self._to_weights(vector, inner)
 
     def solve_again(self, vector: np.ndarray) -> np.ndarray:
-        """Solve with the D of the last `solve`."""
+        """Solve with the D of the last `solve`, unless `determined` has been called since."""
         return self._to_weights(vector, self._cholesky.solve_again(self._to_residuals(vector)))
 
     def determined(self, diagonal: np.ndarray) -> np.ndarray | None:

@@ -38,7 +38,7 @@ class Learner(Generic[Fitted]):
         raise NotImplementedError
 
     def for_table(self, data: CVData, max_weights: float) -> "Learner | None":
-        """This learner, sized for the table and within `max_weights` weights; None to skip it."""
+        """This learner, sized for the table and to `max_weights` parameters; None to skip it."""
         return self
 
     def seconds(self, data: CVData) -> float:
