@@ -43,7 +43,7 @@ _COMPACT = re.compile(
 # which n stands for any number of one or two digits.
 _UNAMBIGUOUS = ("Ymd", "Ybd", "dbY", "bdY", "dby", "bdy", "Ym", "Yb", "mY", "bY", "by")
 _LAYOUTS = {re.sub("[dmy]", "n", layout): layout for layout in _UNAMBIGUOUS}
-# What may precede the clock in a duration: "2 days", "-1 day,", a sign, or nothing.
+# What may precede the clock in a duration: "2 days", "-1 day,", "-1 days +", a sign, or nothing.
 _DAYS = re.compile(r"([+-]?\d+) days?,? ?\+?|([+-]?)", re.I)
 # Matches P1W2DT3H4M5.5S. The groups are the sign, weeks, days, hours, minutes and seconds.
 _ISO_DURATION = re.compile(

@@ -46,7 +46,8 @@ class Estimator(Predictor, Conventions, RunOptions):
 
     @property
     def discounted_(self) -> dict[int, float]:
-        """Maps each row whose y was taken for a gross error to the factor on its weight."""
+        """Maps each row whose y was taken for a gross error, a far-out value that no column
+        explains, to the factor on its weight."""
         return self._fitted.discounted
 
     def _run(self, executor: Executor | None) -> Run:
@@ -157,4 +158,5 @@ class Ensemble(NetworkEstimator):
         return oof
 
     def _loss_table(self, title: str) -> list[str]:
+        """The end of a subclass's summary."""
         return [title, *table(("", self.model_.loss_name), self.losses_.items()), *self._remarks()]

@@ -1,6 +1,7 @@
 """The search behind `evoens.blend`: GEMS's tree over the out-of-fold predictions of any models.
 
-A *member* is one model's predictions, and a `Mix` is a combination of members.
+A *member* is one model's predictions. A `Mix` is a combination of members: a weighted mean, or an
+evolved tree. A `Language` is the grammar of the trees, with any of the user's functions as `nodes`.
 """
 
 from collections import defaultdict
@@ -46,7 +47,7 @@ def search_blend(
     grouping = read_groups(groups, len(sample))
 
     # Lower the weights of rows with gross errors: far-out values of y that no feature explains.
-    # The members' first 64 outputs stand in for the features, all numbers (levels of None).
+    # Up to 64 of the members' outputs, to bound the time, stand in for the features (all numbers).
     # `discounted` maps a row to the factor on its weight. `warn_of_codes` warns of a y like -9999
     # that may mean "unknown", and `weigh_rows` caps the heaviest weights and rescales them all.
     table = outputs.reshape(-1, len(sample))[:64]
@@ -64,7 +65,7 @@ def search_blend(
             sample.targets[:, rows],
             sample.row_weights[rows],
             sample.labels[rows] if sample.classify else None,
-            layout.present,
+            present=layout.present,  # Gives a user's metric its predictions in the user's shape.
         )
 
     # Evolve the final tree on all rows that have weight. With a `cv`, the tree gets 30 % of the

@@ -115,7 +115,8 @@ def _shapley_values(
     estimators read them.
     """
     schema, n_rows, n_columns = model.schema, len(ends), model.schema.n_columns
-    # `_paths_by_terms` is quick, but needs a `Mix`, a weighted mean, and none of the user's code.
+    # `_paths_by_terms` is quick. It needs members without the user's code, and a `Mix`, which
+    # combines them without looking at the table.
     is_quick = isinstance(model.combiner, Mix) and all(
         member.has_operations for member in model.members
     )

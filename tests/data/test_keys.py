@@ -99,6 +99,12 @@ def test_an_external_estimator_gets_the_kind_of_frame_that_it_was_fitted_on(fram
     assert seen["day"][0] == pd.Timestamp("2021-02-03") and pd.isna(seen["lift"][0])
 
 
+def test_an_external_estimator_does_not_get_a_missing_cell_as_a_level_named_nan():
+    table = pd.DataFrame({"province": pd.Categorical(["Nan", "Tak"] * 75), "size": X["size"]})
+    external(table).predict([{"province": None, "size": 1.0}, {"province": "nan ", "size": 1.0}])
+    assert Witness.seen["province"].isna().tolist() == [True, False]
+
+
 @pytest.mark.parametrize("container", [np.array, np.ndarray.tolist, sparse.csr_array])
 def test_an_external_estimator_gets_the_kind_of_array_that_it_was_fitted_on(container):
     table = container(numbers(GEMSRegressor, 150)[0])

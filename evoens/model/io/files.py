@@ -180,7 +180,7 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return value
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
-    if isinstance(value, tuple):
+    if isinstance(value, tuple):  # Texts skip the call for speed, since levels may be many.
         return [item if type(item) is str else pack(item, arrays) for item in value]
     if isinstance(value, list):
         return {"list": pack(tuple(value), arrays)}
@@ -211,7 +211,7 @@ def pack_parameter(value: Any, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def unpack(packed: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """The value that `pack` was given. Each array is taken out of `arrays`."""
+    """The value that `pack` was given. Each array is popped from `arrays`, and so is used once."""
     if isinstance(packed, list):
         return tuple([item if type(item) is str else unpack(item, arrays) for item in packed])
     if not isinstance(packed, dict):

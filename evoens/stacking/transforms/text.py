@@ -51,8 +51,8 @@ def add_text_features(task: Task, folds: Sequence[Fold], run: Run) -> Task:
     for documents, room in zip(sample.documents, _ROOM * sizes / sizes.sum()):
         bag = BagOfWords.of(documents, originals, len(scoring.targets), room)
         text, features = scoring(bag)
-        # `features` has a score for each output, for a single numeric y also one for its distance
-        # from the median, and the length.
+        # `features` has a score for each of `scoring.targets`, and then the length. Those targets
+        # are the `outputs` and, for a single numeric y, also its distance from the median.
         scores = np.nan_to_num(features[: len(scoring.outputs)])
         was_read = any(earlier.column == text.column for earlier in sample.schema.texts)
         if not was_read:
@@ -64,7 +64,7 @@ def add_text_features(task: Task, folds: Sequence[Fold], run: Run) -> Task:
         kept.append(bag)
     run.cut_short |= deadline()
     tried = [documents.column for documents in sample.documents]
-    # Warn of the columns whose cells the model does not store, now that the kept texts are known.
+    # Warn of the ids and rare levels that the model leaves out, now that the kept texts are known.
     sample.unstored.warn(sample.schema.names, tried, [bag.column for bag in kept])
     return replace(task, sample=replace(sample, documents=()), bags=tuple(kept))
 
@@ -129,10 +129,16 @@ def _helps(task: Task, targets: np.ndarray, known: np.ndarray, scores: np.ndarra
 
 
 def _without_copies(sample: Sample) -> np.ndarray:
-    """The positions of the rows that count towards storing a term: copies of a row count once."""
+    """The positions of the rows that count towards storing a term. For privacy, a model stores a
+    term only if `MIN_PRIVATE_ROWS` rows hold it, so the copies of one row must count once.
+
+    Rows are compared on `sample.inputs`, which has every feature and text. Equal rows are `copies`
+    if some number column or target nearly identifies a row. Otherwise they may be separate
+    observations, and all rows with weight (`used`) count.
+    """
     numbers = [cells for cells, levels in zip(sample.table, sample.schema.levels) if not levels]
     rows = DistinctRows.of(sample.used, [*numbers, *sample.targets], sample.inputs)
-    return rows.distinct if rows.copies else rows.used  # Equal rows may be separate observations.
+    return rows.distinct if rows.copies else rows.used
 
 
 def _without_rare_levels(sample: Sample, documents: Documents, originals: np.ndarray) -> Sample:
