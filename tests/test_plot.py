@@ -6,7 +6,16 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from evoens import GEMSRegressor, MLPClassifier, MLPRegressor, SelfAGPRegressor, blend, gp, plot
+from evoens import (
+    GEMSRegressor,
+    MLPClassifier,
+    MLPRegressor,
+    SelfAGPRegressor,
+    SymbolicRegressor,
+    blend,
+    gp,
+    plot,
+)
 from evoens.data.reading import read_sample
 from evoens.estimators.predictor import Member
 from tests.gp.test_engine import count_a, start
@@ -81,6 +90,13 @@ def test_predicted_against_actual_and_a_picture_that_does_not_apply(ax):
     )
     with pytest.raises(ValueError, match="for SelfAGP"):
         plot.pareto_front(model, ax)
+
+
+@pytest.mark.parametrize("model", [quick(GEMSRegressor), SymbolicRegressor(effort=0.01)])
+def test_other_searches_have_no_operator_probabilities(model, ax):
+    model.fit(*numbers(MLPRegressor))
+    with pytest.raises(ValueError, match="for SelfAGP"):
+        plot.operator_probabilities(model, ax)
 
 
 def labels(axis):

@@ -90,7 +90,7 @@ def operator_probabilities(model: object, ax: Axes | None = None) -> Axes:
         chances = [generation.probabilities for generation in _generations(model)]
         record = {"recipes": model.recipe_names, "probabilities": chances}
     else:
-        needed(model, "n_trained_", "SelfAGP or a gp.Evolution")  # Raises for any other model.
+        needed(model, "self_adjusting", "SelfAGP or a gp.Evolution")  # Raises for any other model.
         record = needed(model, "history_", "SelfAGP")
     # `steps` is (generations + 1, recipes). The last generation is repeated to give it a width.
     steps, axes = np.array([*record["probabilities"], record["probabilities"][-1]]), axes_or_new(ax)
