@@ -63,7 +63,7 @@ class RunOptions(Options):
         None,
         "Names or positions of columns to treat as categories, besides strings and categorical "
         "ones. The model keeps their every level, however rare. Where columns are labelled by "
-        "numbers, a number is a label.",
+        "numbers, a number is a label and not a position.",
     )
     n_jobs: int | None = option(None, "Threads. `None` is one, and -1 is one per core.")
     max_time: float | None = option(

@@ -35,7 +35,7 @@ from evoens.symbolic import kernels
 _EDGE_ROWS = 256  # This many rows are enough to place the edges of bins.
 # A numeric feature gets this factor times sqrt(rows) bins, up to the maximum.
 _BINS_BY_ROOT, _MAX_BINS = 0.75, 48
-# A numeric feature is removed from the residuals in this many passes, each with other bin edges.
+# A numeric feature is removed from the residuals in up to so many passes, each with other edges.
 # One pass would leave a remainder, from which similar features would gain.
 _REMOVAL_PASSES = 6
 _PRIOR_ROWS = 12  # A bin with this many rows takes half of its Newton step.
@@ -59,7 +59,7 @@ _OPERATIONS = {
 
 Array = np.ndarray
 
-SLOTS = 2**16  # The size of the hash table for levels. Few of even 1,000 levels collide.
+SLOTS = 2**16  # The hash table for levels has a slot for each uint16. Few of 1,000 levels collide.
 
 
 class Verdict(NamedTuple):

@@ -100,7 +100,7 @@ def _tune(
 
     A trial that lowers the loss is kept, renews `gram` (J'J) and divides the damping by 10. Trial 0
     does so too, which leaves `_FIRST_DAMPING` for the first step. Any other trial multiplies the
-    damping by 30. The next trial is then a step from the best values so far.
+    damping by 30, to at least `_FIRST_DAMPING`. The next trial is then a step from the best values.
     """
     gram, factor, best, step = matrices[0], matrices[1], vectors[0], vectors[1]
     for tree in range(len(results)):

@@ -12,7 +12,7 @@ from evoens.parameters import choice, refuse
 
 def export(model: Model, language: str, name: str, coverage: float | None) -> str | bytes:
     """Check the user's arguments, and export `model`: as source text for "python" and "c", and as
-    bytes for "onnx"."""
+    bytes for "onnx". `name` prefixes C's functions, and `coverage` adds intervals to ONNX."""
     if choice("language", language, ("python", "c", "onnx")) != "onnx" and coverage is not None:
         refuse("coverage", coverage, "None for source text, whose predict_interval takes it")
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):

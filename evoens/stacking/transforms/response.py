@@ -1,7 +1,8 @@
 """The *response*: the targets, loss and link with which a network is trained.
 
-The *trend*, a sum of straight lines in some columns, is subtracted from the targets and added back
-to the predictions.
+The *trend* is a sum of straight lines in some columns, and is added to a network's predictions.
+With an identity link, it is first subtracted from the targets. A line's *handovers* are the ends of
+its column's training range, beyond which the line goes on and the network levels off.
 """
 
 from dataclasses import replace
@@ -19,7 +20,9 @@ from evoens.stacking.task import log_link, round_limit
 from evoens.stacking.transforms.encodings import MARGIN
 from evoens.stacking.transforms.trend import beyond_rows, handovers
 
-_FAINT = 0.25  # Detrended targets are scaled up to at least this share of the spread of y.
+# Detrended targets are scaled up to at least this share of the spread of y, since the initial
+# weights and learning rates suit targets with a spread near 1.
+_FAINT = 0.25
 
 Origin = tuple[float, ...]
 """For each output, the standardised value from which a log link measures, in place of y = 0."""
@@ -45,10 +48,11 @@ class Response(NamedTuple):
             loss = Tweedie(1.5, link=log_link(sample, None if log is True else np.array(log)))
         detrended, scale = sample.targets, np.ones((len(sample.targets), 1))
         if loss.link.name != "identity":
-            # With a log link, the trend applies only beyond the training range, so nothing is
-            # subtracted. The line's `vectors` are its heights. A classifier has no trend.
+            # With a log link, nothing is subtracted. Only the trend's part beyond the training
+            # range is kept, and is added after the link. A classifier has no trend.
             line = trend and beyond_rows(trend)
-            # A falling trend would take y to 0, where a deviance is not defined.
+            # Without `log`, the link comes from the user's own loss, such as Poisson, which needs
+            # predictions above 0. So the line's heights, its `vectors`, may add but not subtract.
             if line and not log:
                 line = replace(line, vectors=line.vectors.clip(0))
             return cls(loss, detrended, scale, line, loss.link)
@@ -57,6 +61,7 @@ class Response(NamedTuple):
             detrended = detrended - np.hstack(list(map(trend.summed, parts)))
             remaining = _spread(detrended, sample) / _spread(sample.targets, sample)
             scale = np.minimum(remaining / _FAINT, 1.0)
+        # `sample.used` lists the rows whose weight is positive.
         low, high = detrended[:, sample.used].min(axis=1), detrended[:, sample.used].max(axis=1)
         margin = MARGIN * (high - low)
         # `round_limit` rounds towards the targets, so that a limit reveals no row's exact target.
