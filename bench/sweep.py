@@ -73,7 +73,10 @@ def _job(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, pd.DataFrame] | 
 def _task(X: pd.DataFrame, y: pd.Series) -> Task:
     classify = y.dtype.kind not in "iuf"
     options = ClassificationOptions() if classify else RegressionOptions()
-    return Task.of(FitArguments(X, y), read_sample(X, y, None, classify), options)
+    sample = read_sample(X, y, None, classify)
+    if sample.documents:  # A fit gives this warning once it has tried the texts.
+        sample.unstored.warn(sample.schema.names)
+    return Task.of(FitArguments(X, y), sample, options)
 
 
 def _changes(X: pd.DataFrame, y: pd.Series, task: Task) -> Iterator[tuple[str, str]]:

@@ -84,7 +84,7 @@ def mixed(kind, n_rows=150, seed=0):
 
 def cv_data(model, X, y, groups=None):
     """What the learners of this GEMS would see."""
-    sample = read_sample(X, y, None, classifies(type(model)), Declared(model.categorical))
+    sample = read_sample(X, y, None, classifies(type(model)), Declared(model.categorical), groups)
     task = Task.of(FitArguments(X, y, None, groups), sample, model, merge=False)
     return split(task, model, Run(), np.random.default_rng(0))[1]
 

@@ -17,7 +17,7 @@ from evoens.runtime.blocks import MEMORY_CELLS
 
 _MAX_ROWS = 64  # More quantiles would hardly change an explanation.
 _CELLS = 1024  # The size of a background, in rows times columns. It sets an explanation's time.
-_GROUP_SIZE = 4  # Each number is the mean of this many training cells, and so reveals none.
+_WINDOW = 4  # Each number is the mean of at least this many training cells, and so reveals none.
 
 
 def background_size(n_columns: int) -> int:
@@ -33,10 +33,12 @@ def make_background(sample: Sample) -> np.ndarray:
     """
     schema, rng = sample.schema, np.random.default_rng(0)
     size = background_size(schema.n_columns)
-    table = sample.table[:, sample.some(max(MEMORY_CELLS // len(sample.table), _GROUP_SIZE * size))]
+    table = sample.table[:, sample.some(max(MEMORY_CELLS // len(sample.table), _WINDOW * size))]
+    # The rows of one group may all hold one person's value, so a mean must span several groups.
+    window = max(_WINDOW, min(2 * sample.largest_group, table.shape[1] // MIN_DISTINCT))
     # First draw every feature alone. The loops then redraw the features of texts and times.
     coded = np.array([[levels is not None] for levels in schema.levels])
-    background = _draw_quantiles(table, size, rng, coded)
+    background = _draw_quantiles(table, size, window, rng, coded)
     for text in schema.texts:
         # `words` is the slice of features that holds the text's scores and then its length.
         words, no_level = schema.features_of(text), np.ones(size, bool)
@@ -48,14 +50,14 @@ def make_background(sample: Sample) -> np.ndarray:
             features, no_level = features[:, np.isnan(table[code])], np.isnan(background[code])
             by_level = text.scorer(schema.levels[code] or ())  # (scores + 1, levels)
             background[words, ~no_level] = by_level[:, background[code, ~no_level].astype(int)]
-        background[words, no_level] = _typical_texts(features, int(no_level.sum()), rng)
+        background[words, no_level] = _typical_texts(features, int(no_level.sum()), window, rng)
     for time in schema.times:
         timed = schema.sources == time.column
         seconds = _seconds_of(time, table[timed])
         # The day and the time of day are averaged separately, because the mean of several morning
         # timestamps can fall at night.
         parts = [seconds // DAY, seconds % DAY] if time.holds_dates else [0 * seconds, seconds]
-        days, rest = _draw_quantiles(np.array(parts), size, rng)
+        days, rest = _draw_quantiles(np.array(parts), size, window, rng)
         # The two parts were shuffled separately. Fill in any missing time of day, so that only a
         # missing day makes a date missing. Seconds are rounded to whole microseconds.
         rest = np.where(np.isnan(rest), np.fmax.reduce(rest), rest.round(6))
@@ -83,14 +85,14 @@ def as_cells(schema: Schema, table: np.ndarray) -> np.ndarray:
     return cells
 
 
-def _typical_texts(features: np.ndarray, size: int, rng: Generator) -> np.ndarray:
+def _typical_texts(features: np.ndarray, size: int, window: int, rng: Generator) -> np.ndarray:
     """`size` synthetic rows of one text column's features (scores and length, rows).
 
-    Each synthetic row is the mean of a few training rows with similar scores.
+    Each synthetic row is the mean of a `window` of training rows with similar scores.
     """
     # Sort missing texts last, and the others by which score is highest, then by the first score.
     order = np.lexsort((features[0], features[:-1].argmax(axis=0), np.isnan(features[0])))
-    return rng.permutation(_neighbour_groups(features[:, order], size).mean(axis=2), axis=1)
+    return rng.permutation(_windows(features[:, order], size, window).mean(axis=2), axis=1)
 
 
 def _seconds_of(time: TimeColumn, features: np.ndarray) -> np.ndarray:
@@ -99,31 +101,31 @@ def _seconds_of(time: TimeColumn, features: np.ndarray) -> np.ndarray:
 
 
 def _draw_quantiles(
-    table: np.ndarray, size: int, rng: Generator, coded: np.ndarray | bool = False
+    table: np.ndarray, size: int, window: int, rng: Generator, coded: np.ndarray | bool = False
 ) -> np.ndarray:
-    """Shuffled quantiles (features, size), each the mean of a few neighbouring values.
+    """Shuffled quantiles (features, size), each the mean of a `window` of neighbouring values.
 
     Whole numbers stay whole. A `coded` feature is a category, and takes a real code in place of a
     mean. Missing values sort last, so they keep their proportion.
     """
     ordered = np.sort(table, axis=1)
-    near = _neighbour_groups(ordered, size)
+    near = _windows(ordered, size, window)
     # Averaging the differences from the first keeps equal values exact.
-    means = near[..., 0] + ((near - near[..., :1]) / _GROUP_SIZE).sum(axis=2)
+    means = near[..., 0] + ((near - near[..., :1]) / window).sum(axis=2)
     whole = ~(abs(ordered - ordered.round()) > 0).any(axis=1, keepdims=True)
     means = np.where(whole, means.round(), means)
-    return rng.permuted(np.where(coded, near[..., _GROUP_SIZE // 2], means), axis=1)
+    return rng.permuted(np.where(coded, near[..., window // 2], means), axis=1)
 
 
-def _neighbour_groups(ordered: np.ndarray, size: int) -> np.ndarray:
-    """`size` evenly spaced groups of neighbouring rows, as (features, size, `_GROUP_SIZE`).
+def _windows(ordered: np.ndarray, size: int, window: int) -> np.ndarray:
+    """`size` evenly spaced windows of neighbouring rows, as (features, size, `window`).
 
-    Two groups are either identical or disjoint. If they overlapped in part, the difference of their
-    means would reveal a cell.
+    Two windows are either identical or disjoint. If they overlapped in part, the difference of
+    their means would reveal a cell.
     """
     n_rows = ordered.shape[1]
-    # The rows are cut into equal slices, and each group lies around the middle of one slice.
-    if not (slices := min(n_rows // _GROUP_SIZE, size)):
-        return np.full((len(ordered), size, _GROUP_SIZE), np.nan)
+    # The rows are cut into equal slices, and each window lies around the middle of one slice.
+    if not (slices := min(n_rows // window, size)):
+        return np.full((len(ordered), size, window), np.nan)
     middles = (np.arange(size) * slices // size + 0.5) * n_rows / slices
-    return ordered[:, middles.astype(int)[:, None] + np.arange(_GROUP_SIZE) - _GROUP_SIZE // 2]
+    return ordered[:, middles.astype(int)[:, None] + np.arange(window) - window // 2]

@@ -16,7 +16,13 @@ from evoens.data.cells import (
     without_placeholders,
 )
 from evoens.data.frames import Frame
-from evoens.data.levels import FEW_LEVELS, MIN_ROWS, has_recurring_cells, recurring_cells
+from evoens.data.levels import (
+    FEW_LEVELS,
+    MIN_ROWS,
+    equal_rows,
+    has_recurring_cells,
+    recurring_cells,
+)
 from evoens.parameters import warn
 
 _MONEY = r"[$€£¥₹₩₽₺₪₫฿₦]|r\$|us\$|(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|pln|rs|kr)\b\.?"
@@ -179,12 +185,13 @@ def columns_to_read(
     return np.array(sorted(wanted))
 
 
-def is_numeric_id(name: str, values: np.ndarray, targets: np.ndarray) -> bool:
+def is_numeric_id(name: str, values: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> bool:
     """Whether a numeric column is an id, which the model should leave out.
 
     That is a saved pandas index, or a column that is named like an id and holds scattered whole
     numbers that do not correlate with y. Storing an id's values could identify people. A serial
-    number is no id: it orders the rows in time, and its range reveals nothing private.
+    number is no id: it orders the rows in time, and its range reveals nothing private. `groups`
+    has each row's group, which is the row itself if the user declared none.
     """
     if _INDEX_NAME.fullmatch(name):
         return len(np.unique(values)) == len(values) and bool((values == values.round()).all())
@@ -194,8 +201,9 @@ def is_numeric_id(name: str, values: np.ndarray, targets: np.ndarray) -> bool:
         return False
     filled = np.flatnonzero(np.isfinite(values))
     distinct, first = np.unique(values[filled], return_index=True)
-    # An id has many distinct values, all whole, with on average at most `MIN_ROWS` rows each.
-    if len(distinct) < max(_MIN_IDS, len(filled) / MIN_ROWS) or (distinct % 1).any():
+    # An id has many distinct values, all whole, with on average at most `MIN_ROWS` groups each.
+    n_pairs = len(equal_rows([values, groups], filled)[0])
+    if len(distinct) < max(_MIN_IDS, n_pairs / MIN_ROWS) or (distinct % 1).any():
         return False
     # A serial number has small steps, or rises with the row in which it first occurs.
     if np.median(np.diff(distinct)) <= _SERIAL_STEP or (np.diff(first) > 0).all():

@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evoens.data.cells import Column
-from evoens.data.frames import as_array
 from evoens.data.sample import Sample
 from evoens.parameters import number, refuse, whole
 
@@ -56,22 +54,6 @@ def subsample(
     # A kept row stands for this many rows of its class, and its weight grows in proportion.
     stands_for = counts[labels[kept]] / quotas[labels[kept]]
     return WeightedRows(rows[kept], weights[kept] * stands_for / stands_for.min())
-
-
-def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
-    """A whole number for each row's group."""
-    if groups is None:
-        return None
-    array = as_array(groups, "groups")
-    if array.shape != (n_rows,):
-        raise ValueError(f"X has {n_rows} rows, but groups has shape {array.shape}.")
-    if array.dtype.kind in "mM":
-        array = array.astype(str)
-    # `texts` has the distinct cells as text, None if missing, and `codes` each row's index in it.
-    texts, codes = Column("groups", array, declared_categorical=True).distinct
-    if None in texts:
-        raise ValueError(f"groups has no value in row {np.argmax(codes == texts.index(None))}.")
-    return np.unique(np.array(texts), return_inverse=True)[1][codes]
 
 
 def is_random(cv: object) -> bool:

@@ -140,9 +140,15 @@ def _level_order(series: Any) -> Sequence[object]:
 
 
 def _unwrap_arrow(series: Any) -> Any:
-    """The Arrow array behind a pandas series that has an Arrow dtype; any other series as it is."""
-    backed = type(getattr(series, "dtype", None)).__name__ == "ArrowDtype"
-    return getattr(series, "array", series).__arrow_array__() if backed else series
+    """The Arrow array behind a pandas series that has an Arrow dtype, or behind Arrow's run-end
+    encoding; any other series as it is."""
+    if type(getattr(series, "dtype", None)).__name__ == "ArrowDtype":
+        series = getattr(series, "array", series).__arrow_array__()
+    if hasattr(type(series), "to_pylist") and hasattr(series.type, "run_end_type"):
+        from pyarrow.compute import run_end_decode
+
+        return run_end_decode(series)
+    return series
 
 
 def _decode_dictionary(series: Any) -> Any:

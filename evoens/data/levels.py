@@ -1,7 +1,8 @@
 """Which levels of a category a model stores, and how new cells are matched to them.
 
 A level that only one or two rows have would point at those rows, and give their targets away. So a
-level is stored only if enough different rows share it.
+level is stored only if enough different rows share it. Where the user has declared groups, such as
+patients, enough different groups must share it too.
 
 A `Column` gives its cells as text: `texts` has the distinct ones that are not missing, `distinct`
 has them (with None for missing) and each row's index among them, and `counts` counts their rows.
@@ -20,6 +21,7 @@ import numpy as np
 
 from evoens.data.cells import Column, as_number, excerpt_of, without_placeholders
 from evoens.data.frames import LARGE_BATCH
+from evoens.data.words import caseless
 from evoens.parameters import warn
 
 MIN_ROWS = 3
@@ -45,7 +47,7 @@ def tidy(text: str) -> str:
 
 def folded(text: str) -> str:
     """The tidy text without case, which is equal for all spellings of a level."""
-    return tidy(text).casefold()
+    return caseless(tidy(text))
 
 
 def usual_spellings(counts: Mapping[str, int], join_cases: bool = True) -> dict[str, str]:
@@ -101,23 +103,30 @@ class DistinctRows:
     `used` has the positions of the rows with weight, and `distinct` one position for each set of
     equal rows. `copies` says that equal rows are duplicates of one observation, because some
     numeric column nearly identifies a row. Without such a column, equal rows may be separate
-    observations.
+    observations. `groups` has the declared group of each `used` row, or is None.
     """
 
     used: np.ndarray
     distinct: np.ndarray
     copies: bool
+    groups: np.ndarray | None
 
     @classmethod
     def of(
-        cls, used: np.ndarray, numbers: Sequence[np.ndarray], others: Sequence[np.ndarray]
+        cls,
+        used: np.ndarray,
+        numbers: Sequence[np.ndarray],
+        others: Sequence[np.ndarray],
+        groups: np.ndarray | None,
     ) -> "DistinctRows":
         """Compare the `used` rows on the numeric columns `numbers` and on the `others`.
 
         The `others` are codes or targets: they tell rows apart, but have no say in `copies`.
+        `groups` has the group of every row of the table.
         """
         distinct = equal_rows([*numbers, *others], used)[0]
-        return cls(used, distinct, identifies_rows(numbers, distinct))
+        used_groups = None if groups is None else groups[used]
+        return cls(used, distinct, identifies_rows(numbers, distinct), used_groups)
 
 
 def equal_rows(columns: Iterable[np.ndarray], rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -154,11 +163,29 @@ def identifies_rows(columns: Iterable[np.ndarray], rows: np.ndarray, needed: int
     return len(list(islice(identifying, needed))) == needed
 
 
+def groups_needed(groups: np.ndarray, rows_needed: int) -> int:
+    """How many of the `groups` must share a value that needs `rows_needed` rows to be stored.
+
+    It is as many groups as rows, but at most a quarter of all groups, and at least two.
+    """
+    n_groups = len(np.unique(groups))
+    return int(np.clip(n_groups // 4, min(n_groups, 2), rows_needed))
+
+
+def shared_values(cells: np.ndarray, groups: np.ndarray | None, rows_needed: int) -> np.ndarray:
+    """The distinct `cells` that enough groups share, given each cell's group; all, without any."""
+    if groups is None:
+        return np.unique(cells)
+    one_for_each_group = equal_rows([cells, groups], np.arange(len(cells)))[0]
+    values, counts = np.unique(cells[one_for_each_group], return_counts=True)
+    return values[counts >= groups_needed(groups, rows_needed)]
+
+
 def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
     """The levels of a category that a model stores, sorted.
 
     A declared category keeps all levels. Otherwise spellings are joined, and a level needs enough
-    rows. A column of ids, names, e-mail addresses or free text has no levels to store.
+    rows and groups. A column of ids, names, e-mail addresses or free text has no levels to store.
     """
     by_text = column.counts(rows.used)
     if column.declared_categorical:
@@ -179,6 +206,10 @@ def common_levels(column: Column, rows: DistinctRows) -> tuple[str, ...]:
         # A column of many levels may name people, whose equal rows are likelier to be copies.
         least = least if len(counts) <= FEW_LEVELS else MIN_PRIVATE_ROWS
         levels |= {level for level in counts if counts[level] >= least}
+    if rows.groups is not None:
+        texts, codes = column.distinct
+        cells = np.array([usual.get(text or "", "") for text in texts], object)[codes[rows.used]]
+        levels.intersection_update(shared_values(cells, rows.groups, MIN_ROWS))
     if sum(counts[level] for level in levels) < _MIN_COVERAGE * counts.total():
         return ()
     warn_of_spellings(column.label, {text: usual[text] for text in usual if usual[text] in levels})
@@ -278,6 +309,14 @@ class Vocabulary:
         if cell is None:
             return math.nan
         return self._exact.get(cell) if type(cell) is str and cell else None
+
+    def refuse_unknown(self, column: Column) -> None:
+        """For a category with a monotonic constraint: raise for a level that training lacked. As a
+        missing cell, it would have no place in the order."""
+        for text in column.texts:
+            if math.isnan(self._code(text)):
+                remedy = "List every level among the column's categories when you fit."
+                column.refuse("is in monotonic_cst", text, f"has no place in its order. {remedy}")
 
     def refuse_foreign(self, column: Column) -> None:
         """For a column in which no cell is a known level: raise if the cells are of another kind.

@@ -10,8 +10,6 @@ import numpy as np
 
 from evoens.data.cells import Column
 from evoens.data.detection import (
-    N_BINS,
-    SIGNIFICANCE,
     columns_to_read,
     is_categorical,
     is_numeric_id,
@@ -24,9 +22,17 @@ from evoens.data.levels import (
     common_levels,
     describe_rare_cells,
 )
+from evoens.data.period import likeliest_date
 from evoens.data.sample import Sample
 from evoens.data.schema import Schema
-from evoens.data.targets import Classes, Quantities, read_labels, read_quantities, read_weights
+from evoens.data.targets import (
+    Classes,
+    Quantities,
+    read_groups,
+    read_labels,
+    read_quantities,
+    read_weights,
+)
 from evoens.data.text import Documents, is_prose, is_wordy
 from evoens.data.times import FIRST_COMPACT, infer_time
 from evoens.parameters import refuse, warn
@@ -53,24 +59,25 @@ def read_sample(
     sample_weight: Any = None,
     classify: bool = False,
     declared: Declared = Declared(),  # noqa: B008
+    groups: Any = None,
 ) -> Sample:
     """Check and convert the user's rows, and decide what the columns of X and y hold."""
     frame = Frame(X)
     n_rows = frame.shape[0]
     y = read_labels(y, n_rows) if classify else read_quantities(y, n_rows)
-    weights = read_weights(sample_weight, n_rows)
+    weights, groups = read_weights(sample_weight, n_rows), read_groups(groups, n_rows)
     target = Classes.infer(y) if classify else Quantities.infer(*_sorted_targets(y, weights))
     if isinstance(target, Classes) and len(target.labels) < 2:
         raise ValueError("y has 1 class, which is too few: a classifier needs two or more.")
     targets = target.encode(y)
-    schema, table, documents, unstored = infer_schema(frame, declared, targets, weights)
+    schema, table, documents, unstored = infer_schema(frame, declared, targets, weights, groups)
     if schema.monotone and classify and len(targets) > 2:
         raise ValueError(
             f"monotonic_cst needs two classes or a regression, but y has {len(targets)} classes."
         )
     if not documents:  # Otherwise the warning waits until the fit has decided which texts to keep.
         unstored.warn(frame.names)
-    return Sample(schema, target, table, targets, weights, documents, unstored)
+    return Sample(schema, target, table, targets, weights, groups, documents, unstored)
 
 
 def read_like(
@@ -85,9 +92,7 @@ def read_like(
     y = read_labels(y, n_rows) if isinstance(target, Classes) else read_quantities(y, n_rows)
     weights = read_weights(sample_weight, n_rows)
     table = schema.read(frame)
-    return Sample(
-        schema.extend_ranges(table[:, weights > 0]), target, table, target.encode(y), weights
-    )
+    return Sample(schema, target, table, target.encode(y), weights)
 
 
 def _sorted_targets(y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -101,7 +106,11 @@ def _sorted_targets(y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def infer_schema(
-    frame: Frame, given: Declared, targets: np.ndarray, weights: np.ndarray
+    frame: Frame,
+    given: Declared,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    groups: np.ndarray | None,
 ) -> tuple[Schema, np.ndarray, tuple[Documents, ...], Unstored]:
     """Decide how to read the training table. Rows whose weight is zero do not count.
 
@@ -122,9 +131,11 @@ def infer_schema(
     if frame.index_columns:
         warn(f"Left out, as a pandas index: {frame.index_columns}.")
     # So far the schema takes every column for a number. For a matrix of numbers that is final,
-    # unless a column's lowest value is so large that it may hold dates like 20240131.
-    table = schema.read(frame) if frame.is_matrix and not declared else None
-    documents, unstored = tuple[Documents, ...](), Unstored()
+    # unless a column is the `time`, or has so large a lowest value that it may hold dates like
+    # 20240131.
+    is_plain = frame.is_matrix and not declared and time_column is None
+    table = schema.read(frame) if is_plain else None
+    columns, documents, unstored = dict[int, Column](), tuple[Documents, ...](), Unstored()
     if table is None or (np.fmin.reduce(table, axis=1) >= FIRST_COMPACT).any():
         columns = dict(frame.columns(wanted, declared))
         # Columns in `text` were read like declared categories, which keep even their rare levels.
@@ -133,12 +144,12 @@ def infer_schema(
             columns[index] = replace(
                 columns[index], declared_categorical=False, typed_categorical=True
             )
-        schema, documents, unstored = _infer_columns(schema, columns, text, targets, used)
+        schema, documents, unstored = _infer_columns(schema, columns, text, targets, used, groups)
         table = schema.read(frame)
-    weighted = table if len(used) == len(weights) else table[:, used]
-    schema = _with_statistics(schema, weighted)
-    if given.time is None:
-        schema = replace(schema, order=likeliest_date(schema, weighted, targets[:, used]))
+    # Until rows show otherwise, a column has no range, never varies, and is never missing.
+    read, no_ranges = np.unique(schema.sources), np.full((len(table), 2), np.nan)
+    schema = replace(schema, ranges=no_ranges, idle=read, complete=read)
+    schema = observe_rows(schema, columns, table, targets, used, given.time is None)
     if not given.reads_text:
         documents, unstored = (), replace(unstored, reads_text=False)
     return schema, table, documents, unstored
@@ -152,14 +163,19 @@ def named_time(frame: Frame, time: object) -> int | None:
 
 
 def _infer_columns(
-    base: Schema, columns: dict[int, Column], text: Set[int], y: np.ndarray, used: np.ndarray
+    base: Schema,
+    columns: dict[int, Column],
+    text: Set[int],
+    y: np.ndarray,
+    used: np.ndarray,
+    groups: np.ndarray | None,
 ) -> tuple[Schema, tuple[Documents, ...], Unstored]:
     """Decide what each of the `columns` holds, and which levels of the categories to store.
 
     `base` is a schema that takes every column for a number, and has the user's `time` and
     `monotonic_cst`. `text` has the columns that the user listed as text, `y` the targets (outputs,
-    rows), and `used` the rows with weight. The results are those of `infer_schema`, without the
-    table. All sets and dicts here go by a column's position.
+    rows), `used` the rows with weight, and `groups` each row's group. The results are those of
+    `infer_schema`, without the table. All sets and dicts here go by a column's position.
     """
     # First sort the columns into times, numbers and categories, which for now include all text.
     # The `signed` columns have a monotonic constraint, and `order` is the column of `time`.
@@ -172,7 +188,7 @@ def _infer_columns(
     for index, column in columns.items():
         if index in prose or (index in signed and column.ordered_levels):
             categories.add(index)
-        elif time := infer_time(index, column, used):
+        elif time := infer_time(index, column, used, named=index == order):
             # `rising` drops the features that cycle, such as the season and the weekday.
             times[index] = time.rising() if index in signed else time
         elif is_categorical(column) and column.texts:
@@ -195,26 +211,20 @@ def _infer_columns(
     if unsigned := sorted(categories - prose - signed):
         others = [_cell_codes(columns[index]) for index in (*categories, *times)]
         # `common_levels` gives the levels that enough rows hold, not counting copies of a row.
-        rows = DistinctRows.of(used, list(numbers.values()), [*others, *y])
+        rows = DistinctRows.of(used, list(numbers.values()), [*others, *y], groups)
         levels |= {i: common for i in unsigned if (common := common_levels(columns[i], rows))}
-    ids, used_y = categories - levels.keys(), y[:, used]
+    ids = categories - levels.keys()
     if names:
-        suspects = numbers.keys() - {order, *signed}
-        ids |= {i for i in suspects if is_numeric_id(names[i], numbers[i][used], used_y)}
+        suspects, used_y = numbers.keys() - {order, *signed}, y[:, used]
+        persons = used if groups is None else groups[used]
+        ids |= {i for i in suspects if is_numeric_id(names[i], numbers[i][used], used_y, persons)}
 
-    # `rare` describes the cells whose level is too rare to store, `complete` lists the categories
-    # that are never missing, and `spellings` has the cells that are written unlike their level.
-    rare, complete, spellings = {}, [], []
+    rare = {}  # For each category, a description of the cells whose level is too rare to store.
     for index, stored in sorted(levels.items()):
         column = columns[index]
-        is_filled = _cell_codes(column)[used] >= 0
-        is_known = Vocabulary(stored).read(column)[used] >= 0
-        if is_filled.all():
-            complete.append(index)
-        if (is_filled & ~is_known).any():
-            rare[index] = describe_rare_cells(column, used[is_filled & ~is_known])
-        unusual = set(column.values[used[is_known]].tolist()).difference(stored)
-        spellings += sorted((index, cell) for cell in unusual if isinstance(cell, str))
+        is_rare = (_cell_codes(column) >= 0) & np.isnan(Vocabulary(stored).read(column))
+        if is_rare[used].any():
+            rare[index] = describe_rare_cells(column, used[is_rare[used]])
 
     # Each column gets a list with an entry for each of its features: the levels, or None for a
     # number. Ids, and times that never vary, have no features and are left out.
@@ -226,8 +236,6 @@ def _infer_columns(
         levels=tuple(chain(*features.values())),
         left_out=np.delete(np.arange(base.n_columns), list(features)),
         times=tuple(time for time in times.values() if time.parts),
-        complete=np.array(complete, np.int64),
-        spellings=tuple(spellings),
     )
     documents = tuple(Documents.of(i, columns[i]) for i in sorted(wordy - signed))
     return schema, documents, Unstored(sorted(ids), rare)
@@ -241,17 +249,50 @@ def _cell_codes(column: Column) -> np.ndarray:
     return np.where([text is None for text in texts], np.nan, np.arange(len(texts)))[rows]
 
 
-def _with_statistics(schema: Schema, table: np.ndarray) -> Schema:
-    """The schema with its `ranges`, `idle` and `complete` taken from the training table."""
+def observe_rows(
+    schema: Schema,
+    columns: dict[int, Column],
+    table: np.ndarray,
+    targets: np.ndarray,
+    used: np.ndarray,
+    choose_time: bool,
+) -> Schema:
+    """The schema, with all that it records of the training rows updated by the `used` rows.
+
+    A first fit and a warm start both end here, so neither can miss a field. `columns` has the
+    user's cells by position, at least for the categories, and `table` has their features. With
+    `choose_time`, a date orders the rows if no column does yet.
+    """
+    table = table if len(used) == table.shape[1] else table[:, used]
     low, high = np.fmin.reduce(table, axis=1), np.fmax.reduce(table, axis=1)
-    never_missing = ~np.isnan(table.max(axis=1))
+    has_gaps = np.isnan(table.max(axis=1))
     # A feature is idle if it is always missing, or constant and never missing. A column is idle if
-    # all its features are.
-    constant = np.isnan(low) | (low == high) & never_missing
-    complete = np.union1d(schema.complete, schema.sources[never_missing])
-    idle = np.setdiff1d(schema.sources, schema.sources[~constant])
-    schema = replace(schema, ranges=np.full((len(table), 2), np.nan)).extend_ranges(table)
-    return replace(schema, idle=idle, complete=np.setdiff1d(complete, idle))
+    # all its features are, and complete if any of them is never missing.
+    constant = np.isnan(low) | (low == high) & ~has_gaps
+    idle, spellings = np.setdiff1d(schema.idle, schema.sources[~constant]), set(schema.spellings)
+    for feature, index in enumerate(schema.sources.tolist()):
+        if any(levels := schema.levels[feature] or ()) and not schema.part(feature):
+            column = columns[index]
+            # A level that is too rare to store reads as missing, but its cell is not blank.
+            has_gaps[feature] = np.isnan(_cell_codes(column)[used]).any()
+            unusual = set(column.values[used[table[feature] >= 0]].tolist()).difference(levels)
+            spellings |= {(index, cell) for cell in unusual if isinstance(cell, str)}
+    complete = np.setdiff1d(np.intersect1d(schema.complete, schema.sources[~has_gaps]), idle)
+    order = schema.order
+    if (
+        order is None
+        and choose_time
+        and (dates := [t.column for t in schema.times if t.holds_dates])
+    ):
+        # `sources` has each feature's column, so this finds each date's first feature, its seconds.
+        order = dates[likeliest_date(table[schema.sources.searchsorted(dates)], targets[:, used])]
+    return replace(
+        schema.extend_ranges(table),
+        idle=idle,
+        complete=complete,
+        spellings=tuple(sorted(spellings)),
+        order=order,
+    )
 
 
 def declared_columns(frame: Frame, parameter: str, listed: Any) -> frozenset[int]:
@@ -279,37 +320,3 @@ def read_signs(frame: Frame, monotonic_cst: Any) -> dict[int, int]:
         if not isinstance(sign, Real) or sign not in (-1, 0, 1):
             refuse("monotonic_cst", sign, "1, -1 or 0 for each column")
     return {column: int(signs[column]) for column in sorted(signs) if signs[column]}
-
-
-def likeliest_date(schema: Schema, table: np.ndarray, targets: np.ndarray) -> int | None:
-    """The position of the date column that says when each row came to be; None if there is no date.
-
-    A table may have several dates, such as those of birth, purchase, refund and expiry. The choice
-    prefers, in this order: a date known in over half as many rows as the most complete date, a date
-    along which the targets change, and the date with the latest median.
-    """
-    columns = [time.column for time in schema.times if time.holds_dates]
-    if len(columns) < 2:
-        return columns[0] if columns else None
-    # `sources` has each feature's column, so this finds each date's first feature, its seconds.
-    dates = table[schema.sources.searchsorted(columns)]
-    known = (~np.isnan(dates)).sum(axis=1)
-    merits = [
-        (2 * count > known.max(), _targets_change_along(date, targets), np.nanmedian(date))
-        for date, count in zip(dates, known)
-    ]
-    return columns[merits.index(max(merits))]
-
-
-def _targets_change_along(dates: np.ndarray, targets: np.ndarray) -> bool:
-    """Whether the mean of some target differs between `N_BINS` periods of equally many rows."""
-    from scipy.special import chdtri  # A model that only predicts need not import SciPy.
-
-    known = ~np.isnan(dates)
-    dates, targets = dates[known], targets[:, known]
-    periods = np.quantile(dates, np.arange(1, N_BINS) / N_BINS).searchsorted(dates)
-    counts = np.bincount(periods).clip(1)
-    # Without a change, the sum of squares between periods over the variance is about chi-squared.
-    between = ((np.bincount(periods, y - y.mean()) ** 2 / counts).sum() for y in targets)
-    by_chance = chdtri(N_BINS - 1, SIGNIFICANCE / len(targets))  # Bonferroni's correction.
-    return any(squares > by_chance * y.var() for squares, y in zip(between, targets))

@@ -32,6 +32,8 @@ class Sample:
     """`table` is (features, rows) as `Schema.read` gives it; `targets` is (outputs, rows).
 
     - `target`: converts y to `targets`, and outputs back to predictions.
+    - `groups`: a number for each row's group, if the rows come in groups: the user's, or else
+      repeated measurements. No split divides a group, and a stored value needs several groups.
     - `documents`: text columns that have no features yet, since those depend on the folds.
     - `unstored`: the columns and rare levels that the model leaves out, for a warning.
     - `nested`: for each feature of a text, its values (folds, rows). A text's scores are fitted to
@@ -43,6 +45,7 @@ class Sample:
     table: np.ndarray
     targets: np.ndarray
     row_weights: np.ndarray
+    groups: np.ndarray | None = None
     documents: tuple[Documents, ...] = ()
     unstored: Unstored = field(default_factory=Unstored)
     nested: dict[int, np.ndarray] = field(default_factory=dict)
@@ -68,6 +71,11 @@ class Sample:
     def used(self) -> np.ndarray:
         """The positions of the rows that have weight."""
         return np.flatnonzero(self.row_weights)
+
+    @cached_property
+    def largest_group(self) -> int:
+        """The most rows that one group has, and so that may all be one person's."""
+        return 1 if self.groups is None else int(np.bincount(self.groups[self.used]).max())
 
     @cached_property
     def ranges(self) -> tuple[np.ndarray, np.ndarray]:
@@ -139,6 +147,7 @@ class Sample:
             table=table,
             targets=self.targets[:, rows],
             row_weights=self.row_weights[rows],
+            groups=None if self.groups is None else self.groups[rows],
             documents=tuple(documents.take(rows) for documents in self.documents),
             nested={},
         )

@@ -172,14 +172,14 @@ class Schema(PlainData):
         The result may be a view of the user's array: never write to it.
         """
         # An array of numbers is the table already, unless it holds categories, texts or times.
-        if frame.is_matrix and not self._read_as_text and not self.times:
+        if frame.is_matrix and not self.read_as_text and not self.times:
             table = frame.block(rows, self.sources).astype(np.float64, copy=False)
         else:
             table = np.empty((len(self.levels), len(range(frame.shape[0])[rows])))
             # The fast path applies only if `rows` is the whole frame, and the frame is small.
             cells = frame.cells() if table.shape[1] == frame.shape[0] < LARGE_BATCH else None
             wanted = self._read_plain_cells(cells, table) if cells else list(self._starts)
-            for index, column in frame.columns(wanted, self._read_as_text, rows):
+            for index, column in frame.columns(wanted, self.read_as_text, rows):
                 features = self._read_column(index, column)
                 table[self._starts[index] : self._starts[index] + len(features)] = features
         if not np.isfinite(table).all():
@@ -214,6 +214,8 @@ class Schema(PlainData):
         """The features of the column at position `index`, each as a vector."""
         if index in self._readers or index in self._vocabularies:
             codes = [self._vocabularies[index].read(column)] if index in self._vocabularies else []
+            if codes and self.signs[self._starts[index]]:
+                self._vocabularies[index].refuse_unknown(column)
             return codes + (self._readers[index].read(column) if index in self._readers else [])
         if column.is_numeric or index not in self.idle:
             return [column.numbers()]
@@ -236,7 +238,7 @@ class Schema(PlainData):
         suspects = set(self._starts if large else self._vocabularies).difference(self.idle.tolist())
         suspects -= set(self.sources[~np.isnan(table).all(axis=1)].tolist())
         lacking = []
-        for index, column in frame.columns(sorted(suspects), self._read_as_text):
+        for index, column in frame.columns(sorted(suspects), self.read_as_text):
             if np.isnan(self._read_column(index, column)).all():
                 if index in self._vocabularies:
                     self._vocabularies[index].refuse_foreign(column)
@@ -293,7 +295,7 @@ class Schema(PlainData):
         return parts
 
     @cached_property
-    def _read_as_text(self) -> set[int]:
+    def read_as_text(self) -> set[int]:
         """The category and text columns, whose cells are read as text even if they are numbers."""
         return self._vocabularies.keys() | {text.column for text in self.texts}
 

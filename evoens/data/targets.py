@@ -1,4 +1,4 @@
-"""Reading and checking y and `sample_weight`, and converting y to and from networks' targets.
+"""Reading y, `sample_weight` and `groups`, and converting y to and from networks' targets.
 
 A function's argument `label` is the name, such as "y", by which errors call the data.
 """
@@ -234,3 +234,19 @@ def _refuse_missing(bad: np.ndarray, label: str) -> None:
             f"{label} holds NaN, infinity or an empty cell in row {bad.argmax()} "
             f"({bad.sum()} rows in all). Drop those rows."
         )
+
+
+def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+    """A whole number for each row's group."""
+    if groups is None:
+        return None
+    array = as_array(groups, "groups")
+    if array.shape != (n_rows,):
+        raise ValueError(f"X has {n_rows} rows, but groups has shape {array.shape}.")
+    if array.dtype.kind in "mM":
+        array = array.astype(str)
+    # `texts` has the distinct cells as text, None if missing, and `codes` each row's index in it.
+    texts, codes = Column("groups", array, declared_categorical=True).distinct
+    if None in texts:
+        raise ValueError(f"groups has no value in row {np.argmax(codes == texts.index(None))}.")
+    return np.unique(np.array(texts), return_inverse=True)[1][codes]

@@ -10,12 +10,11 @@ import numpy as np
 from evoens.data import PlainData
 from evoens.data.cells import Column, excerpt_of
 from evoens.data.levels import FEW_LEVELS, has_addresses, has_recurring_cells
-from evoens.data.words import Scorer
+from evoens.data.words import Scorer, caseless, letters
 
 _SENTENCE = 8  # The fewest words of a sentence. A label, such as a job title, has fewer.
-# A word is two or more letters with no digit beside them, so that a code like AB12 is none. Thai,
-# Lao, Burmese, Khmer, Chinese and Japanese have no spaces, so two characters count as a word there.
-_PLAIN_WORD = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]{2}|\b[^\W\d_]{2,}\b")
+# Thai, Lao, Burmese, Khmer, Chinese and Japanese have no spaces between their words.
+_UNSPACED = r"\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +32,7 @@ class TextColumn(PlainData):
     - `is_category`: the column is read as a category too, whose code precedes the scores.
     - `n_rows`: the most rows that have trained the weights, over the first fit and any warm starts.
       A warm start on far fewer rows keeps the weights, where it would otherwise learn them anew.
+    - `any_script`: words follow Unicode's categories. It is False only in version 3 files.
     """
 
     column: int
@@ -42,6 +42,7 @@ class TextColumn(PlainData):
     limits: np.ndarray
     is_category: bool = False
     n_rows: int = 0
+    any_script: bool = False
 
     @property
     def parts(self) -> list[str]:
@@ -57,7 +58,7 @@ class TextColumn(PlainData):
     @cached_property
     def scorer(self) -> Scorer:
         """The function from texts to features (scores + 1, texts), of which the length is last."""
-        return Scorer(self.terms, self.idf, self.weights, self.limits)
+        return Scorer(self.terms, self.idf, self.weights, self.limits, self.any_script)
 
     def read(self, column: Column) -> list[np.ndarray]:
         """The features of the column's cells, each as a vector."""
@@ -122,5 +123,13 @@ def is_prose(column: Column) -> bool:
 
 
 def _mean_words(column: Column) -> float:
-    """The mean number of words in the column's distinct cells."""
-    return float(np.mean([len(_PLAIN_WORD.findall(text)) for text in excerpt_of(column.texts)]))
+    """The mean number of words in the column's distinct cells.
+
+    Only two or more letters with no digit beside them count, so that a code like AB12 is no word.
+    In a script without spaces, any two characters count as one.
+    """
+    letter = letters()
+    word = re.compile(
+        rf"[{_UNSPACED}]{{2}}|(?<![{letter}_])(?:(?!\d)[{letter}]){{2,}}(?![{letter}_])"
+    )
+    return float(np.mean([len(word.findall(caseless(text))) for text in excerpt_of(column.texts)]))

@@ -7,21 +7,19 @@ of UTC, or NaN. `column.texts` has a column's distinct cells as text, without th
 
 import math
 import re
-from bisect import bisect_left
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta, tzinfo
-from itertools import combinations, pairwise
+from datetime import UTC, timedelta, tzinfo
+from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
+from evoens.data import PlainData
 from evoens.data.cells import Column, as_number, excerpt_of, is_placeholder, without_placeholders
 from evoens.data.levels import FEW_LEVELS, MIN_ROWS
-from evoens.data.timetext import ORDERS, Stamps, duration
-from evoens.parameters import warn
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_YEARS = (1900, 2100)  # A model keeps a zone's rules between these years.
-_WEEK = 7 * 86_400  # No offset lasts less, so looking once a week finds every change.
+from evoens.data.period import training_period
+from evoens.data.timetext import ORDERS, UNKNOWN_OFFSET, Stamps, duration, local_seconds
+from evoens.data.zones import Zone, infer_zone
 
 DAY = 86_400
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -31,49 +29,13 @@ _REMEDY = "Clean it or, if its values are categories, list it in the `categorica
 _HOUR = ("hour", "hour sine", "hour cosine")
 FIRST_COMPACT = 19_000_101  # 1 January 1900. No smaller number is a compact date like 20240131.
 _SERIAL = re.compile(r"\d{8}[-_]\d+")  # A compact date and a time or a running number.
+# A year and a month, a quarter or a week, as in 202403, 20241 and 202453.
+_PERIOD = re.compile(r"(19|20)\d\d((?P<month>0[1-9]|1[0-2])|[1-4]|[1-4]\d|5[0-3])")
 _YEAR = 357 * DAY  # 51 weeks: the span from the first to the last of a year's weekly rows.
 
 
 @dataclass(frozen=True, eq=False)
-class Zone:
-    """A zone's `offsets` from UTC, and the instants at which the offset `changes`.
-
-    All are in seconds, and an instant counts from 1970 in UTC. There is one more offset than
-    changes.
-    """
-
-    changes: np.ndarray
-    offsets: np.ndarray
-
-    @classmethod
-    def of(cls, zone: tzinfo, first: float = -np.inf, last: float = np.inf) -> "Zone":
-        """Tabulate the rules of `zone` between the instants `first` and `last`, within `_YEARS`."""
-
-        def offset(instant: int) -> float:
-            local = (_EPOCH + timedelta(seconds=instant)).astimezone(zone)
-            return (local.utcoffset() or timedelta()).total_seconds()
-
-        def change(start: int, before: float) -> int:
-            """The first instant in the week from `start` at which the offset is not `before`."""
-            week = range(start, start + _WEEK)
-            return start + bisect_left(week, True, key=lambda instant: offset(instant) != before)
-
-        earliest, latest = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in _YEARS)
-        start, stop = map(int, np.clip([first, last], earliest, latest))
-        # Sample the offset once a week, and bisect each week in which it changed. The first offset
-        # has no change before it, so it gets a dummy, which is dropped.
-        weeks = [(instant, offset(instant)) for instant in range(start - 1, stop + _WEEK, _WEEK)]
-        steps = [(change(at, old), new) for (at, old), (_, new) in pairwise(weeks) if old != new]
-        changes, offsets = np.array([(0, weeks[0][1]), *steps], np.float64).T
-        return cls(changes[1:].copy(), offsets.copy())
-
-    def offset(self, instants: np.ndarray) -> np.ndarray:
-        """The seconds by which the zone's clocks are ahead of UTC at each of the instants."""
-        return self.offsets[self.changes.searchsorted(instants, "right")]
-
-
-@dataclass(frozen=True, eq=False)
-class TimeColumn:
+class TimeColumn(PlainData):
     """What a model keeps to read a column of times.
 
     - `column`: the position in the user's table.
@@ -84,8 +46,8 @@ class TimeColumn:
     - `zone`: the time zone of training, to which dates in other zones are converted.
     - `weekdays`: the levels of the part "weekday", counted from Monday.
     - `compact`: training had numbers such as 20240131, so exports accept those as well as seconds.
-    - `offsets`: the offsets from UTC, if training text stated several. Then `zone` is None, and
-      each cell is read in its local time.
+    - `offsets`: the offsets from UTC that training stated, if they leave the zone in doubt. Without
+      a `zone`, they are those of several places, and each cell is read in its local time.
     """
 
     column: int
@@ -103,6 +65,16 @@ class TimeColumn:
         days = tuple(WEEKDAYS[day] for day in self.weekdays)
         return [days if part == "weekday" else None for part in self.parts]
 
+    @cached_property
+    def clocks(self) -> tuple[float, ...]:
+        """The offsets from UTC with which a time is read as it is written, and is not converted."""
+        if self.zone or (len(self.offsets) < 2 and "hour" in self.parts):
+            return self.offsets
+        # With several places, or days without an hour, any place's own clock serves. UTC is the
+        # exception, since people write it for the times of other places.
+        every = {*(900.0 * np.arange(-48, 57)).tolist(), UNKNOWN_OFFSET}
+        return tuple(sorted(every - {0.0} | {*self.offsets} if self.offsets else every))
+
     def rising(self) -> "TimeColumn":
         """A reader for a column with a monotonic constraint, whose feature never falls over time.
 
@@ -110,7 +82,8 @@ class TimeColumn:
         the zone's last offset, because clocks go back when summer time ends.
         """
         zone = self.zone and Zone(self.zone.changes[:0], self.zone.offsets[-1:])
-        return replace(self, parts=self.parts[:1], zone=zone)
+        offsets = () if zone else self.offsets
+        return replace(self, parts=self.parts[:1], zone=zone, offsets=offsets)
 
     def read(self, column: Column) -> list[np.ndarray]:
         """The features of the column's cells, each as a vector, with NaN for a missing cell."""
@@ -123,12 +96,13 @@ class TimeColumn:
         if values.dtype.kind == "m" and not self.holds_dates:
             return values / np.timedelta64(1, "s")
         if values.dtype.kind == "M" and self.holds_dates:
-            seconds = (values.astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+            seconds = _epoch_seconds(values)
             if column.zone is None or np.isnan(seconds).all():
                 return seconds
-            zone = self.zone or Zone.of(column.zone, np.nanmin(seconds), np.nanmax(seconds))
-            self._check_offsets(column, zone.offset(seconds[~np.isnan(seconds)]))
-            return seconds + zone.offset(seconds)
+            if self.zone and not self.offsets:
+                return seconds + self.zone.offset(seconds)
+            stated = Zone.of(column.zone, np.nanmin(seconds), np.nanmax(seconds)).offset(seconds)
+            return self._localise(column, seconds + stated, stated)
         if self.compact and values.dtype == np.float32 and column.texts:
             raise ValueError(
                 f"{column.label} holds dates such as 20240131, whose last digit float32 loses. "
@@ -168,22 +142,30 @@ class TimeColumn:
         seconds = stamps.seconds(self.order or order_of(column, stamps) or "dmy")
         written = f" with the {ORDERS[self.order]}" if self.order else ""
         _refuse_unread(column, seconds, f"dates{written}")
-        if self.zone is None:
-            self._check_offsets(column, stamps.offsets[~np.isnan(stamps.offsets)])
-            return seconds
-        # A text that states no offset is taken to be in the training zone already.
-        instants = seconds - stamps.offsets
-        return np.where(np.isnan(instants), seconds, instants + self.zone.offset(instants))
+        return self._localise(column, seconds, stamps.offsets)
 
-    def _check_offsets(self, column: Column, offsets: np.ndarray) -> None:
-        """Warn of a UTC offset that training never had, if training had several and no zone."""
-        if self.offsets and len(new := np.setdiff1d(offsets, self.offsets)):
-            known = ", ".join(f"UTC{offset / 3600:+g}" for offset in self.offsets)
-            warn(
-                f"{column.label} holds times in UTC{new[0] / 3600:+g}, which are read as local "
-                f"times of another place: training had {known}. If it is the same place, convert "
-                "them to its time zone, or fit on dates that have one."
+    def _localise(self, column: Column, seconds: np.ndarray, stated: np.ndarray) -> np.ndarray:
+        """Move times with the `stated` offsets to the clock of training, or raise if that clock's
+        offset is not known at some instant."""
+        zone = (self.zone.changes, self.zone.offsets) if self.zone else None
+        local = local_seconds(seconds, stated, zone, self.clocks)
+        if np.isinf(local).any():
+            new = _offset_name(stated[np.isinf(local)][0])
+            had = ", ".join(map(_offset_name, self.offsets)) or ("a zone" if zone else "no offset")
+            raise ValueError(
+                f"{column.label} holds times in {new}, and had {had} in training, which does not "
+                "tell their local hour. Pass local times without an offset, or fit on dates in a "
+                "named zone, such as .dt.tz_convert('Europe/Berlin') gives."
             )
+        return local
+
+
+def _offset_name(offset: float) -> str:
+    return "a zone of unknown name" if offset == UNKNOWN_OFFSET else f"UTC{offset / 3600:+g}"
+
+
+def _epoch_seconds(dates: np.ndarray) -> np.ndarray:
+    return (dates.astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
 
 
 def order_of(column: Column, stamps: Stamps) -> str | None:
@@ -246,17 +228,23 @@ def _refuse_unread(column: Column, seconds: np.ndarray, nature: str) -> None:
             column.refuse(f"is read as {nature}", text, f"cannot be read so. {_REMEDY}")
 
 
-def infer_time(index: int, column: Column, used: np.ndarray) -> TimeColumn | None:
+def infer_time(
+    index: int, column: Column, used: np.ndarray, named: bool = False
+) -> TimeColumn | None:
     """How to read the column at position `index` as times; None if it holds no times.
 
     `used` has the positions of the rows with weight, which alone decide on the features. If those
-    rows all have one time, the result has no `parts`.
+    rows all have one time, the result has no `parts`. `named` says that the user gave this column
+    as the `time`, so that numbers such as 202403 are months.
     """
-    if column.declared_categorical or (column.is_numeric and not _may_be_compact(column)):
+    months = named and _are_months(column)
+    if column.declared_categorical or (
+        column.is_numeric and not (months or _may_be_compact(column))
+    ):
         return None
     time = None
     try:
-        time = _detect_time(index, column)
+        time = TimeColumn(index, True, compact=True) if months else _detect_time(index, column)
         if time is None:
             return None
         seconds = time.seconds(column)[used]
@@ -271,21 +259,27 @@ def infer_time(index: int, column: Column, used: np.ndarray) -> TimeColumn | Non
     if not len(seconds) or seconds.min() == seconds.max():
         return time
     if time.holds_dates:
-        return _with_cycles(time, seconds)
+        return with_cycles(time, seconds)
     return replace(time, parts=_HOUR if _is_time_of_day(column, seconds) else ("seconds",))
 
 
 def _detect_time(index: int, column: Column) -> TimeColumn | None:
     """A `TimeColumn` without parts, if the dtype or most of the texts are dates or durations."""
     if column.values.dtype.kind in "mM":
-        zone = Zone.of(column.zone) if column.zone else None
-        return TimeColumn(index, holds_dates=column.values.dtype.kind == "M", zone=zone)
+        time = TimeColumn(index, holds_dates=column.values.dtype.kind == "M")
+        if column.zone is None:
+            return time
+        offset = (column.zone.utcoffset(None) or timedelta()).total_seconds()
+        seconds = _epoch_seconds(column.values) + offset
+        return _with_zone(time, column.zone, seconds, np.full(len(seconds), offset))
     texts = without_placeholders(excerpt_of(column.texts))
     # There are three cases: compact dates like 20240131, mostly durations, or mostly dates.
     if all(as_number(text) is not None or _SERIAL.fullmatch(text) for text in texts):
         # If even one cell is no date, all are quantities or codes. Running numbers after the date,
         # as in 20240131-0007, would read as times that all lie within one hour (3600e6 micros).
-        are_dates = texts and _are_dates(texts) and _are_dates(column.texts)
+        are_dates = (
+            min(map(len, texts), default=0) >= 8 and _are_dates(texts) and _are_dates(column.texts)
+        )
         are_dates = are_dates and not 0 < np.ptp(Stamps.of(texts).micros) < 3600e6
         return TimeColumn(index, holds_dates=True, compact=True) if are_dates else None
     if 2 * np.isfinite([duration(text) for text in texts]).sum() > len(texts):
@@ -294,9 +288,44 @@ def _detect_time(index: int, column: Column) -> TimeColumn | None:
     if 2 * np.isfinite([stamps.seconds(order) for order in ORDERS]).any(0).sum() <= len(texts):
         return None
     stamps = Stamps.of(column.texts)
-    offsets = np.unique(stamps.offsets[~np.isnan(stamps.offsets)])
-    time = TimeColumn(index, True, order=order_of(column, stamps), zone=_zone_of(column, offsets))
-    return time if time.zone else replace(time, offsets=tuple(offsets.tolist()))
+    time = TimeColumn(index, holds_dates=True, order=order_of(column, stamps))
+    # Cells may be datetime objects that share a zone, or texts that all say UTC.
+    zones = {str(z): z for cell in column.values if (z := getattr(cell, "tzinfo", None))}
+    if all(text.upper().endswith(("Z", "UTC")) for text in texts):
+        zones = {"UTC": UTC}
+    shared = next(iter(zones.values())) if len(zones) == 1 else None
+    return _with_zone(time, shared, stamps.seconds(time.order or "dmy"), stamps.offsets)
+
+
+def _with_zone(
+    time: TimeColumn, zone: tzinfo | None, seconds: np.ndarray, stated: np.ndarray
+) -> TimeColumn:
+    """The reader with the zone of training, for local times that have the `stated` offsets.
+
+    A `zone` that came with the cells is believed, unless it is only a fixed offset such as +01:00,
+    which is all that parsing a winter's text can give.
+    """
+    if zone and not zone.utcoffset(None):
+        return replace(time, zone=Zone.of(zone))
+    known = ~np.isnan(seconds + stated)
+    if not known.any() or UNKNOWN_OFFSET in stated:
+        return replace(time, offsets=tuple(np.unique(stated[known]).tolist()))
+    inferred, offsets = infer_zone((seconds - stated)[known], stated[known])
+    return replace(time, zone=inferred, offsets=offsets)
+
+
+def _are_months(column: Column) -> bool:
+    """Whether every cell is a year and a month, such as 202403. Raises for a year and a quarter or
+    a week, which as numbers would jump at each new year."""
+    periods = [_PERIOD.fullmatch(text) for text in without_placeholders(column.texts)]
+    if len(periods) < 2 or not all(periods):
+        return False
+    if not all(period and period["month"] for period in periods):
+        raise ValueError(
+            f"{column.label} holds a year and a part of it, such as {column.texts[-1]}, and would "
+            "jump at each new year. Pass dates, or text such as 2024-03, 2024-W09 or 2024Q1."
+        )
+    return True
 
 
 def _may_be_compact(column: Column) -> bool:
@@ -315,16 +344,6 @@ def _are_dates(texts: list[str]) -> bool:
     return bool(np.isfinite(Stamps.of(without_placeholders(texts)).seconds("ymd")).all())
 
 
-def _zone_of(column: Column, offsets: np.ndarray) -> Zone | None:
-    """The time zone that all cells share, or None. It is the `tzinfo` of datetime objects, or else
-    the only one of the UTC `offsets` that the texts state."""
-    zone = getattr(column.example, "tzinfo", None)
-    zones = (str(cell.tzinfo) for cell in column.values if getattr(cell, "tzinfo", None))
-    if zone and len(offsets) and len(set(zones)) == 1:
-        return Zone.of(zone)
-    return Zone(np.empty(0), offsets) if len(offsets) == 1 else None
-
-
 def _is_time_of_day(column: Column, seconds: np.ndarray) -> bool:
     """Whether cells such as "14:30" are readings of a clock, and not durations."""
     if column.values.dtype.kind == "m" or isinstance(column.example, timedelta | np.timedelta64):
@@ -334,23 +353,24 @@ def _is_time_of_day(column: Column, seconds: np.ndarray) -> bool:
     return not are_spans and seconds.min() >= 0 and seconds.max() <= DAY
 
 
-def _with_cycles(time: TimeColumn, seconds: np.ndarray) -> TimeColumn:
+def with_cycles(time: TimeColumn, seconds: np.ndarray) -> TimeColumn:
     """Give a date column its trend, and each cycle (year, week, day) that the rows span in full.
 
-    Over less than a full period, a cycle only mimics the trend, and misleads a forecast.
+    Over less than a full period, a cycle only mimics the trend, and misleads a forecast. Any parts
+    and weekdays that the reader has already keep their places, as a warm start needs.
     """
+    first, last = training_period(seconds)
+    seconds, span = seconds[(first <= seconds) & (seconds <= last)], last - first
     days = (seconds // DAY).astype(np.int64)
-    span = np.ptp(seconds)
-    parts = ["seconds"]
-    distinct = np.unique(days)
+    parts, distinct = [*time.parts, "seconds"], np.unique(days)
     if span >= _YEAR and np.ptp(time_of_year(distinct)) > 0:
         parts += ["season sine", "season cosine"]
-    weekdays = np.flatnonzero(np.bincount(weekday(days)) >= MIN_ROWS)
+    weekdays = np.flatnonzero(np.bincount(weekday(days)) >= MIN_ROWS).tolist()
     # The weekday of monthly rows is an accident of the calendar, so some two dates must be closer
     # than the shortest month, of 28 days.
     if span >= 7 * DAY and len(weekdays) > 1 and np.diff(distinct).min() < 28:
         parts.append("weekday")
-        time = replace(time, weekdays=tuple(weekdays.tolist()))
+        time = replace(time, weekdays=tuple(dict.fromkeys([*time.weekdays, *weekdays])))
     if span >= DAY and np.ptp(seconds % DAY) > 0:
         parts += _HOUR
-    return replace(time, parts=tuple(parts))
+    return replace(time, parts=tuple(dict.fromkeys(parts)))

@@ -4,7 +4,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cache, lru_cache
@@ -18,13 +18,20 @@ _MONTHS = (
 )
 # Words in a date that add nothing to it: weekdays, the endings of ordinals, and ISO's "T".
 _FILLER = re.compile(r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|t|of|at")
+# The names of zones, with their hours ahead of UTC. The North American ones are as in RFC 5322.
+ZONE_NAMES = {
+    **{"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2, "EET": 2},
+    **{"EEST": 3, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
+    **{"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
+}
+UNKNOWN_OFFSET = 1e6  # Stands for the offset of any other name, such as IST, which three zones use.
 # A time of day, such as 2:30 pm or 14:30:15.25+01:00. `_parse_clock` names the groups.
 # The first line ends in am or pm, which must not be the start of a zone such as AMT or PMST.
-# The second line is the zone: Z, UTC or GMT; or a name in capitals such as EST or CEST, which is
-# ignored; and then an offset such as +01, -0530 or +01:00. Each is optional.
+# The second line is the zone: Z, UTC, GMT or a name in capitals such as CEST, but no month or
+# weekday; and then an offset such as +01, -0530 or +01:00. Each is optional.
 _CLOCK = re.compile(
     r"(\d+):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)?(?:\s*([ap])\.?m(?![sd]?t)\.?)?"
-    r"\s*(?:(z|utc|gmt)|(?-i:[A-Z]{2,3}T))?\s*(?:([+-])(\d\d):?(\d\d)?)?",
+    r"\s*(z|utc|gmt|(?!oct|sat|sept)(?-i:[A-Z]{2,3}T))?\s*(?:([+-])(\d\d):?(\d\d)?)?",
     re.I,
 )
 # A date without the name of a month must match this, or it could be a number or a code.
@@ -85,6 +92,25 @@ class Stamps:
         return (days * (86_400 * _MICRO) + micros) / _MICRO
 
 
+def local_seconds(
+    seconds: np.ndarray, stated: np.ndarray, zone: tuple | None, clocks: Sequence[float]
+) -> np.ndarray:
+    """Move times, given as `seconds` by clocks with the `stated` offsets, to the clock of training.
+
+    `zone` has the instants at which the training zone's offset changes, and those offsets.
+    `clocks` are further offsets that the place of training may have. A time that states one of
+    these offsets, or none, stays as it is. Any other is converted if the zone and the `clocks`
+    agree at that instant. If they do not, the local hour is unknown, and the result is infinite.
+    """
+    as_written = np.isnan(stated + seconds) | np.isin(stated, clocks)
+    if zone is None:
+        return np.where(as_written, seconds, np.inf)
+    offsets = zone[1][zone[0].searchsorted(seconds - stated, "right")]
+    known = (offsets == stated) | (offsets[:, None] == clocks).all(axis=1)
+    converted = np.where(known & (stated != UNKNOWN_OFFSET), seconds + (offsets - stated), np.inf)
+    return np.where(as_written, seconds, converted)
+
+
 def duration(text: str) -> float:
     """The seconds in '9:30 pm', '36:00:00', '2 days 04:00:00' or 'PT90M'; NaN for other text."""
     if iso := _ISO_DURATION.fullmatch(text):
@@ -102,7 +128,7 @@ def duration(text: str) -> float:
 
 def _split_day_and_clock(text: str) -> tuple[str, str]:
     """The text without its time of day, and that time of day, which is empty if there is none."""
-    if compact := _COMPACT.match(text):
+    if compact := _COMPACT.match(f"{text}01" if len(text) == 6 else text):  # 202401 is a month.
         year, month, day, hour, minute, second = compact.groups("00")
         time = f" {hour}:{minute}:{second}" if compact[4] else ""
         text = f"{year}-{month}-{day}{time}{text[compact.end() :]}"
@@ -119,12 +145,13 @@ def _parse_clock(text: str) -> tuple[float, float]:
     clock = _CLOCK.match(text)
     if not clock:
         return 0.0, math.nan
-    hours, minutes, seconds, fraction, am_pm, utc, sign, ahead, minutes_ahead = clock.groups("")
+    hours, minutes, seconds, fraction, am_pm, name, sign, ahead, minutes_ahead = clock.groups("")
     hour = float(hours)
     if am_pm:
         hour = hour % 12 + (12 if am_pm in "pP" else 0)
     whole = 3600 * hour + 60 * int(minutes) + int(seconds or 0)
-    offset = 0.0 if utc else math.nan
+    offset = 3600.0 * ZONE_NAMES[name.upper()] if name.upper() in ZONE_NAMES else UNKNOWN_OFFSET
+    offset = offset if name else math.nan
     if sign:
         offset = 3600.0 * int(sign + ahead) + 60 * int(sign + (minutes_ahead or "0"))
     return whole * _MICRO + int(fraction[:6].ljust(6, "0")), offset

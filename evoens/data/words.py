@@ -9,22 +9,48 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from itertools import chain, count
-from unicodedata import normalize
+from unicodedata import category, east_asian_width, normalize
 
 import numpy as np
 
-# A word is a run of digits and of the letters of alphabets, which lie below U+2000. Any other
-# character, such as a mark, an emoji or a Chinese one, is a word alone. So is an e-mail address.
-_LETTERS = r"0-9a-z\xc0-\u1fff"
-_ADDRESS = rf"[{_LETTERS}._%+'-]{{1,64}}@[{_LETTERS}][{_LETTERS}.-]*"
-_WORD = re.compile(rf"{_ADDRESS}|([{_LETTERS}]+|.)")  # An address leaves the group empty.
 _FRAGMENT_SIZES = (3, 4)
 _BLOCK = 2**10  # Texts that are scored at a time, so that the temporary arrays stay small.
 
 
 def caseless(text: str) -> str:
-    """The text without case, and with each accent as a separate character."""
+    """The text without case, and with each accent as a separate character.
+
+    Turkish pairs I with a dotless ı, and İ with i, so all four become i.
+    """
+    return normalize("NFD", text).casefold().replace("ı", "i").replace("i\u0307", "i")
+
+
+def plain_caseless(text: str) -> str:
+    """As `caseless`, but the Turkish letters stay apart."""
     return normalize("NFD", text).casefold()
+
+
+@cache
+def letter_ranges(any_script: bool = True) -> np.ndarray:
+    """The first and last code point, as (ranges, 2), of the characters of which words are made.
+
+    These are Unicode's letters, marks and digits. The wide characters from U+2000 on are left out,
+    since Chinese and Japanese have no spaces, and so are the marks that only style an emoji.
+    Without `any_script`, the ranges are those of the models in version 3 files.
+    """
+    if not any_script:
+        return np.array([[48, 57], [97, 122], [0xC0, 0x1FFF]])
+    characters = list(map(chr, range(0x20000)))  # All later letters are Chinese.
+    is_letter = np.array([kind[0] in "LM" or kind == "Nd" for kind in map(category, characters)])
+    is_letter[0x2000:] &= [east_asian_width(one) not in "WH" for one in characters[0x2000:]]
+    is_letter[0xFE00:0xFE10] = is_letter[0x20D0:0x2100] = False
+    return np.flatnonzero(np.diff(is_letter, append=False)).reshape(-1, 2) + np.array([1, 0])
+
+
+@cache
+def letters(any_script: bool = True) -> str:
+    """The `letter_ranges`, written for a character class of a regular expression."""
+    return "".join(f"{chr(first)}-{chr(last)}" for first, last in letter_ranges(any_script))
 
 
 def terms_of(word: str) -> list[str]:
@@ -34,17 +60,21 @@ def terms_of(word: str) -> list[str]:
     return [whole] + [whole[i : i + size] for size in sizes for i in range(len(whole) - size + 1)]
 
 
-def tokenise(texts: Sequence[str]) -> tuple[list[str], np.ndarray]:
+def tokenise(texts: Sequence[str], any_script: bool = True) -> tuple[list[str], np.ndarray]:
     """The distinct words, and the position among them of every word of the texts in turn.
 
     A word's position is its *code*. Word 0 is empty, and ends every text, so ["a b", "b"] gives
-    ["", "a", "b"] and the codes [1, 2, 0, 2, 0]. An e-mail address is the word "@".
+    ["", "a", "b"] and the codes [1, 2, 0, 2, 0]. A word is a run of `letters`, or any other single
+    character, such as a comma or an emoji. An e-mail address is the word "@".
     """
+    letter, fold = letters(any_script), caseless if any_script else plain_caseless
+    address = rf"[{letter}._%+'-]{{1,64}}@[{letter}][{letter}.-]*"
+    pattern = re.compile(rf"{address}|([{letter}]+|.)")  # An address leaves the group empty.
     words = defaultdict(count(1).__next__, {"": 0})  # A new word gets the next code.
 
     @cache  # Most runs of characters between spaces recur, so each is cut into words only once.
     def positions(run: str) -> list[int]:
-        return [words[word or "@"] for word in _WORD.findall(caseless(run))] or [0]
+        return [words[word or "@"] for word in pattern.findall(fold(run))] or [0]
 
     runs = chain.from_iterable([*text.split(), ""] for text in texts)
     codes = np.fromiter(chain.from_iterable(map(positions, runs)), np.int64)
@@ -56,12 +86,19 @@ class Scorer:
 
     `terms` are the known terms, `idf` their inverse document frequencies, and `weights` (scores,
     terms) their coefficients times `idf`. A score is sum(weights) / sqrt(sum(idf ** 2)) over all
-    occurrences of known terms in the text, clipped to `limits` (2, scores).
+    occurrences of known terms in the text, clipped to `limits` (2, scores). `any_script` is for
+    `tokenise`.
     """
 
     def __init__(
-        self, terms: Sequence[str], idf: np.ndarray, weights: np.ndarray, limits: np.ndarray
+        self,
+        terms: Sequence[str],
+        idf: np.ndarray,
+        weights: np.ndarray,
+        limits: np.ndarray,
+        any_script: bool,
     ) -> None:
+        self._any_script = any_script
         self._limits, self._positions = limits, dict(zip(terms, count()))
         # The rows are each score's weights and then idf ** 2. There is one column for each term,
         # and a last column of zeros, at position -1, for unknown terms.
@@ -77,7 +114,7 @@ class Scorer:
 
     def __call__(self, texts: Sequence[str | None]) -> np.ndarray:
         """The features as (scores + 1, texts), with NaN for None or a text without words."""
-        words, codes = tokenise([text or "" for text in texts])
+        words, codes = tokenise([text or "" for text in texts], self._any_script)
         # Cut the codes into blocks of about `_BLOCK` whole texts.
         blocks = np.split(codes, np.flatnonzero(codes == 0)[:-1][_BLOCK::_BLOCK] + 1)
         sums, numbers = self.sums(words), np.array([self._number.get(word, 0) for word in words])

@@ -127,7 +127,8 @@ class Ensemble(NetworkEstimator):
         from evoens.stacking.task import FitArguments, Task
 
         with self._run(executor) as run:
-            sample = read_sample(X, y, sample_weight, isinstance(self, Classifier), self._declared)
+            classify = isinstance(self, Classifier)
+            sample = read_sample(X, y, sample_weight, classify, self._declared, groups)
             arguments = FitArguments(X, y, sample_weight, groups)
             # Merging duplicates renumbers the rows, so it suits only folds that we draw ourselves.
             task = Task.of(arguments, sample, self, merge=is_random(self.cv))

@@ -50,11 +50,15 @@ class MLP(NetworkEstimator, MLPOptions):
             # `declared` has the parameters about particular columns, such as `categorical`.
             # `rescale` is false if y must keep the centre and scale of the earlier fit.
             owner, declared, validation, rescale = type(self).__name__, self._declared, None, True
+            arguments, classify = (
+                FitArguments(X, y, sample_weight, groups),
+                isinstance(self, Classifier),
+            )
             if earlier:  # A warm start reads X and y as the earlier fit did.
-                sample, rescale = read_new_rows(earlier.model, X, y, sample_weight, declared, owner)
+                sample, rescale = read_new_rows(earlier.model, arguments, declared, owner)
             else:
-                sample = read_sample(X, y, sample_weight, isinstance(self, Classifier), declared)
-            task = Task.of(FitArguments(X, y, sample_weight, groups), sample, self, rescale=rescale)
+                sample = read_sample(X, y, sample_weight, classify, declared, groups)
+            task = Task.of(arguments, sample, self, rescale=rescale)
             del sample  # The task has a sorted copy, so free the memory.
             # Free text becomes numeric scores, learned anew on a warm start. The MLP has no folds
             # yet, so this step makes its own, by which each row is scored out of fold.

@@ -102,7 +102,9 @@ class SymbolicRegressor(HasFormula, Estimator, SymbolicOptions):
 
         with self._run(None) as run:
             declared = Declared(self.categorical, time=False, reads_text=False)
-            sample = read_sample(X, y, sample_weight, classify=False, declared=declared)
+            sample = read_sample(
+                X, y, sample_weight, classify=False, declared=declared, groups=groups
+            )
             if len(sample.targets) > 1:
                 raise ValueError(f"y has {len(sample.targets)} outputs: fit a formula to each.")
             if not getattr(sample.target, "flat", True):  # `flat` means that y was a vector.

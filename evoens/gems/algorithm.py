@@ -16,7 +16,7 @@ from itertools import count, cycle, islice
 import numpy as np
 from numpy.random import Generator
 
-from evoens.data.folds import make_folds
+from evoens.data.folds import is_random, make_folds
 from evoens.data.frames import Frame
 from evoens.gems.features import add_feature_members
 from evoens.gems.language import Language, read_nodes
@@ -69,7 +69,7 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
     data = data.first(len(pool[0].models))
     [feature_rng] = rng.spawn(1)  # A fruitless search must not change later random draws.
     if options.evolve_features:
-        pool = add_feature_members(run, data, task.groups, pool, options, deadline, feature_rng)
+        pool = add_feature_members(run, data, pool, options, deadline, feature_rng)
     run.cut_short |= deadline()
     bag_sizes, sizes = _limit_bags(data, pool, options.max_weights)
     pool = [candidate for candidate in pool if candidate in bag_sizes]
@@ -121,9 +121,9 @@ def split(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> tuple[T
         refuse("fitness_weights", weights, "(training rows, held-out rows)")
     for weight, may_be_zero in zip(weights, (True, False)):
         number("fitness_weights", weight, 0, ends=may_be_zero)  # Refuses a weight below 0.
-    folds = make_folds(options.cv, task.sample, task.groups, rng, auto=5)
+    folds = make_folds(options.cv, task.sample, task.sample.groups, rng, auto=5)
     task = nest_text_scores(add_text_features(task, folds, run), folds, run)
-    trend = None if options.pool == "paper" else fit_trend(task.sample)
+    trend = None if options.pool == "paper" else fit_trend(task.sample, is_random(options.cv))
     return task, CVData.of(task, folds, rng, trend, options.validation_fraction, weights)
 
 

@@ -9,10 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from evoens.data.folds import WeightedRows, make_folds, read_groups
+from evoens.data.folds import WeightedRows, make_folds
 from evoens.data.predictions import Layout
 from evoens.data.sample import Sample, weigh_rows
 from evoens.data.schema import Schema
+from evoens.data.targets import read_groups
 from evoens.gems.language import Language, read_nodes
 from evoens.gems.metrics import Metric, check_metric, make_metric
 from evoens.gems.search import evolve

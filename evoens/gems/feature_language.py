@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evoens import gp
-from evoens.data.levels import MIN_ROWS, DistinctRows
+from evoens.data.levels import MIN_ROWS, DistinctRows, shared_values
 from evoens.data.sample import Sample
 from evoens.data.times import DAY
 from evoens.model.interface import Operation
@@ -55,8 +55,7 @@ class FeatureLanguage:
     def __init__(self, sample: Sample, features: list[int]) -> None:
         self.sample, schema, table = sample, sample.schema, sample.table
         cells = [*table[features], *sample.targets]
-        # `distinct` selects one row of each set of rows whose `cells` are equal.
-        self.distinct = DistinctRows.of(sample.used, [], cells).distinct
+        self.rows = DistinctRows.of(sample.used, [], cells, sample.groups)
         largest = np.maximum(*map(abs, sample.ranges))[:, 0]  # Each feature's largest magnitude.
         numbers, dates, self.levels = [], [], {}
         for feature in features:
@@ -72,7 +71,7 @@ class FeatureLanguage:
             # Later rows have other times, so no level of the time column would ever recur.
             whole = largest[feature] < _LARGEST_LEVEL and not (table[feature] % 1 > 0).any()
             if whole and feature != schema.time_feature:
-                levels = Levels.of(table[feature], self.distinct)
+                levels = Levels.of(table[feature], self.rows)
                 # A flag has one value or is missing, so its one level already tells rows apart.
                 fewest = 1 if sample.is_flag[feature] else 2
                 if fewest <= len(levels.values) < len(sample) / _ROWS_PER_LEVEL:
@@ -142,11 +141,11 @@ class Levels(NamedTuple):
     codes: np.ndarray
 
     @classmethod
-    def of(cls, cells: np.ndarray, distinct: np.ndarray) -> "Levels":
-        """Find the levels of a column. Only `distinct` rows are counted, not their duplicates."""
+    def of(cls, cells: np.ndarray, rows: DistinctRows) -> "Levels":
+        """Find the values that enough rows and groups share. Duplicate rows count once."""
         values, positions = np.unique(cells, return_inverse=True)
-        counts = np.bincount(positions[distinct], minlength=len(values))
-        common = (counts >= MIN_ROWS) & ~np.isnan(values)
+        counts = np.bincount(positions[rows.distinct], minlength=len(values))
+        common = (counts >= MIN_ROWS) & np.isin(values, shared_values(cells, rows.groups, MIN_ROWS))
         # If `common` is [True, False, True], the three values get the codes [1, 0, 2].
         return cls(values[common], (common * common.cumsum())[positions])
 
@@ -216,8 +215,8 @@ class _Builder:
             # A crossing numbers each pair of codes: if b has 3 levels, (2, 1) is 2 * 4 + 1. A truth
             # has the codes 0 and 1. The pairs that are common in the sample become the levels.
             pairs = a.value * (max(b.n_levels, 1) + 1) + b.value
-            [keys] = Interpreter(self.table, [pairs])(*split_missing(self._sample.table))
-            known = Levels.of(keys[0], self._language.distinct).values
+            [keys] = self._on_sample(pairs)
+            known = Levels.of(keys[0], self._language.rows).values
             return _Traced(_look_up_code(pairs, known), 0.0, a.text.joined("&", b.text), len(known))
         if name in ("and", "or"):
             value = (np.minimum if name == "and" else np.maximum)(a.value, b.value)
@@ -229,13 +228,28 @@ class _Builder:
         if name == "days":
             text = Infix.call("days", a.text.joined("-", b.text))
             return _Traced((a.value - b.value) / DAY, missing, text)
-        if name == "/":  # A division by zero is a missing value.
-            zero = abs(b.value) < 1 / LARGEST
-            value = a.value / np.where(zero, 1.0, b.value)
-            missing = np.where(zero, 1.0, missing)
-        else:
-            value = _ARITHMETIC[name](a.value, b.value)
+        value = (
+            self._divide(a.value, b.value, missing)
+            if name == "/"
+            else _ARITHMETIC[name](a.value, b.value)
+        )
         return _Traced(_clip(value), missing, a.text.joined(name.replace("where", "*"), b.text))
+
+    def _divide(self, top: Any, bottom: Any, missing: Any) -> Any:
+        """The ratio, clipped one range beyond its finite values in the sample, where networks have
+        levelled off anyway. A division by zero gives its limit: the end of that range, from the
+        side on which most denominators lie."""
+        tops, bottoms, flags = (row for [row] in self._on_sample(top, bottom, missing))
+        finite = (abs(bottoms) >= 1 / LARGEST) & (flags == 0)
+        ratios = tops[finite] / bottoms[finite] if finite.any() else np.zeros(1)
+        low, high = ratios.min() - np.ptp(ratios), ratios.max() + np.ptp(ratios)
+        nearly_zero = math.copysign(1 / LARGEST, np.sign(bottoms).sum())
+        ratio = top / np.where(abs(bottom) < 1 / LARGEST, nearly_zero, bottom)
+        return np.minimum(np.maximum(ratio, low), high)
+
+    def _on_sample(self, *values: Value) -> list[np.ndarray]:
+        """The symbolic values for the rows of the sample, each as (1, rows)."""
+        return Interpreter(self.table, values)(*split_missing(self._sample.table))
 
     def _build_leaf(self, name: str) -> _Traced:
         feature = self._language.leaves[name]

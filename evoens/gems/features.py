@@ -65,7 +65,6 @@ _BESIDE_BEST = 0.25  # and have this share of the best feature's gain, or it mos
 def add_feature_members(
     run: Run,
     data: CVData,
-    groups: np.ndarray | None,
     pool: list[Candidate],
     options: GEMSOptions,
     deadline: Deadline,
@@ -87,7 +86,7 @@ def add_feature_members(
     guide = data.average_models([leader.learner.finished(data, 0, leader.models[0])])
     run.begin("features", 1)
     seconds = _SEARCH_SHARE * cost * len(data.splits)
-    features = evolve_features(data, groups, outputs, guide, seconds, deadline, rng)
+    features = evolve_features(data, outputs, guide, seconds, deadline, rng)
     run.step()
     if features is None:
         return pool
@@ -132,7 +131,6 @@ def _keep_if_helpful(
 
 def evolve_features(
     data: CVData,
-    groups: np.ndarray | None,
     outputs: np.ndarray,
     guide: BaseMember,
     seconds: float,
@@ -145,7 +143,7 @@ def evolve_features(
     nothing, it returns None after about `seconds`. Time is estimated from sizes, never measured, so
     that a seed fixes the result.
     """
-    sample, (rows, row_weights) = data.sample, data.oof_rows
+    sample, groups, (rows, row_weights) = data.sample, data.sample.groups, data.oof_rows
     # Use the out-of-fold rows that their fold did not train on (`unseen`). `positions` has each
     # sample row's place in `oof_rows` and `outputs`: the last of several, or -1 for none.
     positions = np.full(len(sample), -1)

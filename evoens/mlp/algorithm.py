@@ -20,7 +20,7 @@ from evoens.data.targets import Quantities
 from evoens.losses import Link
 from evoens.mlp.sizing import JUDGED_STEPS, Plan, choose_size, folds_for
 from evoens.mlp.warm_start import earlier_member, outgrows_link, plan_warm_start
-from evoens.model.member import BaggedMember
+from evoens.model.member import BaggedMember, as_networks
 from evoens.model.model import Model
 from evoens.model.results import Result
 from evoens.nn.activations import NAMES
@@ -84,7 +84,7 @@ def _fit_once(
 ) -> tuple[Result, Callable[[Result], Result]]:
     """A result, and a function that prepares a result for rows beyond the training range. That
     function may run backtests, so the caller uses it only for the fit that is kept."""
-    config, given_layers = _read_config(task, options)
+    config, given_layers = _read_config(task, options, earlier)
     sizing = not given_layers and not earlier
     data = _split_rows(task, validation, options, sizing, rng)
     if config.encoding != "standard":
@@ -129,7 +129,7 @@ def _fit_once(
     return result, lambda final: extrapolate(final, task, data, [backtested], outputs, run)
 
 
-def _read_config(task: Task, options: MLPOptions) -> tuple[LMConfig, bool]:
+def _read_config(task: Task, options: MLPOptions, earlier: Result | None) -> tuple[LMConfig, bool]:
     """The network and training that the options describe, and whether the user chose the layers."""
     # `gather` fills the fields of `Settings` from the options of the same names.
     hidden, settings = _read_layers(options), gather(Settings, vars(options))
@@ -144,7 +144,11 @@ def _read_config(task: Task, options: MLPOptions) -> tuple[LMConfig, bool]:
     layers = uniform_layers([1], str(options.activation)) if hidden is None else hidden
     if task.sample.schema.monotone and any(set(layer) <= set(NOT_RISING) for layer in layers):
         refuse("activation", options.activation, "one that never falls, with monotonic_cst")
-    if encoding == "auto":
+    if earlier:  # A network's note starts with its encoding, as in "robust, bayesian".
+        encoding = as_networks(earlier.model.members[0]).note.partition(",")[0]
+        if options.encoding not in ("auto", encoding):
+            raise ValueError(f"warm_start needs the encoding of the earlier fit, {encoding!r}.")
+    elif encoding == "auto":
         encoding = "standard" if hidden == () else "robust"
     max_inputs = affordable_inputs(n_outputs) if hidden is None else None
     return LMConfig(hidden or (), settings, encoding, max_inputs=max_inputs), hidden is not None
@@ -183,10 +187,11 @@ def _split_rows(
         stopping_rows = len(sample) + validation.used
         stopping = WeightedRows(stopping_rows, validation.row_weights[validation.used])
         split = Split(WeightedRows(used, sample.row_weights[used]), stopping, held_out=stopping)
-        sample = Sample(sample.schema, sample.target, table, targets, row_weights)
+        groups = None if sample.groups is None else np.pad(sample.groups, (0, len(validation)))
+        sample = Sample(sample.schema, sample.target, table, targets, row_weights, groups)
         return CVData(sample, task.loss, (split,), int(rng.integers(2**63)))
     if options.validation_fraction:  # `make_folds` ignores `auto` when it is given a number.
-        folds = make_folds(options.validation_fraction, sample, task.groups, rng, auto=0)
+        folds = make_folds(options.validation_fraction, sample, task.sample.groups, rng, auto=0)
         data = CVData.of(task, folds, rng)
         return replace(data, splits=tuple(s._replace(validation=s.held_out) for s in data.splits))
     folds = folds_for(task, rng) if sizing else []
@@ -258,9 +263,11 @@ def diagnose(
         by_fold = [config.member(data, inputs.of_fold(0), trained)]
     else:
         by_fold = [member]
+    memorised = 0.0 if chosen or data.has_validation else n_parameters
+    columns = column_report(data, {"": by_fold}, {"": 1.0}, run.deadline, memorised)
     return Result(
         model=replace(model, loss_name=data.loss_name, intervals=intervals),
-        columns=replace(column_report(data, {"": by_fold}, {"": 1.0}, run.deadline), by_member={}),
+        columns=replace(columns, by_member={}),
         history=trained.history,
         best_step=trained.best_step,
         stop_reason=str(Stop.CALLBACK if run.stopped else trained.stop),
@@ -288,7 +295,7 @@ def _estimate_held_out_outputs(
     # and so understates how far the network can bend towards a row.
     per_row = 2 * n_parameters / len(plan.subset.rows)
     limit = _MAX_PER_ROW if isinstance(settings.regularization, str) else _MAX_WITH_FIXED_DECAY
-    reliable = task.groups is None and per_row < limit
+    reliable = task.sample.groups is None and per_row < limit
     # Prefer the out-of-fold outputs of the `chosen` size. But folds train for at most
     # `JUDGED_STEPS`, and would overstate the errors of a final network that trains for longer.
     outlasts_folds = settings.max_iter > JUDGED_STEPS and plan.config.hidden

@@ -98,11 +98,13 @@ def choose_size(
 def folds_for(task: Task, rng: Generator) -> list[Fold]:
     """The folds on which sizes are compared; an empty list if the rows cannot be split."""
     used = task.sample.used
-    if len(used if task.groups is None else np.unique(task.groups[used])) < 2:
+    if len(used if task.sample.groups is None else np.unique(task.sample.groups[used])) < 2:
         return []
     size = len(used) * max(len(task.sample.targets) / _CHEAP_OUTPUTS, 1)
     cv = next((count for count, most in _FOLDS_BY_ROWS if size <= most), _HELD_OUT)
-    return make_folds(cv, task.sample, task.groups, rng, auto=0)  # Only cv="auto" reads `auto`.
+    return make_folds(
+        cv, task.sample, task.sample.groups, rng, auto=0
+    )  # Only cv="auto" reads `auto`.
 
 
 def _best_candidate(

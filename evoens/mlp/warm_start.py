@@ -17,7 +17,6 @@ level. A layer's weights are (neurons, inputs + 1), with the bias last.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -26,12 +25,19 @@ from evoens.data.detection import is_categorical
 from evoens.data.folds import WeightedRows
 from evoens.data.frames import Frame
 from evoens.data.levels import DistinctRows, Vocabulary, common_levels
-from evoens.data.reading import Declared, declared_columns, named_time, read_like, read_signs
+from evoens.data.reading import (
+    Declared,
+    declared_columns,
+    named_time,
+    observe_rows,
+    read_like,
+    read_signs,
+)
 from evoens.data.sample import Sample
 from evoens.data.schema import Schema
-from evoens.data.targets import Quantities, read_quantities, read_weights
+from evoens.data.targets import Quantities, read_groups, read_quantities, read_weights
 from evoens.data.text import Documents
-from evoens.data.times import infer_time
+from evoens.data.times import infer_time, with_cycles
 from evoens.losses import Link, SquaredError
 from evoens.mlp.sizing import Plan
 from evoens.model.encoders import Encoder
@@ -40,7 +46,7 @@ from evoens.model.model import Model
 from evoens.model.results import Result
 from evoens.stacking.cvdata import CVData
 from evoens.stacking.small_networks import Inputs, LMConfig
-from evoens.stacking.task import Task
+from evoens.stacking.task import FitArguments, Task
 from evoens.stacking.transforms.encodings import (
     MAX_ONE_HOT,
     Encoding,
@@ -53,12 +59,14 @@ from evoens.stacking.transforms.response import Origin, scale_scores
 
 
 def read_new_rows(
-    model: Model, X: Any, y: Any, sample_weight: Any, given: Declared, owner: str
+    model: Model, arguments: FitArguments, given: Declared, owner: str
 ) -> tuple[Sample, bool]:
     """Read new rows by the model's schema, extended as they need. Returns the sample, and whether
     every output got a new centre and scale. `owner` names the estimator in error messages."""
+    X, y, sample_weight, groups = arguments
     schema, frame = model.schema, model.schema.frame(X, owner)
     used = np.flatnonzero(read_weights(sample_weight, frame.shape[0]))
+    groups = read_groups(groups, frame.shape[0])
     declared = declared_columns(frame, "categorical", given.categorical)
     # Monotonic constraints, and the order of any levels that they rely on, must not change.
     if read_signs(frame, given.monotonic_cst) != dict(schema.monotone):
@@ -68,15 +76,17 @@ def read_new_rows(
         if levels and column.ordered_levels != levels:
             raise ValueError(f"warm_start needs the ordered levels {levels} in {column.label}.")
     if not frame.is_sparse:
-        schema = _extend_schema(schema, frame, used, declared)
+        schema = _extend_schema(schema, frame, used, groups, declared)
+    if declared - schema.read_as_text - {*schema.idle.tolist(), *schema.left_out.tolist()}:
+        raise ValueError("warm_start needs the categorical of the earlier fit.")
     if given.time is not None:
         schema = replace(schema, order=named_time(frame, given.time))
     sample = read_like(schema, model.target, X, y, sample_weight, owner)
+    columns = dict(frame.columns(sorted(schema.read_as_text), schema.read_as_text))
+    schema = observe_rows(schema, columns, sample.table, sample.targets, used, given.time is None)
     # The earlier scores of a text may have seen these rows' targets, so the fit makes new ones.
-    text_columns = np.array([text.column for text in schema.texts], int)
-    columns = frame.columns(text_columns, text_columns.tolist()) if len(text_columns) else ()
-    documents = tuple(Documents.of(*entry) for entry in columns)
-    sample = replace(sample, schema=_update_idle(sample), documents=documents)
+    documents = tuple(Documents.of(text.column, columns[text.column]) for text in schema.texts)
+    sample = replace(sample, schema=schema, groups=groups, documents=documents)
     if not isinstance(old := model.target, Quantities):
         return sample, False
 
@@ -152,7 +162,11 @@ def feature_positions(old: Schema, new: Schema) -> np.ndarray:
 
 
 def _extend_schema(
-    schema: Schema, frame: Frame, used: np.ndarray, declared: frozenset[int]
+    schema: Schema,
+    frame: Frame,
+    used: np.ndarray,
+    groups: np.ndarray | None,
+    declared: frozenset[int],
 ) -> Schema:
     """The schema, with new levels after the old ones, and with new types for columns that were idle
     or left out. Only the `used` rows count. The user has `declared` some columns categorical."""
@@ -165,9 +179,13 @@ def _extend_schema(
     fixed = times.keys() | {text.column for text in schema.texts} | monotone
     # `categories` has the levels so far of each column that may get more.
     categories = {i: parts[0] for i, parts in levels_of.items() if parts[0] and i not in fixed}
-    if frame.is_matrix and not categories:  # A plain array of numbers.
+    if frame.is_matrix and not categories and not times:  # A plain array of numbers.
         return schema
     columns = dict(frame.columns(np.arange(frame.shape[1]), categories))
+    # A date gets the cycles and weekdays that only the new rows show, after its earlier ones.
+    for index in (i for i in times.keys() - monotone if times[i].holds_dates):
+        times[index] = with_cycles(times[index], times[index].seconds(columns[index])[used])
+        levels_of[index] = list(times[index].levels)
     # A column that was constant, or left out, may now turn out to hold numbers, times or levels.
     for index in set(schema.idle.tolist()) & categories.keys():
         column, [level, *_] = columns[index], categories[index]
@@ -177,13 +195,13 @@ def _extend_schema(
     for index in {*schema.idle.tolist(), *schema.left_out.tolist()} - categories.keys() - monotone:
         if (time := infer_time(index, columns[index], used)) and time.parts:
             times[index], levels_of[index] = time, list(time.levels)
-        elif index in levels_of and is_categorical(columns[index]):
+        elif index in declared or (index in levels_of and is_categorical(columns[index])):
             categories[index] = ()
     # Append the levels that are common in the new rows, where duplicate rows count once.
     if categories:
         numbers = [c.numbers() for i, c in columns.items() if i not in categories and c.is_numeric]
         codes = [columns[index].distinct[1].astype(float) for index in categories]
-        rows = DistinctRows.of(used, numbers, codes)
+        rows = DistinctRows.of(used, numbers, codes, groups)
         for index, levels in categories.items():
             column = replace(
                 columns[index], declared_categorical=index in declared, typed_categorical=True
@@ -209,14 +227,6 @@ def _new_levels(levels: tuple[str, ...], column: Column, rows: DistinctRows) -> 
     # The vocabulary gives NaN for a level that it does not know.
     codes = Vocabulary(levels).read(Column(column.label, np.array(common, object)))
     return tuple(level for level, code in zip(common, codes) if np.isnan(code))
-
-
-def _update_idle(sample: Sample) -> Schema:
-    """The sample's schema, in which the columns that now vary are no longer idle."""
-    schema = sample.schema
-    idle = np.flatnonzero(np.isin(schema.sources, schema.idle))
-    varying = [f for f in idle if len(np.unique(sample.table[f, sample.used])) > 1]
-    return replace(schema, idle=np.setdiff1d(schema.idle, schema.sources[varying]))
 
 
 def _reach_to_origin(sample: Sample, link: Link) -> np.ndarray:

@@ -89,10 +89,11 @@ def _first_of_month(year: Any, month: Any) -> Any:
 
 
 def _from_compact(number: Any) -> Any:
-    """Convert a number like 20240131 or 20240131120000 to seconds, if it is a date in the years
-    1900 to 2099. Other numbers pass unchanged."""
+    """Convert a number like 202401, 20240131 or 20240131120000 to seconds, if it is a date in the
+    years 1900 to 2099. Other numbers pass unchanged."""
     digits = np.floor(np.minimum(np.maximum(number, 0.0), 1e15))  # Keeps the arithmetic exact.
-    # Pad a date, or a time without seconds, to the 14 digits of YYYYMMDDhhmmss.
+    # Pad a month, a date, or a time without seconds, to the 14 digits of YYYYMMDDhhmmss.
+    digits = np.where(digits < 1e6, 100 * digits + 1, digits)
     digits = digits * np.where(digits < 1e8, 1e6, np.where(digits < 1e12, 100.0, 1.0))
     date, clock = _divmod(digits, 10**6)
     year, month_and_day = _divmod(date, 10**4)

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.random import Generator
 
 from evoens import gp
-from evoens.data.folds import Fold, make_folds
+from evoens.data.folds import Fold, is_random, make_folds
 from evoens.model.results import Result
 from evoens.options import SelfAGPOptions
 from evoens.parameters import choice, listed, refuse
@@ -49,15 +49,17 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result
     # 1. Split the rows, and score any text. The paper judges a network on its own training rows.
     # By default there are 3 folds, or on a long table one split that holds out a quarter.
     sample, auto = task.sample, 3 if len(task.sample.used) <= 4500 else 0.25
-    folds = [] if options.cv is None else make_folds(options.cv, sample, task.groups, rng, auto)
+    folds = (
+        [] if options.cv is None else make_folds(options.cv, sample, task.sample.groups, rng, auto)
+    )
     task = add_text_features(task, folds, run)
-    trend = fit_trend(task.sample) if folds else None
+    trend = fit_trend(task.sample, is_random(options.cv)) if folds else None
     data = CVData.of(task, folds or [Fold(sample.used, sample.used)], rng, trend)
 
     # 2. Evolve architectures in two stages, and choose the members among them. The evolution gets
     # 60 % of the time that is left.
     evaluator = ArchitectureEvaluator(run, data, options, run.until(0.6))
-    decision = Decision(options.scheme, data, evaluator.encoding, task.groups)
+    decision = Decision(options.scheme, data, evaluator.encoding)
     favourites, history = evolve(evaluator, decision, options, rng)
     ensemble = choose_members(favourites, evaluator, decision, options)
 

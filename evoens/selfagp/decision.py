@@ -25,14 +25,11 @@ from evoens.stacking.transforms.encodings import Encoding
 class Decision:
     """One scheme on one data set. It scores ensembles out of fold, and builds the model's combiner.
 
-    Distances between rows are measured on the inputs that `encoding` gives. `groups` has the user's
-    group of each row of the sample, if any.
+    Distances between rows are measured on the inputs that `encoding` gives.
     """
 
-    def __init__(
-        self, scheme: str, data: CVData, encoding: Encoding, groups: np.ndarray | None
-    ) -> None:
-        self._scheme, self._data, self._groups = scheme, data, groups
+    def __init__(self, scheme: str, data: CVData, encoding: Encoding) -> None:
+        self._scheme, self._data, self._groups = scheme, data, data.sample.groups
         self._encoding = encoding
         if not len(self._encoding.encoder.columns):
             self._scheme = "mean"  # Without inputs, no row is nearer than another.

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evoens.data.folds import Fold, WeightedRows, random_folds, subsample
+from evoens.data.period import training_period
 from evoens.data.sample import ENOUGH_ROWS, Sample
 from evoens.model.forecast import DampedForecast
 from evoens.model.interface import BaseMember
 from evoens.runtime.run import Deadline
 from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.gross_errors import MAX_GROSS_ERRORS
 from evoens.stacking.learner import ExternalLearner
 from evoens.stacking.small_networks import linear_learner
 from evoens.stacking.task import Task
@@ -27,8 +27,6 @@ from evoens.stacking.transforms.trend import fit_trend
 _ORIGINS = (0.5, 0.75)  # Quantiles of the time. A single origin could be lucky or unlucky.
 _FEWEST_PAST, _FEWEST_LATER = 12, 4  # Fewer rows could train nothing, or judge nothing.
 _HELD_OUT = 0.1  # The share of the past rows for early stopping, which later rows must not decide.
-# A time is a stray if its gap to the other times exceeds this share of their range.
-_STRAY_GAP = 0.25
 
 
 class TimeSplit(NamedTuple):
@@ -57,23 +55,15 @@ class Trial(NamedTuple):
 
 
 def blank_stray_times(task: Task, time: int) -> Task:
-    """Set to NaN the few values of the `time` feature that lie far from all others.
+    """Set to NaN the values of the `time` feature that lie outside the training period.
 
-    A mistyped year, or an open end such as 9999-12-31, must not pass for the end of training.
-
-    `first` and `last` are the extremes without the `MAX_GROSS_ERRORS` (3) outermost times at each
-    end. If there are strays, these two become the feature's range in the schema.
+    A mistyped year, or an open end such as 9999-12-31, must not pass for the end of training. If
+    there are such strays, the period also becomes the feature's range in the schema.
     """
     sample, times = task.sample, task.sample.table[time]
-    ascending = np.sort(times[~np.isnan(times) & (sample.row_weights > 0)])
-    if len(ascending) < _FEWEST_PAST:
-        return task
-    first, last = ascending[[MAX_GROSS_ERRORS, -1 - MAX_GROSS_ERRORS]]
-    # The fewer the rows, the further the outermost times lie from the rest by chance. Evenly spaced
-    # times would reach `MAX_GROSS_ERRORS` steps further, so allow about four times that as well.
-    gap = (last - first) * (_STRAY_GAP + 4 * MAX_GROSS_ERRORS / len(ascending))
-    strays = (times < first - gap) | (times > last + gap)
-    if first == last or not strays.any() or sample.schema.ranges is None:
+    first, last = training_period(times[sample.used])
+    strays = (times < first) | (times > last)
+    if not strays[sample.used].any() or sample.schema.ranges is None:
         return task
     table, ranges = sample.table.copy(), sample.schema.ranges.copy()
     table[time, strays], ranges[time] = np.nan, (first, last)
@@ -84,7 +74,7 @@ def blank_stray_times(task: Task, time: int) -> Task:
 def choose_origins(task: Task, rng: np.random.Generator) -> list[TimeSplit]:
     """Split the rows at each of `_ORIGINS` that leaves enough rows on both sides. If the rows come
     in groups, no group has rows on both sides."""
-    sample, groups, time = task.sample, task.groups, task.sample.schema.time_feature
+    sample, groups, time = task.sample, task.sample.groups, task.sample.schema.time_feature
     times = sample.table[time]
     rows = sample.used[~np.isnan(times[sample.used])]
     last_but_one = np.unique(times[rows])[-2]  # The latest origin that leaves some later rows.
@@ -115,7 +105,7 @@ def run_trial(
     past, later, forecast, given = trials[index]
     rng = np.random.default_rng([seed, len(past.sample)])
     # There is a single fold, number 0. The trend is fitted anew, to the past alone.
-    folds = random_folds(past.sample, past.sample.used, past.groups, _HELD_OUT, rng)
+    folds = random_folds(past.sample, past.sample.used, past.sample.groups, _HELD_OUT, rng)
     data = CVData.of(past, folds, rng, fit_trend(past.sample)).for_externals(past)
     outputs = []
     for candidate in members:

@@ -82,7 +82,9 @@ class CVData:
             # `inner` divides the fold's training rows into training and validation rows.
             inner = Fold(fold.train, fold.train[:0])
             if validation_fraction:
-                [inner] = random_folds(sample, fold.train, task.groups, validation_fraction, rng)
+                [inner] = random_folds(
+                    sample, fold.train, task.sample.groups, validation_fraction, rng
+                )
             parts = [WeightedRows(rows, sample.row_weights[rows]) for rows in (*inner, fold.test)]
             train, validation, test = parts
             # These become the split's held-out rows, with at most about `most` from each part.
@@ -297,7 +299,8 @@ class Transforms:
         table, targets = self._sample.table_of(fold), self.response(log).targets
         signs = self.response(log).signs(schema.signs[columns])
         dates = [column for column in columns if schema.part(column) == "date"]
-        return TrainingTable(table, columns, levels, targets, train, signs, dates)
+        largest_group = self._sample.largest_group
+        return TrainingTable(table, columns, levels, targets, train, signs, dates, largest_group)
 
     @_cached
     def axes(

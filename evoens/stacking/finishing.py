@@ -97,11 +97,11 @@ def extrapolate(
     """
     if (time := task.sample.schema.time_feature) is not None:
         task = blank_stray_times(task, time)  # A mistyped year must not pass for the last time.
-    model, sample = result.model, task.sample
+    model, sample = replace(result.model, schema=task.sample.schema), task.sample
     if model.intervals:
         widening = fit_widening(sample, result.columns, outputs)
         model = replace(model, intervals=replace(model.intervals, widening=widening))
-        result = replace(result, model=model)
+    result = replace(result, model=model)
     if sample.schema.order is None:
         return result
     if time is None or not sample.varies[time]:

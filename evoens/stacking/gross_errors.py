@@ -40,7 +40,7 @@ def discount_gross_errors(sample: Sample, y: np.ndarray) -> dict[int, float]:
     named = ", ".join(f"row {row} ({', '.join(f'{v:g}' for v in y[:, row])})" for row in rows)
     warn(
         f"Discounted as a gross error or a total, which would outweigh the rest of y: {named}. "
-        "If a column marks such rows, or more of them occur, they are fitted."
+        "Drop a total. Any other such row is fitted if a column marks it, or if more of them occur."
     )
     return {row: float(factors[row]) for row in rows}
 

@@ -11,6 +11,7 @@ estimator, must predict once for each column.
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy.special import expit
 
 from evoens.array_operations import scatter
 from evoens.data.background import make_background
@@ -25,6 +26,8 @@ from evoens.stacking.cvdata import CVData
 
 MAX_OPAQUE_COLUMNS = 500  # With more columns, opaque members get no importances.
 _EXACT = 16  # How many columns are swapped exactly. Few tables have more that matter much.
+# The held-out rows also chose the model, which adds up to this much to a squared z-score of noise.
+_SELECTION = 6.0
 _FEWEST_DONORS = 4  # Cells are swapped among at least this many rows.
 _FEWEST_ROWS = 12  # Each fold scores at least this many rows, however little time there is.
 
@@ -34,12 +37,14 @@ def column_report(
     bags: Mapping[str, Sequence[BaseMember]],
     shares: Mapping[str, float],
     deadline: Deadline,
+    memorised: float = 0.0,
 ) -> ColumnReport:
     """The columns' importances for each member, and for the ensemble that averages by `shares`.
 
     `bags` maps each member's name to its models, one for each fold. A model that
     `has_operations` is plain. The report also holds the *background*, the baseline rows of
-    explanations, and holds only that if a member of the ensemble is too costly to measure.
+    explanations, and holds only that if a member of the ensemble is too costly to measure. If the
+    rows that are scored also trained the models, `memorised` counts the effective parameters.
     """
     background, n_columns = make_background(data.sample), data.sample.schema.n_columns
     names = [
@@ -47,7 +52,7 @@ def column_report(
     ]
     if not shares.keys() <= set(names):
         return ColumnReport(background)
-    rng, moments = np.random.default_rng(0), np.zeros((4, 1 + len(names), n_columns))
+    rng, moments = np.random.default_rng(0), np.zeros((5, 1 + len(names), n_columns))
     quota = _affordable_rows(data, [bags[name][0] for name in shares]) // len(data.splits)
     portions = np.array([shares.get(name, 0.0) for name in names], np.float32)
     for fold in range(len(data.splits)):
@@ -56,8 +61,9 @@ def column_report(
         models = [bags[name][fold] for name in names]
         count = max(quota // 8 if deadline() else quota, _FEWEST_ROWS)  # Hurry once time is up.
         moments += _swap_moments(data, models, portions, _out_of_fold_rows(data, fold, count, rng))
-    rises, squared_rises, squared_moves, weights = moments
-    *of_members, importances = map(_normalise_rises, rises, squared_rises)
+    rises, squared_rises, errors, squared_moves, weights = moments
+    by_model = zip(rises, squared_rises, errors)
+    *of_members, importances = (_normalise_rises(*sums, memorised) for sums in by_model)
     # `variances` are those of each column's effect on the ensemble, and widen the intervals. A swap
     # changes the answer by the difference of two draws of that effect, with twice the variance.
     variances = squared_moves[-1] / (2 * weights[-1] + 1e-300)
@@ -103,10 +109,10 @@ def _out_of_fold_rows(
 def _swap_moments(
     data: CVData, models: Sequence[BaseMember], shares: np.ndarray, subset: WeightedRows
 ) -> np.ndarray:
-    """The effects of each column's swap, as (4, models + 1, columns); the ensemble comes last.
+    """The effects of each column's swap, as (5, models + 1, columns); the ensemble comes last.
 
-    The four sums over the rows are: the weighted rise of the error, the square of that, the
-    weighted squared change of the answer, and the weight.
+    The five sums over the rows are: the weighted rise of the error, the square of that, the
+    weighted error without a swap, the weighted squared change of the answer, and the weight.
     """
     sample, n_columns = data.sample, data.sample.schema.n_columns
     rows, row_weights = subset
@@ -137,20 +143,28 @@ def _swap_moments(
         # A loss with a parameter for each output, such as Huber's, gives an error for each output.
         errors = errors[:, 0] if errors.shape[1] == 1 else errors[:, asked, every]
         rises, moves = errors[1:] - errors[0], (after - before) ** 2 @ row_weights
-        moments.append([rises @ row_weights, rises**2 @ row_weights**2, moves, weights])
+        error = np.full(n_columns, errors[0] @ row_weights)
+        moments.append([rises @ row_weights, rises**2 @ row_weights**2, error, moves, weights])
     return np.nan_to_num(np.swapaxes(moments, 0, 1), posinf=0.0, neginf=0.0)
 
 
-def _normalise_rises(rises: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """Turn rises of the error, whose noise has these `variances`, into importances that sum to 1.
+def _normalise_rises(
+    rises: np.ndarray, variances: np.ndarray, errors: np.ndarray, memorised: float
+) -> np.ndarray:
+    """Turn rises of the `errors`, whose noise has these `variances`, into importances that sum to
+    1.
 
-    Among d columns of noise, the luckiest has a rise of about sqrt(2 log d) standard errors. Rises
-    that are not clearly larger are shrunk towards 0.
+    Among d columns of noise, the luckiest has a squared z-score of about 2 log d. Rises that are
+    not clearly larger are shrunk towards 0. If even the best column may be luck, all get equal
+    shares.
     """
-    rises = rises.clip(0)
-    doubt = 2 * np.log(len(rises)) * variances
-    kept = rises * (rises**2 / (rises**2 + doubt + 1e-300)) ** 2
-    return kept / kept.sum() if kept.any() else np.full(len(kept), 1 / len(kept))
+    rises, luck = rises.clip(0), 2 * np.log(len(rises))
+    kept = rises * (rises**2 / (rises**2 + luck * variances + 1e-300)) ** 2
+    # The variance of a large rise comes mostly from the column's effect, and would hide a strong
+    # column among few rows. So the z-score also grows with the ratio of the errors.
+    evidence = rises**2 / (variances + 1e-300) * (1 + rises / (errors + 1e-9 * rises + 1e-300))
+    trust = expit(evidence.max() - luck - _SELECTION - memorised) if kept.any() else 0.0
+    return trust * kept / (kept.sum() + 1e-300) + (1 - trust) / len(kept)
 
 
 class LayerSwaps:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evoens import losses
-from evoens.data.folds import read_groups
 from evoens.data.sample import Sample, replicate_groups, weigh_rows
 from evoens.data.targets import Classes, Quantities, read_quantities
 from evoens.options import ClassificationOptions, Options, RegressionOptions
@@ -39,14 +38,12 @@ class Task:
 
     `positions` maps each of the user's rows to its row in the sample, or to -1 if it was dropped.
     `discounted` maps each of the user's rows with a gross error to the factor on its weight.
-    `groups` numbers the sets of rows that must share a fold. `bags` has the words of each text
-    column that became features.
+    `bags` has the words of each text column that became features.
     """
 
     given: FitArguments
     sample: Sample
     loss: losses.Loss
-    groups: np.ndarray | None
     positions: np.ndarray
     discounted: dict[int, float]
     bags: tuple[BagOfWords, ...] = ()
@@ -66,7 +63,7 @@ class Task:
         the rows are sorted. Without `rescale`, which is for a warm start, the targets keep their
         centre and scale even if gross errors have distorted those.
         """
-        groups, discounted = read_groups(given.groups, len(sample)), {}
+        discounted = {}
         if isinstance(options, RegressionOptions):
             y = read_quantities(given.y, len(sample)).reshape(len(sample), -1).T
             if power := _tweedie_power(options):
@@ -84,18 +81,17 @@ class Task:
             given = given._replace(sample_weight=row_weights / row_weights.mean())
         # `weigh_rows` also caps extreme weights, and with `merge` drops the rows without weight.
         # `replicate_groups` groups the rows with equal inputs, if they are repeated measurements.
-        merge = merge and groups is None
+        merge = merge and sample.groups is None
         sample, positions = weigh_rows(sample, merge)
-        groups = replicate_groups(sample) if merge else groups
-        return cls(given, sample, _make_loss(options, sample), groups, positions, discounted)
+        sample = replace(sample, groups=replicate_groups(sample)) if merge else sample
+        return cls(given, sample, _make_loss(options, sample), positions, discounted)
 
     def of_rows(self, rows: np.ndarray) -> "Task":
         """The task for only these rows of the sample."""
         positions = np.full(len(self.sample) + 1, -1)  # The last entry maps -1 to -1.
         positions[rows] = np.arange(len(rows))
-        groups = None if self.groups is None else self.groups[rows]
         sample, positions = self.sample.take(rows), positions[self.positions]
-        return replace(self, sample=sample, groups=groups, positions=positions, bags=())
+        return replace(self, sample=sample, positions=positions, bags=())
 
 
 def log_link(sample: Sample, origin: np.ndarray | None = None) -> losses.Link:

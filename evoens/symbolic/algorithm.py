@@ -52,7 +52,7 @@ def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> Resul
     # 1. Bring every variable, and y, near 1. Hold some rows out.
     sample, table = task.sample, ScaledTable.of(task.sample)
     # A fold is (training rows, held-out rows), and `sample.used` are all rows with weight.
-    [fold] = random_folds(sample, sample.used, task.groups, _HELD_OUT, rng)
+    [fold] = random_folds(sample, sample.used, task.sample.groups, _HELD_OUT, rng)
     train, test, everything = (rng.permutation(part)[:_MOST_ROWS] for part in (*fold, sample.used))
 
     # 2. Evolve a front of error against size.

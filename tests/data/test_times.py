@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from evoens import MLPRegressor, load
 from evoens.data.frames import Frame
 from evoens.data.reading import Declared, read_sample
+from tests.model.io.exporting import compiled, doubles, exported
 from tests.support import outputs, quick, target
 
 DAYS = pd.Series(pd.date_range("2018-01-01", periods=160, freq="5D"))
@@ -45,6 +47,7 @@ def forms(series):
     return series, [
         arrow,
         arrow.dictionary_encode(),
+        pc.run_end_encode(arrow),
         pl.from_arrow(arrow),
         series.astype(pd.ArrowDtype(arrow.type)),
         series.astype(object),
@@ -107,12 +110,13 @@ def test_every_container_gives_the_same_table(series):
         *((DAYS, form) for form in ("%d.%m.%Y", "%m/%d/%Y", "%d/%m/%y", "%A, %B %d, %Y")),
         *((MONTHS, form) for form in ("%b-%Y", "%Y-%m", "%m/%Y", "%B %Y", "%b-%y")),
         *((HOURS, form) for form in ("%Y-%m-%dT%H:%M:%S", "%m/%d/%Y %I:%M %p", "%c")),
-        *((HOURS, form) for form in ("%Y-%m-%d %H:%M AMT", "%Y-%m-%d %H:%M PMST")),
+        (HOURS, "%H:%M ^%b %d %Y"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_text_is_read_as_real_dates_are(real, form):
-    assert_read_alike(real, real.dt.strftime(form))
+    text = real.dt.strftime(form.replace("^", ""))
+    assert_read_alike(real, text.str.upper() if "^" in form else text)
 
 
 def test_periods_units_and_text_of_times():
@@ -242,16 +246,34 @@ def test_arrow_zones_that_need_no_database(zone, hours, monkeypatch):
     assert read_sample(X, range(20)).table[0, 0] == 3600 * hours
 
 
-def test_an_offset_that_training_never_had_is_named():
-    moments = pd.date_range("2023-01-01", periods=99, freq="61h", tz="Australia/Sydney")
-    model = MLPRegressor(()).fit(pd.DataFrame({"t": moments.astype(str)}), moments.hour)
-    for later in moments.tz_convert("UTC"), moments.tz_convert("UTC").astype(str):
-        with pytest.warns(UserWarning, match=r"in UTC\+0.*had UTC\+10, UTC\+11"):
-            model.predict(pd.DataFrame({"t": later}))
-
-
 def test_an_open_end_in_a_zone_is_explained():
     ends = pa.array([*range(0, 10**7, 10**6), 253_402_300_799], pa.timestamp("s", "Asia/Tokyo"))
     X = pa.table({"until": ends})
     why = MLPRegressor(()).fit(X, range(11)).explain(X)
     assert why.data[-1, 0].year == 9999 and np.isfinite(why.numbers).all()
+
+
+def test_a_placeholder_gives_no_season():
+    days = pd.Series(pd.date_range("2018-01-01", periods=90))
+    [time] = fitted(days.mask(days.index < 9, pd.Timestamp("2099-12-31"))).schema.times
+    assert time.parts == ("seconds", "weekday")
+
+
+def test_a_named_time_of_years_and_months_is_read_as_months(tmp_path):
+    numbers = 100 * MONTHS.dt.year + MONTHS.dt.month
+    for column in numbers, numbers.astype(str), numbers.to_numpy(float):
+        assert_array_equal(fitted(column, time=0).table, fitted(MONTHS).table)
+    assert_array_equal(fitted(numbers).table[0], numbers)
+    model = MLPRegressor((), time="when").fit(table(numbers), np.arange(60))
+    assert_allclose(model.predict({"when": [201612, 201701]}), [59, 60], atol=0.1)
+    assert_allclose(exported(model)["predict"](table(numbers)), np.arange(60), atol=0.1)
+    library, out = compiled(model.export("c"), tmp_path), np.empty(1)
+    for cell in 201701, library.model_time(0, b"201701"):
+        library.model_predict(doubles(np.array([cell], float)), doubles(out))
+        assert_allclose(out, 60, atol=0.1)
+
+
+@pytest.mark.parametrize("numbers", [[202151, 202152, 202201], [20213, 20214, 20221]])
+def test_a_named_time_of_weeks_or_quarters_is_refused_with_the_remedy(numbers):
+    with pytest.raises(ValueError, match=r"jump at each new year.*2024-W09"):
+        fitted(numbers * 5, time=0)

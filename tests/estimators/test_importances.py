@@ -98,3 +98,18 @@ def test_an_external_estimator_on_too_many_columns_has_none(monkeypatch):
     assert "line" in model.summary()
     with pytest.raises(AttributeError, match="permutation_importance"):
         _ = model.feature_importances_
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: quick(GEMSRegressor), MLPRegressor, lambda: MLPRegressor((5,))],
+    ids=["GEMS", "MLP", "training rows"],
+)
+def test_noise_has_no_driver_but_a_strong_column_among_few_rows_is_one(make):
+    rng, drivers = np.random.default_rng(0), 0
+    for seed in range(12):
+        X, noise = rng.normal(size=(200, 3)), rng.normal(size=200)
+        model = make().set_params(random_state=seed)
+        drivers += model.fit(X, noise).feature_importances_.max() > 0.6
+    assert drivers <= 3  # About one table in twenty has one by chance.
+    assert model.fit(X[:30], 4 * X[:30, 0] + noise[:30]).feature_importances_[0] > 0.8

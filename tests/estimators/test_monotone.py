@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from evoens import GEMSClassifier, GEMSRegressor, MLPRegressor, SelfAGPRegressor, load
 from evoens.model.member import BaggedMember
 from evoens.options import LOSSES
-from tests.model.io.exporting import assert_exports_match
+from tests.model.io.exporting import assert_exports_match, compiled, exported, session
 from tests.stacking.text.corpus import reviews, rmse
 from tests.support import ESTIMATORS, classifies, outputs, quick, target
 
@@ -193,3 +193,16 @@ def test_what_cannot_be_guaranteed_is_refused(model, message):
     X = contrary(90, 0)[0].assign(review=reviews(90)[0]["review"])
     with pytest.raises(ValueError, match=message):
         model.fit(X, np.arange(90) % 3)
+
+
+def test_a_level_without_a_place_in_the_order_is_refused_everywhere(tmp_path):
+    X = pd.DataFrame({"grade": pd.Categorical(list("acd") * 9, ordered=True)})
+    model = MLPRegressor((), monotonic_cst={"grade": 1}).fit(X, [1, 3, 4] * 9)
+    for predict in model.predict, exported(model)["predict"]:
+        assert np.isfinite(predict({"grade": ["A", None]})).all()
+        with pytest.raises(ValueError, match=r"'grade'.*'b'.* no place in"):
+            predict({"grade": ["a", "b"]})
+    library = compiled(model.export("c"), tmp_path)
+    assert np.isinf(library.model_level(0, b"b")) and np.isnan(library.model_level(0, b""))
+    with pytest.raises(Exception, match="out of data bounds"):
+        session(model).run(None, {"grade": np.array(["b"], object)})

@@ -1,11 +1,14 @@
 """A warm start on rows that hold what the first fit never saw."""
 
+from dataclasses import fields
+
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_equal
 
 from evoens import MLPClassifier, MLPRegressor, load
+from evoens.data.schema import Schema
 
 
 def table(seed, shops=range(4), n_rows=400):
@@ -95,3 +98,34 @@ def test_a_log_link_goes_on():
     straight = X[:, 0] + np.sin(2 * X[:, 1])
     for new, least in (-y, 0.75), (straight, 0.99):
         assert model.fit(X[:400], new[:400]).score(X[400:], new[400:]) > least
+
+
+def test_every_field_of_the_schema_is_that_of_a_fit_on_all_rows():
+    X, y = table(0, n_rows=600)
+    X["day"] += pd.to_timedelta(np.arange(600) % 24, "h")
+    first = X.assign(b=1.0, day=X["day"][0]).loc[X["a"] < 1]
+    later = X.assign(a=X["a"].mask(X.index % 9 == 0), shop=X["shop"].mask(X.index == 7, "S1"))
+    with pytest.warns(UserWarning, match="stray spellings"):
+        continued = warm(3).fit(first, y[first.index]).fit(later, y).model_.schema
+        whole = warm(3).fit(pd.concat([first, later]), [*y[first.index], *y]).model_.schema
+    assert continued.spellings == ((3, "S1"),) and continued.order == 0
+    for name in {field.name for field in fields(Schema)} - {"times", "complete"}:
+        assert_equal(getattr(continued, name), getattr(whole, name), name)
+    assert continued.times[0].parts == whole.times[0].parts
+    # A column that began constant is not counted as complete.
+    assert continued.complete.tolist() == [3] and whole.complete.tolist() == [0, 2, 3]
+
+
+def test_new_weekdays_and_the_season_are_learned():
+    days = pd.date_range("2020-01-01", periods=800)
+    X, y = pd.DataFrame({"day": days}), (days.weekday == 5) + np.sin(days.dayofyear / 58.1)
+    workdays = (days.weekday < 5) & (days < "2020-04-01")
+    assert warm().fit(X[workdays], y[workdays]).fit(X, y).score(X, y) > 0.99
+
+
+@pytest.mark.parametrize("change", [{"encoding": "bins"}, {"categorical": ["b"]}])
+@pytest.mark.parametrize("sizes", ["auto", 3])
+def test_another_way_to_read_the_columns_is_refused(change, sizes):
+    model = warm(sizes).set_params(max_iter=5).fit(*table(0))
+    with pytest.raises(ValueError, match=f"warm_start needs the {next(iter(change))}"):
+        model.set_params(**change).fit(*table(0))

@@ -50,8 +50,9 @@ def language():
     return FeatureLanguage(sample, list(range(len(sample.table))))
 
 
-def naive(language, tree):
-    """One value for each row: a number, None if it is missing, or for a level any key."""
+def naive(language, tree, limits=True):
+    """One value for each row: a number, None if it is missing, or for a level any key. Without
+    `limits`, a division by zero is missing, as it is during the search."""
     name, table = tree.name, language.sample.table
     if not tree.children:
         cells = [None if np.isnan(cell) else cell for cell in table[language.leaves[name]]]
@@ -68,7 +69,7 @@ def naive(language, tree):
             language.threshold(feature, quantile.value),
         )
         return [cell is not None and compare(cell, limit) for cell in cells]
-    a, *rest = (naive(language, child) for child in tree.children)
+    a, *rest = (naive(language, child, limits) for child in tree.children)
     if name == "missing":
         return [cell is None for cell in a]
     pairs = list(zip(a, *rest))
@@ -77,6 +78,11 @@ def naive(language, tree):
     if is_level(name):
         return pairs
     combine = {"/": lambda x, y: x / y if y else None, "days": lambda x, y: (x - y) / 86400}
+    if name == "/" and limits:  # The limit lies one range beyond the finite ratios.
+        ratios = [x / y for x, y in pairs if x is not None and y] or [0.0]
+        ends = 2 * min(ratios) - max(ratios), 2 * max(ratios) - min(ratios)
+        zero = np.copysign(1e-30, sum(np.sign(y or 0) for _, y in pairs))
+        combine["/"] = lambda x, y: np.clip(x / (y or zero), *ends)
     return [None if None in pair else (ARITHMETIC | combine)[name](*pair) for pair in pairs]
 
 
@@ -99,9 +105,9 @@ def test_the_evaluator_and_the_built_features_against_a_loop(language):
                     {*final[stored]}
                 )
             continue
-        expected = np.array([np.nan if value is None else value for value in expected], float)
+        assert_allclose(final, np.array(expected, float), rtol=1e-9, atol=1e-9)
+        expected = np.array(naive(language, tree, limits=False), float)
         known = ~np.isnan(expected)
-        assert_allclose(final, expected, rtol=1e-9, atol=1e-9)
         assert_allclose(searched[known], expected[known], rtol=1e-9, atol=1e-9)
         assert tree.name not in TRUTHS or {*final} <= {0, 1}
     assert used == {name.rstrip(" 0123456789") for name in language.grammar.names}
@@ -188,3 +194,13 @@ def test_a_column_of_yes_or_blank_can_be_part_of_a_rule():
     feature = build_features(language, [Found(rule, 0.0)])
     assert "is" in language.grammar.names and feature.texts == ("promo == 'yes'",)
     assert (feature(data.sample.table)[-1] == (data.sample.table[0] == 0)).all()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_ratio_has_no_jump_at_zero(sign):
+    X = np.random.default_rng(0).uniform(1, 2, (50, 2)) * [1, sign]
+    language = FeatureLanguage(read_sample(X, X[:, 0]), [0, 1])
+    ratio = gp.Tree("/", (gp.Tree("number 0"), gp.Tree("number 1")))
+    table = np.array([[1.5, 1.5, 1.5, 0], [1.5 * sign, 1e-6 * sign, 0, 0]])
+    usual, near, at_zero, both = build_features(language, [Found(ratio, 0.0)])(table)[-1]
+    assert usual == sign and near == at_zero and 2 < sign * at_zero < 4 and both == 0

@@ -36,7 +36,7 @@ def test_decision_schemes_match_brute_force(scheme):
     rng = np.random.default_rng(0)
     data, members = trained(rng.normal(size=(60, 2)), rng.normal(size=(60, 2)))
     decision, known = (
-        Decision(scheme, data, linear_learner(data).encoded(data), None),
+        Decision(scheme, data, linear_learner(data).encoded(data)),
         np.array([m.outputs for m in members]),
     )
     combiner = decision.combiner(members)
@@ -65,7 +65,7 @@ def test_on_pure_noise_ed2_is_no_better_than_chance(cv):
     oracle = np.min([(m.outputs - data.targets) ** 2 for m in members], axis=0).mean()
     assert oracle < 0.9 * data.targets.var()
     assert (
-        Decision("ED2", data, linear_learner(data).encoded(data), None).loss(members)
+        Decision("ED2", data, linear_learner(data).encoded(data)).loss(members)
         > 0.97 * data.targets.var()
     )
 

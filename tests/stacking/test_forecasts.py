@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LinearRegression
 
 from evoens import GEMSClassifier, GEMSRegressor, MLPClassifier, MLPRegressor, load
+from evoens.data.period import training_period
 from evoens.data.reading import Declared, read_sample
 from evoens.model.forecast import DampedForecast
 from evoens.model.results import Backtest
@@ -175,7 +176,7 @@ def test_no_part_of_a_backtest_sees_a_later_row():
 @pytest.mark.parametrize("groups", [np.arange(300) % 30, np.arange(300) // 10])
 def test_no_group_is_on_both_sides_of_an_origin(groups):
     X, y = walk()
-    task = Task.of(FitArguments(X, y, None, groups), read_sample(X, y), RegressionOptions())
+    task = Task.of(FitArguments(X, y), read_sample(X, y, groups=groups), RegressionOptions())
     found, times = choose_origins(task, np.random.default_rng(0)), task.sample.table[0]
     assert len(found) == 2
     for past, (later, _) in found:
@@ -193,7 +194,8 @@ def test_an_external_estimator_is_backtested_on_the_users_rows():
 
 def test_which_column_orders_the_rows():
     X, y = walk(60)
-    X = X.assign(born=X["day"] - pd.Timedelta(days=9000), row_id=range(60), shop=list("ab") * 30)
+    ages = pd.to_timedelta(np.random.default_rng(0).integers(7000, 20_000, 60), "D")
+    X = X.assign(born=X["day"] - ages, row_id=range(60), shop=list("ab") * 30)
     X = X[["born", "day", "x", "row_id", "shop"]]
     for time, column in (None, 1), ("born", 0), (2, 2), ("row_id", 3), (False, None):
         schema = read_sample(X, y, declared=Declared(time=time)).schema
@@ -210,10 +212,28 @@ def test_neither_a_rare_date_nor_an_unrelated_one_orders_the_rows():
     assert read_sample(X, rng.normal(5 * time)).schema.order == 0
 
 
+@pytest.mark.parametrize("terms", [[365], [365, 730, 1825], range(15)])
+@pytest.mark.parametrize("drift", [0, 5])
+def test_a_date_that_follows_from_another_does_not_order_the_rows(terms, drift):
+    X, time, rng = days(600)
+    term = rng.choice(terms, 600)
+    X["expires"] = X["day"] + pd.to_timedelta(term, "D")
+    X.loc[::9, "expires"], X.loc[::99, "day"] = pd.Timestamp("2099-12-31"), pd.Timestamp(0)
+    assert read_sample(X, rng.normal(drift * time + term / 300)).schema.order == 0
+
+
+def test_a_later_survey_is_part_of_the_training_period():
+    times = np.append(np.arange(100.0), [900, 901, 902]).repeat(5)
+    assert training_period(np.append(times, [9999] * 200)) == (0, 902)
+    assert training_period(np.array([2018, 2019, 2020, 2021, 9999.0]).repeat(9)) == (2018, 2021)
+    assert training_period(np.array([1990, 2000, 2010, 2020.0]).repeat(9)) == (1990, 2020)
+
+
+@pytest.mark.parametrize("n_rows", [1, 10, 100])
 @pytest.mark.parametrize("stray", ["2023-01-06", "2200-12-31", "1970-01-01"])
-def test_a_stray_date_is_no_end_of_the_training_period(stray):
+def test_a_stray_date_is_no_end_of_the_training_period(stray, n_rows):
     X, y = walk()
-    X.loc[5, "day"] = pd.Timestamp(stray)
+    X.loc[range(5, 5 + 2 * n_rows, 2), "day"] = pd.Timestamp(stray)
     forecast = quick(MLPRegressor).fit(X, y).model_.forecast
     assert forecast.end == X["day"].iloc[-1].timestamp()
 
@@ -292,7 +312,7 @@ def test_damping_leaves_every_bit_of_a_row_within_the_training_period():
 def test_a_few_groups_have_backtests_with_any_seed(sizes):
     X, y = walk()
     groups = np.resize(np.arange(len(sizes)).repeat(sizes), 300)
-    task = Task.of(FitArguments(X, y, None, groups), read_sample(X, y), RegressionOptions())
+    task = Task.of(FitArguments(X, y), read_sample(X, y, groups=groups), RegressionOptions())
     assert all(len(choose_origins(task, np.random.default_rng(seed))) == 2 for seed in range(30))
 
 

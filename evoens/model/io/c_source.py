@@ -1,28 +1,30 @@
 """Exporting a model as one file of C.
 
 The file has three kinds of parts. `_Printer` prints the model's operations as the functions
-`model_evaluate` and `model_quantile`. The templates give the public functions and the readers of
-categories, times and text. And constant definitions tell the templates about the columns. Last, the
-prefix `model_` is replaced by the user's name.
+`model_evaluate`, `model_gradient` and `model_quantile`. The templates give the public functions and
+the readers of categories, times and text. And constant definitions tell the templates about the
+columns. Last, the prefix `model_` is replaced by the user's name.
 
 `model.program` has the operations as a graph of `Value`s, each with `width` numbers for a row. Its
 *inputs* are the parsed cells, and `program.inputs` has each input's feature. For each feature,
 `schema.sources` has its column of X, and `schema.levels` its category's levels, or None.
 """
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import chain
-from unicodedata import combining
+from unicodedata import combining, normalize
 
 import numpy as np
 
 from evoens.data.levels import loose_keys
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes
-from evoens.data.timetext import ORDERS
-from evoens.data.words import caseless
+from evoens.data.timetext import ORDERS, UNKNOWN_OFFSET, ZONE_NAMES
+from evoens.data.words import caseless, letter_ranges, plain_caseless
+from evoens.data.zones import Zone
 from evoens.model.io.printing import ARITHMETIC, INLINE, Printer, template, wrapped
 from evoens.model.model import Model
 from evoens.operations import Value, variable
@@ -39,8 +41,11 @@ _FORMS = ARITHMETIC | {
     "if_less": "({0} < {1} ? {2} : {3})",
 }
 _EVALUATE = """\
-/* Writes the prediction to out or, with a seed, the gradient of the sum of seed * prediction. */
-static void model_evaluate(const double *cells, const double *missing, const double *seed,
+/* Writes the prediction to out. */
+static void model_evaluate(const double *cells, const double *missing, double *out)"""
+_GRADIENT = """\
+/* Writes the gradient of the sum of seed * prediction to out. */
+static void model_gradient(const double *cells, const double *missing, const double *seed,
                            double *out)"""
 _QUANTILE = """\
 /* Writes the quantile of y at one level to out. */
@@ -53,37 +58,41 @@ _HASH_FACTOR = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio, as in Fibonacci
 def c_source(model: Model, name: str) -> str:
     """The text of the C file. Its symbols start with `name`."""
     program, schema, intervals = model.program, model.schema, model.intervals
-    table = dict(zip(program.table, ("cells", "missing")))
-    printer = _Printer(table | {program.seed: "seed"}, [program.prediction, program.gradient])
-    # `model_evaluate` returns after the prediction, unless a seed asks for the gradient.
-    forwards = printer.statements(program.prediction)
-    forwards += ["if (!seed) {", f"    {printer.copy(program.prediction)}", "    return;", "}"]
-    backwards = [*printer.statements(program.gradient, "gradient"), printer.copy(program.gradient)]
-    functions = [printer.function(_EVALUATE, [*forwards, *backwards])]
+    prediction, level = variable(program.prediction.width), variable(1)
+    outputs = {_EVALUATE: program.prediction, _GRADIENT: program.gradient}
     if intervals:
-        prediction, level = variable(program.prediction.width), variable(1)
-        quantile = intervals.at_levels(prediction, [level], program.features)[0]
-        printer = _Printer(table | {prediction: "prediction", level: "level"}, [quantile])
-        lines = [*printer.statements(quantile), printer.copy(quantile)]
-        functions.append(printer.function(_QUANTILE, lines))
+        outputs[_QUANTILE] = intervals.at_levels(prediction, [level], program.features)[0]
+    inputs = dict(zip(program.table, ("cells", "missing")))
+    inputs |= {program.seed: "seed", prediction: "prediction", level: "level"}
+    printer = _Printer(inputs, list(outputs.values()))
+    functions, sizes = zip(*(printer.function(*pair) for pair in outputs.items()))
+    constants = "\n".join(c_array(f"model_{name}", array) for name, array in printer.arrays.items())
+    # The public functions add three doubles for each input and output, and the readers of text
+    # and the calls themselves take under 2 kB.
+    others = 24 * (len(program.columns) + program.prediction.width) + 2000
+    predicting, differentiating = max([sizes[0], *sizes[2:]]), sizes[1]
+    stack = [math.ceil((8 * size + others) / 1000) for size in (predicting, differentiating)]
 
     # A reader's template gets its definitions in place of the word DATA. Where the model has no
     # such column, or no intervals, a template "no_..." has stubs.
-    parts = [*functions, template("predict.c")]
+    parts = [constants, *functions, template("predict.c")]
     parts.append(template("quantiles.c" if intervals else "no_quantiles.c"))
     readers = {"levels": _levels(schema), "times": _times(schema), "words": vocabularies(schema)}
     if any(readers.values()):
         parts.append(template("ascii.c"))
     for kind, data in readers.items():
         parts.append(template(f"{kind}.c" if data else f"no_{kind}.c").replace("DATA", data))
-    parts = [template("head.c"), _definitions(model), *_helpers(parts), *parts, template("tail.c")]
+    head = (
+        template("head.c").replace("PREDICTING", str(stack[0])).replace("JACOBIAN", str(stack[1]))
+    )
+    parts = [head, _definitions(model), *_helpers(parts), *parts, template("tail.c")]
     prefixes = {"model_": f"{name}_", "MODEL_": f"{name.upper()}_"}
     source = "\n\n".join(part.strip() for part in parts) + "\n"
     return re.sub(r"\b(model|MODEL)_", lambda match: prefixes[match[0]], source)
 
 
 class _Printer(Printer):
-    """Prints operations as C for one row. Each value is a local array of doubles, and an
+    """Prints operations as C for one row. Each value is a stretch of the local array `work`, and an
     elementwise operation is a loop over the index `i`.
 
     The base class builds such an expression from `form` (an operation's syntax), `number` (a
@@ -93,20 +102,25 @@ class _Printer(Printer):
 
     def __init__(self, inputs: dict[Value, str], outputs: list[Value]) -> None:
         super().__init__(inputs, outputs)
-        self._declared: list[str] = []
+        self._inputs = inputs
 
-    def function(self, head: str, lines: list[str]) -> str:
-        """A C function with the signature `head`: the constants and variables that `lines` use, and
-        then `lines`."""
-        arrays = [c_array(name, array, "    ") for name, array in self.arrays.items()]
+    def function(self, head: str, output: Value) -> tuple[str, int]:
+        """A C function with the signature `head` that writes `output` to its argument `out`, and
+        the number of doubles that it keeps on the stack."""
+        self.names = dict(self._inputs)  # No function can use the variables of another.
+        lines = self.statements(output)
+        lines.append(f"memcpy(out, {self.names[output]}, {output.width} * sizeof *out);")
+        widths = {name: v.width for v, name in self.names.items() if v not in self._inputs}
+        starts = _allocate(lines, widths)
+        size = max((starts[name] + widths[name] for name in widths), default=1)
+        pointers = [f"work[{size}]", *(f"*{name} = work + {at}" for name, at in starts.items())]
         # A cast to void silences the compiler's warning about an unused argument.
-        unused = [f"(void){name};" for name in ("cells", "missing") if name not in "".join(lines)]
-        variables = f"double {wrapped(self._declared, ' ' * 8)};"
-        return "\n    ".join([f"{head}\n{{", *arrays, f"{variables}\n", *unused, *lines]) + "\n}"
+        unused = [f"(void){name};" for name in self._inputs.values() if f"*{name}," in head]
+        variables = f"double {wrapped(pointers, ' ' * 8)};"
+        return "\n    ".join([f"{head}\n{{", variables, " ".join(unused), *lines]) + "\n}", size
 
-    def copy(self, value: Value) -> str:
-        """The statement that copies `value` to the argument `out`."""
-        return f"memcpy(out, {self.names[value]}, {value.width} * sizeof *out);"
+    def array(self, kind: str, array: np.ndarray) -> str:
+        return f"model_{super().array(kind, array)}"
 
     def form(self, operation: str) -> str:
         return _FORMS.get(operation, f"{operation}({{0}})")
@@ -125,15 +139,14 @@ class _Printer(Printer):
         return f"{name}[{self.array('positions', positions)}[i]]"
 
     def statement(self, value: Value) -> list[str]:
-        """Declare a value's array, and return the lines that fill it. `constants` has the
+        """The lines that fill a value's array. `constants` has the
         operation's fixed arrays, in the order of the names that they get here."""
         out, width, constants = self.names[value], value.width, value.constants
-        self._declared.append(f"{out}[{width}]")
         if value.operation in INLINE:  # It is elementwise, or it selects entries.
             loop = f"for (int i = 0; i < {width}; i++) " if width > 1 else ""
             return [f"{loop}{self.entry(out, value)} = {self.whole_expression(value)};"]
         x, size = self.names[value.operands[0]], value.operands[0].width
-        cleared = f"memset({out}, 0, sizeof {out});"
+        cleared = f"memset({out}, 0, {width} * sizeof *{out});"
         match value.operation:
             case "scatter":  # Adds entry i of x to entry positions[i] of the result.
                 position = f"{self.array('positions', constants[0])}[i]" if width > 1 else 0
@@ -159,7 +172,26 @@ class _Printer(Printer):
         points = self.array("points", constants[0].astype(float))
         answers = self.array("answers", constants[1].astype(float))
         row = f"model_nearest({points}, {len(constants[0])}, {size}, {x})"
-        return [f"memcpy({out}, {answers} + {width} * {row}, sizeof {out});"]
+        return [f"memcpy({out}, {answers} + {width} * {row}, {width} * sizeof *{out});"]
+
+
+def _allocate(lines: Sequence[str], widths: dict[str, int]) -> dict[str, int]:
+    """Where each variable starts in `work`, given its width. A variable takes the first gap that is
+    wide enough when a line first names it, and frees that room after the last such line."""
+    named = [[name for name in re.findall(r"\w+", line) if name in widths] for line in lines]
+    last_line = {name: number for number, names in enumerate(named) for name in names}
+    starts: dict[str, int] = {}
+    live: list[str] = []
+    for number, names in enumerate(named):
+        for name in (name for name in names if name not in starts):
+            start = 0
+            for other in sorted(live, key=starts.__getitem__):
+                if start + widths[name] > starts[other]:
+                    start = starts[other] + widths[other]
+            starts[name] = start
+            live.append(name)
+        live = [name for name in live if last_line[name] > number]
+    return starts
 
 
 def _suffix(weights: np.ndarray) -> str:
@@ -211,37 +243,44 @@ def _definitions(model: Model) -> str:
 def _levels(schema: Schema) -> str:
     """The initialiser of `model_levels`; empty if there is no category.
 
-    Each spelling of a level has an entry {column, code, text, is_number, number}. `loose_keys`
-    gives a float for a level that is a numeral, so that C can also match the level by its value.
+    Each spelling of a level has an entry {column, is_ordered, code, text, is_number, number}.
+    `loose_keys` gives a float for a level that is a numeral, so that C can also match the level by
+    its value.
     """
     entries = []
     timed = {time.column for time in schema.times}
     for column, levels in zip(schema.sources.tolist(), schema.levels):
         if levels and column not in timed:  # A time's weekday is computed, and not read as text.
-            keys = dict(zip(levels, loose_keys(levels)))
+            keys, ordered = (
+                dict(zip(levels, loose_keys(levels))),
+                int(column in dict(schema.monotone)),
+            )
             for text, code in schema.codes_by_spelling(column).items():
                 number = f"1, {key!r}" if isinstance(key := keys.get(text), float) else "0, 0"
-                entries.append(f"{{{column}, {code}, {c_string(text)}, {number}}}")
+                entries.append(f"{{{column}, {ordered}, {code}, {c_string(text)}, {number}}}")
     return braced(entries) if entries else ""
 
 
 def _times(schema: Schema) -> str:
     """The definition of `model_calendars`; empty if there is no time.
 
-    Each time column has an entry {column, holds_dates, order, n_changes, changes, offsets}. `order`
-    is 0, 1 or 2 for dates with the day, month or year first, and -1 if unknown. The last three
-    fields give the instants at which the time zone's offset from UTC changes, and those offsets.
+    Each time column has an entry {column, holds_dates, order, n_offsets, n_clocks, changes,
+    offsets, clocks}. `order` is 0, 1 or 2 for dates with the day, month or year first, and -1 if
+    unknown. `timetext.local_seconds` explains the zone's changes and offsets, and the clocks.
     """
-    lines, entries = [], list[str]()
+    names = [f"{{{c_string(name)}, {3600 * hours}}}" for name, hours in ZONE_NAMES.items()]
+    lines = [f"#define MODEL_UNKNOWN_OFFSET {UNKNOWN_OFFSET}"]
+    lines.append(f"static const struct model_zone model_zones[] = {braced(names)};")
+    entries: list[str] = []
     for time in schema.times:
         order = list(ORDERS).index(time.order) if time.order else -1
-        changes, offsets = f"model_changes_{len(entries)}", f"model_offsets_{len(entries)}"
-        zone = "0, 0, 0"
-        if time.zone:  # C has no empty arrays, hence the change that nothing reads.
-            lines.append(c_array(changes, np.append(time.zone.changes, 0.0)))
-            lines.append(c_array(offsets, time.zone.offsets))
-            zone = f"{len(time.zone.changes)}, {changes}, {offsets}"
-        entries.append(f"{{{int(time.column)}, {int(time.holds_dates)}, {order}, {zone}}}")
+        zone = time.zone or Zone(np.empty(0), np.empty(0))
+        parts = zone.changes, zone.offsets, np.array(time.clocks)
+        arrays = [f"model_{name}_{len(entries)}" for name in ("changes", "offsets", "clocks")]
+        # C has no empty arrays, hence the last entry that nothing reads.
+        lines += map(c_array, arrays, (np.append(part, 0.0) for part in parts))
+        sizes = time.column, time.holds_dates, order, len(zone.offsets), len(time.clocks)
+        entries.append(braced([*(str(int(size)) for size in sizes), *arrays]))
     lines.append(f"static const struct model_calendar model_calendars[] = {braced(entries)};")
     return "\n".join(lines) if entries else ""
 
@@ -292,7 +331,8 @@ def vocabularies(schema: Schema) -> str:
     """
     if not schema.texts:
         return ""
-    lines, entries = [f"#define MODEL_HASH_FACTOR {_HASH_FACTOR:#x}u", *_folding()], list[str]()
+    alphabet = _alphabet(schema.texts[0].any_script)
+    lines, entries = [f"#define MODEL_HASH_FACTOR {_HASH_FACTOR:#x}u", *alphabet], list[str]()
     in_row = places(schema)
     for text in schema.texts:
         # C has no empty arrays, hence the term that no text has.
@@ -323,20 +363,27 @@ def _hash(term: str) -> int:
 
 
 @cache
-def _folding() -> list[str]:
-    """C definitions of the table with which C folds text as `caseless` does: "É" becomes "e"
-    followed by a combining accent.
+def _alphabet(any_script: bool) -> list[str]:
+    """C definitions of the ranges of letters, and of the table with which C folds text as
+    `caseless` does: "É" becomes "e" followed by a combining accent.
 
     The table has a row for each character that `caseless` changes, or that is a combining mark. A
     row holds the character, then the characters that replace it, and then zeros.
     """
     # C folds ASCII and the Korean syllables itself, and no character from 0x30000 on needs a row.
     codes = chain(range(0x80, 0xAC00), range(0xD7A4, 0x30000))
-    folds = {char: " " if char.isspace() else caseless(char) for char in map(chr, codes)}
+    without_case = caseless if any_script else plain_caseless
+    parts = {char: " " if char.isspace() else normalize("NFD", char) for char in map(chr, codes)}
+    folds = {char: "".join(map(without_case, part)) for char, part in parts.items()}
     rows = [char + fold for char, fold in folds.items() if char != fold or combining(char)]
     width = max(map(len, rows))
     # A code point takes 21 bits, so a mark's class, by which C sorts the marks, fits above them.
     padded = [row.ljust(width, "\0") for row in rows]
     table = np.array([[ord(c) | combining(c) << 21 for c in row] for row in padded])
     table[:, 0] %= 2**21  # C looks a row up by the bare code point.
-    return [f"#define MODEL_LONGEST_FOLD {width - 1}", c_array("model_folds", table)]
+    macros = [f"#define MODEL_LONGEST_FOLD {width - 1}", f"#define MODEL_ONE_I {int(any_script)}"]
+    return [
+        *macros,
+        c_array("model_folds", table),
+        c_array("model_letters", letter_ranges(any_script)),
+    ]

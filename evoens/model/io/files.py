@@ -11,7 +11,7 @@ import math
 import os
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -23,7 +23,8 @@ from evoens.data.predictions import Layout
 from evoens.data.schema import Schema
 from evoens.data.targets import Classes, Quantities
 from evoens.data.text import TextColumn
-from evoens.data.times import TimeColumn, Zone
+from evoens.data.times import TimeColumn
+from evoens.data.zones import Zone
 from evoens.losses import Link
 from evoens.model import results
 from evoens.model.encoders import Embedding, Encoder
@@ -52,7 +53,9 @@ def write(path: FilePath, kind: str, parameters: dict[str, Any], result: object)
         "format": "evoens",
         "version": VERSION,
         "kind": kind,
-        "parameters": {name: pack_parameter(value, arrays) for name, value in parameters.items()},
+        "parameters": {
+            name: pack_parameter(name, value, arrays) for name, value in parameters.items()
+        },
         "state": {"result": pack(result, arrays)},
     }
     header["arrays"] = [(array.dtype.name, array.shape) for array in arrays.values()]
@@ -201,8 +204,14 @@ def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     raise TypeError(f"A {type(value).__name__} cannot be saved.")
 
 
-def pack_parameter(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """As `pack`, but a parameter that is not plain data leaves only its type's name."""
+def pack_parameter(name: str, value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """As `pack`, but any other container, such as a set or a pandas index, becomes a dict or a
+    list. A parameter that is not plain data leaves only its type's name."""
+    # A pandas series gives signs by their labels, but lists columns by its values.
+    if isinstance(value, Mapping) or (name == "monotonic_cst" and hasattr(value, "items")):
+        value = dict(value.items())
+    elif isinstance(value, Collection) and not isinstance(value, str | tuple | np.ndarray):
+        value = list(value)
     try:
         pack(value, {})  # Try it first, so that a failure leaves nothing behind in `arrays`.
     except TypeError:

@@ -104,7 +104,9 @@ class _Graph:
             self._inputs.append(_declare(names[column], object if coded else float, []))
             tensor = names[column]
             if coded:
-                tensor = self._codes(tensor, schema.codes_by_spelling(column))
+                tensor = self._codes(
+                    tensor, schema.codes_by_spelling(column), column in dict(schema.monotone)
+                )
             cells[column] = self.node("Unsqueeze", tensor, [0])
         # The `idle` columns, which never varied, have no input, and read as NaN in every row.
         absent = self.node("Mul", next(iter(cells.values())), np.nan)
@@ -226,17 +228,22 @@ class _Graph:
         distances = reduce(partial(node, "Add"), (node("Mul", step, step) for step in steps))
         return node("Gather", values.T, node("ArgMin", distances, axis=0, keepdims=0), axis=1)
 
-    def _codes(self, cells: Tensor, codes: dict[str, int]) -> Tensor:
-        """The category code of each string in `cells`; NaN for an unknown or empty string."""
-        found = self.node(
+    def _codes(self, cells: Tensor, codes: dict[str, int], ordered: bool) -> Tensor:
+        """The category code of each string in `cells`; NaN for an unknown or empty string.
+
+        In a category that is `ordered` by a monotonic constraint, an unknown string has no place.
+        Its position then lies beyond the table of codes, which makes the runtime raise an error.
+        """
+        codes, table = codes | {"": -1}, np.append(np.arange(len(codes)), np.nan)
+        positions = self.node(
             "LabelEncoder",
             cells,
             domain="ai.onnx.ml",
             keys_strings=[text.encode(errors="backslashreplace") for text in codes],
-            values_int64s=[code if text else -1 for text, code in codes.items()],
-            default_int64=-1,
+            values_int64s=list(codes.values()),
+            default_int64=len(table) if ordered else -1,
         )
-        return self.node("Where", self.node("Less", found, 0), np.nan, self._doubles(found))
+        return self.node("Gather", table, positions)
 
     def _doubles(self, tensor: Tensor) -> Tensor:
         return self.node("Cast", tensor, to=TensorProto.DOUBLE)

@@ -58,7 +58,7 @@ def python_source(model: Model) -> str:
     parts += [template("reading.py"), inspect.getsource(keys)]
     readers = {column: _reader(schema, column) for column in program.columns.tolist()}
     if any(schema.levels[feature] for feature in program.inputs):
-        parts += template("levels.py"), *map(inspect.getsource, (tidy, folded))
+        parts += template("levels.py"), *map(inspect.getsource, (tidy, folded, words.caseless))
     if schema.times:
         parts += [template("times.py"), inspect.getsource(timetext)]
     if schema.texts:
@@ -190,19 +190,22 @@ def _reader(schema: Schema, column: int) -> str:
         return "lambda column: np.full(len(column), np.nan)"  # The column never varied.
     levels = schema.levels[schema.sources.searchsorted(column)]
     # `loose_keys` has each level's number or caseless text, which matches other spellings of it.
-    category = [f"Levels({_literal(levels)}, {_literal(loose_keys(levels))})"] if levels else []
+    arguments = levels, loose_keys(levels or ()), column in dict(schema.monotone)
+    category = [f"Levels({', '.join(map(_literal, arguments))})"] if levels else []
     for text in schema.texts:
         if text.column == column:
             arrays = ", ".join(map(_array, (text.idf, text.weights, text.limits)))
-            scorer = f"Scorer({_literal(text.terms)}, {arrays})"
+            scorer = f"Scorer({_literal(text.terms)}, {arrays}, {text.any_script})"
             return f"text_reader({', '.join([scorer, *category])})"
     return category[0] if category else "numbers"
 
 
 def _times(time: TimeColumn) -> str:
     """Source text of a time column's reader. `order` is that of day, month and year in text."""
-    zone = f", {_array(time.zone.changes)}, {_array(time.zone.offsets)}" if time.zone else ""
-    return f"Times({bool(time.holds_dates)}, {_literal(time.order)}{zone})"
+    zone = time.zone and f"({_array(time.zone.changes)}, {_array(time.zone.offsets)})"
+    return (
+        f"Times({bool(time.holds_dates)}, {_literal(time.order)}, {zone}, {_literal(time.clocks)})"
+    )
 
 
 def _array(array: np.ndarray) -> str:

@@ -18,7 +18,7 @@ _LEVELS_PER_KNOT = 4  # A category has no order to smooth along, so it needs mor
 _MIN_ROWS_PER_COLUMN = (
     3  # With fewer rows for each column, every penalty is 1, even that of the slopes.
 )
-_UNPENALISED = 1e-9  # Keeps the system solvable when columns repeat each other.
+_UNPENALISED = 1e-9  # Keeps the system solvable when columns repeat, or a fold has no rows.
 _ROBUST_STEPS = 4  # Steps of iteratively reweighted least squares; more change little.
 _BULK = 0.85  # The share of the rows that a robust fit takes to be ordinary.
 
@@ -42,7 +42,8 @@ class Additive:
 
     `design` is (basis functions, rows), and coefficients are (basis functions, outputs). Function 0
     is the intercept, and `_slices` has each column's functions. `terms` has the `Term` of each
-    column that is used. All targets and weights are for `rows` only.
+    column that is used. All targets, weights and `groups` are for `rows` only. A row is its own
+    group if the sample has none.
     """
 
     def __init__(self, sample: Sample, penalty: float = 1.0, line_penalty: float = _UNPENALISED):
@@ -50,12 +51,13 @@ class Additive:
         self.table = sample.table.take(self.rows, axis=1)
         self.targets = sample.targets.take(self.rows, axis=1)
         self.row_weights = sample.row_weights[self.rows]
+        self.groups = self.rows if sample.groups is None else sample.groups[self.rows]
         columns = screen_columns(self.table, self.targets)
         n_knots = min(max(_TOTAL_KNOTS // max(len(columns), 1), 2), _MAX_KNOTS)
 
         self.terms: dict[int, Term] = {}
         self._slices: dict[int, slice] = {}
-        penalties = [0.0]
+        penalties = [_UNPENALISED]
         for column in columns[sample.varies[columns]].tolist():
             is_number = sample.schema.levels[column] is None
             make_term = _number_term if is_number else _category_term
@@ -77,18 +79,20 @@ class Additive:
         return np.linalg.solve(gram + self._penalties, moments)
 
     def cross_fit(self, targets: np.ndarray, n_folds: int) -> tuple[np.ndarray, np.ndarray]:
-        """The folds' mean coefficients, and the out-of-fold predictions.
-
-        Each fold is a run of neighbouring rows, so the sample must be in random order.
-        """
-        weights, n_rows = self.row_weights / self.row_weights.mean(), len(self.rows)
-        folds = [slice(k * n_rows // n_folds, (k + 1) * n_rows // n_folds) for k in range(n_folds)]
+        """The folds' mean coefficients, and the out-of-fold predictions. Groups take turns."""
+        weights = self.row_weights / self.row_weights.mean()
+        turns = np.unique(self.groups, return_inverse=True)[1] % n_folds
+        folds = [np.flatnonzero(turns == k) for k in range(n_folds)]
         parts = [_normal_equations(self.design[:, f], targets[:, f], weights[f]) for f in folds]
         # Each fold's normal equations are the sums over the other folds' rows.
         grams, moments = (np.tensordot(1 - np.eye(n_folds), part, 1) for part in zip(*parts))
-        coefficients = np.linalg.solve(grams + self._penalties, moments)
-        predictions = [beta.T @ self.design[:, fold] for beta, fold in zip(coefficients, folds)]
-        return coefficients.mean(axis=0), np.hstack(predictions)
+        coefficients, predictions = (
+            np.linalg.solve(grams + self._penalties, moments),
+            np.empty(targets.shape),
+        )
+        for beta, fold in zip(coefficients, folds):
+            predictions[:, fold] = beta.T @ self.design[:, fold]
+        return coefficients.mean(axis=0), predictions
 
     def effect(self, coefficients: np.ndarray, column: int) -> np.ndarray:
         """One column's contribution (outputs, rows) to the fitted values."""

@@ -2,7 +2,8 @@
 
 All three are *terms*, in which a space marks the end of a word: the word " cat ", the pair
 " not good ", and fragments of three or four characters, such as " ca". A term is kept only if
-`MIN_PRIVATE_ROWS` rows have it, since a rarer one could identify a person.
+`MIN_PRIVATE_ROWS` rows have it, and as many of any groups, since a rarer one could identify a
+person.
 """
 
 from collections import defaultdict
@@ -13,7 +14,7 @@ from itertools import chain, count
 import numpy as np
 from scipy.sparse import block_diag, csr_array, diags_array, eye_array, hstack
 
-from evoens.data.levels import MIN_PRIVATE_ROWS
+from evoens.data.levels import MIN_PRIVATE_ROWS, groups_needed
 from evoens.data.text import Documents, TextColumn
 from evoens.data.words import terms_of, tokenise
 from evoens.runtime.blocks import blocks
@@ -45,8 +46,16 @@ class BagOfWords:
     lengths: np.ndarray
 
     @classmethod
-    def of(cls, documents: Documents, used: np.ndarray, n_scores: int, room: float) -> "BagOfWords":
-        """Build the matrix from the terms that the most of the `used` rows share.
+    def of(
+        cls,
+        documents: Documents,
+        used: np.ndarray,
+        n_scores: int,
+        room: float,
+        groups: np.ndarray | None = None,
+    ) -> "BagOfWords":
+        """Build the matrix from the terms that the most of the `used` rows share, and that enough
+        of those rows' `groups` share.
 
         As many terms are kept as a model can store in `room` bytes, with `n_scores` weights for
         each. The work is done once for each of the distinct `documents.texts`, and
@@ -67,6 +76,14 @@ class BagOfWords:
         counts = hstack([by_word, by_pair], "csr")
         spelling = block_diag([spelling, eye_array(len(pairs))], "csr")
         frequencies = _frequencies(counts, spelling, rows_per_text)
+        if groups is not None:
+            # The matrix (groups, texts) sums the counts of each group's texts into one.
+            holds = csr_array(
+                (np.ones(len(used)), (groups[used], documents.codes[used])),
+                (groups.max() + 1, len(documents.texts)),
+            )
+            n_groups = _frequencies(holds @ counts, spelling, np.ones(groups.max() + 1))
+            frequencies[n_groups < groups_needed(groups[used], MIN_PRIVATE_ROWS)] = 0
         # Beside its text, a term stores its idf and its weights, as float16 of two bytes each.
         kept = _commonest(terms, frequencies, 2 * (1 + n_scores), room)
         terms, spelling = [terms[k] for k in kept], spelling[:, kept]
@@ -108,7 +125,7 @@ class BagOfWords:
         vocabulary = np.frombuffer("\n".join(self.terms).encode(errors="surrogatepass"), np.uint8)
         weights = (coefficients * self.idf).astype(np.float16)
         limits = np.array([scores.min(axis=1), scores.max(axis=1)], float)
-        return TextColumn(self.column, vocabulary, self.idf, weights, limits)
+        return TextColumn(self.column, vocabulary, self.idf, weights, limits, any_script=True)
 
 
 def _count_codes(codes: np.ndarray, starts: np.ndarray, width: int) -> csr_array:

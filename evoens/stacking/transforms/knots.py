@@ -84,7 +84,8 @@ class TrainingTable(NamedTuple):
     """What a wide network trains on: at least one of the table's `columns`, in the `train` rows.
 
     `levels` has each chosen column's categories, or None for a number. `signs` are the monotonicity
-    constraints, if any. `dates` are the columns that hold a date as seconds.
+    constraints, if any. `dates` are the columns that hold a date as seconds. `largest_group` is
+    the most rows that one of the user's groups has.
     """
 
     table: Array
@@ -94,6 +95,7 @@ class TrainingTable(NamedTuple):
     train: WeightedRows
     signs: Signs | None = None
     dates: Collection[int] = ()
+    largest_group: int = 1
 
     def cells(self, rows: Array) -> Array:
         """The chosen columns in these rows, as (columns, rows)."""
@@ -118,7 +120,9 @@ class TrainingTable(NamedTuple):
             if names is None and not expired():
                 column_cuts = cuts.within(j)
                 at_cuts = np.append(column_cuts.below, column_cuts.above)
-                axis = place_knots(self.table[column, rows], signal, count, at_cuts)
+                axis = place_knots(
+                    self.table[column, rows], signal, count, at_cuts, self.largest_group
+                )
                 # A date loses the knots among its most recent rows, but keeps at least two.
                 if column in self.dates and len(axis.knots) > 1:
                     recent = np.nanquantile(self.table[column, rows], 1 - _RECENT)
@@ -149,7 +153,9 @@ def sketch(targets: Array, rng: np.random.Generator) -> Array:
     return centred / np.sqrt(centred.var(axis=1).sum() + 1e-20)
 
 
-def place_knots(cells: Array, signal: Array, count: int, wanted: Array) -> Axis:
+def place_knots(
+    cells: Array, signal: Array, count: int, wanted: Array, largest_group: int = 1
+) -> Axis:
     """Place about `count` knots in a column of numbers, besides the `wanted` knots.
 
     The axis's line is compressed by arcsinh and clipped near the bulk of the values, so that an
@@ -184,9 +190,11 @@ def place_knots(cells: Array, signal: Array, count: int, wanted: Array) -> Axis:
     if _evidence(line, signal) > _evidence(bent, signal) + _STRAIGHT_MARGIN:
         margin = (ranked[-1] - ranked[0]) / 2
         ends = [ranked[0] - margin, ranked[-1] + margin]
-        knots = _anonymise_knots(np.concatenate([_quantiles(ranked, count), wanted, ends]), ranked)
+        knots = np.concatenate([_quantiles(ranked, count), wanted, ends])
+        knots = _anonymise_knots(knots, ranked, largest_group)
         return Axis(knots, straight(knots) / line.std())
-    knots = _anonymise_knots(np.append(_quantiles(ranked.clip(*limits), count), wanted), ranked)
+    knots = np.append(_quantiles(ranked.clip(*limits), count), wanted)
+    knots = _anonymise_knots(knots, ranked, largest_group)
     return Axis(knots, compressed(knots) / max(bent.std(), np.abs(bent).max() / _MAX_STANDARDISED))
 
 
@@ -200,8 +208,8 @@ def _quantiles(ranked: Array, count: int) -> Array:
     return ranked[starts[ranks.searchsorted(np.arange(count + 1) / count * ranks[-1])]]
 
 
-def _anonymise_knots(knots: Array, ranked: Array) -> Array:
-    """Sort the distinct knots, and round any that would reveal a value that few rows have.
+def _anonymise_knots(knots: Array, ranked: Array, largest_group: int) -> Array:
+    """Sort the distinct knots, and round any that may reveal a value of few rows or groups.
 
     Such a knot moves to a grid whose step is a power of two, and at most 1 / 16 of the distance to
     the nearest other knot. `ranked` has the column's sorted values.
@@ -212,7 +220,8 @@ def _anonymise_knots(knots: Array, ranked: Array) -> Array:
     # Halving avoids overflow, and makes the / 8 below a sixteenth. 5e-324 avoids log(0).
     spacing = np.diff(knots / 2, prepend=-np.inf, append=np.inf)
     grid = np.exp2(np.floor(np.log2(np.minimum(spacing[1:], spacing[:-1]) / 8 + 5e-324)))
-    rare = ranked.searchsorted(knots, "right") - ranked.searchsorted(knots) < MIN_ROWS
+    n_rows = ranked.searchsorted(knots, "right") - ranked.searchsorted(knots)
+    rare = n_rows <= (MIN_ROWS - 1) * largest_group
     return np.unique(np.where(rare, knots - knots % grid + grid / 2, knots))
 
 

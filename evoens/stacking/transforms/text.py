@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from evoens.data.folds import Fold
-from evoens.data.levels import MIN_PRIVATE_ROWS, DistinctRows
+from evoens.data.levels import MIN_PRIVATE_ROWS, DistinctRows, shared_values
 from evoens.data.sample import Sample
 from evoens.data.text import Documents, TextColumn
 from evoens.runtime.run import Deadline, Run
@@ -49,7 +49,7 @@ def add_text_features(task: Task, folds: Sequence[Fold], run: Run) -> Task:
     # A vocabulary grows about as the square root of a column's characters, and so does its room.
     sizes = np.sqrt([1 + sum(map(len, documents.texts)) for documents in sample.documents])
     for documents, room in zip(sample.documents, _ROOM * sizes / sizes.sum()):
-        bag = BagOfWords.of(documents, originals, len(scoring.targets), room)
+        bag = BagOfWords.of(documents, originals, len(scoring.targets), room, sample.groups)
         text, features = scoring(bag)
         # `features` has a score for each of `scoring.targets`, and then the length. Those targets
         # are the `outputs` and, for a single numeric y, also its distance from the median.
@@ -120,8 +120,8 @@ def _helps(task: Task, targets: np.ndarray, known: np.ndarray, scores: np.ndarra
     products = np.vecdot(residuals, additions)
     deviations = products - roots**2 * products.sum() / (roots @ roots)
     spread = np.linalg.norm(deviations)
-    if task.groups is not None:  # The errors within a group may be correlated.
-        spread = max(spread, np.linalg.norm(np.bincount(task.groups[used], deviations)))
+    if task.sample.groups is not None:  # The errors within a group may be correlated.
+        spread = max(spread, np.linalg.norm(np.bincount(task.sample.groups[used], deviations)))
     # Each row's target enters the other rows' scores, so every pair of rows appears in the sum
     # twice, which doubles the variance. `stdtrit` is the t quantile, and 1e-9 allows for rounding.
     chance = np.sqrt(2) * spread * stdtrit(len(used) - 1, _CONFIDENCE)
@@ -137,17 +137,17 @@ def _without_copies(sample: Sample) -> np.ndarray:
     observations, and all rows with weight (`used`) count.
     """
     numbers = [cells for cells, levels in zip(sample.table, sample.schema.levels) if not levels]
-    rows = DistinctRows.of(sample.used, [*numbers, *sample.targets], sample.inputs)
+    rows = DistinctRows.of(sample.used, [*numbers, *sample.targets], sample.inputs, None)
     return rows.distinct if rows.copies else rows.used
 
 
 def _without_rare_levels(sample: Sample, documents: Documents, originals: np.ndarray) -> Sample:
-    """For a text that is a category too: drop the levels that have fewer rows than a term needs.
+    """For a text that is a category too: drop the levels that are too rare to be terms.
 
     Such a level would store rare words. Only the `originals` count as rows. A column that the user
     listed in `categorical` keeps all levels.
     """
-    schema, column = sample.schema, documents.column
+    schema, column, used = sample.schema, documents.column, sample.used
     if column in schema.left_out or documents.keeps_levels:
         return sample
     feature = int(schema.sources.searchsorted(column))
@@ -155,6 +155,8 @@ def _without_rare_levels(sample: Sample, documents: Documents, originals: np.nda
     # Renumber the common levels from 0, and make the cells of the other levels missing.
     found, counts = np.unique(codes[originals], return_counts=True)
     common = found[(counts >= MIN_PRIVATE_ROWS) & ~np.isnan(found)]
+    groups = None if sample.groups is None else sample.groups[used]
+    common = np.intersect1d(common, shared_values(codes[used], groups, MIN_PRIVATE_ROWS))
     levels[feature] = tuple((levels[feature] or ())[int(code)] for code in common)
     table[feature] = np.where(np.isin(codes, common), common.searchsorted(codes), np.nan)
     # Drop the other levels' `spellings` too: pairs of a column and another way to write a level.

@@ -73,7 +73,7 @@ def _inner_folds(task: Task, rows: np.ndarray, folds: Sequence[Fold]) -> list[Fo
         rows = np.setdiff1d(rows, fold.test)
     if len(rows) < 2:  # A lone row is scored by training on the first fold's held-out rows.
         return [Fold(fold.test, rows) for fold in folds[: len(rows)]]
-    groups = task.groups
+    groups = task.sample.groups
     if groups is not None and len(np.unique(groups[rows])) < 2:
         groups = None  # No loss is measured on these rows, so their only group may be split.
     return random_folds(task.sample, rows, groups, 1 / _FOLDS, np.random.default_rng(0), _FOLDS)

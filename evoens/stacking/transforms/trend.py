@@ -25,6 +25,7 @@ from evoens.stacking.transforms.encodings import MARGIN
 
 _OUTER = 0.2  # The share of the rows that count as outermost at an edge; fewer hardly show a slope.
 _INNER = 0.6  # The inner rows end at this share from the edge, so that the other end may bend.
+_FOLDS = 5
 _MIN_ROWS = 4  # A line through fewer rows has no usable standard error.
 _SIGNIFICANT = 5.0  # In standard errors. The bar is high, since every column and edge is tested.
 _CHANCE = 2.5  # In standard errors: a difference that chance explains 99 times in 100.
@@ -57,20 +58,22 @@ class _Points(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     weights: np.ndarray
+    groups: np.ndarray
 
     def slope(self, rows: np.ndarray) -> _Slope:
         """The slope through the marked rows.
 
         Its standard error is robust (HC3), so that neither noisy rows nor one far-out row can pass
-        for a slope or for a bend.
+        for a slope or for a bend. The rows of one of the `groups` count as one piece of evidence.
         """
         weights = self.weights[rows] / self.weights[rows].sum()
         x, y = self.x[rows], self.y[:, rows]
         x, y = x - x @ weights, y - (y @ weights)[:, None]
         influence = weights * x / (weights @ x**2 + 1e-300)
-        slope, leverage = y @ influence, weights + influence * x
-        variance = (y - slope[:, None] * x) ** 2 @ (influence / np.maximum(1 - leverage, 1e-9)) ** 2
-        error = np.sqrt(variance) + 1e-12
+        slope, groups = y @ influence, self.groups[rows]
+        leverages = np.bincount(groups, weights + influence * x)
+        shifts = np.array([np.bincount(groups, r * influence) for r in y - slope[:, None] * x])
+        error = np.linalg.norm(shifts / np.maximum(1 - leverages, 1e-9), axis=1) + 1e-12
         return _Slope(slope, error, abs(slope) / error)
 
 
@@ -97,8 +100,9 @@ def fit_trend(
     """Fit the columns' lines, as an `Embedding` whose `summed` gives the trend.
 
     Returns None for a classifier, or if no column has a line. Without `within`, the trend is 0
-    within the training range. A column that has a line in the `earlier` trend keeps that line
-    within the range, as a warm start needs.
+    within the training range. A user's own folds need that: they may hold out whole periods, of
+    which a line through all rows would know. A column that has a line in the `earlier` trend keeps
+    that line within the range, as a warm start needs.
     """
     if sample.classify:
         return None
@@ -108,6 +112,11 @@ def fit_trend(
     # `additive.terms` lists the features that the additive model uses. Its `table`, `targets` and
     # `row_weights` are those of a random subset of the rows.
     residuals = additive.targets - coefficients.T @ additive.design
+    if sample.groups is not None:
+        # Columns that describe whole groups can fit each group's own level exactly. Only residuals
+        # on groups that the model has not seen show that such slopes are chance.
+        residuals = additive.targets - additive.cross_fit(additive.targets, _FOLDS)[1]
+    groups = np.unique(additive.groups, return_inverse=True)[1]
     for feature in filter(lambda feature: may_trend(sample.schema, feature), additive.terms):
         low, high = (ends[feature, 0] for ends in sample.ranges)
         known = ~np.isnan(additive.table[feature])
@@ -119,7 +128,7 @@ def fit_trend(
             added_back = [f for f in sorted(additive.terms) if sources[f] == sources[feature]]
         partial = residuals + sum(additive.effect(coefficients, f) for f in added_back)
         x = (additive.table[feature, known] - low) / (high - low)
-        points = _Points(x, partial[:, known], additive.row_weights[known])
+        points = _Points(x, partial[:, known], additive.row_weights[known], groups[known])
         # `sign` is 1 or -1 for a monotone column, and else 0. A monotone column gets no slope
         # within the range, since a monotone network could not correct a line that is too steep.
         slopes, sign = _fit_slopes(points), sample.schema.signs[feature]

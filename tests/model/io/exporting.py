@@ -83,7 +83,8 @@ def served(model, X, **options):
         if index in times and column.is_numeric:
             cells = column.numbers()
         if levels := schema.levels[feature]:
-            unknown = np.where(np.arange(len(cells)) % 2, -1, -2)
+            # A constrained category refuses a new level.
+            unknown = np.where(np.arange(len(cells)) % 2 * (not schema.signs[feature]), -1, -2)
             codes = np.where(np.isnan(cells), unknown, cells).astype(int)
             cells = np.array([*levels, "", "never seen"], object)[codes]
         feed[schema.column_name(index)] = cells

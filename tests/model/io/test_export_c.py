@@ -1,6 +1,8 @@
 """What only the C export has."""
 
 import ctypes
+import re
+import subprocess
 
 import numpy as np
 import pandas as pd
@@ -48,3 +50,18 @@ def test_c_reads_times_and_refuses_what_it_cannot_read(tmp_path):
     assert not any(
         call in source for call in ("strtod", "ctype.h", "scanf")
     )  # They use the locale.
+
+
+def test_the_header_states_the_stack_and_it_does_not_grow_with_the_networks(tmp_path):
+    sample, stated = read_sample(*numbers(MLPRegressor)), []
+    for n_networks in 2, 12:
+        options = {"hidden": (96, 96), "n_networks": n_networks}
+        source = random_model(sample, np.random.default_rng(0), **options).export("c")
+        (tmp_path / "model.c").write_text(source)
+        subprocess.run(["cc", "-O1", "-fstack-usage", "-c", "model.c"], cwd=tmp_path, check=True)
+        frames = re.findall(r"model_(\w+)\t(\d+)", (tmp_path / "model.su").read_text())
+        used = {name: int(size) for name, size in frames}
+        stated.append([1000 * int(size) for size in re.findall(r"up to (\d+) kB", source)])
+        assert used["predict"] + used.get("evaluate", 0) <= stated[-1][0]
+        assert used["jacobian"] + used.get("gradient", 0) <= stated[-1][1]
+    assert stated[0][0] == stated[1][0] < 10_000

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.base import clone
@@ -241,3 +242,12 @@ def test_a_models_limits_do_not_give_the_largest_target_away(loss):
         model = MLPRegressor(2, loss=loss, max_iter=2).fit(X, np.append(top, 10 + y[1:])).model_
         limits.append(model.members[0].link.limits[1, 0])
     assert len(set(limits)) < 3
+
+
+@pytest.mark.parametrize("container", [pd.Index, pd.Series, set, lambda x: dict.fromkeys(x).keys()])
+def test_parameters_in_any_container_are_saved(container, tmp_path):
+    X, y = mixed(MLPRegressor)
+    options = {"categorical": container(["colour"]), "monotonic_cst": pd.Series({"size": 1})}
+    quick(MLPRegressor, **options).fit(X, y).save(tmp_path / "model")
+    loaded = load(tmp_path / "model").fit(X, y)
+    assert loaded.categorical == ["colour"] and loaded.monotonic_cst == {"size": 1}

@@ -5,13 +5,14 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from evoens import GEMSClassifier, GEMSRegressor, MLPRegressor
+from evoens import GEMSClassifier, GEMSRegressor, MLPRegressor, load
 from tests.model.io.exporting import C99, CPP, FAST, compiled, doubles, exported
+from tests.model.io.test_files import FIXTURES
 from tests.stacking.text.corpus import FILLERS, reviews
 from tests.support import outputs, quick
 
 PIECES = (
-    *"abéẞİΣς한글が好😀ǅﬁ\u212a7.-_@ \t\n\x1c\x85\xa0\u2003\u200b\u3000",
+    *"abéẞİıI،।×\u0307\ufe0fⴰΣς한글が好😀ǅﬁ\u212a7.-_@ \t\n\x1c\x85\xa0\u2003\u200b\u3000",
     *("AB", "e\u0301", "ss", "ไทย", "x@y.z", "nan", "q" * 64, "\u0651", "\u064e", "\u0323", "'"),
 )
 
@@ -64,3 +65,25 @@ def test_an_evolved_feature_may_cross_the_category_of_a_text():
 def test_onnx_names_the_column_that_it_cannot_read():
     with pytest.raises(ValueError, match="free text in column 'review'"):
         quick(MLPRegressor).fit(*reviews()).export("onnx")
+
+
+def assert_exports_read_alike(model, cells, folder):
+    expected = model.predict([[cell] for cell in cells])
+    assert_allclose(exported(model)["predict"]([[cell] for cell in cells]), expected, 1e-9)
+    library, row, out = compiled(model.export("c"), folder), np.zeros(9), np.empty(1)
+    for cell, wanted in zip(cells, expected):
+        library.model_text(0, cell, doubles(row))
+        library.model_predict(doubles(row), doubles(out))
+        assert_allclose(out, wanted, rtol=1e-8, err_msg=repr(cell))
+
+
+def test_a_byte_that_is_not_utf8_ends_no_text(tmp_path):
+    X, y = reviews()
+    model = MLPRegressor(()).fit(X[["review"]].to_numpy(), y)
+    strays = b"\xe0", b"\xc0\x80", b"\x80", b"\xe2\x82", b"\xff", b"\xf0\x9f\x98", b"\xe9t\xe9"
+    assert_exports_read_alike(model, [b"a %b superb %b" % (s, s) for s in strays], tmp_path)
+
+
+def test_a_version_3_model_is_exported_with_its_own_words(tmp_path):
+    cells = [text.encode() for text in ("mavi kırık كبير،", "İyi masa صغير؟", "KIRIK iyi")]
+    assert_exports_read_alike(load(FIXTURES / "v3-turkish-arabic.npz"), cells, tmp_path)

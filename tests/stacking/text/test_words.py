@@ -12,7 +12,7 @@ from scipy.sparse.linalg import aslinearoperator
 
 from evoens.data.cells import Column
 from evoens.data.folds import Fold
-from evoens.data.text import Documents
+from evoens.data.text import Documents, is_wordy
 from evoens.data.words import terms_of, tokenise
 from evoens.stacking.transforms import text_scores as ridge
 from evoens.stacking.transforms.bag_of_words import BagOfWords
@@ -35,6 +35,9 @@ def naive_terms(text):
         ("Don't BUY:\u00a0XK-200!", ["don", "'", "t", "buy", ":", "xk", "-", "200", "!"]),
         ("很好😀ok", ["很", "好", "😀", "ok"]),
         ("Straße Café", ["strasse", "cafe\u0301"]),
+        ("كبير،سيء؟ बढ़िया।", ["كبير", "،", "سيء", "؟", "बढ़िया", "।"]),
+        ("İYİ iyi i\u0307yi KIRIK kırık", ["iyi", "iyi", "iyi", "kirik", "kirik"]),
+        ("ⴰⵣⵓⵍ 2×3 ❤\ufe0fok", ["ⴰⵣⵓⵍ", "2", "×", "3", "❤", "\ufe0f", "ok"]),
         ("garcía@müller.de o'brien@x.ie", ["@", "@"]),
         ("ask (a.b@example.org) or @me", ["ask", "(", "@", ")", "or", "@", "me"]),
     ],
@@ -97,3 +100,22 @@ def test_each_fold_solves_its_own_weighted_ridge_regression(monkeypatch):
     for train, test in folds:
         centred, solution = exact(train)
         assert_allclose(scores.T[test], centred[test] @ solution + level, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "red blue green bag hat cup",
+        "लाल नीला हरा थैला टोपी पंखा",
+        "লাল নীল কালো জুতো টুপি ছাতা",
+        "ఎరుపు నీలం పసుపు సంచి టోపీ బల్ల",
+        "சிவப்பு நீலம் பச்சை பை தொப்பி மேசை",
+        "أَحْمَر أَزْرَق كَبِير صَغِير قَلَم بَاب",
+        "빨강 파랑 초록 가방 모자 컵",
+        "红色 蓝色 绿色 书包 帽子 杯子",
+    ],
+)
+def test_three_words_are_text_in_any_script_and_one_word_is_not(words):
+    drawn = np.random.default_rng(0).choice(words.split(), (100, 3))
+    assert is_wordy(Column("", np.array([" ".join(row) for row in drawn])))
+    assert not is_wordy(Column("", np.array([f"{row[0]} {k}" for k, row in enumerate(drawn)])))
