@@ -23,6 +23,7 @@ BENCHMARKS = {
     "sweep": "what is refused or altered in R's data sets",
     "external": "GEMS with LightGBM in its pool, against each alone",
     "intervals": "coverage and interval score against conformalised quantile regression",
+    "uncertainty": "blank cells, and clusters of rows that training lacks",
     "future": "loss and coverage on rows that are later than the training rows",
     "text": "free text against CatBoost's text_features and a scikit-learn pipeline",
     "monotone": "monotonic_cst against monotone LightGBM and CatBoost",

@@ -16,8 +16,8 @@ along its first axis. These operations exist:
 | largest | `largest`, `a.max(axis=0)` | |
 | nearest | `nearest` | points, values |
 
-`read`, `scatter`, `interpolate`, `largest` and `gated` also take arrays, as NumPy's functions do.
-So a function that uses them predicts when given arrays, and records when given values.
+`read`, `missing_flags`, `scatter`, `interpolate`, `largest` and `gated` also take arrays, as
+NumPy's functions do. So code that uses them predicts with arrays, and records with values.
 """
 
 import math
@@ -154,6 +154,13 @@ def read(table: np.ndarray | Table, features: ArrayLike, fill: ArrayLike) -> Any
         return table.read(features, fill)
     cells = table[np.asarray(features)]
     return np.where(np.isnan(cells), fill, cells)
+
+
+def missing_flags(table: np.ndarray | Table, features: ArrayLike) -> Any:
+    """Select the `features` as 1 where a cell is missing and else 0, from an array or a `Table`."""
+    if isinstance(table, Table):
+        return table.missing[features]
+    return np.isnan(table[np.asarray(features)]).astype(float)
 
 
 def variable(width: int) -> Value:

@@ -297,7 +297,7 @@ class GEMSOptions(SearchOptions):
     max_weights: int | None = option(
         None,
         "A bound on the sum of the members' `n_weights`. The encodings' constants, such as a few "
-        "numbers for each level of a category, come on top.",
+        "numbers for each level of a category, come on top, and so do those that fill blanks.",
         whole,
         1,
         also=None,

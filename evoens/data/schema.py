@@ -247,8 +247,8 @@ class Schema(PlainData):
         if lacking:
             warn(
                 f"Every cell is missing or unknown in column {', '.join(lacking)}, which had no "
-                "missing cells in training. A typical value stands in, so the predictions may be "
-                "far off."
+                "missing cells in training. The predictions rest on the other columns, and may be "
+                "far less accurate."
             )
 
     @cached_property

@@ -32,7 +32,8 @@ class TextColumn(PlainData):
     - `is_category`: the column is read as a category too, whose code precedes the scores.
     - `n_rows`: the most rows that have trained the weights, over the first fit and any warm starts.
       A warm start on far fewer rows keeps the weights, where it would otherwise learn them anew.
-    - `any_script`: words follow Unicode's categories. It is False only in version 3 files.
+    - `any_script`: words follow Unicode's categories, and a text without a known word is missing.
+      It is False only in version 3 files.
     """
 
     column: int

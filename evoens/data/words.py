@@ -53,6 +53,11 @@ def letters(any_script: bool = True) -> str:
     return "".join(f"{chr(first)}-{chr(last)}" for first, last in letter_ranges(any_script))
 
 
+def is_punctuation(words: Sequence[str]) -> np.ndarray:
+    """Whether each word is empty, or an ASCII mark, which any language may have."""
+    return np.array([word.isascii() and not word.isalnum() for word in words], bool)
+
+
 def terms_of(word: str) -> list[str]:
     """A word's terms: the word between two spaces, and the character n-grams of that string."""
     whole = f" {word} "
@@ -113,12 +118,17 @@ class Scorer:
         self._pair_terms = np.append(np.array(list(pairs), int)[keys.argsort()], -1)
 
     def __call__(self, texts: Sequence[str | None]) -> np.ndarray:
-        """The features as (scores + 1, texts), with NaN for None or a text without words."""
+        """The features as (scores + 1, texts), with NaN for None or a text without a known word."""
         words, codes = tokenise([text or "" for text in texts], self._any_script)
         # Cut the codes into blocks of about `_BLOCK` whole texts.
         blocks = np.split(codes, np.flatnonzero(codes == 0)[:-1][_BLOCK::_BLOCK] + 1)
         sums, numbers = self.sums(words), np.array([self._number.get(word, 0) for word in words])
-        return np.hstack([self._scores(block, sums, numbers) for block in blocks])
+        known = (
+            (sums[-1] > 0) & ~is_punctuation(words)
+            if self._any_script
+            else np.arange(len(words)) > 0
+        )
+        return np.hstack([self._scores(block, sums, numbers, known) for block in blocks])
 
     def sums(self, words: Sequence[str]) -> np.ndarray:
         """The sums of `_values` over each word's terms, as (scores + 1, words)."""
@@ -127,11 +137,13 @@ class Scorer:
         firsts = np.cumsum([0, *map(len, terms)])[:-1]
         return np.add.reduceat(self._values[:, known], firsts, axis=1)
 
-    def _scores(self, codes: np.ndarray, by_word: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    def _scores(
+        self, codes: np.ndarray, by_word: np.ndarray, numbers: np.ndarray, known: np.ndarray
+    ) -> np.ndarray:
         """The features of one block of texts, whose words `tokenise` gave as `codes`.
 
         For each distinct word, `by_word` has its `sums`, and `numbers` its number in the keys of
-        pairs, or 0 if the word is in no known pair.
+        pairs, or 0 if the word is in no known pair. A text needs a word that is `known`.
         """
         ends = np.flatnonzero(codes == 0)
         starts, word_numbers = np.append(0, ends[:-1] + 1), numbers.take(codes)
@@ -143,4 +155,8 @@ class Scorer:
         parts = (word.take(codes) + term.take(pairs) for word, term in zip(by_word, self._values))
         *sums, squares = (np.add.reduceat(part, starts) for part in parts)
         scores = np.clip(sums / np.sqrt(squares + 1e-300), *self._limits[:, :, None])
-        return np.where(ends > starts, np.vstack([scores, np.log1p(ends - starts)]), np.nan)
+        return np.where(
+            np.logical_or.reduceat(known[codes], starts),
+            np.vstack([scores, np.log1p(ends - starts)]),
+            np.nan,
+        )

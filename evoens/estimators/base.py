@@ -18,7 +18,7 @@ from evoens.data.reading import Declared, read_sample
 from evoens.estimators.conventions import Conventions
 from evoens.estimators.predictor import Member, Predictor, Probabilistic
 from evoens.estimators.summary import table
-from evoens.model.intervals import ResidualQuantiles
+from evoens.model.intervals import ENDS, ResidualQuantiles, standard_deviation
 from evoens.model.results import Backtest
 from evoens.options import ClassificationOptions, NetworkOptions, RegressionOptions, RunOptions
 from evoens.parameters import generator
@@ -70,9 +70,17 @@ class NetworkEstimator(Estimator, NetworkOptions):
         return Declared(self.categorical, self.time, self.text, self.monotonic_cst)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class Regressor(Predictor, RegressionOptions):
-    """The base of regressors with prediction intervals."""
+class WithIntervals(Predictor):
+    """The methods with which every regressor says how sure it is."""
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The predicted y of each row. With `return_std`, also the standard deviation of a new y:
+        that of the normal distribution whose 90 % interval is as wide as `predict_interval`'s."""
+        if not return_std:
+            return super().predict(X)
+        _ = self._intervals  # Raises if the model has none.
+        predicted, ends = self.model_.with_quantiles(X, np.array(ENDS), type(self).__name__)
+        return predicted, standard_deviation(ends)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The lower and the upper end, for each row, between which y lies with this probability.
@@ -80,13 +88,13 @@ class Regressor(Predictor, RegressionOptions):
         The ends are calibrated on held-out rows. A coverage too high for their number is refused.
         """
         levels = self._intervals.interval_levels(coverage)
-        ends = self.model_.quantiles(X, levels, type(self).__name__)
+        ends = self.model_.with_quantiles(X, levels, type(self).__name__)[1]
         return ends[:, 0], ends[:, 1]
 
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> np.ndarray:
         """Quantiles of y as (rows, quantiles), or (rows, quantiles, outputs), which never cross."""
         levels = self._intervals.check_levels(quantiles)
-        return self.model_.quantiles(X, levels, type(self).__name__)
+        return self.model_.with_quantiles(X, levels, type(self).__name__)[1]
 
     @property
     def _intervals(self) -> ResidualQuantiles:
@@ -96,6 +104,11 @@ class Regressor(Predictor, RegressionOptions):
                 "validation_fraction, or SelfAGP a cv."
             )
         return intervals
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Regressor(WithIntervals, RegressionOptions):
+    """The base of regressors that train networks."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from evoens.data.predictions import read_predictions
 from evoens.estimators.conventions import append_parameters
 from evoens.estimators.summary import remarks, table
-from evoens.model.intervals import ResidualQuantiles
+from evoens.model.intervals import ENDS, ResidualQuantiles, standard_deviation
 from evoens.model.io import files
 from evoens.model.io.migration import fenced
 from evoens.model.results import BlendResult
@@ -87,12 +87,16 @@ class Blend(BlendResult):
         """Maps each row whose y was taken for a gross error to the factor on its weight."""
         return self.discounted
 
-    def predict(self, members: Any) -> np.ndarray:
-        """Combine the members' predictions for new rows. Only the `used` members are needed."""
+    def predict(self, members: Any, return_std: bool = False) -> Any:
+        """Combine the members' predictions for new rows. Only the `used` members are needed. With
+        `return_std`, a regression also gives the standard deviation of a new y."""
         # Only a blend loaded from file format 2 has fences. A fence is the range of y, and where a
         # member predicts far outside it, the mean of the other members replaces that prediction.
         layout, fences = self.layout, [self.fences.get(name) for name in self.used]
-        return layout.present(self.mix(fenced(layout.read(members, self.used), fences)))
+        predicted = layout.present(self.mix(fenced(layout.read(members, self.used), fences)))
+        if not return_std:
+            return predicted
+        return predicted, standard_deviation(self._intervals(predicted, np.array(ENDS)))
 
     def predict_interval(
         self, members: Any, coverage: float = 0.9

@@ -5,6 +5,7 @@ Estimators inherit these methods, and so does `Member`, which presents one predi
 
 import os
 import sys
+from dataclasses import replace
 from inspect import signature
 from typing import Any, Literal, Self, overload
 
@@ -190,8 +191,9 @@ class Member(Probabilistic):
     def of(cls, result: Result, member: BaseMember) -> Self:
         """Wrap `member` as a model that reads X and decodes y as the model in `result` does."""
         alone, model, columns = cls(), result.model, result.columns
+        single = Model(model.schema, model.target, (member,), imputer=model.imputer)
         alone.result_ = Result(
-            model=Model(model.schema, model.target, (member,), loss_name=model.loss_name),
+            model=replace(single, loss_name=model.loss_name),
             columns=ColumnReport(columns.background, columns.by_member.get(member.name)),
         )
         return alone

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from evoens.data.reading import Declared, read_sample
 from evoens.data.targets import warn_of_column_vector
-from evoens.estimators.base import Estimator
+from evoens.estimators.base import Estimator, WithIntervals
 from evoens.estimators.conventions import documented
 from evoens.estimators.predictor import Member, Predictor
 from evoens.estimators.summary import table
@@ -79,7 +79,7 @@ class Formula(Member, HasFormula):
 
 @documented
 @dataclass(eq=False, repr=False, kw_only=True)
-class SymbolicRegressor(HasFormula, Estimator, SymbolicOptions):
+class SymbolicRegressor(HasFormula, WithIntervals, Estimator, SymbolicOptions):
     """A short formula for one numeric target, in your own columns and units.
 
     Genetic programming evolves formulas for low squared error and small size, and held-out rows
@@ -122,7 +122,14 @@ class SymbolicRegressor(HasFormula, Estimator, SymbolicOptions):
     def summary(self) -> str:
         """The formula, the Pareto front, and the columns that matter most."""
         front = [(one.size_, one.loss, one.formula_) for one in self.pareto_front_]
-        fills = {one.name: f"{one.fill:.15g}" for one in self._formula.used if one.code is None}
+        filled = self.model_.imputer.features if self.model_.imputer else ()
+        fills = {
+            one.name: "an estimate from the other columns"
+            if one.feature in filled
+            else f"{one.fill:.15g}"
+            for one in self._formula.used
+            if one.code is None
+        }
         lines = [
             f"{type(self).__name__}: y = {self.formula_}",
             "Pareto front, with losses on held-out rows:",

@@ -39,6 +39,7 @@ from evoens.stacking.importance import column_report
 from evoens.stacking.learner import ExternalLearner, Learner, read_estimators
 from evoens.stacking.small_networks import LMConfig, linear_learner
 from evoens.stacking.task import Task
+from evoens.stacking.transforms.imputation import fill_blanks
 from evoens.stacking.transforms.text import add_text_features, nest_text_scores
 from evoens.stacking.transforms.trend import fit_trend
 
@@ -113,7 +114,7 @@ def fit(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> Result:
 
 
 def split(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> tuple[Task, CVData]:
-    """Cut the rows into folds, and fit the text scores and the trend that all learners share.
+    """Cut the rows into folds, and fit the text scores, fills and trend that all learners share.
 
     The paper's settings give one split into training, early-stopping and selection rows.
     """
@@ -122,7 +123,8 @@ def split(task: Task, options: GEMSOptions, run: Run, rng: Generator) -> tuple[T
     for weight, may_be_zero in zip(weights, (True, False)):
         number("fitness_weights", weight, 0, ends=may_be_zero)  # Refuses a weight below 0.
     folds = make_folds(options.cv, task.sample, task.sample.groups, rng, auto=5)
-    task = nest_text_scores(add_text_features(task, folds, run), folds, run)
+    task = fill_blanks(add_text_features(task, folds, run), options.max_weights)
+    task = nest_text_scores(task, folds, run)
     trend = None if options.pool == "paper" else fit_trend(task.sample, is_random(options.cv))
     return task, CVData.of(task, folds, rng, trend, options.validation_fraction, weights)
 

@@ -181,7 +181,8 @@ def _split_rows(
     sample, used = task.sample, task.sample.used
     if validation is not None:
         # Append the validation rows with zero weight, so that no preprocessing learns from them.
-        table = np.hstack([sample.table, validation.table])
+        filled = task.imputer(validation.table) if task.imputer else validation.table
+        table = np.hstack([sample.table, filled])
         targets = np.hstack([sample.targets, validation.targets])
         row_weights = np.append(sample.row_weights, np.zeros(len(validation)))
         stopping_rows = len(sample) + validation.used
@@ -253,7 +254,7 @@ def diagnose(
 
     unseen = _estimate_held_out_outputs(task, data, plan, fitted, n_parameters)
     intervals = None if unseen is None else calibrate_intervals(data.sample, data.oof_rows, unseen)
-    model = Model(data.sample.schema, data.final_target(outputs), (member,))
+    model = Model(data.sample.schema, data.final_target(outputs), (member,), imputer=task.imputer)
 
     # Importances come from the folds' networks if there are any, and else from this network.
     # `column_report` takes an ensemble, which here is one nameless member with the share 1.
@@ -277,7 +278,7 @@ def diagnose(
         relevance=_relevance(data.sample, member),
         noise_level=_noise_levels(data.sample, plan, member, n_parameters),
         checkpoint=trained.checkpoint,
-    ), outputs
+    ), outputs if unseen is None else unseen
 
 
 def _estimate_held_out_outputs(

@@ -115,13 +115,15 @@ def _shapley_values(
     estimators read them.
     """
     schema, n_rows, n_columns = model.schema, len(ends), model.schema.n_columns
+    # Blanks are filled once, at both ends of the paths, and then count as those values.
+    baseline = model.fill(baseline)
     # `_paths_by_terms` is quick. It needs members without the user's code, and a `Mix`, which
     # combines them without looking at the table.
     is_quick = isinstance(model.combiner, Mix) and all(
         member.has_operations for member in model.members
     )
     if is_quick and model.forecast:  # The quick paths cannot adjust rows later than training.
-        tables = chain([baseline], (table for _, table in model.blocks(frame)))
+        tables = chain([baseline], (model.fill(table) for _, table in model.blocks(frame)))
         is_quick = not any(map(model.forecast.changes, tables))
     columns, cells_per_row = np.arange(n_columns), 64 * n_columns
     if is_quick:
@@ -141,7 +143,7 @@ def _shapley_values(
         n_pairs *= _CLASS_PAIRS
     permutations = Permutations.draw(columns, len(starts), math.ceil(n_pairs / len(starts)))
     for block in blocks(n_rows, cells_per_row):
-        rows, table = np.arange(n_rows)[block], schema.read(frame, block)
+        rows, table = np.arange(n_rows)[block], model.fill(schema.read(frame, block))
         if is_quick:
             paths = _paths_by_terms(model, table, baseline, permutations)
         elif model.externals:

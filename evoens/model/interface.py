@@ -66,6 +66,10 @@ class BaseMember(PlainData):
             self._lowered_by_width[len(table)] = LoweredMember.of([self], len(table))
         return self._lowered_by_width[len(table)].outputs(table)
 
+    def with_variance(self, table: Any) -> tuple[Any, Any]:
+        """Compute the outputs, and their variance among any networks that the member averages."""
+        return self(table), 0.0
+
     def first_layer(self, n_features: int) -> FirstLayer:
         """Split the member's operations at the point where features are first mixed."""
         return FirstLayer(self.record, n_features)

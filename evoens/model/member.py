@@ -98,17 +98,33 @@ class BaggedMember(BaseMember):
         return replace(self, encoders=(encoder,), networks=tuple(networks))
 
     def operations(self, table: Table) -> Value:
-        table = self.evolved(table) if self.evolved else table
-        inputs = [labelled(encoder.operations(table), "inputs") for encoder in self.encoders]
-        scores = [labelled(net(x), "scores") for net, x in zip(self.networks, cycle(inputs))]
-        outputs = list(map(self.link, scores))
-        mean: Any = sum(outputs[1:], outputs[0]) / len(outputs)
-        return mean if self.trend is None else mean + labelled(self.trend.summed(table), "trend")
+        return self._run_networks(table)[0]
 
     def outputs(self, table: np.ndarray) -> np.ndarray:
+        return self._run_networks(table)[0]
+
+    def with_variance(self, table: Any) -> tuple[Any, Any]:
+        outputs, mean, each = self._run_networks(table)
+        if self.link.name == "log":
+            each = map(self.link, each)
+        # Other scores count without their limits, at which all networks would seem to agree.
+        return outputs, sum((one - mean) ** 2 for one in each) / len(self.networks)
+
+    def _run_networks(self, table: Any) -> tuple[Any, Any, Any]:
+        """The member's outputs, the same without the trend, and each network's scores."""
         table = self.evolved(table) if self.evolved else table
-        outputs = self.link(self.scores(table)).sum(axis=0) / len(self.networks)
-        return outputs if self.trend is None else outputs + self.trend.summed(table)
+        scores: Any
+        if isinstance(table, Table):
+            inputs = [labelled(encoder.operations(table), "inputs") for encoder in self.encoders]
+            scores = [labelled(net(x), "scores") for net, x in zip(self.networks, cycle(inputs))]
+            first, *others = map(self.link, scores)
+            mean = sum(others, first) / len(scores)
+        else:
+            scores = self.scores(table)
+            mean = self.link(scores).sum(axis=0) / len(scores)
+        if self.trend is None:
+            return mean, mean, scores
+        return mean + labelled(self.trend.summed(table), "trend"), mean, scores
 
     def scores(self, table: np.ndarray) -> np.ndarray:
         """Run all networks on the table, and return the scores as (networks, outputs, rows)."""

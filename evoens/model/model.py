@@ -24,11 +24,12 @@ from evoens.model.calendar import expand_time
 from evoens.model.external import ExternalModel, OpaqueMember, blame_estimator, convert_like
 from evoens.model.first_layer import FirstLayer
 from evoens.model.forecast import DampedForecast
+from evoens.model.imputer import Imputer
 from evoens.model.interface import BaseMember
 from evoens.model.interpreter import Interpreter, gradients, split_missing
 from evoens.model.intervals import ResidualQuantiles
 from evoens.model.member import BaggedMember
-from evoens.model.mix import Mix
+from evoens.model.mix import Mix, weighted_sum
 from evoens.model.nearest import Nearest
 from evoens.operations import Table, Value, concatenate, in_order, labelled, variable
 from evoens.runtime.blocks import blocks
@@ -43,7 +44,8 @@ class Model(PlainData):
 
     `loss_name` names the unit of each member's `loss`. A regression that held rows out has
     `intervals`. A model whose rows had an order in time has a `forecast`; in a version 3 file that
-    is a `RampedForecast`, with the methods of a `DampedForecast`.
+    is a `RampedForecast`, with the methods of a `DampedForecast`. The `imputer` fills blanks
+    before anything else reads the table.
     """
 
     schema: Schema
@@ -53,38 +55,95 @@ class Model(PlainData):
     loss_name: str = "loss"
     intervals: ResidualQuantiles | None = None
     forecast: DampedForecast | None = None
+    imputer: Imputer | None = None
 
     def __call__(self, X: Any, owner: str = "the model") -> np.ndarray:
         """Predict probabilities (rows, classes), or y in its original units and shape."""
-        return self._predict(X, owner, levels=None)
+        return self.with_quantiles(X, None, owner)[0]
 
-    def quantiles(self, X: Any, levels: np.ndarray, owner: str = "the model") -> np.ndarray:
-        """Predict quantiles of y as (rows, levels), or (rows, levels, outputs) for a 2-D y."""
-        return self._predict(X, owner, levels)
+    def with_quantiles(
+        self, X: Any, levels: np.ndarray | None, owner: str = "the model"
+    ) -> list[np.ndarray]:
+        """Predict X in blocks of rows. Returns the predictions and, if there are `levels`, those
+        quantiles of y as (rows, levels), or as (rows, levels, outputs) for a 2-D y."""
+        frame, results = self.schema.frame(X, owner, every_column=bool(self.externals)), []
+        X = self.for_externals(X, frame)
+        externals = {member: member.outputs(X) for member in self.externals}
+        for rows, table in self.blocks(frame):
+            known = {member: outputs[:, rows] for member, outputs in externals.items()}
+            if levels is None or self.intervals is None:
+                parts = [self.target.decode(self.outputs(table, known))]
+            else:
+                prediction, *spread = self.with_spread(table, known)
+                assert isinstance(self.target, Quantities)
+                predictions = prediction[0] if self.target.flat else prediction.T
+                parts = [predictions, self.intervals(predictions, levels, spread)]
+            if rows.start == 0:
+                results = [np.empty((frame.shape[0], *part.shape[1:])) for part in parts]
+            for result, part in zip(results, parts):
+                result[rows] = part
+        return results
 
     def jacobian(self, X: Any, owner: str = "the model") -> np.ndarray:
         """Differentiate the predictions with respect to X, as (rows, outputs, columns)."""
         program, frame = self.program, self.schema.frame(X, owner)
         slopes = np.zeros((frame.shape[0], program.prediction.width, self.schema.n_columns))
         for rows, table in self.blocks(frame, program.block_size):
-            slopes[rows, :, program.columns] = program.jacobian(table).T
+            quickest = program if np.isnan(table).any() else self.without_imputer.program
+            slopes[rows, :, program.columns] = quickest.jacobian(table).T
         return slopes
+
+    def fill(self, table: Any) -> Any:
+        """The table with those blanks filled that the other columns can estimate."""
+        return self.imputer(table) if self.imputer else table
 
     def outputs(self, table: Any, externals: Mapping[BaseMember, np.ndarray] | None = None) -> Any:
         """Run the members and the combiner on an array (features, rows) or a symbolic `Table`.
 
         `externals` has the outputs of the user's estimators, which cannot read the table.
         """
+        return self.run(self.fill(table), externals or {}, disagreement=False)[0]
+
+    def with_spread(
+        self, table: Any, externals: Mapping[BaseMember, np.ndarray] | None = None
+    ) -> tuple[Any, Any, Any]:
+        """The prediction in the units of y, the scale of its residuals, and its added half-width:
+        all that `intervals` need to know of the table. Each is (outputs, rows), or a number."""
+        assert self.intervals is not None
+        filled = self.fill(table)
+        outputs, disagreement = self.run(filled, externals or {}, disagreement=True)
+        blank_costs = self.intervals.widening and self.intervals.widening.blank_costs
+        blanks = blank_costs(table, self.imputer) if blank_costs else 0.0
+        prediction = labelled(self.target.restore(outputs), "prediction")
+        return prediction, *self.intervals.spread(prediction, filled, disagreement, blanks)
+
+    def run(
+        self, table: Any, externals: Mapping[BaseMember, np.ndarray], disagreement: bool
+    ) -> tuple[Any, Any]:
+        """The outputs for a filled table. If asked for, also the `disagreement`: the variance among
+        all the networks of all members, weighted by their shares."""
         # A forecast moves later rows back towards the end of training, and may blend in a fallback.
         damped = self.forecast.damp(table) if self.forecast else table
-        known = dict(externals or {})
         # All members with evolved features have the same ones, so the first member computes them.
-        if featured := self._featured:
-            extended = next(iter(featured)).evolved(damped)
-            known |= {member: networks(extended) for member, networks in featured.items()}
-        outputs = [known[member] if member in known else member(damped) for member in self.members]
-        combined = self.combiner(outputs, damped)
-        return self.forecast.mix(combined, table, outputs) if self.forecast else combined
+        extended = next(iter(self._featured)).evolved(damped) if self._featured else None
+        pairs = []  # Each member's outputs, and the variance among its networks.
+        for member in self.members:
+            reader = self._featured.get(member, member)
+            cells = extended if member in self._featured else damped
+            if member in externals:
+                pairs.append((externals[member], 0.0))
+            else:
+                pairs.append(reader.with_variance(cells) if disagreement else (reader(cells), 0.0))
+        outputs = [own for own, _ in pairs]
+        combined, variance = self.combiner(outputs, damped), 0.0
+        if disagreement:
+            variance = weighted_sum(self.shares, [(own - combined) ** 2 + v for own, v in pairs])
+        return self.forecast.mix(combined, table, outputs) if self.forecast else combined, variance
+
+    @cached_property
+    def without_imputer(self) -> "Model":
+        """The model for rows without blanks, whose program is much shorter."""
+        return replace(self, imputer=None) if self.imputer else self
 
     @cached_property
     def _featured(self) -> dict[Any, BaggedMember]:
@@ -124,22 +183,6 @@ class Model(PlainData):
         with blame_estimator(member.name):
             return convert_like(member.models[0].empty_table, X, frame)
 
-    def _predict(self, X: Any, owner: str, levels: np.ndarray | None) -> np.ndarray:
-        """Predict X in blocks of rows. With `levels`, return the quantiles of y instead."""
-        frame, result = self.schema.frame(X, owner, every_column=bool(self.externals)), np.empty(0)
-        X = self.for_externals(X, frame)
-        externals = {member: member.outputs(X) for member in self.externals}
-        for rows, table in self.blocks(frame):
-            known = {member: outputs[:, rows] for member, outputs in externals.items()}
-            block = self.target.decode(self.outputs(table, known))
-            if levels is not None:
-                assert self.intervals is not None
-                block = self.intervals(block, levels, table)
-            if rows.start == 0:
-                result = np.empty((frame.shape[0], *block.shape[1:]))
-            result[rows] = block
-        return result
-
     def blocks(self, frame: Frame, most_rows: int = 4096) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield slices of the rows, each with its table, so that memory does not grow with X."""
         # X is read in blocks of a limited number of cells, which are cut into parts of `most_rows`.
@@ -160,6 +203,9 @@ class Program:
 
         table (inputs, rows) -> features (features, rows) -> prediction (outputs, rows)
 
+    For a model with intervals, `spread` lists the prediction, the scale of its residuals, and its
+    added half-width.
+
     For each input, `inputs` has its position among the features, and `columns` its column of X.
     The schema's `from_words` flags a text's features. A `Table` is a pair of symbolic arrays: the
     `cells`, and flags for those that are `missing`.
@@ -172,11 +218,38 @@ class Program:
         self.columns = schema.sources[self.inputs]
         self.table = Table.inputs(len(self.inputs))
         self.features = self._expand_inputs()
-        outputs = model.outputs(self.features)
-        self.prediction: Value = labelled(model.target.restore(outputs), "prediction")
+        self._model = model
+        if model.intervals:  # The prediction shares its steps with the rest of the `spread`.
+            prediction, *rest = model.with_spread(self.features)
+        else:
+            prediction, rest = model.target.restore(model.outputs(self.features)), []
+        self.prediction: Value = labelled(prediction, "prediction")
+        # Adding zeros gives a plain number the prediction's width.
+        rest = [0.0 * self.prediction + part if np.isscalar(part) else part for part in rest]
+        self.spread = [self.prediction, *rest]
         self.seed = variable(self.prediction.width)  # A weight for each output, for `gradient`.
         # A member "levels off" if its outputs may be flat beyond a column's training range.
         self._levels_off = any(member.levels_off for member in model.members)
+
+    @cached_property
+    def shortcut(self) -> tuple[np.ndarray, Value] | None:
+        """The inputs whose blanks are filled, and the `prediction` in far fewer steps for a row in
+        which none of those is blank. None if the model fills no cell."""
+        if (imputer := self._model.imputer) is None:
+            return None
+        outputs = self._model.without_imputer.outputs(self.features)
+        inputs = np.unique(self.inputs.searchsorted(imputer.features, "right") - 1)
+        return inputs, labelled(self._model.target.restore(outputs), "prediction")
+
+    @cached_property
+    def quantile(self) -> tuple[dict[Value, str], Value]:
+        """The named inputs "spread" (the parts of `spread`, end to end) and "level", and the
+        quantile of y that follows from them. So a further level does not run the networks again."""
+        assert self._model.intervals is not None
+        spread, level = variable(3 * self.prediction.width), variable(1)
+        prediction, *rest = (spread[part] for part in np.arange(spread.width).reshape(3, -1))
+        [quantile] = self._model.intervals.at_levels(prediction, [level], rest)
+        return {spread: "spread", level: "level"}, quantile
 
     @cached_property
     def gradient(self) -> Value:

@@ -18,14 +18,12 @@ class ColumnReport:
     """What a fit learned about the columns of X. An older model file may lack any field.
 
     `background` (features, rows) is the default baseline of explanations. `importances` are the
-    whole model's permutation importances, and `by_member` has each member's by name. `variances`
-    has the variance of each column's effect on the outputs, which only the fit needs.
+    whole model's permutation importances, and `by_member` has each member's by name.
     """
 
     background: np.ndarray | None = None
     importances: np.ndarray | None = None
     by_member: dict[str, np.ndarray] = field(default_factory=dict)
-    variances: np.ndarray | None = field(default=None, metadata={"saved": False})
 
 
 @dataclass(frozen=True, eq=False)

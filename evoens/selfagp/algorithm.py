@@ -33,6 +33,7 @@ from evoens.stacking.finishing import ensemble_fields, extrapolate
 from evoens.stacking.importance import column_report
 from evoens.stacking.small_networks import LMConfig
 from evoens.stacking.task import Task
+from evoens.stacking.transforms.imputation import fill_blanks
 from evoens.stacking.transforms.text import add_text_features
 from evoens.stacking.transforms.trend import fit_trend
 
@@ -52,7 +53,7 @@ def fit(task: Task, options: SelfAGPOptions, run: Run, rng: Generator) -> Result
     folds = (
         [] if options.cv is None else make_folds(options.cv, sample, task.sample.groups, rng, auto)
     )
-    task = add_text_features(task, folds, run)
+    task = fill_blanks(add_text_features(task, folds, run))
     trend = fit_trend(task.sample, is_random(options.cv)) if folds else None
     data = CVData.of(task, folds or [Fold(sample.used, sample.used)], rng, trend)
 

@@ -46,7 +46,7 @@ class CVData:
 
     Three fields serve only external estimators. `given` has the user's X and y, `positions` maps
     each row of X to its row in the sample (-1 if dropped), and `refitted` caches those estimators'
-    fits on all rows. `all_folds` is the data that `first` shortened.
+    fits on all rows. `all_folds` is the data that `first` shortened. `background` is the task's.
     """
 
     sample: Sample
@@ -57,6 +57,7 @@ class CVData:
     given: FitArguments | None = None
     positions: np.ndarray | None = None
     all_folds: "CVData | None" = None
+    background: np.ndarray | None = None
     refitted: dict[str, ExternalModel] = field(default_factory=dict, init=False)
     _featuring: dict[tuple[str, ...], "CVData"] = field(default_factory=dict, init=False)
 
@@ -94,7 +95,8 @@ class CVData:
                 if factor
             ]
             splits.append(Split(train, validation, _concatenate_rows(judged_on)))
-        return cls(sample, task.loss, tuple(splits), int(rng.integers(2**63)), trend)
+        seed = int(rng.integers(2**63))
+        return cls(sample, task.loss, tuple(splits), seed, trend, background=task.background)
 
     def for_externals(self, task: Task) -> "CVData":
         """This data with the user's X and y, which external estimators need."""

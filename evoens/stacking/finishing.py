@@ -1,6 +1,6 @@
 """The last steps of a fit: building the `Result`, and preparing the model for extrapolation.
 
-Prediction intervals are made to widen beyond each column's range. If the rows have a time, the
+Prediction intervals are made to widen for what a row leaves unknown. If the rows have a time, the
 model also gets a *forecast* for later rows, which the trials of `backtests.py` tune. Its *damping*
 runs from 0 (a trend goes on) to 1 (the last level of y holds). Its *fallback* is a linear model
 that ignores the time, and takes a share of the prediction.
@@ -15,7 +15,7 @@ from scipy.special import expit
 
 from evoens.data.folds import WeightedRows
 from evoens.data.levels import MIN_ROWS
-from evoens.data.sample import ENOUGH_ROWS, Sample
+from evoens.data.sample import Sample
 from evoens.losses import SquaredError
 from evoens.model.forecast import DampedForecast
 from evoens.model.interface import BaseMember
@@ -34,10 +34,11 @@ from evoens.stacking.backtests import (
 )
 from evoens.stacking.crossfit import Candidate
 from evoens.stacking.cvdata import CVData
-from evoens.stacking.intervals import add_drift, calibrate_intervals, fit_widening
+from evoens.stacking.intervals import calibrate_intervals
 from evoens.stacking.task import FitArguments, Task
 from evoens.stacking.transforms.text import rescore_text
 from evoens.stacking.transforms.trend import may_trend
+from evoens.stacking.widening import add_drift, fit_widening
 
 _LAG = 0.25  # A feature keeps step with the time if it gains or loses less than this per unit.
 _HOLD_ODDS = 15.0  # The prior odds that y holds its last level: real trends seldom last.
@@ -66,6 +67,7 @@ def ensemble_fields(
     unseen = WeightedRows(*(part[data.unseen] for part in data.oof_rows))
     intervals = calibrate_intervals(data.sample, unseen, unseen_outputs)
     model = Model(task.sample.schema, target, tuple(members), combiner, data.loss_name, intervals)
+    model = replace(model, imputer=task.imputer)
     # Each of the user's rows gets the mean over the folds that held it out, or else NaN.
     length = len(task.sample) + 1  # The extra entry is for dropped rows, whose position is -1.
     sums = np.array([np.bincount(unseen.rows, output, length) for output in unseen_outputs])
@@ -98,8 +100,14 @@ def extrapolate(
     if (time := task.sample.schema.time_feature) is not None:
         task = blank_stray_times(task, time)  # A mistyped year must not pass for the last time.
     model, sample = replace(result.model, schema=task.sample.schema), task.sample
-    if model.intervals:
-        widening = fit_widening(sample, result.columns, outputs)
+    if model.intervals and sample.varies.any() and sample.targets.any():
+        unseen = data.unseen if data.unseen.any() else slice(None)
+        rows, row_weights = (part[unseen] for part in data.oof_rows)
+        held_out = replace(data.sample.take(rows), row_weights=row_weights)
+        importances = result.columns.importances
+        if importances is None:
+            importances = np.full(sample.schema.n_columns, 1 / sample.schema.n_columns)
+        widening = fit_widening(model, task, importances, held_out, outputs[:, unseen])
         model = replace(model, intervals=replace(model.intervals, widening=widening))
     result = replace(result, model=model)
     if sample.schema.order is None:
@@ -161,11 +169,9 @@ def extrapolate(
     forecast = replace(forecast, damping=damping, fallback=fallback, share=share)
     model, forecasts = replace(model, forecast=forecast), mixed(share)
 
-    # 4. Intervals widen with the horizon. The part of the trend that the damping has removed may
-    # still come true, so its slope counts as uncertainty.
+    # 4. Intervals widen with the horizon.
     if model.intervals:
-        slope = damping * _time_slope(model, sample, forecast)
-        model = replace(model, intervals=add_drift(model.intervals, kept, forecasts, slope))
+        model = replace(model, intervals=add_drift(model.intervals, kept, forecasts))
     return replace(result, model=model, backtest=_backtest_report(data, outputs, kept, forecasts))
 
 
@@ -201,21 +207,6 @@ def _find_clocks(sample: Sample, time: int) -> np.ndarray:
             clocks[feature] = np.median(abs(slopes - 1)) < _LAG
     clocks[time] = 1.0
     return clocks
-
-
-def _time_slope(model: Model, sample: Sample, forecast: DampedForecast) -> float:
-    """The root-mean-square change of the outputs per unit of time, apart from seasons."""
-    table = sample.table[:, sample.some(ENOUGH_ROWS // 5)]  # At most 400 random rows.
-    times = table[forecast.time]
-    # Move each row to another row's time. A second date moves along, but seasons stay.
-    steps = np.nan_to_num(np.random.default_rng(0).permutation(times) - times)
-    moved = table + forecast.clocks * steps
-    change = sum(
-        share * (member(moved) - member(table))
-        for member, share in zip(model.members, model.shares)
-        if not member.is_external
-    )
-    return float(np.sqrt(np.mean(change**2) / (np.mean(steps**2) + 1e-300)))
 
 
 def _error(

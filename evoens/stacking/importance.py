@@ -9,12 +9,12 @@ estimator, must predict once for each column.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from scipy.special import expit
 
 from evoens.array_operations import scatter
-from evoens.data.background import make_background
 from evoens.data.folds import WeightedRows, subsample
 from evoens.data.sample import ENOUGH_ROWS
 from evoens.model.external import take_cells
@@ -46,13 +46,13 @@ def column_report(
     explanations, and holds only that if a member of the ensemble is too costly to measure. If the
     rows that are scored also trained the models, `memorised` counts the effective parameters.
     """
-    background, n_columns = make_background(data.sample), data.sample.schema.n_columns
+    background, n_columns = data.background, data.sample.schema.n_columns
     names = [
         name for name in bags if bags[name][0].has_operations or n_columns <= MAX_OPAQUE_COLUMNS
     ]
     if not shares.keys() <= set(names):
         return ColumnReport(background)
-    rng, moments = np.random.default_rng(0), np.zeros((5, 1 + len(names), n_columns))
+    rng, moments = np.random.default_rng(0), np.zeros((3, 1 + len(names), n_columns))
     quota = _affordable_rows(data, [bags[name][0] for name in shares]) // len(data.splits)
     portions = np.array([shares.get(name, 0.0) for name in names], np.float32)
     for fold in range(len(data.splits)):
@@ -61,14 +61,9 @@ def column_report(
         models = [bags[name][fold] for name in names]
         count = max(quota // 8 if deadline() else quota, _FEWEST_ROWS)  # Hurry once time is up.
         moments += _swap_moments(data, models, portions, _out_of_fold_rows(data, fold, count, rng))
-    rises, squared_rises, errors, squared_moves, weights = moments
-    by_model = zip(rises, squared_rises, errors)
-    *of_members, importances = (_normalise_rises(*sums, memorised) for sums in by_model)
-    # `variances` are those of each column's effect on the ensemble, and widen the intervals. A swap
-    # changes the answer by the difference of two draws of that effect, with twice the variance.
-    variances = squared_moves[-1] / (2 * weights[-1] + 1e-300)
+    *of_members, importances = map(partial(_normalise_rises, memorised=memorised), *moments)
     by_member = dict(zip(names, of_members))
-    return ColumnReport(background, importances, by_member=by_member, variances=variances)
+    return ColumnReport(background, importances, by_member=by_member)
 
 
 def _affordable_rows(data: CVData, models: Sequence[BaseMember]) -> int:
@@ -109,10 +104,10 @@ def _out_of_fold_rows(
 def _swap_moments(
     data: CVData, models: Sequence[BaseMember], shares: np.ndarray, subset: WeightedRows
 ) -> np.ndarray:
-    """The effects of each column's swap, as (5, models + 1, columns); the ensemble comes last.
+    """The effects of each column's swap, as (3, models + 1, columns); the ensemble comes last.
 
-    The five sums over the rows are: the weighted rise of the error, the square of that, the
-    weighted error without a swap, the weighted squared change of the answer, and the weight.
+    The three sums over the rows are: the weighted rise of the error, the square of that, and the
+    weighted error without a swap.
     """
     sample, n_columns = data.sample, data.sample.schema.n_columns
     rows, row_weights = subset
@@ -136,15 +131,14 @@ def _swap_moments(
         leading = np.argsort(-(moved**2 @ row_weights), kind="stable")[:_EXACT]
         for answers, swap in zip(swapped, swaps):
             answers[leading] = swap.exact(leading)
-    moments, weights = [], np.full(n_columns, row_weights.sum())
+    moments = []
     for after, before in zip([*swapped, ensemble(swapped)], [*unswapped, ensemble(unswapped)]):
         # Row 0 has the errors without a swap, and each further row those after one column's swap.
         errors = data.loss.error(np.vstack([before, after])[:, None], targets)
         # A loss with a parameter for each output, such as Huber's, gives an error for each output.
         errors = errors[:, 0] if errors.shape[1] == 1 else errors[:, asked, every]
-        rises, moves = errors[1:] - errors[0], (after - before) ** 2 @ row_weights
-        error = np.full(n_columns, errors[0] @ row_weights)
-        moments.append([rises @ row_weights, rises**2 @ row_weights**2, error, moves, weights])
+        rises, error = errors[1:] - errors[0], np.full(n_columns, errors[0] @ row_weights)
+        moments.append([rises @ row_weights, rises**2 @ row_weights**2, error])
     return np.nan_to_num(np.swapaxes(moments, 0, 1), posinf=0.0, neginf=0.0)
 
 

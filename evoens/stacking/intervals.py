@@ -1,22 +1,13 @@
-"""Fitting prediction intervals, in three steps.
+"""Calibrating prediction intervals on rows like the training rows. `widening.py` does the rest.
 
-1. `calibrate_intervals` tabulates quantiles of the out-of-fold residuals at a few *knots*, which
-are values of the prediction. A residual's *size*, its distance from the median residual, may also
-depend on the columns, through an additive model.
-
-2. `fit_widening` makes intervals wider beyond each column's training range. There the column's
-effect may stop, go on or double, so the error is taken to be the effect's usual slope times the
-distance, and over each further range the slope may change by as much again. The slope follows from
-the column's permutation importance, its share in the variance of the predictions.
-
-3. `add_drift` makes intervals wider for later times, at the rate that backtests have shown. A
-`Trial` is one backtest: trained on `past` rows, it predicts `later` ones, `horizons` further on.
+The out-of-fold residuals' quantiles are tabulated at a few *knots*, which are values of the
+prediction. A residual's *size*, its distance from the median residual, may also depend on the
+columns, through an additive model.
 
 Numbers from 1e-12 down only keep a divisor or the argument of a logarithm above 0.
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,9 +16,7 @@ from evoens.data.folds import WeightedRows
 from evoens.data.sample import Sample, effective_rows
 from evoens.data.targets import Quantities
 from evoens.model.encoders import Embedding
-from evoens.model.intervals import ENDS, ResidualQuantiles, Widening
-from evoens.model.results import ColumnReport
-from evoens.stacking.backtests import Trial
+from evoens.model.intervals import ResidualQuantiles
 from evoens.stacking.transforms.additive import Additive
 
 _MAX_ROWS = 20_000  # Enough to leave ten rows beyond the outermost quantile level.
@@ -55,10 +44,6 @@ _LINE_PENALTY = 1.0  # A free line would give one far-out value an interval of a
 _OFFSET = 0.2
 _FACTORS = np.linspace(0, 1.5, 16)  # Rescale the model, which the offset and the penalty shrink.
 _MIN_GAIN = 4.0  # The log-likelihood that the model must gain; 1 in 400 tables does so by chance.
-
-_HALF_WIDTH = 1.645  # Half of a normal distribution's central 90 %, in standard deviations.
-# A factor on the drift, since the backtests that measure it also tuned the forecast.
-_SAFETY = 1.25
 
 
 def calibrate_intervals(
@@ -91,106 +76,6 @@ def calibrate_intervals(
     # Rounding to significant digits keeps the quantiles in order at any scale.
     rounded = np.char.mod(f"%.{_DIGITS}g", tables).astype(float)
     return ResidualQuantiles(_LEVELS, knots, rounded, log_scale, target.floor, float(n_rows))
-
-
-def fit_widening(sample: Sample, report: ColumnReport, outputs: np.ndarray) -> Widening | None:
-    """How intervals widen beyond the columns' ranges, for a model with these out-of-fold `outputs`
-    and the importances in `report`. None if no column varies, or y is constant.
-
-    A `Widening` has an entry for each of its `features`. A cell that lies d `spans` below `low` or
-    above `high` adds an error of `effects` * d * (1 + d) to the half-width, in quadrature.
-    """
-    schema, target, n_rows = sample.schema, sample.target, len(sample.used)
-    assert isinstance(target, Quantities)
-    # Each column is represented by its first feature: a date by its time, and not its season.
-    columns, features = np.unique(schema.sources, return_index=True)
-    varies = sample.varies[features]
-    if not varies.any() or not target.scale.any():
-        return None
-    columns, features = columns[varies], features[varies]
-    low, high = (ends[features] for ends in sample.known_ranges)
-    lowest, highest = (ends[features] for ends in sample.ranges)  # Without any earlier fit's rows.
-    spans = highest - lowest
-
-    # A column without importance may still have an effect that so few rows could not show.
-    # `variances` are those of the columns' effects, and `spreads` the columns' standard deviations
-    # in spans. So sqrt(variances) / spreads is an effect's usual slope.
-    shares = 1 / len(columns) if report.importances is None else report.importances[columns, None]
-    explained = min(outputs.var(axis=1).mean(), 1.0)
-    variances = shares * explained + (1 - explained) / max(n_rows, len(columns))
-    cells = (sample.table[np.ix_(features, sample.some())] - lowest) / spans
-    known = ~np.isnan(cells)
-    means = np.nansum(cells, axis=1, keepdims=True) / known.sum(axis=1, keepdims=True).clip(1)
-    spreads = np.where(known, cells, means).std(axis=1, keepdims=True).clip(n_rows**-0.5)
-
-    # A missing cell or a new level is read as a `fill` value below the range, so that it widens the
-    # interval by the column's whole effect, or less if training had many missing cells.
-    # `swap_variances` were measured by swapping a column's cells between rows. Where columns cancel
-    # each other, they show that losing one costs `excess` times what its importance suggests.
-    n_missing = np.isnan(sample.table).sum(axis=1, where=sample.row_weights > 0)[features, None]
-    swap_variances = 0.0 if report.variances is None else report.variances[columns, None]
-    excess = np.sqrt(np.maximum(swap_variances / (variances + 1e-12), 1.0))
-    distances = spreads / (1 + n_missing)
-    # The error grows as d (1 + d) with the distance d. Solve for the d that adds the `excess`.
-    fill = low - spans * (np.sqrt(0.25 + excess * distances * (1 + distances)) - 0.5)
-    unit = np.where(target.scale > 0, target.scale, 1.0)[:, None]
-    effects = _HALF_WIDTH * np.sqrt(variances) / spreads
-    return Widening(features, low, high, fill, spans, effects, unit)
-
-
-def add_drift(
-    intervals: ResidualQuantiles, trials: Sequence[Trial], outputs: list[np.ndarray], slope: float
-) -> ResidualQuantiles:
-    """Widen the intervals over time, until they cover the backtests, whose forecasts are `outputs`.
-
-    The *drift* is the rate at which the error's variance grows with the horizon, as in a random
-    walk. Two backtests can be lucky, so the intervals also allow for y to keep changing at the
-    `slope` seen in training. Beyond the longest tested horizon, time widens like any column.
-    """
-    plain, time = intervals.widening, trials[0].forecast.time
-    if plain is None or time not in plain.features:
-        return intervals
-    position = int(plain.features.searchsorted(time))
-    drift = np.mean([_drift(intervals, position, *pair) for pair in zip(trials, outputs)])
-
-    # Time gets a second entry, the last, which widens from the end of training onwards.
-    entries = np.append(np.arange(len(plain.features)), position)
-    names = "features", "low", "high", "fill", "spans", "effects"
-    parts = {name: getattr(plain, name)[entries] for name in names}
-    parts["high"][position] += max(trial.horizons.max() for trial in trials)
-    parts["effects"][-1] = _HALF_WIDTH * slope * plain.spans[position]
-    drifting = replace(plain, drift=_SAFETY * float(drift), **parts)
-    return replace(intervals, widening=drifting)
-
-
-def _drift(intervals: ResidualQuantiles, entry: int, trial: Trial, outputs: np.ndarray) -> float:
-    """The least drift that covers a trial's later rows. The time is the widening's `entry`.
-
-    A drift adds plain ** 2 * drift * horizon to the squared half-width, where `plain` is the
-    half-width without any widening. Each row needs some drift to be covered, and the result is the
-    one that suffices for 90 % of the rows, the coverage between the `ENDS`.
-    """
-    widening = intervals.widening
-    assert widening is not None
-    # Widen beyond the ranges of the trial's past rows, but leave later times to the drift.
-    low, high = (ends[widening.features] for ends in trial.past.sample.ranges)
-    high[entry] = np.inf
-    of_past = replace(widening, low=low, high=high, fill=widening.fill - widening.low + low)
-
-    decode, n_rows = trial.later.target.decode, len(trial.horizons)
-
-    def bounds(used: Widening | None) -> np.ndarray:
-        """The intervals' lower and upper ends in standardised units, as (2, outputs, rows)."""
-        ends = replace(intervals, widening=used)(decode(outputs), np.array(ENDS), trial.later.table)
-        return ends.reshape(n_rows, 2, -1).transpose(1, 2, 0) / of_past.unit
-
-    (plain_lower, plain_upper), (lower, upper) = bounds(None), bounds(of_past)
-    y = decode(trial.later.targets).reshape(n_rows, -1).T / widening.unit
-    plain, wide = (plain_upper - plain_lower) / 2, (upper - lower) / 2
-    missed = np.maximum(lower - y, y - upper).clip(0)
-    needed = ((wide + missed) ** 2 - wide**2) / (plain**2 + 1e-24) / trial.horizons
-    weights = np.broadcast_to(trial.later.row_weights, needed.shape)
-    return float(np.quantile(needed, ENDS[1] - ENDS[0], weights=weights, method="inverted_cdf"))
 
 
 class _Windows:

@@ -13,6 +13,7 @@ import numpy as np
 from evoens import losses
 from evoens.data.sample import Sample, replicate_groups, weigh_rows
 from evoens.data.targets import Classes, Quantities, read_quantities
+from evoens.model.imputer import Imputer
 from evoens.options import ClassificationOptions, Options, RegressionOptions
 from evoens.parameters import number, refuse
 from evoens.stacking.gross_errors import discount_gross_errors, warn_of_codes
@@ -38,7 +39,9 @@ class Task:
 
     `positions` maps each of the user's rows to its row in the sample, or to -1 if it was dropped.
     `discounted` maps each of the user's rows with a gross error to the factor on its weight.
-    `bags` has the words of each text column that became features.
+    `bags` has the words of each text column that became features. The `imputer` has filled the
+    sample's blanks, but not those of the `telling` features, whose absence says something of y.
+    The `background` for explanations was drawn before that.
     """
 
     given: FitArguments
@@ -47,6 +50,9 @@ class Task:
     positions: np.ndarray
     discounted: dict[int, float]
     bags: tuple[BagOfWords, ...] = ()
+    imputer: Imputer | None = None
+    telling: tuple[int, ...] = ()
+    background: np.ndarray | None = None
 
     @classmethod
     def of(

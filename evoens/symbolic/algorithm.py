@@ -25,8 +25,11 @@ from evoens.options import SymbolicOptions
 from evoens.parameters import choice, refuse
 from evoens.runtime.run import Deadline, Run
 from evoens.stacking.cvdata import CVData
+from evoens.stacking.finishing import extrapolate
 from evoens.stacking.importance import column_report
+from evoens.stacking.intervals import calibrate_intervals
 from evoens.stacking.task import Task
+from evoens.stacking.transforms.imputation import fill_blanks
 from evoens.symbolic import algebra
 from evoens.symbolic.algebra import is_finite
 from evoens.symbolic.formulas import FUNCTIONS
@@ -49,7 +52,8 @@ def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> Resul
     for name in options.functions:
         choice("Each of functions", name, FUNCTIONS)
 
-    # 1. Bring every variable, and y, near 1. Hold some rows out.
+    # 1. Fill blanks, bring every variable and y near 1, and hold some rows out.
+    task = fill_blanks(task)
     sample, table = task.sample, ScaledTable.of(task.sample)
     # A fold is (training rows, held-out rows), and `sample.used` are all rows with weight.
     [fold] = random_folds(sample, sample.used, task.sample.groups, _HELD_OUT, rng)
@@ -82,14 +86,18 @@ def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> Resul
     data = CVData.of(replace(task, sample=sample), [fold], rng)
     # The report of the columns' importances takes each member's models, one for each fold.
     bags = {one.name: [one] for one in members}
-    return Result(
-        model=Model(sample.schema, target, (member,), loss_name="RMSE"),
+    outputs = member.outputs(sample.table[:, data.oof_rows.rows])
+    intervals = calibrate_intervals(sample, data.oof_rows, outputs)
+    model = Model(sample.schema, target, (member,), imputer=task.imputer)
+    result = Result(
+        model=replace(model, loss_name="RMSE", intervals=intervals),
         columns=column_report(data, bags, {member.name: 1.0}, run.deadline),
         history=history,
         discounted=task.discounted,
         cut_short=run.cut_short or run.deadline(),
         front=tuple(members),
     )
+    return extrapolate(result, replace(task, sample=sample), data, [], outputs, run)
 
 
 class ScoredFormula(NamedTuple):

@@ -148,7 +148,7 @@ def test_a_large_batch_without_a_complete_column_warns_once(shops, monkeypatch):
     with pytest.warns(UserWarning, match="'side', 'x', 'shop', which had no missing") as warned:
         model.predict(X.assign(side="north", x=np.nan, shop=X["shop"].str.replace("S0", "S1")))
     assert len(warned) == 1 and warned[0].filename == __file__
-    assert "A typical value stands in" in str(warned[0].message)
+    assert "rest on the other columns" in str(warned[0].message)
     late = X.assign(x=X["x"].where(X.index > 100), side=X["side"].where(X.index > 100, "?"))
     assert np.isfinite(model.predict(late)).all()
 

@@ -106,10 +106,20 @@ def test_a_blend_of_amounts_has_no_negative_end():
     assert mix.predict_interval([mean])[0].min() == 0
 
 
+def test_a_blend_has_a_standard_deviation():
+    rng = np.random.default_rng(0)
+    mean = rng.normal(size=2000)
+    mix = blend([mean], rng.normal(mean, 3), generations=1)
+    predicted, std = mix.predict([mean], return_std=True)
+    assert_allclose(predicted, mix.predict([mean]))
+    assert np.median(std) == pytest.approx(3, rel=0.1)
+
+
 def calibration(X, y, predicted):
     sample = read_sample(X, y)
     rows = WeightedRows(sample.used, sample.row_weights)
-    return calibrate_intervals(sample, rows, sample.target.encode(predicted))
+    fitted = calibrate_intervals(sample, rows, sample.target.encode(predicted))
+    return lambda new, levels, table: fitted(new, levels, fitted.spread(new[None], table))
 
 
 @pytest.mark.parametrize(("unit", "shift"), [(1e-100, 0), (1e100, 0), (1, 1e9)])

@@ -1,4 +1,7 @@
-"""Intervals beyond the training rows."""
+"""Intervals for rows that are unlike the training rows."""
+
+from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -8,7 +11,7 @@ from numpy.testing import assert_allclose
 from evoens import GEMSRegressor, MLPRegressor
 from evoens.model.intervals import Widening
 from tests.model.io.exporting import assert_exports_match
-from tests.support import REGRESSORS, quick
+from tests.support import REGRESSORS, numbers, quick
 
 
 def widths(model, X):
@@ -21,18 +24,69 @@ def test_the_formula_against_a_loop():
     low, high, fill, spans, effects = (
         rng.uniform(0, 1, (5, 3, 1)) + np.c_[[-1, 0, -2, 1, 0]][:, None]
     )
-    widening = Widening(np.array([2, 0, 2]), low, high, fill, spans, effects, np.c_[[2, 5]], 0.7)
-    table, own = rng.normal(size=(3, 40)), rng.uniform(0, 3, (2, 40))
+    unit, usual = np.c_[[2, 5]], np.c_[[0.5, 3]]
+    widening = Widening(
+        np.array([2, 0, 2]), low, high, fill, spans, effects, unit, 0.7, 0.4, 6, usual
+    )
+    table, (own, disagreement, blanks) = rng.normal(size=(3, 40)), rng.uniform(0, 3, (3, 2, 40))
     table[rng.random(table.shape) < 0.2] = np.nan
     expected = np.empty(own.shape)
-    for (output, row), width in np.ndenumerate(own):
-        total = 0.0
+    for (output, row), width in np.ndenumerate(own / unit):
+        total = blanks[output, row]
+        total += 6 * max(disagreement[output, row] - usual[output, 0] * width**2, 0)
         for k, feature in enumerate([2, 0, 2]):
             x = fill[k, 0] if np.isnan(table[feature, row]) else table[feature, row]
             distance = max(low[k, 0] - x, x - high[k, 0], 0) / spans[k, 0]
-            total += ([2, 5][output] * effects[k, 0] * distance * (1 + distance)) ** 2
+            total += (effects[k, 0] * distance * (1 + min(distance, 0.4))) ** 2
         expected[output, row] = (width**2 * (1 + 0.7 * max(x - high[2, 0], 0)) + total) ** 0.5
-    assert_allclose(own + widening(own, table), expected)
+    assert_allclose(own + widening(own, table, disagreement, blanks), expected * unit)
+
+
+def test_the_disagreement_against_each_network_alone():
+    X, y = numbers(GEMSRegressor, 200)
+    model, table = GEMSRegressor(random_state=0).fit(X, y).model_, X.T / 2
+    mean, disagreement = model.run(table, {}, True)
+    expected = 0.0
+    for member, share in zip(model.members, model.shares):
+        for network, encoder in zip(member.networks, cycle(member.encoders)):
+            alone = replace(member, encoders=(encoder,), networks=(network,))
+            expected += share / len(member.networks) * (alone(table) - mean) ** 2
+    assert_allclose(disagreement, expected, rtol=0.01, atol=1e-9)
+
+
+def test_a_corner_without_rows_gets_wider_intervals():
+    ratios = []
+    for rng in map(np.random.default_rng, range(5)):
+        X = rng.uniform(0, 1, (200, 2))
+        X = X[~(X > 0.5).all(axis=1)][:100]
+        y = rng.normal(np.sin(6 * X.prod(axis=1)) + X[:, 0], 0.02)
+        model = GEMSRegressor(random_state=0).fit(X, y)
+        corner, dense = rng.uniform(0.65, 0.95, (99, 2)), rng.uniform(0.05, 0.45, (99, 2))
+        ratios.append(widths(model, corner).mean() / widths(model, dense).mean())
+    assert np.median(ratios) > 3
+
+
+def test_the_year_month_and_day_beside_their_date_do_no_harm():
+    rng = np.random.default_rng(0)
+    date, x = pd.date_range("2018-01-01", periods=1460), rng.normal(size=1460)
+    X = pd.DataFrame({"year": date.year, "month": date.month, "day": date.day, "at": date, "x": x})
+    monthly = rng.normal(0, 2, (4, 13))[date.year - 2018, date.month]
+    y = rng.normal(monthly + 3 * x + np.arange(1460) / 100)
+    model = GEMSRegressor(random_state=0).fit(X[:1100], y[:1100])
+    assert abs(model.predict(X[1100:]) - y[1100:]).mean() < 2 * y.std()
+    assert widths(model, X[1100:]).mean() < 1.5 * np.ptp(y)
+
+
+@pytest.mark.parametrize("kind", REGRESSORS)
+@pytest.mark.parametrize("n_outputs", [(), (2,)])
+def test_the_standard_deviation_is_that_of_the_noise_and_matches_the_interval(kind, n_outputs):
+    X = np.random.default_rng(0).normal(size=(600, 2))
+    y = np.random.default_rng(1).normal(X[:, 0], 0.5, (*n_outputs, 600)).T
+    model = quick(kind).fit(X, y)
+    mean, std = model.predict(X, return_std=True)
+    assert_allclose(mean, model.predict(X), atol=1e-12)
+    assert_allclose(2 * 1.645 * std, widths(model, X))
+    assert std.shape == y.shape and np.median(std) == pytest.approx(0.5, rel=0.15)
 
 
 @pytest.mark.parametrize("kind", REGRESSORS)

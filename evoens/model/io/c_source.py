@@ -27,7 +27,7 @@ from evoens.data.words import caseless, letter_ranges, plain_caseless
 from evoens.data.zones import Zone
 from evoens.model.io.printing import ARITHMETIC, INLINE, Printer, template, wrapped
 from evoens.model.model import Model
-from evoens.operations import Value, variable
+from evoens.operations import Value, concatenate
 
 # The exported file defines its own min, max and tanh, which are faster than the C library's.
 _FORMS = ARITHMETIC | {
@@ -40,17 +40,21 @@ _FORMS = ARITHMETIC | {
     "gated_slope": "model_gated_slope({0})",
     "if_less": "({0} < {1} ? {2} : {3})",
 }
+_COMPLETE = """\
+/* Writes the prediction for a row in which no cell is to be filled. */
+static void model_complete(const double *cells, const double *missing, double *out)"""
+_SHORTCUT = "if (!with_spread && BLANKS == 0) { model_complete(cells, missing, out); return; }"
 _EVALUATE = """\
-/* Writes the prediction to out. */
-static void model_evaluate(const double *cells, const double *missing, double *out)"""
+/* Writes the prediction to out or, with_spread, all that model_quantile needs. */
+static void model_evaluate(const double *cells, const double *missing, int with_spread, \
+double *out)"""
 _GRADIENT = """\
 /* Writes the gradient of the sum of seed * prediction to out. */
-static void model_gradient(const double *cells, const double *missing, const double *seed,
-                           double *out)"""
+static void model_gradient(const double *cells, const double *missing, const double *seed, \
+double *out)"""
 _QUANTILE = """\
 /* Writes the quantile of y at one level to out. */
-static void model_quantile(const double *cells, const double *missing, const double *prediction,
-                           const double *level, double *out)"""
+static void model_quantile(const double *spread, const double *level, double *out)"""
 
 _HASH_FACTOR = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio, as in Fibonacci hashing.
 
@@ -58,19 +62,24 @@ _HASH_FACTOR = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio, as in Fibonacci
 def c_source(model: Model, name: str) -> str:
     """The text of the C file. Its symbols start with `name`."""
     program, schema, intervals = model.program, model.schema, model.intervals
-    prediction, level = variable(program.prediction.width), variable(1)
-    outputs = {_EVALUATE: program.prediction, _GRADIENT: program.gradient}
+    inputs = dict(zip(program.table, ("cells", "missing"))) | {program.seed: "seed"}
+    # `stages` maps each function's head to its outputs, and `opening` to any first lines.
+    stages, opening = dict[str, list[Value]](), dict[str, str]()
+    if program.shortcut:
+        fillable, complete = program.shortcut
+        blanks = " + ".join(f"missing[{position}]" for position in fillable.tolist())
+        stages[_COMPLETE], opening[_EVALUATE] = [complete], _SHORTCUT.replace("BLANKS", blanks)
+    stages |= {_EVALUATE: [program.prediction], _GRADIENT: [program.gradient]}
     if intervals:
-        outputs[_QUANTILE] = intervals.at_levels(prediction, [level], program.features)[0]
-    inputs = dict(zip(program.table, ("cells", "missing")))
-    inputs |= {program.seed: "seed", prediction: "prediction", level: "level"}
-    printer = _Printer(inputs, list(outputs.values()))
-    functions, sizes = zip(*(printer.function(*pair) for pair in outputs.items()))
+        stages[_EVALUATE].append(concatenate(program.spread))
+        inputs, stages[_QUANTILE] = inputs | program.quantile[0], [program.quantile[1]]
+    printer = _Printer(inputs, list(chain(*stages.values())))
+    functions = [printer.function(head, stages[head], opening.get(head, "")) for head in stages]
     constants = "\n".join(c_array(f"model_{name}", array) for name, array in printer.arrays.items())
-    # The public functions add three doubles for each input and output, and the readers of text
+    # The public functions add a few doubles for each input and output, and the readers of text
     # and the calls themselves take under 2 kB.
-    others = 24 * (len(program.columns) + program.prediction.width) + 2000
-    predicting, differentiating = max([sizes[0], *sizes[2:]]), sizes[1]
+    others = 24 * (len(program.columns) + 2 * program.prediction.width) + 2000
+    differentiating, predicting = printer.sizes.pop(_GRADIENT), sum(printer.sizes.values())
     stack = [math.ceil((8 * size + others) / 1000) for size in (predicting, differentiating)]
 
     # A reader's template gets its definitions in place of the word DATA. Where the model has no
@@ -102,22 +111,27 @@ class _Printer(Printer):
 
     def __init__(self, inputs: dict[Value, str], outputs: list[Value]) -> None:
         super().__init__(inputs, outputs)
-        self._inputs = inputs
+        self._inputs, self.sizes = inputs, dict[str, int]()
 
-    def function(self, head: str, output: Value) -> tuple[str, int]:
-        """A C function with the signature `head` that writes `output` to its argument `out`, and
-        the number of doubles that it keeps on the stack."""
+    def function(self, head: str, outputs: Sequence[Value], opening: str) -> str:
+        """A C function with the signature `head`, which runs any `opening` line, and then writes
+        the last of `outputs` to its argument `out`. Without `with_spread`, it writes the first.
+        `sizes` records, by `head`, how many doubles the function keeps on the stack."""
         self.names = dict(self._inputs)  # No function can use the variables of another.
-        lines = self.statements(output)
-        lines.append(f"memcpy(out, {self.names[output]}, {output.width} * sizeof *out);")
+        lines = [opening] if opening else []
+        for output in outputs:
+            lines += self.statements(output)
+            copy = f"memcpy(out, {self.names[output]}, {output.width} * sizeof *out);"
+            is_last = output is outputs[-1]
+            lines.append(copy if is_last else f"if (!with_spread) {{ {copy} return; }}")
         widths = {name: v.width for v, name in self.names.items() if v not in self._inputs}
         starts = _allocate(lines, widths)
-        size = max((starts[name] + widths[name] for name in widths), default=1)
+        self.sizes[head] = size = max((starts[name] + widths[name] for name in widths), default=1)
         pointers = [f"work[{size}]", *(f"*{name} = work + {at}" for name, at in starts.items())]
         # A cast to void silences the compiler's warning about an unused argument.
-        unused = [f"(void){name};" for name in self._inputs.values() if f"*{name}," in head]
+        unused = [f"(void){name};" for name in re.findall(r"(\w+),", head.partition("(")[2])]
         variables = f"double {wrapped(pointers, ' ' * 8)};"
-        return "\n    ".join([f"{head}\n{{", variables, " ".join(unused), *lines]) + "\n}", size
+        return "\n    ".join([f"{head}\n{{", variables, " ".join(unused), *lines]) + "\n}"
 
     def array(self, kind: str, array: np.ndarray) -> str:
         return f"model_{super().array(kind, array)}"
@@ -381,7 +395,10 @@ def _alphabet(any_script: bool) -> list[str]:
     padded = [row.ljust(width, "\0") for row in rows]
     table = np.array([[ord(c) | combining(c) << 21 for c in row] for row in padded])
     table[:, 0] %= 2**21  # C looks a row up by the bare code point.
-    macros = [f"#define MODEL_LONGEST_FOLD {width - 1}", f"#define MODEL_ONE_I {int(any_script)}"]
+    macros = [
+        f"#define MODEL_LONGEST_FOLD {width - 1}",
+        f"#define MODEL_ANY_SCRIPT {int(any_script)}",
+    ]
     return [
         *macros,
         c_array("model_folds", table),

@@ -31,8 +31,9 @@ from evoens.model.encoders import Embedding, Encoder
 from evoens.model.external import OpaqueMember
 from evoens.model.forecast import DampedForecast
 from evoens.model.formula import FormulaMember, Node, Variable
+from evoens.model.imputer import Imputer
 from evoens.model.interface import LoweredMember, Operation
-from evoens.model.intervals import ResidualQuantiles, Widening
+from evoens.model.intervals import BlankCosts, ResidualQuantiles, Widening
 from evoens.model.io.migration import OLD_RECORDS, RampedForecast, migrated
 from evoens.model.member import BaggedMember, EvolvedFeatures
 from evoens.model.mix import Mix, Step
@@ -163,7 +164,7 @@ _TAGS: dict[type, str] = {
         *(Model, Schema, TimeColumn, Zone, TextColumn, Classes, Quantities, Layout),
         *(BaggedMember, Network, Checkpoint, Link, Encoder, Embedding, EvolvedFeatures),
         *(LoweredMember, Operation, FormulaMember, Node, Variable, Mix, Step, Nearest),
-        *(ResidualQuantiles, Widening, DampedForecast, RampedForecast),
+        *(ResidualQuantiles, Widening, BlankCosts, Imputer, DampedForecast, RampedForecast),
     )
 }
 _RECORDS = {tag: record for record, tag in _TAGS.items()} | OLD_RECORDS

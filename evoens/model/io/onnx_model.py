@@ -18,7 +18,7 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from evoens.data.targets import Classes
 from evoens.model.model import Model
-from evoens.operations import Value, elementwise, in_order
+from evoens.operations import Value, in_order
 from evoens.parameters import refuse
 
 _COVERAGE = 0.9  # The default, as in `predict_interval`.
@@ -62,14 +62,16 @@ def onnx_model(model: Model, name: str, coverage: float | None) -> bytes:
         notes["classes"] = json.dumps(labels.tolist())
         return graph.serialise(name, notes)
 
-    graph.output_rows("prediction", program.prediction, target.flat)
+    results = {"prediction": program.prediction}
     if intervals and (coverage is not None or intervals.widest >= _COVERAGE):
         coverage = _COVERAGE if coverage is None else coverage
         levels = intervals.interval_levels(coverage)  # The quantile levels of the two ends.
-        lower, upper = intervals.at_levels(program.prediction, levels, program.features)
-        graph.output_rows("lower", lower, target.flat)
-        graph.output_rows("upper", elementwise("maximum", upper, lower), target.flat)
+        prediction, *spread = program.spread
+        lower, upper = intervals.at_levels(prediction, levels, spread)
+        results = {"prediction": prediction, "lower": lower, "upper": np.maximum(upper, lower)}
         notes["coverage"] = str(coverage)
+    for output, value in results.items():
+        graph.output_rows(output, value, target.flat)
     return graph.serialise(name, notes)
 
 

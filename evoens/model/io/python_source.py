@@ -24,7 +24,7 @@ from evoens.data.targets import Classes
 from evoens.data.times import TimeColumn
 from evoens.model.io.printing import ARITHMETIC, INLINE, LINE, Printer, template, wrapped
 from evoens.model.model import Model
-from evoens.operations import Value, variable
+from evoens.operations import Value, concatenate
 
 # An array of up to this many doubles is written as numbers. Larger arrays, and arrays of lower
 # precision, are written in base 64, which is exact and short.
@@ -40,20 +40,31 @@ def python_source(model: Model) -> str:
     """The text of the module. Its functions are named like the estimator's methods."""
     program, schema, intervals = model.program, model.schema, model.intervals
     # The arguments of `evaluate` and `quantile` are the graph's inputs, and get their names here.
-    prediction, level = variable(program.prediction.width), variable(1)
-    inputs = dict(zip(program.table, ("cells", "missing")))
-    inputs |= {program.seed: "seed", prediction: "prediction", level: "level"}
-    quantile = intervals and intervals.at_levels(prediction, [level], program.features)[0]
-    outputs = [program.prediction, program.gradient, *([quantile] if quantile else [])]
-    printer = _Printer(inputs, outputs)
-
-    forwards = printer.returning(program.prediction, "values", "if seed is None:")
-    backwards = printer.returning(program.gradient, "gradient")
-    parts = [template("main.py"), _function(_EVALUATE, [*forwards, *backwards])]
-    if quantile:
-        printer.names = dict(inputs)  # `quantile` cannot use the variables of `evaluate`.
-        lines = printer.returning(quantile, "values")
-        parts += [template("quantiles.py"), _function(_QUANTILE, lines)]
+    inputs = dict(zip(program.table, ("cells", "missing"))) | {program.seed: "seed"}
+    spread = concatenate(program.spread)
+    outputs = [program.prediction, program.gradient, spread, *(program.shortcut or ())[1:]]
+    if intervals:
+        inputs |= program.quantile[0]
+        outputs.append(program.quantile[1])
+    printer, lines = _Printer(inputs, outputs), []
+    if program.shortcut:
+        fillable, complete = program.shortcut
+        has_blanks = f"missing[{printer.array('positions', fillable)}].any()"
+        lines += printer.returning_if(
+            f"seed is None and not (with_spread or {has_blanks})", complete
+        )
+    lines += printer.statements(program.prediction)
+    lines += printer.returning_if("seed is not None", program.gradient, "gradient")
+    lines += printer.returning_if("with_spread", spread) if intervals else []
+    parts = [
+        template("main.py"),
+        _function(_EVALUATE, [*lines, *printer.returning(program.prediction)]),
+    ]
+    if intervals:
+        parts += [
+            template("quantiles.py"),
+            _function(_QUANTILE, printer.returning(program.quantile[1])),
+        ]
     parts += map(inspect.getsource, printer.helpers)
     parts += [template("reading.py"), inspect.getsource(keys)]
     readers = {column: _reader(schema, column) for column in program.columns.tolist()}
@@ -70,9 +81,9 @@ def python_source(model: Model) -> str:
     return _with_imports_first(parts).encode("ascii", "backslashreplace").decode()
 
 
-_EVALUATE = '''def evaluate(cells, missing, seed=None):
-    """The prediction or, with a `seed`, the gradient of the sum of seed * prediction."""'''
-_QUANTILE = '''def quantile(cells, missing, prediction, level):
+_EVALUATE = '''def evaluate(cells, missing, seed=None, with_spread=False):
+    """The prediction, the gradient of the sum of seed * prediction, or what `quantile` needs."""'''
+_QUANTILE = '''def quantile(spread, level):
     """The quantile of y at one level."""'''
 
 
@@ -90,10 +101,17 @@ class _Printer(Printer):
         self.helpers: dict[Callable[..., object], None] = {}
         self._curves: dict[str, str] = {}  # From the arguments of a `Curves` to its name.
 
-    def returning(self, output: Value, name: str, condition: str | None = None) -> list[str]:
-        """Statements that compute `output` and return it, under a `condition` if one is given."""
-        lines, ending = self.statements(output, name), f"return {self.names[output]}"
-        return [*lines, condition, f"    {ending}"] if condition else [*lines, ending]
+    def returning(self, output: Value, name: str = "values") -> list[str]:
+        """Statements that compute `output` and return it."""
+        if lines := self.statements(output, name):  # The last statement assigns the output.
+            return [*lines[:-1], f"return {lines[-1].partition(' = ')[2]}"]
+        return [f"return {self.names[output]}"]
+
+    def returning_if(self, condition: str, output: Value, name: str = "values") -> list[str]:
+        """As `returning`, in a block whose variables no later statement may use."""
+        known, lines = dict(self.names), self.returning(output, name)
+        self.names = known
+        return [f"if {condition}:", *(f"    {line}" for line in lines)]
 
     def definitions(self) -> list[str]:
         """The lines that define the constants that the statements have named."""

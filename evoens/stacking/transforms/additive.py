@@ -15,9 +15,7 @@ _MAX_COLUMNS = 64  # This keeps a fit within milliseconds.
 _TOTAL_KNOTS = 160  # Shared by the columns, since the cost grows with the square of the knots.
 _MAX_KNOTS = 8  # For one number column: enough to show whether its effect bends.
 _LEVELS_PER_KNOT = 4  # A category has no order to smooth along, so it needs more coefficients.
-_MIN_ROWS_PER_COLUMN = (
-    3  # With fewer rows for each column, every penalty is 1, even that of the slopes.
-)
+_MIN_ROWS_PER_COLUMN = 3  # With fewer, every penalty is 1, even that of the slopes.
 _UNPENALISED = 1e-9  # Keeps the system solvable when columns repeat, or a fold has no rows.
 _ROBUST_STEPS = 4  # Steps of iteratively reweighted least squares; more change little.
 _BULK = 0.85  # The share of the rows that a robust fit takes to be ordinary.
@@ -77,6 +75,11 @@ class Additive:
         """The ridge coefficients, with the row weights rescaled to a mean of 1."""
         gram, moments = _normal_equations(self.design, targets, row_weights / row_weights.mean())
         return np.linalg.solve(gram + self._penalties, moments)
+
+    def shrink_lines(self, penalty: float) -> None:
+        """Add the `penalty` to the first function of each term, which for a number is its line."""
+        lines = [functions.start for functions in self._slices.values()]
+        self._penalties[lines, lines] += penalty
 
     def cross_fit(self, targets: np.ndarray, n_folds: int) -> tuple[np.ndarray, np.ndarray]:
         """The folds' mean coefficients, and the out-of-fold predictions. Groups take turns."""

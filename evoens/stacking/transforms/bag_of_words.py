@@ -16,7 +16,7 @@ from scipy.sparse import block_diag, csr_array, diags_array, eye_array, hstack
 
 from evoens.data.levels import MIN_PRIVATE_ROWS, groups_needed
 from evoens.data.text import Documents, TextColumn
-from evoens.data.words import terms_of, tokenise
+from evoens.data.words import is_punctuation, terms_of, tokenise
 from evoens.runtime.blocks import blocks
 
 # About 1 / sqrt(8), so that a word's fragments, about eight, together have the norm of the word.
@@ -35,7 +35,7 @@ class BagOfWords:
       is scaled by `_FRAGMENT_WEIGHT`.
     - `counts` (rows, words and pairs): a word's or pair's count, divided by the row's norm.
     - `spelling` (words and pairs, terms): a term's count in a word or pair, times its `idf`.
-    - `lengths`: each row's number of words.
+    - `lengths`: each row's number of words; 0 if it has none with a kept term, except punctuation.
     """
 
     column: int
@@ -96,6 +96,8 @@ class BagOfWords:
         norms = np.sqrt(counts @ (spelling @ np.square(idf, dtype=float)))
         # Drop the words and pairs that spell no kept term: the empty rows of `spelling`.
         with_terms = np.flatnonzero(np.diff(spelling.indptr))
+        is_known = (np.diff(spelling.indptr)[: len(words) - 1] > 0) & ~is_punctuation(words[1:])
+        lengths = (np.diff(starts) - 1) * (by_word @ is_known > 0)  # The closing 0 is no word.
         counts = diags_array(1 / np.where(norms > 0, norms, 1)) @ counts[:, with_terms]
         return cls(
             documents.column,
@@ -103,7 +105,7 @@ class BagOfWords:
             idf,
             counts.astype(np.float32)[documents.codes],
             (spelling[with_terms] @ diags_array(idf.astype(float))).astype(np.float32),
-            np.diff(starts)[documents.codes] - 1,  # The closing 0 is no word.
+            lengths[documents.codes],
         )
 
     @cached_property
@@ -114,7 +116,7 @@ class BagOfWords:
 
     def features(self, scores: np.ndarray) -> np.ndarray:
         """The text's features: the `scores` that a regression predicted, then the log lengths."""
-        # A row without words is missing in all of these features.
+        # A row without a known word is missing in all of these features.
         return np.where(self.lengths > 0, np.vstack([scores, np.log1p(self.lengths)]), np.nan)
 
     def fitted(self, coefficients: np.ndarray, scores: np.ndarray) -> TextColumn:

@@ -26,6 +26,7 @@ from evoens.stacking.transforms.encodings import MARGIN
 _OUTER = 0.2  # The share of the rows that count as outermost at an edge; fewer hardly show a slope.
 _INNER = 0.6  # The inner rows end at this share from the edge, so that the other end may bend.
 _FOLDS = 5
+_USUAL_RISE = 3.0  # A line seldom rises by more standard deviations of y over its column's range.
 _MIN_ROWS = 4  # A line through fewer rows has no usable standard error.
 _SIGNIFICANT = 5.0  # In standard errors. The bar is high, since every column and edge is tested.
 _CHANCE = 2.5  # In standard errors: a difference that chance explains 99 times in 100.
@@ -108,6 +109,10 @@ def fit_trend(
         return None
     lines = {} if earlier is None else _split_lines(earlier)
     additive, sources = Additive(sample), sample.schema.sources
+    # Columns that nearly repeat each other, such as a date and its year, month and day, would get
+    # huge slopes that cancel only in the training rows. A normal prior on the slopes prevents that.
+    fitted = additive.fit(additive.targets, additive.row_weights).T @ additive.design
+    additive.shrink_lines((additive.targets - fitted).var(axis=1).mean() / _USUAL_RISE**2)
     coefficients = additive.fit(additive.targets, additive.row_weights)
     # `additive.terms` lists the features that the additive model uses. Its `table`, `targets` and
     # `row_weights` are those of a random subset of the rows.

@@ -130,7 +130,7 @@ def assert_exports_match(model, X, folder, compiler=C99):
             namespace["predict_interval"](X)
         return namespace, library
     levels, coverage = np.array([0.05, 0.95, 0.5, 0.123]), ctypes.c_double(0.9)
-    quantiles = model.model_.quantiles(X, levels)
+    quantiles = model.model_.with_quantiles(X, levels)[1]
     ends = np.moveaxis(quantiles[:, :2], 1, 0)
     assert_allclose(namespace["predict_quantiles"](X, levels), quantiles, **tolerance)
     assert_allclose(namespace["predict_interval"](X), ends, **tolerance)
