@@ -123,11 +123,9 @@ class Scorer:
         # Cut the codes into blocks of about `_BLOCK` whole texts.
         blocks = np.split(codes, np.flatnonzero(codes == 0)[:-1][_BLOCK::_BLOCK] + 1)
         sums, numbers = self.sums(words), np.array([self._number.get(word, 0) for word in words])
-        known = (
-            (sums[-1] > 0) & ~is_punctuation(words)
-            if self._any_script
-            else np.arange(len(words)) > 0
-        )
+        known = np.arange(len(words)) > 0  # Word 0 ends a text.
+        if self._any_script:
+            known = (sums[-1] > 0) & ~is_punctuation(words)
         return np.hstack([self._scores(block, sums, numbers, known) for block in blocks])
 
     def sums(self, words: Sequence[str]) -> np.ndarray:
@@ -155,8 +153,5 @@ class Scorer:
         parts = (word.take(codes) + term.take(pairs) for word, term in zip(by_word, self._values))
         *sums, squares = (np.add.reduceat(part, starts) for part in parts)
         scores = np.clip(sums / np.sqrt(squares + 1e-300), *self._limits[:, :, None])
-        return np.where(
-            np.logical_or.reduceat(known[codes], starts),
-            np.vstack([scores, np.log1p(ends - starts)]),
-            np.nan,
-        )
+        has_known_word = np.logical_or.reduceat(known[codes], starts)
+        return np.where(has_known_word, np.vstack([scores, np.log1p(ends - starts)]), np.nan)

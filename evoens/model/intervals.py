@@ -145,6 +145,7 @@ class Widening:
     - A later row adds w^2 * `drift` * horizon. The horizon is how far the last feature, the time,
       lies above its `high`.
     - The variance among the networks counts `distrust` times, as far as it exceeds `usual` * w^2.
+      Only the larger of this term and the drift counts, since the drift includes such errors.
     - Blank cells add their `blank_costs`. A version 3 file has a `fill` beyond the range instead.
 
     The terms are in the `unit` of standardised y. That and `usual` are (outputs, 1), and the other
@@ -175,13 +176,13 @@ class Widening:
         distances = labelled(np.minimum(beyond / self.spans, _FAR), "distances")
         errors = self.effects * distances * (1 + np.minimum(distances, self.bending))
         base = labelled(half_widths / self.unit, "own")
-        variance = base**2 + (errors**2).sum(axis=0) + blanks
+        novelty = 0.0
         if self.drift:
             horizon = np.maximum(cells[-1:] - self.high[-1:], 0.0)
-            variance = variance + base**2 * np.minimum(horizon, _FAR * self.spans[-1:]) * self.drift
+            novelty = base**2 * np.minimum(horizon, _FAR * self.spans[-1:]) * self.drift
         if self.distrust:
-            variance = variance + self.distrust * np.maximum(disagreement - self.usual * base**2, 0)
-        return (np.sqrt(variance) - base) * self.unit
+            novelty = np.maximum(self.distrust * (disagreement - self.usual * base**2), novelty)
+        return (np.sqrt(base**2 + (errors**2).sum(axis=0) + blanks + novelty) - base) * self.unit
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,6 +30,7 @@ _ROWS = 250  # The held-out rows that are blanked. They fix a coverage to about 
 _MEASURED = 12  # So many columns are blanked. Each of the others costs as much as the last three.
 _DISTRUST = (2 * HALF_WIDTH) ** 2  # Networks share errors, so the real one is twice their spread.
 _USUAL = 0.85  # The share of the training rows whose disagreement does not widen their intervals.
+_LUCK = 1.25  # The drift is raised by this factor, because two backtests are more often too kind.
 
 
 def fit_widening(
@@ -116,11 +117,10 @@ def add_drift(
     plain, time = intervals.widening, trials[0].forecast.time
     if plain is None or time not in plain.features:
         return intervals
-    drifts, low, high = [], plain.low, plain.high
+    needed, low, high = [], plain.low, plain.high
     for trial, forecast in zip(trials, outputs):
         shortfalls, squares = _shortfalls(intervals, trial.later, forecast)
-        needed = shortfalls / squares / trial.horizons
-        drifts.append(_least_to_cover(needed, trial.later.row_weights).clip(0))
+        needed.append(shortfalls / squares / trial.horizons)
         lowest, highest = (ends[plain.features] for ends in trial.past.sample.ranges)
         cells = trial.later.table[plain.features]
         # Twice the median distance is the furthest that a steady column goes, and ignores strays.
@@ -128,9 +128,11 @@ def add_drift(
             np.fmax([lowest - cells, cells - highest], 0), 2, keepdims=True
         )
         low, high = np.minimum(low, plain.low - below), np.maximum(high, plain.high + above)
+    weights = np.concatenate([trial.later.row_weights for trial in trials])
+    drift = _LUCK * _least_to_cover(np.hstack(needed), weights).clip(0).mean()
 
     # The time gets a second entry, the last, which only marks the end of training for the drift.
-    tested = replace(plain, low=low, high=high, drift=float(np.mean(drifts)))
+    tested = replace(plain, low=low, high=high, drift=float(drift))
     end, is_time = replace(plain, effects=0 * plain.effects), plain.features == time
     parts: dict[str, Any] = {
         name: np.concatenate([getattr(tested, name), getattr(end, name)[is_time]])

@@ -105,7 +105,7 @@ def test_a_fill_cannot_reverse_a_monotone_column(kind):
 
 def test_a_formula_fills_blanks_and_has_intervals():
     (X, y), (new, truth) = twins(600), twins(1000, 1)
-    model = SymbolicRegressor(random_state=0, generations=5).fit(X, y)
+    model = SymbolicRegressor(effort=0.02, random_state=0).fit(X, y)
     assert rmse(model.predict(without(new, 0)), truth) < 0.8
     assert 0.8 < coverage(model, new, truth) < 0.98
     assert 0.8 < coverage(model, without(new, 0), truth) < 0.98
