@@ -84,6 +84,13 @@ def test_a_byte_that_is_not_utf8_ends_no_text(tmp_path):
     assert_exports_read_alike(model, [b"a %b superb %b" % (s, s) for s in strays], tmp_path)
 
 
+def test_a_text_without_a_known_word_is_a_blank_in_exports(tmp_path):
+    X, y = reviews()
+    model = MLPRegressor(()).fit(X[["review"]].to_numpy(), y)
+    cells = [text.encode() for text in ("очень хорошо, спасибо!", "?!", "", "хорошо superb")]
+    assert_exports_read_alike(model, cells, tmp_path)
+
+
 def test_a_version_3_model_is_exported_with_its_own_words(tmp_path):
     cells = [text.encode() for text in ("mavi kırık كبير،", "İyi masa صغير؟", "KIRIK iyi")]
     assert_exports_read_alike(load(FIXTURES / "v3-turkish-arabic.npz"), cells, tmp_path)

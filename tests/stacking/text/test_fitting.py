@@ -16,7 +16,6 @@ from evoens.data.reading import read_sample
 from evoens.runtime.run import Run
 from evoens.stacking.task import FitArguments, Task
 from evoens.stacking.transforms.text import add_text_features, nest_text_scores
-from tests.model.io.exporting import assert_exports_match
 from tests.stacking.text.corpus import BAD, FILLERS, GOOD, filler, reviews, rmse
 from tests.support import ESTIMATORS, cv_data, mixed, outputs, quick, target
 
@@ -65,14 +64,14 @@ def test_misspellings_count_and_any_cell_is_read():
         plot.partial_dependence(model, reviews()[0], "review")
 
 
-def test_a_text_without_a_known_word_is_a_blank(tmp_path):
+@pytest.mark.filterwarnings("ignore:Every cell is missing")
+def test_a_text_without_a_known_word_is_a_blank():
     (X, signal), (later, truth) = reviews(), reviews(seed=1)
     model = quick(GEMSRegressor).fit(X, signal)
     foreign, blank = later.assign(review="очень хорошо, спасибо!"), later.assign(review=None)
     assert_array_equal(model.predict(foreign), model.predict(blank))
     low, high = model.predict_interval(foreign)
     assert np.mean((low <= truth) & (truth <= high)) > 0.8
-    assert_exports_match(model, pd.concat([later[:2], foreign[:2]]), tmp_path)
 
 
 def test_a_language_without_spaces_is_recognised():
