@@ -54,8 +54,9 @@ def letters(any_script: bool = True) -> str:
 
 
 def is_punctuation(words: Sequence[str]) -> np.ndarray:
-    """Whether each word is empty, or an ASCII mark, which any language may have."""
-    return np.array([word.isascii() and not word.isalnum() for word in words], bool)
+    """Whether each word is empty, or a mark below U+2070, which says little without any words."""
+    letter = re.compile(f"[{letters()}]")
+    return np.array([word < "\u2070" and not letter.match(word) for word in words], bool)
 
 
 def terms_of(word: str) -> list[str]:

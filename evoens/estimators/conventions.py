@@ -62,13 +62,13 @@ class Conventions:
         return {field.name: field.default for field in fields(self)} | named
 
     def get_metadata_routing(self) -> Any:
-        """The arguments that `fit` and `score` ask for. Routing any other argument is an error."""
+        """The arguments that `fit`, `predict` and `score` ask for. Routing others is an error."""
         from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
         if hasattr(self, "_metadata_request"):
             return get_routing_for_object(self._metadata_request)
         routing = MetadataRequest(owner=type(self).__name__)
-        for method in ("fit", "score"):
+        for method in ("fit", "predict", "score"):
             for name in self._routable_arguments(method):
                 getattr(routing, method).add_request(param=name, alias=None)
         return routing
@@ -85,6 +85,10 @@ class Conventions:
     def set_score_request(self, **requests: Request) -> Self:
         """As `set_fit_request`, for the `sample_weight` of `score`."""
         return self._set_requests("score", requests)
+
+    def set_predict_request(self, **requests: Request) -> Self:
+        """As `set_fit_request`, for the `return_std` of a regressor's `predict`."""
+        return self._set_requests("predict", requests)
 
     def _set_requests(self, method: str, requests: dict[str, Request]) -> Self:
         from sklearn import get_config
@@ -106,7 +110,8 @@ class Conventions:
     def _routable_arguments(self, method: str) -> list[str]:
         """List the arguments after `self`, X and y of `method`, in this class and its bases."""
         versions = (vars(kind)[method] for kind in type(self).__mro__ if method in vars(kind))
-        extras = (p for one in versions for p in list(signature(one).parameters.values())[3:])
+        first = 2 if method == "predict" else 3
+        extras = (p for one in versions for p in list(signature(one).parameters.values())[first:])
         return list(dict.fromkeys(p.name for p in extras if p.kind != p.VAR_KEYWORD))
 
 

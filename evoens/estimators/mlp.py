@@ -39,7 +39,7 @@ class MLP(NetworkEstimator, MLPOptions):
         restarts.
         """
         from evoens.mlp import algorithm
-        from evoens.mlp.warm_start import read_new_rows
+        from evoens.mlp.warm_start import kept_imputer, read_new_rows
         from evoens.stacking.task import FitArguments, Task
         from evoens.stacking.transforms.imputation import fill_blanks
         from evoens.stacking.transforms.text import add_text_features
@@ -63,7 +63,8 @@ class MLP(NetworkEstimator, MLPOptions):
             del sample  # The task has a sorted copy, so free the memory.
             # Free text becomes numeric scores, learned anew on a warm start. The MLP has no folds
             # yet, so this step makes its own, by which each row is scored out of fold.
-            task = fill_blanks(add_text_features(task, folds=[], run=run))
+            task = add_text_features(task, folds=[], run=run)
+            task = fill_blanks(task, kept=kept_imputer(earlier.model, task) if earlier else None)
             if X_val is not None:
                 schema, target = task.sample.schema, task.sample.target
                 try:

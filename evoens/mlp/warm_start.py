@@ -41,6 +41,7 @@ from evoens.data.times import infer_time, with_cycles
 from evoens.losses import Link, SquaredError
 from evoens.mlp.sizing import Plan
 from evoens.model.encoders import Encoder
+from evoens.model.imputer import Imputer
 from evoens.model.member import BaggedMember, as_networks
 from evoens.model.model import Model
 from evoens.model.results import Result
@@ -152,6 +153,16 @@ def earlier_member(earlier: Result, sample: Sample) -> BaggedMember:
     encoder = replace(member.encoder, columns=moved[member.encoder.columns])
     trend = member.trend and replace(member.trend, columns=moved[member.trend.columns])
     return replace(member, encoders=(encoder,), trend=trend)
+
+
+def kept_imputer(model: Model, task: Task) -> Imputer | None:
+    """The earlier `model`'s imputer, for the task's features, if the task has under half of the
+    rows that taught it."""
+    if not (imputer := model.imputer) or 2 * len(task.sample.used) >= imputer.n_rows:
+        return None
+    positions = feature_positions(model.schema, task.sample.schema)
+    basis = replace(imputer.basis, columns=positions[imputer.basis.columns])
+    return replace(imputer, basis=basis, features=positions[imputer.features])
 
 
 def feature_positions(old: Schema, new: Schema) -> np.ndarray:

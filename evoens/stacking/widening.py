@@ -81,6 +81,7 @@ def _blank_trials(
     trials = replace(trials, table=model.fill(np.where(is_blanked, np.nan, trials.table)))
 
     # The whole model has trained on these rows, so only its change is added to the honest outputs.
+    # A row that really has the blank is not one of `rows`, and its honest output needs no change.
     predicted, disagreement = model.run(trials.table, dict.fromkeys(model.externals, outputs), True)
     change = (predicted - np.tile(predicted[:, : len(rows)], len(picks))) * (picks == rows).ravel()
     assert model.intervals is not None
@@ -93,16 +94,12 @@ def _blank_trials(
 
 
 def _basis_effects(model: Model, held_out: Sample, outputs: np.ndarray) -> np.ndarray | None:
-    """The ridge coefficients (functions, 1) of the imputer's basis functions for the outputs, in
-    half-widths. Several outputs are represented by their first principal component."""
+    """The outputs' ridge coefficients on the imputer's basis functions, in half-widths."""
     if model.imputer is None:
         return None
     z, y = model.imputer.basis(held_out.table[:, held_out.some()]), outputs[:, held_out.some()]
-    y = y - y.mean(axis=1, keepdims=True)
-    component = np.linalg.eigh(y @ y.T)[1][:, -1:] / np.sqrt(len(y))
-    return HALF_WIDTH * np.linalg.solve(
-        z @ z.T + np.diag(z.var(axis=1) + 1e-9), z @ y.T @ component
-    )
+    moments = z @ (y - y.mean(axis=1, keepdims=True)).T
+    return HALF_WIDTH * np.linalg.solve(z @ z.T + np.diag(z.var(axis=1) + 1e-9), moments).T
 
 
 def add_drift(

@@ -53,7 +53,7 @@ def fit(task: Task, options: SymbolicOptions, run: Run, rng: Generator) -> Resul
         choice("Each of functions", name, FUNCTIONS)
 
     # 1. Fill blanks, bring every variable and y near 1, and hold some rows out.
-    task = fill_blanks(task)
+    task = fill_blanks(task, reach=0)  # A formula is proved finite only within the ranges.
     sample, table = task.sample, ScaledTable.of(task.sample)
     # A fold is (training rows, held-out rows), and `sample.used` are all rows with weight.
     [fold] = random_folds(sample, sample.used, task.sample.groups, _HELD_OUT, rng)

@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
+from sklearn.pipeline import make_pipeline
 
 from evoens import GEMSRegressor, MLPRegressor, SelfAGPRegressor, blend, load
 from evoens.data.folds import WeightedRows
 from evoens.data.reading import read_sample
 from evoens.stacking.intervals import calibrate_intervals
-from tests.support import REGRESSORS, quick
+from tests.support import REGRESSORS, numbers, quick
 
 
 def prices(n_rows, seed):
@@ -137,3 +139,11 @@ def test_a_far_out_cell_does_not_blow_up_its_interval():
     y = rng.normal(size=3000) * np.minimum(X[:, 0], 5) ** 0.5
     [[high]] = calibration(X, y, 0 * y)(np.zeros(1), np.array([0.95]), X.max(keepdims=True))
     assert high < 10 * 1.645 * 5**0.5
+
+
+def test_a_pipeline_routes_return_std():
+    X, y = numbers(MLPRegressor)
+    with config_context(enable_metadata_routing=True):
+        model = quick(MLPRegressor).set_predict_request(return_std=True)
+        piped = make_pipeline("passthrough", model).fit(X, y).predict(X, return_std=True)
+    assert_allclose(piped, model.predict(X, return_std=True))

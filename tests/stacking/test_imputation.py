@@ -95,6 +95,71 @@ def test_a_telling_absence_keeps_its_meaning(kind):
     assert rmse(model.predict(X[new]), y[new]) < 1
 
 
+@pytest.mark.parametrize("share, slope", [(0.3, -4), (0.8, 0)])
+def test_many_blanks_in_training_do_not_blur_the_complete_rows(share, slope):
+    (X, y), (new, truth) = twins(800), twins(1000, 1)
+    absent = np.arange(800) < share * 800
+    X[absent, 0], y = np.nan, y + slope * absent * X[:, 2]
+    model = GEMSRegressor(random_state=0).fit(X, y)
+    low, high = model.predict_interval(new)
+    assert rmse(model.predict(new), truth) < 0.3 and np.median(high - low) < 1.3
+    assert rmse(model.predict(without(new, 0)), truth + slope * new[:, 2]) < 0.9
+
+
+@pytest.mark.parametrize("column, cell", [(0, 100), (1, -9999)])
+def test_one_far_out_cell_does_not_decide_the_fills(column, cell):
+    (X, y), (new, _) = twins(1000), twins(1000, 1)
+    X[5, column] = cell
+    fills = fit_imputer(read_sample(X, y))(without(new, 0).T)[0]
+    assert np.median(abs(fills - new[:, 0])) < 0.2
+
+
+def test_a_mostly_blank_column_is_filled_without_bias():
+    X, y = twins(1000)
+    fills = fit_imputer(read_sample(np.vstack([X[:300], without(X[300:], 0)]), y))(without(X, 0).T)
+    assert rmse(fills[0], X[:, 0]) < 0.25
+
+
+def test_a_skewed_column_is_filled_well_at_both_ends():
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(0, 1.5, (1500, 1)) * rng.lognormal(0, [0, 0.1], (1500, 2))
+    fills = fit_imputer(read_sample(X[:500], X[:500, 0]))(without(X[500:], 0).T)[0]
+    assert rmse(np.log(fills), np.log(X[500:, 0])) < 0.2
+
+
+def test_rows_with_next_to_no_weight_teach_no_fills():
+    X, y = twins(800)
+    X[400:, 1] = 100 - X[400:, 1]
+    imputer = fit_imputer(read_sample(X, y, np.repeat([1, 1e-6], 400)))
+    assert rmse(imputer(without(X[:400], 0).T)[0], X[:400, 0]) < 0.25
+
+
+def test_a_warm_start_on_a_few_rows_keeps_the_fills():
+    (X, y), (new, _) = twins(400), twins(100, 1)
+    model = MLPRegressor(4, warm_start=True, random_state=0).fit(X, y)
+    before = model.model_.fill(without(new, 0).T)
+    assert_array_equal(model.fit(*twins(7, 2)).model_.fill(without(new, 0).T), before)
+    assert model.fit(*twins(300, 3)).model_.imputer.n_rows == 300
+
+
+def test_two_blank_twins_widen_only_the_output_that_needs_them(tmp_path):
+    X, y = twins(1600)
+    Y = np.column_stack([y, np.random.default_rng(1).normal(X[:, 2], 0.1)])
+    model, new = quick(GEMSRegressor).fit(X[:600], Y[:600]), without(X[600:], 0, 1)
+    low, high = model.predict_interval(new)
+    covered = ((low <= Y[600:]) & (Y[600:] <= high)).mean(axis=0)
+    assert (covered > 0.8).all() and np.median(high - low, axis=0)[1] < 0.6
+    assert_exports_match(model, new[:3], tmp_path)
+
+
+def test_a_formula_gets_no_fill_outside_its_domain():
+    rng = np.random.default_rng(0)
+    a = rng.uniform(0.05, 10, 400)
+    X = np.column_stack([a, rng.normal(a, 0.2)])
+    model = SymbolicRegressor(effort=0.05, random_state=0).fit(X, np.sqrt(a))
+    assert np.isfinite(model.predict([[np.nan, -1], [5, 5]], return_std=True)).all()
+
+
 @pytest.mark.parametrize("kind", [MLPRegressor, GEMSRegressor])
 def test_a_fill_cannot_reverse_a_monotone_column(kind):
     X, _ = twins(500)

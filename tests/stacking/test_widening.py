@@ -33,12 +33,13 @@ def test_the_formula_against_a_loop():
     expected = np.empty(own.shape)
     for (output, row), width in np.ndenumerate(own / unit):
         total = blanks[output, row]
-        total += 6 * max(disagreement[output, row] - usual[output, 0] * width**2, 0)
         for k, feature in enumerate([2, 0, 2]):
             x = fill[k, 0] if np.isnan(table[feature, row]) else table[feature, row]
             distance = max(low[k, 0] - x, x - high[k, 0], 0) / spans[k, 0]
             total += (effects[k, 0] * distance * (1 + min(distance, 0.4))) ** 2
-        expected[output, row] = (width**2 * (1 + 0.7 * max(x - high[2, 0], 0)) + total) ** 0.5
+        drift = 0.7 * width**2 * max(x - high[2, 0], 0)
+        total += max(6 * (disagreement[output, row] - usual[output, 0] * width**2), drift)
+        expected[output, row] = (width**2 + total) ** 0.5
     assert_allclose(own + widening(own, table, disagreement, blanks), expected * unit)
 
 

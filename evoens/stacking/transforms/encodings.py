@@ -32,7 +32,7 @@ PRIOR_ROWS = 5  # A level's mean is shrunk as if the level had this many more ro
 _MAX_TARGETS = 10  # The most outputs or classes that are target-encoded; each adds an input.
 
 _BINS = 8  # In the "bins" encoding. Each bin adds an input for every column.
-_HEAVY_TAILS = 5.0  # A higher kurtosis marks heavy tails; a normal distribution has 3.
+HEAVY_TAILS = 5.0  # A higher kurtosis marks heavy tails; a normal distribution has 3.
 _SUMMARY_ROWS = 20_000  # Enough for a column's quartiles and spread.
 _BINNED_ROWS = 4000  # Enough for a column's bins, which cost more to find.
 _FAR = 1e6  # "standard" inputs are clipped this many standard deviations out, against overflow.
@@ -249,7 +249,7 @@ def _fit_ramps(sample: Sample, columns: np.ndarray, encoding: str) -> np.ndarray
         bent_centre, bent_spread = _moments(bent_x, weights)
         kurtosis = np.vecdot(weights, ((unit - centre[:, None]) / spread[:, None]) ** 4)
         not_binary = ((x > low[:, None]) & (x < high[:, None])).any(axis=1)
-        heavy = (kurtosis > _HEAVY_TAILS) & not_binary & (bent_spread > 0)
+        heavy = (kurtosis > HEAVY_TAILS) & not_binary & (bent_spread > 0)
         main = main._replace(bent=heavy)
         main.gain[heavy], main.centre[heavy] = 1 / bulk[heavy], bent_centre[heavy]
         main.scale[heavy] = 1 / bent_spread[heavy]

@@ -87,7 +87,9 @@ def test_a_byte_that_is_not_utf8_ends_no_text(tmp_path):
 def test_a_text_without_a_known_word_is_a_blank_in_exports(tmp_path):
     X, y = reviews()
     model = MLPRegressor(()).fit(X[["review"]].to_numpy(), y)
-    cells = [text.encode() for text in ("очень хорошо, спасибо!", "?!", "", "хорошо superb")]
+    cells = [
+        text.encode() for text in ("очень хорошо, спасибо!", "?!", "अच्छा।", "", "хорошо superb")
+    ]
     assert_exports_read_alike(model, cells, tmp_path)
 
 

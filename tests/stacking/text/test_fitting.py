@@ -68,7 +68,7 @@ def test_misspellings_count_and_any_cell_is_read():
 def test_a_text_without_a_known_word_is_a_blank():
     (X, signal), (later, truth) = reviews(), reviews(seed=1)
     model = quick(GEMSRegressor).fit(X, signal)
-    foreign, blank = later.assign(review="очень хорошо, спасибо!"), later.assign(review=None)
+    foreign, blank = later.assign(review="очень хорошо, спасибо!…"), later.assign(review=None)
     assert_array_equal(model.predict(foreign), model.predict(blank))
     low, high = model.predict_interval(foreign)
     assert np.mean((low <= truth) & (truth <= high)) > 0.8
