@@ -30,7 +30,6 @@ _ROWS = 250  # The held-out rows that are blanked. They fix a coverage to about 
 _MEASURED = 12  # So many columns are blanked. Each of the others costs as much as the last three.
 _DISTRUST = (2 * HALF_WIDTH) ** 2  # Networks share errors, so the real one is twice their spread.
 _USUAL = 0.85  # The share of the training rows whose disagreement does not widen their intervals.
-_LUCK = 1.25  # The drift is raised by this factor, because two backtests are more often too kind.
 
 
 def fit_widening(
@@ -109,15 +108,18 @@ def add_drift(
 
     The *drift* is the rate at which the error's variance grows with the horizon, as in a random
     walk. It includes the error of all columns that leave their range with the time, such as a year.
-    So these widen only beyond the distance that the backtests have tested.
+    So these widen only beyond the distance that the backtests have tested. A trend that the model
+    misses grows faster than a random walk, so the mean slope of the backtests' errors is added.
     """
     plain, time = intervals.widening, trials[0].forecast.time
     if plain is None or time not in plain.features:
         return intervals
-    needed, low, high = [], plain.low, plain.high
-    for trial, forecast in zip(trials, outputs):
+    needed, slopes, low, high = [], [], plain.low, plain.high
+    for trial, forecast in zip(trials, outputs, strict=True):
+        horizons = trial.horizons
         shortfalls, squares = _shortfalls(intervals, trial.later, forecast)
-        needed.append(shortfalls / squares / trial.horizons)
+        needed.append(shortfalls / squares / horizons)
+        slopes.append((trial.later.targets - forecast) @ horizons / (horizons @ horizons))
         lowest, highest = (ends[plain.features] for ends in trial.past.sample.ranges)
         cells = trial.later.table[plain.features]
         # Twice the median distance is the furthest that a steady column goes, and ignores strays.
@@ -126,13 +128,14 @@ def add_drift(
         )
         low, high = np.minimum(low, plain.low - below), np.maximum(high, plain.high + above)
     weights = np.concatenate([trial.later.row_weights for trial in trials])
-    drift = _LUCK * _least_to_cover(np.hstack(needed), weights).clip(0).mean()
+    drift = _least_to_cover(np.hstack(needed), weights).clip(0).mean()
+    slope = np.sqrt(np.mean(np.mean(slopes, axis=0) ** 2))
 
-    # The time gets a second entry, the last, which only marks the end of training for the drift.
+    # The time gets a second entry, the last, which counts from the end of training.
     tested = replace(plain, low=low, high=high, drift=float(drift))
-    end, is_time = replace(plain, effects=0 * plain.effects), plain.features == time
+    end = replace(plain, effects=slope * plain.spans)
     parts: dict[str, Any] = {
-        name: np.concatenate([getattr(tested, name), getattr(end, name)[is_time]])
+        name: np.concatenate([getattr(tested, name), getattr(end, name)[plain.features == time]])
         for name in ("features", "low", "high", "fill", "spans", "effects")
     }
     return replace(intervals, widening=replace(tested, **parts))
