@@ -63,6 +63,17 @@ def test_a_lasting_trend_and_a_season_go_on_with_sharp_intervals(kind):
     assert far_high - far_low > 50
 
 
+def test_intervals_widen_for_a_trend_that_a_wave_hides_from_the_model():
+    """One table's coverage has a spread of 0.14, about 0.78. A random walk alone covers 0.54."""
+    shares = []
+    for seed in range(20):
+        X, time, rng = days(1500, seed)
+        y = rng.normal(15 * time + X["x"] + 2 * np.sin(26 * time))
+        X.loc[rng.choice(1000, 10, replace=False), "day"] = pd.Timestamp("2099-12-31")
+        shares.append(covered(quick(GEMSRegressor).fit(X[:1000], y[:1000]), X[1000:], y[1000:]))
+    assert np.mean(shares) > 0.66
+
+
 def test_a_trend_that_has_turned_before_does_not_go_on():
     X, time, rng = days(340)
     y = rng.normal(np.interp(time, [0, 0.5, 0.75, 1], [0, 40, 10, 40]))
