@@ -129,9 +129,12 @@ def add_drift(
         low, high = np.minimum(low, plain.low - below), np.maximum(high, plain.high + above)
     weights = np.concatenate([trial.later.row_weights for trial in trials])
     drift = _least_to_cover(np.hstack(needed), weights).clip(0).mean()
+    # Each output's least-squares slopes are averaged over the backtests, so opposite ones cancel.
+    # All outputs then share the root mean square of these averages.
     slope = np.sqrt(np.mean(np.mean(slopes, axis=0) ** 2))
 
-    # The time gets a second entry, the last, which counts from the end of training.
+    # The time is listed again, as the last feature, with the range of the training rows.
+    # So the drift and the slope start where training ends, and not beyond the tested distance.
     tested = replace(plain, low=low, high=high, drift=float(drift))
     end = replace(plain, effects=slope * plain.spans)
     parts: dict[str, Any] = {

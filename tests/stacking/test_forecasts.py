@@ -64,7 +64,8 @@ def test_a_lasting_trend_and_a_season_go_on_with_sharp_intervals(kind):
 
 
 def test_intervals_widen_for_a_trend_that_a_wave_hides_from_the_model():
-    """One table's coverage has a spread of 0.14, about 0.78. A random walk alone covers 0.54."""
+    """One table's coverage has a spread of 0.14, about a mean of 0.78. Without the slope of the
+    backtests' errors, the mean is 0.54."""
     shares = []
     for seed in range(20):
         X, time, rng = days(1500, seed)
